@@ -1,0 +1,75 @@
+cmake_minimum_required(VERSION 3.25)
+project(sds LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-ffunction-sections -fdata-sections)
+set(warnings -Wall -Wextra)
+
+option(SDS_FUZZ "Build only the parser fuzzer, under ASan and UBSan" OFF)
+if(SDS_FUZZ)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -O1 -g)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+foreach(header hwy/highway.h protozero/pbf_reader.hpp xxhash.h)
+  string(MAKE_C_IDENTIFIER ${header} folder)
+  find_path(${folder} ${header})
+  if(NOT ${folder})
+    message(FATAL_ERROR "${header} is missing. On Debian: apt-get install libhwy-dev libprotozero-dev libxxhash-dev")
+  endif()
+  include_directories(SYSTEM ${${folder}})
+endforeach()
+
+# proto: Python modules for everyone, and field numbers for the C++ that does without libprotobuf.
+set(generated ${CMAKE_BINARY_DIR}/generated)
+file(GLOB protos CONFIGURE_DEPENDS proto/*.proto)
+add_custom_command(
+  OUTPUT ${generated}/proto/fields.h
+  COMMAND Python::Interpreter ${CMAKE_SOURCE_DIR}/proto/generate.py ${generated}
+  DEPENDS ${protos} proto/generate.py
+  VERBATIM)
+install(DIRECTORY ${generated}/sds/proto DESTINATION .)
+
+file(GLOB core_sources CONFIGURE_DEPENDS core/src/*.cc)
+add_library(core STATIC ${core_sources} ${generated}/proto/fields.h)
+target_include_directories(core PUBLIC ${CMAKE_SOURCE_DIR})
+target_include_directories(core SYSTEM PUBLIC ${generated})
+target_compile_options(core PRIVATE ${warnings})
+
+if(SDS_FUZZ)
+  add_executable(fuzz_parsers tests/core/fuzz_parsers.cc)
+  target_link_libraries(fuzz_parsers PRIVATE core)
+  return()
+endif()
+
+find_package(nanobind CONFIG REQUIRED)
+nanobind_add_module(native NB_SUPPRESS_WARNINGS core/binding.cc)
+target_link_libraries(native PRIVATE core)
+nanobind_add_stub(native_stub MODULE native OUTPUT native.pyi PYTHON_PATH $<TARGET_FILE_DIR:native> DEPENDS native)
+install(TARGETS native LIBRARY DESTINATION core)
+install(FILES ${CMAKE_BINARY_DIR}/native.pyi DESTINATION core)
+
+# The engine carries its own C++ runtime. Loading the system's would decide, by its soname, which one a
+# library that the program loads later gets.
+file(GLOB engine_sources CONFIGURE_DEPENDS client/engine/*.cc)
+add_library(sds_engine MODULE ${engine_sources})
+target_link_libraries(sds_engine PRIVATE core)
+target_compile_options(sds_engine PRIVATE ${warnings})
+target_link_options(sds_engine PRIVATE -static-libstdc++ -static-libgcc
+  LINKER:--gc-sections,--as-needed,--no-undefined,--version-script=${CMAKE_SOURCE_DIR}/client/engine/exports.map)
+
+# Whatever a preloaded library depends on becomes global, so the shim has libc alone.
+file(GLOB shim_sources CONFIGURE_DEPENDS client/shim/*.cc)
+add_library(sds_shim MODULE ${shim_sources})
+target_include_directories(sds_shim PRIVATE ${CMAKE_SOURCE_DIR})
+target_compile_options(sds_shim PRIVATE ${warnings} -fno-exceptions -fno-rtti -fno-threadsafe-statics)
+target_link_options(sds_shim PRIVATE -nodefaultlibs LINKER:--as-needed,--no-undefined)
+target_link_libraries(sds_shim PRIVATE dl c)
+install(TARGETS sds_engine sds_shim LIBRARY DESTINATION client/lib)

@@ -1,0 +1,57 @@
+# The system's Python, because python3-dev has its headers.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
+BIN := $(CURDIR)/.venv/bin
+UV := $(BIN)/uv --native-tls --quiet
+PACKAGES := proto core models reorganizers server client
+# Folders are listed too, so that deleting a file also reinstalls.
+SOURCES := $(shell find $(PACKAGES) -name __pycache__ -prune -o -print) CMakeLists.txt pyproject.toml
+CXX_FILES := $(shell find core client tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.c')
+
+.PHONY: setup demo test bench lint format pin debian debian-test
+
+setup: .venv/installed
+
+demo: setup
+	$(BIN)/sds demo
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+bench: setup
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+lint: setup debian-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/python scripts/typecheck.py $(PACKAGES)
+	find core client -name '*.cc' | xargs -P $(shell nproc) -n 1 clang-tidy --quiet -p build/cmake
+
+format: .venv/dependencies debian-test
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	clang-format -i $(CXX_FILES)
+
+pin: $(BIN)/uv
+	$(UV) pip compile pyproject.toml --extra mpich --group dev --python-version 3.11 --no-annotate \
+		--custom-compile-command "make pin" -o requirements.txt
+
+debian:
+	@scripts/install-debian-packages scripts/debian-packages.txt
+
+debian-test:
+	@scripts/install-debian-packages scripts/debian-packages-test.txt
+
+$(BIN)/uv: | debian
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/dependencies: requirements.txt $(BIN)/uv
+	$(UV) pip install --python $(BIN)/python --compile-bytecode -r requirements.txt
+	touch $@
+
+.venv/installed: .venv/dependencies $(SOURCES)
+	$(UV) pip install --python $(BIN)/python --no-deps --no-build-isolation --reinstall \
+		--config-setting build-dir=build/cmake .
+	$(BIN)/python -c "import compileall, sds; compileall.compile_dir(sds.__path__[0], quiet=1)"
+	touch $@
