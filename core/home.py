@@ -1,0 +1,73 @@
+"""Where everything in SDS_HOME lives. client/engine knows `spool`, `routes` and `replicas` too."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sds.core.errors import SdsError
+
+
+class Home:
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+        self.settings = self.root / "config.toml"
+        self.spool = self.root / "spool"
+        self.routes = self.root / "routes"
+        self.replicas = self.root / "replicas"
+        self.catalog = self.root / "catalog"
+        self.jobs = self.root / "jobs"
+        self.run = self.root / "run"
+        self.server_log = self.run / "server.log"
+        self.server_lock = self.run / "server.lock"  # held by the one server
+        self.commands_lock = self.run / "commands.lock"  # shared by the commands that are using it
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        if home := os.environ.get("SDS_HOME"):
+            return cls(Path(home))
+        state = Path(os.environ.get("XDG_STATE_HOME", ""))
+        return cls((state if state.is_absolute() else Path.home() / ".local" / "state") / "sds")
+
+    def create(self) -> None:
+        try:
+            # Private: a replica holds its source's data.
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in (self.spool, self.routes, self.replicas, self.catalog, self.jobs, self.run):
+                folder.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise self.unusable(error) from error
+
+    def unusable(self, error: OSError) -> SdsError:
+        return SdsError(f"cannot use {self.root}: {error.strerror}; set SDS_HOME to a folder you can write")
+
+    def replica(self, replica_id: int) -> Path:
+        return self.replicas / replica_name(replica_id)
+
+    @contextmanager
+    def socket(self) -> Iterator[str]:
+        """The server's socket, by a path short enough for a socket address however long the home's is."""
+        folder = os.open(self.run, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{folder}/server.sock"
+        finally:
+            os.close(folder)
+
+
+def replica_name(replica_id: int) -> str:
+    return f"{replica_id:016x}"
+
+
+class JobFolder:
+    """The files through which the server and a job's ranks talk."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.spec = root / "spec"
+        self.result = root / "result"
+        self.progress = root / "progress"
+        self.log = root / "log"
+        self.work = root / "work"  # removed when the job is over
+
+    def replica(self, replica_id: int) -> Path:
+        return self.work / replica_name(replica_id)

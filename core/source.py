@@ -1,0 +1,26 @@
+"""A source's identity, as src/source.h defines it."""
+
+import os
+
+from sds.proto.array_pb2 import Source
+
+
+def source_of(real_path: bytes, status: os.stat_result) -> Source:
+    return Source(
+        path=real_path,
+        inode=status.st_ino,
+        size=status.st_size,
+        mtime_ns=status.st_mtime_ns,
+        ctime_ns=status.st_ctime_ns,
+    )
+
+
+def source_behind(descriptor: int) -> Source:
+    return source_of(os.readlink(b"/proc/self/fd/%d" % descriptor), os.fstat(descriptor))  # noqa: PTH115
+
+
+def is_current(source: Source) -> bool:
+    try:
+        return source == source_of(source.path, os.stat(source.path))  # noqa: PTH116
+    except OSError:
+        return False

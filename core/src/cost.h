@@ -1,0 +1,79 @@
+// The features of the cost model. Calibration, the recommender and the engine all get them from here.
+#pragma once
+
+#include <array>
+
+#include "core/src/block_depth.h"
+#include "core/src/pattern.h"
+#include "core/src/source.h"
+
+namespace sds {
+
+constexpr uint64_t kSieveBytes = 64 << 10;  // what HDF5 reads at once from a contiguous dataset
+
+// What spares a read a feature's cost.
+enum class Tier {
+  kStorage,  // the page cache
+  kFetch,    // the chunk cache or the tile cache
+  kCall,     // nothing
+};
+
+constexpr Tier tier_of(pb::Feature feature) {
+  if (feature == pb::Feature::CONSTANT || feature >= pb::Feature::CHUNKS) return Tier::kCall;
+  return feature >= pb::Feature::SOURCE_READS ? Tier::kFetch : Tier::kStorage;
+}
+
+// Indexed by pb::Feature. A model's coefficients have the same form.
+struct Features {
+  std::array<double, pb::kFeatureCount> values{};
+
+  double& operator[](pb::Feature feature) { return values[static_cast<size_t>(feature)]; }
+  double operator[](pb::Feature feature) const { return values[static_cast<size_t>(feature)]; }
+  void scale(Tier tier, double factor);
+};
+
+struct Seconds {
+  double storage = 0;
+  double fetch = 0;
+  double call = 0;
+
+  double warm() const { return fetch + call; }
+  double cold() const { return storage + fetch + call; }
+};
+Seconds predict(const Features& coefficients, const Features& features);
+
+// Where a dataset's elements can be read from. It refers to its arguments, which must outlive it.
+struct Placement {
+  const Dataset& dataset;
+  const Layout* layout;  // of a replica; null for the original
+  Striping striping;
+  uint64_t cache_bytes;  // HDF5's chunk cache, or the tile cache
+};
+
+// One read.
+struct Access {
+  Slab piece;
+  Dims alignment;  // per axis: 0 if the piece starts where it says, else it starts at any multiple of this
+  double pieces = 1;
+  Box bounds;  // within which the pieces are scattered
+  uint64_t processes = 1;
+  bool collective = false;
+
+  static Access of(const Selection& selection);
+};
+
+struct Cost {
+  Features features;
+  double footprint = 0;  // the bytes of the tiles or chunks that the read needs
+};
+
+// With nothing cached. The placement must hold the access.
+Cost read_cost(const Placement& placement, const Access& access);
+
+// Of the pattern's mean read, when a program starts cold and later reads gain from what earlier ones cached.
+Features pattern_features(const Placement& placement, const Pattern& pattern);
+
+// A replica takes a read over only if it is clearly faster cold, and no slower warm.
+bool is_better(const Seconds& replica, const Seconds& original);
+
+}  // namespace sds

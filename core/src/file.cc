@@ -1,0 +1,117 @@
+#include "core/src/file.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+namespace sds {
+namespace {
+
+constexpr uint64_t kMaxSmallFileBytes = 64 << 20;
+constexpr uint64_t kHintBytes = 512 << 10;  // Linux cuts a longer hint down to the device's readahead
+// O_NONBLOCK: a FIFO in a file's place must not hang the program.
+constexpr int kAlways = O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+
+[[noreturn]] void fail(const std::string& what) { throw std::system_error(errno, std::generic_category(), what); }
+
+}  // namespace
+
+bool is_shortage(const std::system_error& error) {
+  const int number = error.code().value();
+  return number == EMFILE || number == ENFILE || number == ENOMEM;
+}
+
+File::File(const std::string& path, int flags) : descriptor_(::open(path.c_str(), flags | kAlways, 0666)) {
+  if (descriptor_ < 0) fail(path);
+  if (descriptor_ <= STDERR_FILENO) {  // the program closed a standard stream and may want its number back
+    const int low = std::exchange(descriptor_, fcntl(descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    close(low);
+  }
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) {
+    close(descriptor_);
+    fail(path);
+  }
+  device_ = status.st_dev;
+  inode_ = status.st_ino;
+  size_ = status.st_size;
+}
+
+File File::open(const std::string& path) { return {path, O_RDONLY}; }
+
+File File::create(const std::string& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
+
+File::File(File&& other) noexcept { *this = std::move(other); }
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(descriptor_, other.descriptor_);
+  std::swap(device_, other.device_);
+  std::swap(inode_, other.inode_);
+  std::swap(size_, other.size_);
+  return *this;
+}
+
+File::~File() {
+  // A program that closes all its descriptors may have reused this number for a file of its own.
+  struct stat status {};
+  if (descriptor_ >= 0 && fstat(descriptor_, &status) == 0 && status.st_dev == device_ &&
+      status.st_ino == inode_) {
+    close(descriptor_);
+  }
+}
+
+void File::read(uint64_t offset, std::byte* to, size_t bytes) const {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor_, to + done, bytes - done, offset + done);
+    if (count == 0) throw Damaged("a file is truncated");
+    if (count < 0 && errno != EINTR) fail("read");
+    done += std::max<ssize_t>(count, 0);
+  }
+}
+
+void File::write(uint64_t offset, const std::byte* from, size_t bytes) const {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t count = pwrite(descriptor_, from + done, bytes - done, offset + done);
+    if (count < 0 && errno != EINTR) fail("write");
+    done += std::max<ssize_t>(count, 0);
+  }
+}
+
+void File::expect_random_reads() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM); }
+
+void File::start_reading(uint64_t offset, uint64_t bytes) const {
+  for (uint64_t done = 0; done < bytes; done += kHintBytes) {
+    posix_fadvise(descriptor_, offset + done, std::min(kHintBytes, bytes - done), POSIX_FADV_WILLNEED);
+  }
+}
+
+void File::start_writing_back(uint64_t offset, uint64_t bytes) const {
+  sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+std::string read_small_file(const std::string& path) {
+  const File file = File::open(path);
+  if (file.size_at_open() > kMaxSmallFileBytes) throw Damaged("a file is too large");
+  std::string bytes(file.size_at_open(), '\0');
+  file.read(0, reinterpret_cast<std::byte*>(bytes.data()), bytes.size());
+  return bytes;
+}
+
+bool append_to_file(const char* path, std::string_view bytes) noexcept {
+  const int descriptor = ::open(path, O_WRONLY | O_CREAT | O_APPEND | kAlways, 0666);
+  if (descriptor < 0) return false;
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const bool allowed = limit.rlim_cur == RLIM_INFINITY ||  // past the limit, a write raises SIGXFSZ
+                       lseek(descriptor, 0, SEEK_END) + bytes.size() <= limit.rlim_cur;
+  const bool written =
+      allowed && ::write(descriptor, bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size());
+  close(descriptor);
+  return written;
+}
+
+}  // namespace sds

@@ -1,0 +1,57 @@
+// The one seam between the core and the operating system. Failures throw std::system_error.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+namespace sds {
+
+// Stored bytes are not what was written.
+struct Damaged : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Whether the process ran out of descriptors or memory, which says nothing about the file.
+bool is_shortage(const std::system_error& error);
+
+// Owns a descriptor. Reads are by pread, since a truncated file under mmap would kill the program.
+class File {
+ public:
+  static File open(const std::string& path);
+  static File create(const std::string& path);
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  uint64_t size_at_open() const { return size_; }
+  // Throws Damaged if the file ends first.
+  void read(uint64_t offset, std::byte* to, size_t bytes) const;
+  void write(uint64_t offset, const std::byte* from, size_t bytes) const;
+
+  // Hints, which cannot fail.
+  void expect_random_reads() const;
+  void start_reading(uint64_t offset, uint64_t bytes) const;
+  void start_writing_back(uint64_t offset, uint64_t bytes) const;
+
+ private:
+  File(const std::string& path, int flags);
+
+  int descriptor_ = -1;
+  dev_t device_ = 0;
+  ino_t inode_ = 0;
+  uint64_t size_ = 0;
+};
+
+// A route or a manifest, whole.
+std::string read_small_file(const std::string& path);
+
+// Never throws, allocates or raises a signal, so it may run while the process exits.
+bool append_to_file(const char* path, std::string_view bytes) noexcept;
+
+}  // namespace sds

@@ -1,0 +1,298 @@
+#include "core/src/messages.h"
+
+#include <cmath>
+#include <protozero/pbf_message.hpp>
+
+#include "core/src/file.h"
+
+namespace sds {
+namespace {
+
+using protozero::pbf_wire_type;
+
+void require(bool condition, const char* complaint) {
+  if (!condition) throw Damaged(complaint);
+}
+
+// The current field of a message. protozero only asserts the wire type; this checks it.
+class Field {
+ public:
+  explicit Field(protozero::pbf_reader& reader) : reader_(reader) {}
+
+  uint64_t integer() { return as(pbf_wire_type::varint).get_uint64(); }
+  uint64_t fixed() { return as(pbf_wire_type::fixed64).get_fixed64(); }
+  double amount() { return checked(as(pbf_wire_type::fixed64).get_double()); }
+  std::string_view bytes() {
+    const auto view = as(pbf_wire_type::length_delimited).get_view();
+    return {view.data(), view.size()};
+  }
+  void append_to(Dims& dims) {
+    for (uint64_t value : as(pbf_wire_type::length_delimited).get_packed_uint64()) {
+      require(dims.size() < kMaxRank, "it has too many axes");
+      dims.push_back(value);
+    }
+  }
+  // Coefficients of features from a later release are left out.
+  void read_into(Features& features) {
+    size_t index = 0;
+    for (double value : as(pbf_wire_type::length_delimited).get_packed_double()) {
+      if (index < features.values.size()) features.values[index++] = checked(value);
+    }
+  }
+  void skip() { reader_.skip(); }
+
+ private:
+  static double checked(double value) {
+    require(std::isfinite(value) && value >= 0, "it has a negative or infinite amount");
+    return value;
+  }
+  protozero::pbf_reader& as(pbf_wire_type type) {
+    require(reader_.wire_type() == type, "it has a field of the wrong type");
+    return reader_;
+  }
+
+  protozero::pbf_reader& reader_;
+};
+
+template <class Tag, class Visit>
+void for_each_field(std::string_view message, const Visit& visit) {
+  try {
+    protozero::pbf_reader reader(message.data(), message.size());
+    while (reader.next()) visit(Tag{reader.tag()}, Field(reader));
+  } catch (const protozero::exception&) {
+    throw Damaged("it is not a valid message");
+  }
+}
+
+// Whether the sizes are positive and their product stays within `limit`.
+bool fits(const Dims& sizes, uint64_t element_bytes, uint64_t limit) {
+  for (uint64_t size : sizes) {
+    if (size == 0 || __builtin_mul_overflow(element_bytes, size, &element_bytes)) return false;
+  }
+  return element_bytes > 0 && element_bytes <= limit;
+}
+
+void check_box(const Box& box, const Dims& shape) {
+  require(box.start.size() == shape.size() && box.size.size() == shape.size(), "a box has the wrong rank");
+  for (size_t a = 0; a < shape.size(); ++a) {
+    require(box.start[a] < shape[a] && box.size[a] > 0 && box.size[a] <= shape[a] - box.start[a],
+            "a box lies outside its dataset");
+  }
+}
+
+Box decode_box(std::string_view message) {
+  Box box;
+  for_each_field<pb::Box>(message, [&](pb::Box tag, Field field) {
+    if (tag == pb::Box::start) return field.append_to(box.start);
+    if (tag == pb::Box::size) return field.append_to(box.size);
+    field.skip();
+  });
+  return box;
+}
+
+// Finds one field of a message, for where the rest is not needed.
+template <class Tag, class Read>
+void with_field(std::string_view message, Tag wanted, const Read& read) {
+  for_each_field<Tag>(message, [&](Tag tag, Field field) { tag == wanted ? read(field) : field.skip(); });
+}
+
+uint64_t address_in(std::string_view manifest) {
+  uint64_t address = 0;
+  with_field(manifest, pb::Manifest::dataset, [&](Field dataset) {
+    with_field(dataset.bytes(), pb::Dataset::address, [&](Field field) { address = field.integer(); });
+  });
+  return address;
+}
+
+Pattern::Axis decode_axis(std::string_view message) {
+  Pattern::Axis axis;
+  for_each_field<pb::Axis>(message, [&](pb::Axis tag, Field field) {
+    // clang-format off
+    switch (tag) {
+      case pb::Axis::length: axis.length = field.integer(); break;
+      case pb::Axis::stride: axis.stride = field.integer(); break;
+      case pb::Axis::block: axis.block = field.integer(); break;
+      case pb::Axis::low: axis.low = field.integer(); break;
+      case pb::Axis::high: axis.high = field.integer(); break;
+      case pb::Axis::alignment: axis.alignment = field.integer(); break;
+      case pb::Axis::steps: axis.steps = field.amount(); break;
+      case pb::Axis::step: axis.step = field.integer(); break;
+      default: field.skip();
+    }
+    // clang-format on
+  });
+  require(axis.length > 0 && axis.block > 0 && axis.block <= axis.stride && axis.low < axis.high &&
+              static_cast<double>(axis.length / axis.block) * axis.stride < 0x1p63 &&  // NOLINT: whole blocks
+              axis.length <= axis.high - axis.low &&
+              Range{0, axis.length, axis.stride, axis.block, 0}.span() <= axis.high - axis.low,
+          "a pattern does not fit its bounds");
+  return axis;
+}
+
+}  // namespace
+
+Source decode_source(std::string_view message) {
+  Source source;
+  for_each_field<pb::Source>(message, [&](pb::Source tag, Field field) {
+    // clang-format off
+    switch (tag) {
+      case pb::Source::path: source.path = field.bytes(); break;
+      case pb::Source::inode: source.inode = field.integer(); break;
+      case pb::Source::size: source.size = field.integer(); break;
+      case pb::Source::mtime_ns: source.mtime_ns = field.integer(); break;
+      case pb::Source::ctime_ns: source.ctime_ns = field.integer(); break;
+      default: field.skip();
+    }
+    // clang-format on
+  });
+  return source;
+}
+
+Dataset decode_dataset(std::string_view message) {
+  Dataset dataset;
+  std::vector<std::string_view> undefined;
+  for_each_field<pb::Dataset>(message, [&](pb::Dataset tag, Field field) {
+    // clang-format off
+    switch (tag) {
+      case pb::Dataset::source: dataset.source = decode_source(field.bytes()); break;
+      case pb::Dataset::address: dataset.address = field.integer(); break;
+      case pb::Dataset::name: dataset.name = field.bytes(); break;
+      case pb::Dataset::shape: field.append_to(dataset.shape); break;
+      case pb::Dataset::element_bytes: dataset.element_bytes = field.integer(); break;
+      case pb::Dataset::chunk: field.append_to(dataset.chunk); break;
+      case pb::Dataset::filters: field.append_to(dataset.filters); break;
+      case pb::Dataset::stored_bytes: dataset.stored_bytes = field.integer(); break;
+      case pb::Dataset::chunk_cache_bytes: dataset.chunk_cache_bytes = field.integer(); break;
+      case pb::Dataset::undefined: undefined.push_back(field.bytes()); break;
+      case pb::Dataset::unallocated: dataset.unallocated = field.integer() != 0; break;
+      case pb::Dataset::decode_factor: dataset.decode_factor = field.amount(); break;
+      default: field.skip();
+    }
+    // clang-format on
+  });
+  require(!dataset.shape.empty() && fits(dataset.shape, dataset.element_bytes, kMaxDatasetBytes),
+          "its dataset has an impossible shape");
+  require(dataset.chunk.empty() || (dataset.chunk.size() == dataset.shape.size() &&
+                                    fits(dataset.chunk, dataset.element_bytes, kMaxDatasetBytes)),
+          "its dataset has impossible chunks");
+  for (std::string_view encoded : undefined) {
+    const Box box = decode_box(encoded);
+    check_box(box, dataset.shape);
+    dataset.undefined.insert(dataset.undefined.end(), box.start.begin(), box.start.end());
+    dataset.undefined.insert(dataset.undefined.end(), box.size.begin(), box.size.end());
+  }
+  return dataset;
+}
+
+void check_layout(const Layout& layout, const Dataset& dataset) {
+  const Dims axes = source_order(dataset.shape.size());
+  require(std::is_permutation(axes.begin(), axes.end(), layout.order.begin(), layout.order.end()),
+          "its axis order is not a permutation");
+  require(layout.tile.size() == axes.size() && fits(layout.tile, dataset.element_bytes, kMaxTileBytes),
+          "its tile shape is impossible");
+  require(static_cast<uint32_t>(layout.tile_order) < pb::kTileOrderCount, "its tile order is unknown");
+  check_box(layout.region, dataset.shape);
+}
+
+Layout decode_layout(std::string_view message, const Dataset& dataset) {
+  Layout layout;
+  layout.region = dataset.whole();
+  for_each_field<pb::Layout>(message, [&](pb::Layout tag, Field field) {
+    // clang-format off
+    switch (tag) {
+      case pb::Layout::order: field.append_to(layout.order); break;
+      case pb::Layout::tile: field.append_to(layout.tile); break;
+      case pb::Layout::tile_order: layout.tile_order = static_cast<pb::TileOrder>(field.integer()); break;
+      case pb::Layout::region: layout.region = decode_box(field.bytes()); break;
+      default: throw Damaged("its layout is from a later release");  // skipping it would give wrong bytes
+    }
+    // clang-format on
+  });
+  check_layout(layout, dataset);
+  return layout;
+}
+
+Pattern decode_pattern(std::string_view message, const Dataset& dataset) {
+  Pattern pattern;
+  for_each_field<pb::Pattern>(message, [&](pb::Pattern tag, Field field) {
+    // clang-format off
+    switch (tag) {
+      case pb::Pattern::axes: pattern.axes.push_back(decode_axis(field.bytes())); break;
+      case pb::Pattern::pieces: pattern.pieces = field.amount(); break;
+      case pb::Pattern::reads: pattern.reads = field.amount(); break;
+      case pb::Pattern::visitors: pattern.visitors = field.amount(); break;
+      case pb::Pattern::processes: pattern.processes = std::max<uint64_t>(1, field.integer()); break;
+      case pb::Pattern::collective: pattern.collective = field.integer() != 0; break;
+      default: field.skip();  // the cost does not depend on the rest
+    }
+    // clang-format on
+  });
+  require(pattern.axes.size() == dataset.shape.size(), "a pattern has the wrong rank");
+  check_box(pattern.bounds(), dataset.shape);
+  return pattern;
+}
+
+Striping decode_striping(std::string_view message) {
+  Striping striping;
+  for_each_field<pb::Striping>(message, [&](pb::Striping tag, Field field) {
+    if (tag == pb::Striping::count) {
+      striping.count = std::clamp<uint64_t>(field.integer(), 1, 1 << 20);
+    } else if (tag == pb::Striping::bytes) {
+      striping.bytes = std::clamp<uint64_t>(field.integer(), kRowBytes, uint64_t{1} << 40);
+    } else {
+      field.skip();
+    }
+  });
+  return striping;
+}
+
+Manifest decode_manifest(std::string_view message) {
+  Manifest manifest;
+  std::string_view dataset;
+  std::string_view layout;
+  for_each_field<pb::Manifest>(message, [&](pb::Manifest tag, Field field) {
+    // clang-format off
+    switch (tag) {
+      case pb::Manifest::id: manifest.id = field.fixed(); break;
+      case pb::Manifest::dataset: dataset = field.bytes(); break;
+      case pb::Manifest::layout: layout = field.bytes(); break;
+      case pb::Manifest::subfiles: manifest.subfiles = field.integer(); break;
+      case pb::Manifest::striping: manifest.striping = decode_striping(field.bytes()); break;
+      default: field.skip();
+    }
+    // clang-format on
+  });
+  manifest.dataset = decode_dataset(dataset);
+  manifest.layout = decode_layout(layout, manifest.dataset);
+  return manifest;
+}
+
+Route decode_route(std::string_view message) {
+  Route route;
+  for_each_field<pb::Route>(message, [&](pb::Route tag, Field field) {
+    switch (tag) {
+      case pb::Route::source:
+        route.source = decode_source(field.bytes());
+        break;
+      case pb::Route::replicas: {
+        const std::string_view manifest = field.bytes();
+        route.replicas.push_back({address_in(manifest), std::string(manifest)});
+        break;
+      }
+      case pb::Route::model:
+        with_field(field.bytes(), pb::Model::coefficients, [&](Field f) { f.read_into(route.coefficients); });
+        break;
+      case pb::Route::striping:
+        route.striping = decode_striping(field.bytes());
+        break;
+      case pb::Route::tile_cache_bytes:
+        route.tile_cache_bytes = field.integer();
+        break;
+      default:
+        field.skip();
+    }
+  });
+  return route;
+}
+
+}  // namespace sds

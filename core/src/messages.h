@@ -1,0 +1,44 @@
+// Decodes the messages of proto/ without protobuf's runtime. Every result is checked to be safe to compute
+// with, and anything else throws Damaged.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/src/cost.h"
+
+namespace sds {
+
+struct Manifest {
+  uint64_t id = 0;
+  Dataset dataset;
+  Layout layout;
+  uint64_t subfiles = 0;
+  Striping striping;
+};
+
+// A route may list thousands of replicas, so they stay encoded until their dataset is read.
+struct Route {
+  struct Entry {
+    uint64_t address;
+    std::string manifest;
+  };
+
+  Source source;
+  std::vector<Entry> replicas;
+  Features coefficients;
+  Striping striping;
+  uint64_t tile_cache_bytes = 0;
+};
+
+Source decode_source(std::string_view message);
+Dataset decode_dataset(std::string_view message);
+Layout decode_layout(std::string_view message, const Dataset& dataset);
+Pattern decode_pattern(std::string_view message, const Dataset& dataset);
+Striping decode_striping(std::string_view message);
+Manifest decode_manifest(std::string_view message);
+Route decode_route(std::string_view message);
+
+void check_layout(const Layout& layout, const Dataset& dataset);
+
+}  // namespace sds
