@@ -1,0 +1,1 @@
+"""Pure functions: fit and predict cost, list candidate layouts, choose under a budget."""

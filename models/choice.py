@@ -1,0 +1,112 @@
+"""Chooses the set of replicas that saves the most time per byte, under a budget."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from sds.models.layouts import Layout
+
+MIN_SPEEDUP = 2.0  # of the reads that a new replica takes over; less is within the model's error
+INCUMBENCY = 2.0  # a replica keeps its space against all but a rival this much better, so that nothing thrashes
+_NEEDED = 1.25  # a replica stays only if the reads it serves would be this much slower without it
+
+
+class Reason(Enum):
+    BUILD = "saves the most time per byte"
+    KEEP = "exists, and saves time"
+    PINNED = "was asked for by hand"
+    NO_GAIN = "is not twice as fast as the original"
+    SUPERSEDED = "another layout serves these reads about as well"
+    TOO_DEAR = "would not repay its build"
+    NO_ROOM = "does not fit in the budget"
+    UNUSED = "no read has needed it lately"
+
+
+@dataclass(eq=False)
+class Option:
+    layout: Layout
+    size: int
+    seconds: list[float]  # by pattern
+    build_seconds: float = 0.0
+    replica_id: int | None = None  # if it exists
+    pinned: bool = False
+    reason: Reason = Reason.NO_GAIN
+
+    @property
+    def chosen(self) -> bool:
+        return self.reason in (Reason.BUILD, Reason.KEEP, Reason.PINNED)
+
+
+@dataclass(eq=False)
+class Case:
+    """One dataset."""
+
+    original: list[float]  # seconds by pattern
+    options: list[Option] = field(default_factory=list)
+
+    def seconds(self, without: Option | None = None) -> list[float]:
+        """With the options chosen so far."""
+        chosen = [option.seconds for option in self.options if option.chosen and option is not without]
+        return list(map(min, self.original, *chosen)) if chosen else self.original
+
+
+def _saving(option: Option, seconds: Sequence[float], speedup: float) -> float:
+    return sum([now - then for now, then in zip(seconds, option.seconds, strict=True) if now > speedup * then])
+
+
+def _worth(case: Case, option: Option, payback_runs: float) -> float:
+    """Seconds saved per byte, beyond what is chosen already. If that is nothing, it notes the reason."""
+    exists = option.replica_id is not None
+    speedup = _NEEDED if exists else MIN_SPEEDUP
+    saving = _saving(option, case.seconds(without=option), speedup)
+    if saving == 0:
+        idle = Reason.UNUSED if exists else Reason.NO_GAIN
+        option.reason = Reason.SUPERSEDED if _saving(option, case.original, speedup) else idle
+    elif saving * payback_runs <= option.build_seconds:
+        option.reason = Reason.TOO_DEAR
+    else:
+        return (saving * payback_runs - option.build_seconds) / option.size * (INCUMBENCY if exists else 1)
+    return 0.0
+
+
+def _fill(cases: Sequence[Case], room: int, payback_runs: float) -> None:
+    """Greedy. A choice only lowers the worth of others, so that is looked at again when their turn comes."""
+    waiting = [(case, option) for case in cases for option in case.options if not option.chosen]
+    queue = [(-_worth(case, option, payback_runs), number) for number, (case, option) in enumerate(waiting)]
+    heapq.heapify(queue)
+    while queue:
+        claimed, number = heapq.heappop(queue)
+        case, option = waiting[number]
+        worth = _worth(case, option, payback_runs) if len(case.options) > 1 else -claimed
+        if worth == 0:
+            continue
+        if worth < -claimed:
+            heapq.heappush(queue, (-worth, number))
+        elif option.size > room:
+            option.reason = Reason.NO_ROOM
+        else:
+            option.reason = Reason.BUILD if option.replica_id is None else Reason.KEEP
+            room -= option.size
+            room += _release_superseded(case, option)
+
+
+def _release_superseded(case: Case, newest: Option) -> int:
+    """Returns the bytes of the earlier choices that the newest one has made needless."""
+    freed = 0
+    for option in case.options:
+        earlier = option.chosen and option is not newest and not option.pinned
+        if earlier and not _saving(option, case.seconds(without=option), _NEEDED):
+            option.reason = Reason.SUPERSEDED
+            freed += option.size
+    return freed
+
+
+def choose(cases: Sequence[Case], budget: int, payback_runs: float) -> None:
+    """Sets each option's reason. A build has to be repaid within `payback_runs` repeats of the traced reads."""
+    for case in cases:
+        for option in case.options:
+            if option.pinned:
+                option.reason = Reason.PINNED
+                budget -= option.size
+    _fill(cases, budget, payback_runs)

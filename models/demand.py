@@ -1,0 +1,90 @@
+"""What one dataset's reads cost now, and would cost under another layout."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from sds.core.native import Workload
+from sds.models import patterns
+from sds.models.layouts import Layout
+from sds.proto.array_pb2 import Dataset
+from sds.proto.model_pb2 import INFLATED_BYTES
+from sds.proto.trace_pb2 import Pattern
+
+_DECODE_FACTOR_RANGE = (0.25, 100.0)
+_SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared by all its builds
+
+
+@dataclass(frozen=True)
+class Site:
+    """What is the same for all datasets."""
+
+    coefficients: list[float]
+    replica_striping: bytes  # an encoded Striping
+    tile_cache_bytes: int
+    optimized_chunk_bytes: float
+    build_bytes_per_second: float
+
+
+class Demand:
+    """Lists of seconds are by pattern, for all of its reads.
+
+    Each pattern weighs what its reads really took: the model gives only the ratio between layouts. So reads
+    that always found the page cache warm do not win a replica on the strength of their cold cost.
+    """
+
+    def __init__(self, dataset: Dataset, traced: Sequence[Pattern], site: Site, striping: bytes, budget: int) -> None:
+        self.dataset, self.site, self._striping = dataset, site, striping
+        self.shape = tuple(dataset.shape)
+        self.element_bytes = dataset.element_bytes
+        whole_fits = prod(self.shape) * self.element_bytes <= budget
+        self.patterns = [patterns.generalized(pattern, self.shape, whole_fits) for pattern in traced]
+        self._encoded = [pattern.SerializeToString() for pattern in self.patterns]
+        measured = [patterns.original_mean_seconds(pattern) for pattern in traced]
+
+        dataset.ClearField("decode_factor")
+        self._workload = self._workload_of(self._encoded)
+        if dataset.filters and self._refine_decoding(measured):
+            self._workload = self._workload_of(self._encoded)
+
+        self.predicted_original = [max(sum(tiers), 1e-9) for tiers in self._workload.original_seconds()]
+        self.original = [
+            pattern.reads * (mean or predicted)
+            for pattern, mean, predicted in zip(traced, measured, self.predicted_original, strict=True)
+        ]
+
+    def _workload_of(self, encoded: Sequence[bytes]) -> Workload:
+        site, dataset = self.site, self.dataset.SerializeToString()
+        return Workload(dataset, encoded, site.coefficients, self._striping, site.replica_striping, site.tile_cache_bytes)
+
+    def _refine_decoding(self, measured: Sequence[float | None]) -> bool:
+        """Filters and data differ too much to calibrate them all, so traced times correct the decoding cost."""
+        predicted = actual = 0.0
+        for pattern, mean, (storage, fetch, call) in zip(self.patterns, measured, self._workload.original_seconds(), strict=True):
+            if mean is not None and fetch > call:
+                predicted += pattern.reads * fetch
+                actual += pattern.reads * (mean - call - storage / 2)  # it may have been cold or warm
+        if predicted == 0:
+            return False
+        low, high = _DECODE_FACTOR_RANGE
+        self.dataset.decode_factor = min(max(actual / predicted, low), high)
+        return True
+
+    def workload(self, indices: Sequence[int]) -> Workload:
+        """Of only these patterns."""
+        return self._workload if len(indices) == len(self.patterns) else self._workload_of([self._encoded[i] for i in indices])
+
+    def predicted(self, layout: Layout) -> list[float]:
+        """The model's seconds for one read of each pattern. Infinite where the engine would not use the replica."""
+        return self._workload.replica_seconds(*layout, True)
+
+    def seconds(self, layout: Layout) -> list[float]:
+        return [
+            total * min(1.0, replica / original)
+            for total, replica, original in zip(self.original, self.predicted(layout), self.predicted_original, strict=True)
+        ]
+
+    def build_seconds(self, layout: Layout) -> float:
+        size = prod(layout.size) * self.element_bytes
+        decoding = self.site.coefficients[INFLATED_BYTES] if self.dataset.filters else 0.0
+        return _SECONDS_PER_BUILD + size * (1 / self.site.build_bytes_per_second + decoding)

@@ -1,0 +1,73 @@
+"""Layouts as plain values, and the shapes from which a search or a request starts."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from sds.core.native import INDEX_RECORD_BYTES
+from sds.proto import array_pb2
+
+Sizes = tuple[int, ...]
+
+DEFAULT_TILE_BYTES = 32 << 10
+
+
+class Layout(NamedTuple):
+    """array_pb2.Layout, hashable and quick to vary."""
+
+    order: Sizes
+    tile: Sizes
+    tile_order: array_pb2.TileOrder.ValueType
+    start: Sizes
+    size: Sizes
+
+    @classmethod
+    def of(cls, message: array_pb2.Layout) -> "Layout":
+        region = message.region
+        return cls(tuple(message.order), tuple(message.tile), message.tile_order, tuple(region.start), tuple(region.size))
+
+    def message(self) -> array_pb2.Layout:
+        region = array_pb2.Box(start=self.start, size=self.size)
+        return array_pb2.Layout(order=self.order, tile=self.tile, tile_order=self.tile_order, region=region)
+
+    def stored_bytes(self, element_bytes: int) -> int:
+        tiles = prod([-(-size // side) for size, side in zip(self.size, self.tile, strict=True)])
+        return prod(self.size) * element_bytes + tiles * INDEX_RECORD_BYTES
+
+
+def order_by_coverage(lengths: Sequence[int], shape: Sequence[int]) -> Sizes:
+    """The axes that are taken most fully go last, so that what is read together is stored together."""
+    return tuple(sorted(range(len(shape)), key=lambda a: (lengths[a] > 1) * lengths[a] / shape[a]))
+
+
+def grown(tile: Sequence[int], shape: Sequence[int], order: Sequence[int], elements: int) -> Sizes:
+    """Extends `tile` along the fastest axes until it has about that many elements."""
+    sides = list(tile)
+    for axis in reversed(order):
+        sides[axis] = min(shape[axis], sides[axis] * max(1, -(-elements // prod(sides))))
+        if sides[axis] < shape[axis]:
+            break
+    return tuple(sides)
+
+
+def shrunk(tile: Sequence[int], elements: int) -> Sizes:
+    """Halves the longest side until the tile has no more than that many elements."""
+    sides = list(tile)
+    while prod(sides) > max(elements, 1):
+        longest = sides.index(max(sides))
+        sides[longest] = -(-sides[longest] // 2)
+    return tuple(sides)
+
+
+def completed(asked: array_pb2.Layout, dataset: array_pb2.Dataset) -> Layout:
+    """Fills in what a request leaves out, where no traced reads tell better."""
+    shape, order, tile = tuple(dataset.shape), tuple(asked.order), tuple(asked.tile)
+    elements = DEFAULT_TILE_BYTES // dataset.element_bytes
+    if tile:
+        tile = tuple(map(min, tile, shape))
+        order = order or order_by_coverage(tile, shape)
+    elif order:  # a plain transposition
+        tile = grown([1] * len(shape), shape, order, elements)
+    else:  # favours no direction
+        order, tile = tuple(range(len(shape))), shrunk(shape, 2 * elements)
+    return Layout(order, tile, asked.tile_order, (0,) * len(shape), shape)

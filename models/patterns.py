@@ -1,0 +1,102 @@
+"""Adds up, fades, generalizes and names patterns."""
+
+from collections.abc import Sequence
+from math import gcd, prod
+
+from sds.proto.trace_pb2 import Pattern
+
+_COUNTS = ("reads", "seconds", "redirected", "redirected_seconds", "moves", "visitors")
+_CONVINCING_POSITIONS = 16  # fewer can fall close together, or on round numbers, by chance
+_HOT_SHARE = 0.25  # of a dataset; for more than this, a partial replica saves too little
+
+
+def add(total: Pattern, more: Pattern) -> None:
+    for name in _COUNTS:
+        setattr(total, name, getattr(total, name) + getattr(more, name))
+    total.processes, total.collective = more.processes, more.collective
+    for axis, other in zip(total.axes, more.axes, strict=True):
+        axis.low, axis.high = min(axis.low, other.low), max(axis.high, other.high)
+        axis.alignment = gcd(axis.alignment, other.alignment)
+        axis.steps += other.steps
+        axis.step = other.step or axis.step
+
+
+def fade(pattern: Pattern, factor: float) -> None:
+    if not pattern.declared:
+        for name in _COUNTS:
+            setattr(pattern, name, getattr(pattern, name) * factor)
+        for axis in pattern.axes:
+            axis.steps *= factor
+
+
+def original_mean_seconds(pattern: Pattern) -> float | None:
+    """What a read took when HDF5 served it, if that was ever traced."""
+    reads, seconds = pattern.reads - pattern.redirected, pattern.seconds - pattern.redirected_seconds
+    return seconds / reads if reads > 1e-6 * pattern.reads and seconds > 0 else None
+
+
+def generalized(pattern: Pattern, shape: Sequence[int], whole_fits: bool) -> Pattern:
+    """Where such reads will fall next time: anywhere, unless many have kept to one region.
+
+    If a replica of the whole dataset is out of the question, the region read so far is the best guess.
+    """
+    result = Pattern()
+    result.CopyFrom(pattern)
+    axes = result.axes
+    positions = 1 + (pattern.moves - max([axis.steps for axis in axes])) / max(pattern.visitors, 1e-9)
+    convincing = positions >= _CONVINCING_POSITIONS
+    if convincing or not whole_fits:
+        for axis, extent in zip(axes, shape, strict=True):
+            # The extremes of n uniform draws fall short of the range by about 1/n of it at each end.
+            slack = axis.high - axis.low - axis.length
+            margin = round(slack * min(0.5, 6 / positions) + 0.49) if axis.stride == 1 else 0
+            axis.low, axis.high = max(0, axis.low - margin), min(extent, axis.high + margin)
+    if whole_fits and not (convincing and prod([a.high - a.low for a in axes]) <= _HOT_SHARE * prod(shape)):
+        for axis, extent in zip(axes, shape, strict=True):
+            axis.low, axis.high = 0, extent
+    if pattern.moves < _CONVINCING_POSITIONS:
+        for axis in axes:
+            axis.alignment = min(axis.alignment, 1)
+    return result
+
+
+def loop(pattern: Pattern) -> tuple[int, int] | None:
+    """The axis along which the reads step, and how many reads make one loop. As in core/src/cost.cc."""
+    steps, axis = max((axis.steps, number) for number, axis in enumerate(pattern.axes))
+    if steps == 0 or steps < pattern.reads / 2 or pattern.pieces > 1:
+        return None
+    swept = pattern.axes[axis]
+    most = (swept.high - swept.low - swept.length) // max(swept.step, 1) + 1
+    return axis, round(min(most, pattern.reads / max(pattern.reads - steps, 1e-9)))
+
+
+def _figure(lengths: Sequence[int], shape: Sequence[int]) -> str:
+    """The names of Liu et al., section III."""
+    long = [axis for axis, length in enumerate(lengths) if length > 1]
+    if list(lengths) == list(shape):
+        return "whole"
+    if len(long) < 2:
+        return f"line along axis {long[0]}" if long else "point"
+    if len(long) == 2:
+        return "plane" if all(lengths[axis] == shape[axis] for axis in long) else "sub-plane"
+    return "sub-cube"
+
+
+def name(pattern: Pattern, shape: Sequence[int]) -> str:
+    axes = pattern.axes
+    lengths = [axis.length for axis in axes]
+    if pattern.pieces > 1:
+        return f"{pattern.pieces:,.0f} {'points' if prod(lengths) == 1 else 'blocks'}, non-contiguous"
+    strided = any(axis.stride > 1 for axis in axes)
+    first = next((a for a, length in enumerate(lengths) if length > 1), len(shape))
+    contiguous = not strided and lengths[first + 1 :] == list(shape[first + 1 :])
+    text = f"{'strided ' * strided}{_figure(lengths, shape)}, {'' if contiguous else 'non-'}contiguous"
+    spans = [axis.high - axis.low for axis in axes]
+    if swept := loop(pattern):
+        axis, turns = swept
+        lengths[axis] = min(lengths[axis] * turns, shape[axis])
+        return f"{text}; over {turns:,} calls: {_figure(lengths, shape)}"
+    shared = pattern.visitors > 1.5 and prod(lengths) < prod(spans) <= 1.01 * pattern.reads * prod(lengths)
+    if shared and pattern.moves < pattern.visitors:
+        return f"{text}; over {pattern.visitors:,.0f} processes: {_figure(spans, shape)}"
+    return text

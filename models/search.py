@@ -1,0 +1,142 @@
+"""Searches axis order, tile shape and tile order for the layouts that the cost model likes best."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from math import prod
+
+from sds.core.native import INDEX_RECORD_BYTES
+from sds.models import patterns, smart_io
+from sds.models.demand import Demand
+from sds.models.layouts import DEFAULT_TILE_BYTES, Layout, Sizes, grown, order_by_coverage, shrunk
+from sds.proto.array_pb2 import HILBERT, ROW_MAJOR
+
+MIN_TILE_BYTES = 2 << 10  # below this, the index is more than 3% of the replica
+MAX_TILE_BYTES = 4 << 20  # above this, few tiles fit in the tile cache
+_SPECIALISTS = 4  # so many of a dataset's patterns each get a layout of their own
+_HILBERT_MARGIN = 0.9  # its cost is an estimate of a mean, so it has to win clearly
+
+Arrangement = tuple[Sizes, Sizes]  # axis order and tile shape
+
+
+class _Search:
+    """Climbs from the best of some seeds to a layout that no small change improves."""
+
+    def __init__(self, demand: Demand, indices: Sequence[int], start: Sizes, size: Sizes) -> None:
+        self.start, self.size = start, size
+        self._element_bytes = demand.element_bytes
+        self._replica_seconds = demand.workload(indices).replica_seconds
+        self._weights = [demand.original[i] / demand.predicted_original[i] for i in indices]
+        self.fewest = min(prod(size), -(-MIN_TILE_BYTES // demand.element_bytes))
+        self.most = max(2 * self.fewest, MAX_TILE_BYTES // demand.element_bytes)
+        self._costs: dict[Arrangement, float] = {}
+
+    def cost(self, arrangement: Arrangement, tile_order: int = ROW_MAJOR) -> float:
+        order, tile = arrangement
+        seconds = self._replica_seconds(order, tile, tile_order, self.start, self.size, False)
+        total = seconds[0] if len(seconds) == 1 else sum([s * w for s, w in zip(seconds, self._weights, strict=True)])
+        return total * (1 + INDEX_RECORD_BYTES / (prod(tile) * self._element_bytes))  # space breaks ties
+
+    def _known_cost(self, arrangement: Arrangement) -> float:
+        cost = self._costs.get(arrangement)
+        if cost is None:
+            cost = self._costs[arrangement] = self.cost(arrangement)
+        return cost
+
+    def fitted(self, order: Sizes, tile: Sequence[int]) -> Arrangement:
+        """The nearest arrangement within the region and the limits of size."""
+        return order, grown(shrunk(list(map(min, tile, self.size)), self.most), self.size, order, self.fewest)
+
+    def _resizings(self, order: Sizes, tile: Sizes) -> Iterator[Arrangement]:
+        elements = prod(tile)
+        for axis, side in enumerate(tile):
+            for other in (min(2 * side, self.size[axis]), (side + 1) // 2):
+                if other != side and self.fewest <= elements // side * other <= self.most:
+                    yield order, (*tile[:axis], other, *tile[axis + 1 :])
+
+    def _reshapings(self, order: Sizes, tile: Sizes) -> Iterator[Arrangement]:
+        for longer, size in enumerate(self.size):
+            for shorter, side in enumerate(tile):
+                if longer != shorter and side > 1 and tile[longer] < size:
+                    sides = list(tile)
+                    sides[longer], sides[shorter] = min(2 * tile[longer], size), (side + 1) // 2
+                    if self.fewest <= prod(sides) <= self.most:
+                        yield order, tuple(sides)
+        for at, (slow, fast) in enumerate(pairwise(order)):
+            yield (*order[:at], fast, slow, *order[at + 2 :]), tile
+
+    def climb(self, seeds: Sequence[Arrangement], keep_order: bool = False) -> Layout:
+        best = min(seeds, key=self._known_cost)
+        moves: list[Callable[[Sizes, Sizes], Iterator[Arrangement]]] = [self._resizings, self._reshapings]
+        stuck = 0
+        while stuck < len(moves):
+            neighbours = [n for n in moves[stuck](*best) if not keep_order or n[0] == best[0]]
+            better = min(neighbours, key=self._known_cost, default=best)
+            if self._known_cost(better) < 0.995 * self._known_cost(best):
+                best, stuck = better, 0
+            else:
+                stuck += 1
+        curved = self.cost(best, HILBERT) < _HILBERT_MARGIN * self._known_cost(best)
+        return Layout(*best, HILBERT if curved else ROW_MAJOR, self.start, self.size)
+
+
+def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
+    pattern = demand.patterns[index]
+    spans = [(axis.length - 1) // axis.block * axis.stride + 1 + (axis.length - 1) % axis.block for axis in pattern.axes]
+    if swept := patterns.loop(pattern):
+        axis, turns = swept
+        spans[axis] += (turns - 1) * pattern.axes[axis].step
+    spans = list(map(min, spans, search.size))
+    order = order or order_by_coverage(spans, search.size)
+    optimized = demand.site.optimized_chunk_bytes
+    tiles = [
+        spans,
+        shrunk(spans, DEFAULT_TILE_BYTES // demand.element_bytes),
+        smart_io.resized(demand.dataset.chunk or spans, demand.element_bytes, optimized),
+    ]
+    seeds = [search.fitted(order, tile) for tile in tiles]
+    if any(axis.stride > 1 for axis in pattern.axes):  # tiles as thin as the blocks skip what lies between
+        thin = [axis.block if axis.stride > 1 else span for axis, span in zip(pattern.axes, spans, strict=True)]
+        seeds.append(search.fitted(order, thin))
+        seeds.append(search.fitted(order_by_coverage(thin, search.size), thin))
+    return seeds
+
+
+def _region(demand: Demand, indices: Sequence[int]) -> tuple[Sizes, Sizes]:
+    by_axis = list(zip(*[demand.patterns[i].axes for i in indices], strict=True))
+    start = tuple([min([axis.low for axis in axes]) for axes in by_axis])
+    return start, tuple([max([axis.high for axis in axes]) - low for axes, low in zip(by_axis, start, strict=True)])
+
+
+def _heaviest(demand: Demand) -> list[int]:
+    return sorted(range(len(demand.patterns)), key=demand.original.__getitem__, reverse=True)
+
+
+def candidates(demand: Demand) -> list[Layout]:
+    """The best layout for each of the heaviest patterns, and the best compromise among all."""
+    heaviest = _heaviest(demand)
+    found = []
+    for index in heaviest[:_SPECIALISTS]:
+        search = _Search(demand, [index], *_region(demand, [index]))
+        found.append(search.climb(_seeds(demand, index, search)))
+    if len(heaviest) > 1:
+        search = _Search(demand, range(len(heaviest)), *_region(demand, heaviest))
+        seeds = [search.fitted(layout.order, layout.tile) for layout in found]
+        cube = shrunk(search.size, DEFAULT_TILE_BYTES // demand.element_bytes)
+        compromise = search.climb([*seeds, search.fitted(found[0].order, cube)])
+        # Light patterns often differ from a heavy one only in length or place, so its layout may hold them too.
+        found += [compromise, Layout(*seeds[0], found[0].tile_order, search.start, search.size)]
+    return list(dict.fromkeys(found))
+
+
+def best_whole(demand: Demand, order: Sizes) -> Layout:
+    """One layout of the whole dataset for all its patterns, in this axis order if one is given."""
+    search = _Search(demand, range(len(demand.patterns)), (0,) * len(demand.shape), demand.shape)
+    seeds = [seed for index in _heaviest(demand)[:_SPECIALISTS] for seed in _seeds(demand, index, search, order)]
+    return search.climb([seed for seed in seeds if not order or seed[0] == order], keep_order=bool(order))
+
+
+def transpositions(demand: Demand) -> list[Layout]:
+    """The paper's candidates: each axis in turn as the fastest."""
+    rank, elements = len(demand.shape), DEFAULT_TILE_BYTES // demand.element_bytes
+    orders = [(*(a for a in range(rank) if a != fastest), fastest) for fastest in range(rank)]
+    return [Layout(o, grown([1] * rank, demand.shape, o, elements), ROW_MAJOR, (0,) * rank, demand.shape) for o in orders]
