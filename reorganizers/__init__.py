@@ -1,0 +1,1 @@
+"""The MPI jobs. `python -m sds.reorganizers FOLDER` is one rank of the job described in FOLDER."""

@@ -1,0 +1,69 @@
+import resource
+import sys
+import traceback
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from sds.core.errors import FAILURE_MARK, NO_MPI
+from sds.core.home import JobFolder
+from sds.core.native import simd_target
+from sds.proto.job_pb2 import JobResult, JobSpec
+
+try:
+    from mpi4py import MPI
+except (ImportError, RuntimeError) as error:
+    sys.exit(f"{error}\n{FAILURE_MARK}{NO_MPI.format('mpi4py cannot load its library')}")
+
+from sds.reorganizers.calibration import calibrate
+from sds.reorganizers.team import Team, TeamError
+
+
+def _resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def _peak_bytes() -> int:
+    # Not getrusage: its maximum survives exec, and so includes the server's size.
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
+
+
+def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
+    result = JobResult(simd=simd_target())
+    reorganizers = {point.name: point.load() for point in entry_points(group="sds.reorganizers")}
+    idle = _resident_bytes()
+    if spec.calibrate:
+        result.calibration.CopyFrom(calibrate(team, folder.work, spec.striping))
+    for number, task in enumerate(spec.tasks):
+        team.share_of_job = (number / len(spec.tasks), (number + 1) / len(spec.tasks))
+        try:
+            reorganizers[task.reorganizer](team, task.manifest, folder.replica(task.manifest.id))
+            result.errors.append("")
+        except TeamError as error:
+            result.errors.append(str(error))
+    result.peak_bytes = team.comm.allreduce(_peak_bytes() - idle, MPI.MAX)
+    result.chunks_read = team.comm.allreduce(team.chunks_read)
+    return result
+
+
+def main(folder: JobFolder) -> None:
+    spec = JobSpec.FromString(folder.spec.read_bytes())
+    team = Team(MPI.COMM_WORLD, spec.memory_bytes, spec.memory_is_firm, folder.progress)
+    if team.size != spec.ranks:
+        sys.exit(
+            f"{FAILURE_MARK}{spec.ranks} ranks were started but each sees {team.size}; "
+            "mpirun must come from the same MPI as the library that mpi4py loads"
+        )
+    try:
+        result = _run(folder, spec, team)
+    except TeamError as error:  # all ranks have it
+        sys.exit(f"{FAILURE_MARK}{error}")
+    except Exception as error:  # the other ranks would wait for this one for ever
+        traceback.print_exc()
+        print(f"{FAILURE_MARK}a rank failed with {error!r}", file=sys.stderr, flush=True)
+        team.comm.Abort(1)
+    if team.rank == 0:
+        folder.result.write_bytes(result.SerializeToString())
+
+
+main(JobFolder(Path(sys.argv[1])))

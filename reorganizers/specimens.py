@@ -1,0 +1,111 @@
+"""The small datasets and replicas that a calibration reads, and the timing of one read."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from sds.core import native
+from sds.proto.array_pb2 import Box, Dataset, Layout
+from sds.proto.replica_pb2 import Manifest
+
+Hyperslab = list[tuple[int, int, int, int]]  # start, stride, count and block of each axis
+Bytes = NDArray[np.uint8]
+
+_CHUNK_CACHE_BYTES = 1 << 20
+
+
+def sync_and_evict(paths: Sequence[Path], sync: bool = False) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        if sync:
+            os.fsync(descriptor)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
+
+
+@dataclass
+class Specimen:
+    """An HDF5 file with one dataset or, if it has a layout, a replica's folder."""
+
+    path: Path
+    dataset: Dataset
+    layout: Layout | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path / "index", self.path / "tiles.0"] if self.layout else [self.path]
+
+    def time_reads(self, hyperslab: Hyperslab, out: Bytes) -> tuple[float, float]:
+        """Seconds for a first read and for a second one, neither with a chunk cache or tile cache to help."""
+        out = out[: prod(count * block for _, _, count, block in hyperslab) * self.dataset.element_bytes]
+        first, second = self._time_replica(hyperslab, out) if self.layout else self._time_source(hyperslab, out)
+        return first, second
+
+    def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> list[float]:
+        reader, replica = native.ReplicaReader(), native.Replica(self.path)
+        reader.prepare(replica)
+        seconds = []
+        for _ in range(2):
+            began = time.perf_counter()
+            reader.read(replica, hyperslab, out)
+            seconds.append(time.perf_counter() - began)
+        return seconds
+
+    def _time_source(self, hyperslab: Hyperslab, out: Bytes) -> list[float]:
+        start, stride, count, block = zip(*hyperslab, strict=True)
+        memory = h5py.h5s.create_simple(tuple(c * b for c, b in zip(count, block, strict=True)))
+        seconds = []
+        with h5py.File(self.path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
+            for _ in range(2):
+                dataset = h5py.h5d.open(file.id, b"data")
+                space, element = dataset.get_space(), dataset.get_type()
+                space.select_hyperslab(start, count, stride, block)
+                began = time.perf_counter()
+                dataset.read(memory, space, out, mtype=element)
+                seconds.append(time.perf_counter() - began)
+                dataset.close()
+        return seconds
+
+
+def field(shape: Sequence[int], dtype: str, noise: float) -> NDArray[np.floating]:
+    """Smooth values with some noise, which compress about as measurements do."""
+    t, y, x = np.ogrid[tuple(slice(extent) for extent in shape)]
+    plane = np.random.default_rng(0).normal(0, noise, shape[1:]) + 40 * np.cos(y / 50) * np.sin(x / 70)
+    values: NDArray[np.floating] = (250 + t / 7).astype(dtype) + plane.astype(dtype)
+    return values if noise else values.round()
+
+
+def write_source(path: Path, values: NDArray[np.floating], **storage: object) -> Specimen:
+    with h5py.File(path, "w", locking=False) as file:
+        data = file.create_dataset("data", data=values, **storage)
+        creation = data.id.get_create_plist()
+        dataset = Dataset(
+            shape=values.shape,
+            element_bytes=values.itemsize,
+            chunk=data.chunks or (),
+            filters=[creation.get_filter(i)[0] for i in range(creation.get_nfilters())],
+            stored_bytes=data.id.get_storage_size(),
+            chunk_cache_bytes=_CHUNK_CACHE_BYTES,
+        )
+    return Specimen(path, dataset)
+
+
+def write_replica(folder: Path, values: NDArray[np.floating], order: Sequence[int], tile: Sequence[int], buffer: Bytes) -> Specimen:
+    origin = (0,) * values.ndim
+    dataset = Dataset(shape=values.shape, element_bytes=values.itemsize)
+    layout = Layout(order=order, tile=tile, region=Box(start=origin, size=values.shape))
+    manifest = Manifest(id=1, dataset=dataset, layout=layout, subfiles=1).SerializeToString()
+    source = values.view(np.uint8).reshape(*values.shape, -1).transpose(*order, values.ndim)
+    transposed = buffer[: values.nbytes]
+    native.copy_array(source, transposed.reshape(source.shape))
+    folder.mkdir()
+    native.ReplicaWriter(folder, manifest, 0).write(origin, values.shape, transposed)
+    native.finish_replica(folder, manifest)
+    return Specimen(folder, dataset, layout)

@@ -1,0 +1,114 @@
+"""Builds a replica in any axis order and tile shape, out of core. plan.py has the method."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sds.core import native
+from sds.proto.replica_pb2 import Manifest
+from sds.reorganizers.blocks import Box, Grid
+from sds.reorganizers.plan import Plan, make_plan
+from sds.reorganizers.source_reader import SourceReader
+from sds.reorganizers.team import Team
+
+Bytes = NDArray[np.uint8]
+
+
+class _Rank:
+    """One rank's share of the work. Its two buffers are all the memory that grows with the blocks."""
+
+    def __init__(self, team: Team, manifest: Manifest, plan: Plan, source: SourceReader, folder: Path) -> None:
+        self._team, self._manifest, self._plan, self._source, self._folder = team, manifest, plan, source, folder
+        self._element_bytes = manifest.dataset.element_bytes
+        self._order = tuple(manifest.layout.order)
+        self._plain = np.empty(plan.block_elements * self._element_bytes, np.uint8)
+        self._transposed = np.empty_like(self._plain)
+
+    def _view(self, buffer: Bytes, box: Box, order: Sequence[int], offset: int = 0) -> Bytes:
+        """The box as it is packed in `order`, indexed by source axis, with a last axis of bytes."""
+        packed = buffer[offset * self._element_bytes : (offset + box.elements) * self._element_bytes]
+        stored = packed.reshape(*(box.size[axis] for axis in order), self._element_bytes)
+        return stored.transpose(*map(order.index, range(len(order))), len(order))
+
+    def _read_transposed(self, block: Box) -> Bytes:
+        self._source.read(block, self._plain)
+        transposed = self._view(self._transposed, block, self._order)
+        native.copy_array(self._view(self._plain, block, range(len(self._order))), transposed)
+        return transposed
+
+    def _scratch(self, rank: int) -> Path:
+        return self._folder / "scratch" / str(rank)
+
+    def scatter(self, read: Grid) -> None:
+        """The first pass. A block lies where it would if the rank's scratch file held them all; the rest is holes."""
+        plan, team = self._plan, self._team
+        blocks = list(read.cut(plan.region))[team.rank :: team.size]
+        with self._scratch(team.rank).open("wb") as scratch:
+            for number, block in enumerate(blocks):
+                transposed = self._read_transposed(block)
+                for piece in plan.write.cut(block):
+                    packed = self._view(self._plain, piece, self._order, piece.offset_in(block))
+                    native.copy_array(transposed[piece.slices_in(block)], packed)
+                scratch.seek(block.offset_in(plan.region) * self._element_bytes)
+                scratch.write(self._plain[: block.elements * self._element_bytes].data)
+                team.report((number + 1) / len(blocks) / 2)
+
+    def _gather(self, block: Box, read: Grid, owners: dict[tuple[int, ...], tuple[int, Box]]) -> None:
+        transposed = self._view(self._transposed, block, self._order)
+        for piece in read.cut(block):
+            rank, origin = owners[read.position(piece)]
+            packed = self._plain[: piece.elements * self._element_bytes]
+            with self._scratch(rank).open("rb") as scratch:
+                scratch.seek((origin.offset_in(self._plan.region) + piece.offset_in(origin)) * self._element_bytes)
+                if scratch.readinto(packed.data) != packed.size:
+                    raise native.DamagedError("a scratch file is truncated")
+            native.copy_array(self._view(packed, piece, self._order), transposed[piece.slices_in(block)])
+
+    def _blocks_to_write(self) -> list[Box]:
+        """One stretch of the tile order, so that the rank's subfile is in that order."""
+        plan, team, manifest = self._plan, self._team, self._manifest
+        blocks = list(plan.write.cut(plan.region))
+        tiles = Grid(plan.region.start, tuple(manifest.layout.tile))
+        keys = native.storage_keys(
+            manifest.dataset.SerializeToString(), manifest.layout.SerializeToString(), [tiles.position(b) for b in blocks]
+        )
+        blocks = [block for _, block in sorted(zip(keys, blocks, strict=True))]
+        return blocks[-(-len(blocks) * team.rank // team.size) : -(-len(blocks) * (team.rank + 1) // team.size)]
+
+    def write_tiles(self) -> None:
+        read, team = self._plan.read, self._team
+        owners = {read.position(b): (n % team.size, b) for n, b in enumerate(read.cut(self._plan.region))} if read else {}
+        writer = native.ReplicaWriter(self._folder, self._manifest.SerializeToString(), team.rank)
+        blocks = self._blocks_to_write()
+        for number, block in enumerate(blocks):
+            if read:
+                self._gather(block, read, owners)
+            else:
+                self._read_transposed(block)
+            writer.write(*block, self._transposed[: block.elements * self._element_bytes])
+            done = (number + 1) / len(blocks)
+            team.report((1 + done) / 2 if read else done)
+
+
+def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
+    manifest.subfiles = team.size
+    with ExitStack() as stack:
+        with team.step():
+            plan = make_plan(manifest.dataset, manifest.layout, team.size, team.memory_bytes, team.memory_is_firm)
+            source = stack.enter_context(closing(SourceReader(manifest.dataset)))
+            (folder / "scratch").mkdir(parents=True, exist_ok=True)
+            rank = _Rank(team, manifest, plan, source, folder)
+            if plan.read:
+                rank.scatter(plan.read)
+        with team.step():
+            rank.write_tiles()
+            source.check_unchanged()
+            team.chunks_read += source.chunks_read
+    with team.step():
+        if team.rank == 0:
+            shutil.rmtree(folder / "scratch")
+            native.finish_replica(folder, manifest.SerializeToString())
