@@ -1,0 +1,1 @@
+"""The daemon. `python -m sds.server` runs it in the foreground."""

@@ -1,0 +1,203 @@
+"""Takes traces from the spool into the catalog, each exactly once."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from sds.core import native
+from sds.core.errors import SdsError
+from sds.core.wording import numbers_text
+from sds.models import patterns
+from sds.proto.array_pb2 import Dataset
+from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
+from sds.proto.trace_pb2 import Axis, Pattern, Trace
+from sds.server.catalog import ONLY, Catalog, dataset_key
+
+_FILES_PER_TRANSACTION = 100
+_ABANDONED_SECONDS = 3600  # the client starts a new file after ten minutes, so this one's writer is gone
+_MAX_TRACE_BYTES = 256 << 20
+_MAX_PATTERNS = 64  # for each dataset
+_FORGOTTEN_READS = 0.05
+
+
+def _parse(stored: bytes) -> tuple[list[Trace], int, bool]:
+    """The whole messages, how many bytes they take, and whether what follows is damaged."""
+    traces, offset = [], 0
+    try:
+        while found := native.unseal(native.Format.TRACE, stored, offset):
+            trace = Trace.FromString(found[0])
+            for activity in trace.activities:
+                native.check_activity(activity.dataset.SerializeToString(), [p.SerializeToString() for p in activity.patterns])
+            traces.append(trace)
+            offset = found[1]
+    except (native.DamagedError, DecodeError):
+        return traces, offset, True
+    return traces, offset, False
+
+
+class Analyzer:
+    def __init__(self, catalog: Catalog, spool: Path, half_life_seconds: float) -> None:
+        self._catalog, self._spool, self._half_life = catalog, spool, half_life_seconds
+        self._lock = threading.Lock()
+
+    def take_in(self, only_if_quick: bool = False) -> None:
+        if not self._lock.acquire(blocking=not only_if_quick):
+            return
+        try:
+            files = sorted(self._spool.glob("*.trace"))
+            if only_if_quick and len(files) > _FILES_PER_TRANSACTION:
+                return
+            for first in range(0, len(files), _FILES_PER_TRANSACTION):
+                self._take_files(files[first : first + _FILES_PER_TRANSACTION])
+            with self._catalog.transaction():  # a mark outlives its file, so that a crash counts nothing twice
+                for name, _ in self._catalog.spool_marks.items():
+                    if not (self._spool / os.fsdecode(name)).exists():
+                        self._catalog.spool_marks.delete(name)
+        finally:
+            self._lock.release()
+
+    def _take_files(self, files: Sequence[Path]) -> None:
+        catalog = self._catalog
+        usages: dict[bytes, Usage] = {}
+        finished, damaged = [], []
+        with catalog.transaction():
+            totals = catalog.totals.get(ONLY) or Totals()
+            for file in files:
+                name = os.fsencode(file.name)
+                offset = (catalog.spool_marks.get(name) or SpoolMark()).offset
+                try:
+                    abandoned = time.time() - file.stat().st_mtime > _ABANDONED_SECONDS
+                    with file.open("rb") as stream:
+                        stream.seek(offset)
+                        stored = stream.read(_MAX_TRACE_BYTES)
+                except OSError:
+                    continue
+                traces, taken, broken = _parse(stored)
+                for trace in traces:
+                    self._add_trace(trace, usages, totals)
+                if taken:
+                    catalog.spool_marks.put(name, SpoolMark(offset=offset + taken))
+                if broken or (abandoned and taken < len(stored) < _MAX_TRACE_BYTES):
+                    damaged.append(file)
+                elif taken == len(stored) and (abandoned or (traces and traces[-1].last)):
+                    finished.append(file)
+            totals.damaged_traces += len(damaged)
+            catalog.totals.put(ONLY, totals)
+            for key, usage in usages.items():
+                catalog.usages.put(key, usage)
+        for file in finished:
+            file.unlink(missing_ok=True)
+        for file in damaged:
+            with suppress(FileNotFoundError):
+                file.rename(file.with_suffix(".damaged"))
+
+    def _add_trace(self, trace: Trace, usages: dict[bytes, Usage], totals: Totals) -> None:
+        if trace.outcomes:
+            totals.outcomes[:] = [a + b for a, b in zip_longest(totals.outcomes, trace.outcomes, fillvalue=0)]
+        for activity in trace.activities:
+            key = dataset_key(activity.dataset)
+            if key not in usages:
+                usages[key] = self._faded(self._catalog.usages.get(key) or Usage())
+            saved = _absorb(usages[key], activity.dataset, activity.patterns)
+            totals.saved_seconds += saved
+
+    def _faded(self, usage: Usage) -> Usage:
+        now = time.time()
+        factor = 0.5 ** (max(0.0, now - usage.updated) / self._half_life)
+        usage.updated = now
+        if factor < 0.9999:
+            for pattern in usage.patterns:
+                patterns.fade(pattern, factor)
+            _keep(usage, [pattern for pattern in usage.patterns if pattern.reads >= _FORGOTTEN_READS])
+        return usage
+
+    def usages(self) -> list[Usage]:
+        """As of now. Those that have faded away are forgotten."""
+        with self._catalog.transaction():
+            usages = [self._faded(usage) for usage in self._catalog.usages.rows()]
+            for usage in usages:
+                if not usage.patterns:
+                    self.forget(usage)
+        return [usage for usage in usages if usage.patterns]
+
+    def usage_of(self, dataset: Dataset) -> Usage | None:
+        usage = self._catalog.usages.get(dataset_key(dataset))
+        return self._faded(usage) if usage and usage.dataset.shape == dataset.shape else None
+
+    def forget(self, usage: Usage) -> None:
+        self._catalog.usages.delete(dataset_key(usage.dataset))
+
+    def add(self, dataset: Dataset, traced: Iterable[Pattern]) -> Usage:
+        with self._catalog.transaction():
+            usage = self.usage_of(dataset) or Usage(updated=time.time())
+            _absorb(usage, dataset, traced)
+            self._catalog.usages.put(dataset_key(dataset), usage)
+        return usage
+
+    def hint(self, dataset: Dataset, request: HintRequest) -> Usage:
+        """Replaces an earlier hint of the same shape."""
+        pattern = _declared_pattern(dataset, request)
+        with self._catalog.transaction():
+            usage = self.add(dataset, [])
+            _keep(usage, [known for known in usage.patterns if known.key != pattern.key] + [pattern] * (pattern.reads > 0))
+            self._catalog.usages.put(dataset_key(dataset), usage)
+        return usage
+
+
+def _keep(usage: Usage, kept: Sequence[Pattern]) -> None:
+    copies = [Pattern.FromString(pattern.SerializeToString()) for pattern in kept]
+    del usage.patterns[:]
+    usage.patterns.extend(copies)
+
+
+def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> float:
+    """Returns the seconds that replicas saved. Patterns outlive a change to the file that keeps the shape."""
+    if dataset.source.ctime_ns >= usage.dataset.source.ctime_ns:
+        if dataset.shape != usage.dataset.shape:
+            del usage.patterns[:]
+        name = dataset.name or usage.dataset.name
+        usage.dataset.CopyFrom(dataset)
+        usage.dataset.name = name
+    elif dataset.shape != usage.dataset.shape:
+        return 0.0
+    known = {pattern.key: pattern for pattern in usage.patterns}
+    saved = 0.0
+    for pattern in traced:
+        if total := known.get(pattern.key):
+            patterns.add(total, pattern)
+        else:
+            usage.patterns.append(pattern)
+            total = known[pattern.key] = usage.patterns[-1]
+        if pattern.redirected and (before := patterns.original_mean_seconds(total)):
+            saved += pattern.redirected * before - pattern.redirected_seconds
+    if len(usage.patterns) > _MAX_PATTERNS:
+        _keep(usage, sorted(usage.patterns, key=_weight, reverse=True)[:_MAX_PATTERNS])
+    usage.saved_seconds += saved
+    return saved
+
+
+def _weight(pattern: Pattern) -> tuple[bool, float]:
+    mean = patterns.original_mean_seconds(pattern)
+    return pattern.declared, pattern.reads * mean if mean else pattern.seconds
+
+
+def _declared_pattern(dataset: Dataset, request: HintRequest) -> Pattern:
+    shape = dataset.shape
+    strides = list(request.strides) or [1] * len(shape)
+    if len(request.lengths) != len(shape) or len(strides) != len(shape) or 0 in strides:
+        raise SdsError(f"the dataset's shape is {numbers_text(shape)}; give {len(shape)} numbers, one for each axis")
+    axes = []
+    for length, stride, extent in zip(request.lengths, strides, shape, strict=True):
+        most = -(-extent // stride)
+        if length > most:
+            raise SdsError(f"such a read does not fit in the shape {numbers_text(shape)}; give smaller lengths, or : for a whole axis")
+        length = length or most
+        axes.append(Axis(length=length, stride=stride if length > 1 else 1, block=1, high=extent, alignment=1))
+    key = native.pattern_key([(axis.length, axis.stride, axis.block) for axis in axes]) ^ 1  # apart from traced reads
+    return Pattern(key=key, axes=axes, pieces=1, reads=request.reads, visitors=request.reads, processes=1, declared=True)

@@ -1,0 +1,130 @@
+"""The server's durable state: tables of messages in one transactional Berkeley DB."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from berkeleydb import db
+from google.protobuf.message import Message
+
+from sds.core.errors import SdsError
+from sds.proto.array_pb2 import Dataset
+from sds.proto.model_pb2 import Calibration
+from sds.proto.replica_pb2 import Route
+from sds.proto.service_pb2 import Job, Replica, SpoolMark, Totals, Usage
+
+_VERSION = b"1"
+ONLY = b""  # the key in a table of one row
+
+Row = TypeVar("Row", bound=Message)
+
+
+def source_key(path: bytes) -> bytes:
+    """Begins the keys of a file's usages and replicas, so that they can be listed by it."""
+    return hashlib.blake2b(path, digest_size=16).digest()
+
+
+def dataset_key(dataset: Dataset) -> bytes:
+    return source_key(dataset.source.path) + dataset.address.to_bytes(8, "big")
+
+
+def replica_key(replica: Replica) -> bytes:
+    return dataset_key(replica.manifest.dataset) + replica.manifest.id.to_bytes(8, "big")
+
+
+class Table(Generic[Row]):
+    """Each call is a transaction of its own, unless it is made inside one."""
+
+    def __init__(self, catalog: "Catalog", name: bytes, row: type[Row]) -> None:
+        self._catalog, self._prefix, self._row = catalog, name + b"/", row
+
+    def get(self, key: bytes) -> Row | None:
+        with self._catalog.transaction() as txn:
+            stored = self._catalog.database.get(self._prefix + key, txn=txn)
+        return None if stored is None else self._row.FromString(stored)
+
+    def put(self, key: bytes, row: Row) -> None:
+        with self._catalog.transaction() as txn:
+            self._catalog.database.put(self._prefix + key, row.SerializeToString(), txn=txn)
+
+    def delete(self, key: bytes) -> None:
+        with self._catalog.transaction() as txn:
+            if self._catalog.database.exists(self._prefix + key, txn=txn):
+                self._catalog.database.delete(self._prefix + key, txn=txn)
+
+    def items(self, prefix: bytes = b"") -> list[tuple[bytes, Row]]:
+        wanted, found = self._prefix + prefix, []
+        with self._catalog.transaction() as txn:
+            cursor = self._catalog.database.cursor(txn)
+            try:
+                entry = cursor.set_range(wanted)
+                while entry and entry[0].startswith(wanted):
+                    found.append(entry)
+                    entry = cursor.next()
+            finally:
+                cursor.close()
+        return [(key[len(self._prefix) :], self._row.FromString(stored)) for key, stored in found]
+
+    def rows(self, prefix: bytes = b"") -> list[Row]:
+        return [row for _, row in self.items(prefix)]
+
+
+class Catalog:
+    """Safe for threads, which take turns. Only the process that holds the server's lock may open it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._lock = threading.RLock()
+        self._txn: Any = None
+        self._environment = db.DBEnv()
+        self._environment.set_cachesize(0, 8 << 20)
+        self._environment.set_lg_max(1 << 20)
+        self._environment.log_set_config(db.DB_LOG_AUTO_REMOVE, True)
+        # Private, as shared regions are not safe on a network file system. Turns make its own locks needless.
+        flags = db.DB_CREATE | db.DB_PRIVATE | db.DB_THREAD | db.DB_RECOVER
+        try:
+            self._environment.open(str(folder), flags | db.DB_INIT_MPOOL | db.DB_INIT_LOG | db.DB_INIT_TXN)
+            self.database = db.DB(self._environment)
+            self.database.open("catalog.db", dbtype=db.DB_BTREE, flags=db.DB_CREATE | db.DB_AUTO_COMMIT | db.DB_THREAD)
+            with self.transaction() as txn:
+                version = self.database.get(b"version", txn=txn)
+                if version is None:
+                    self.database.put(b"version", _VERSION, txn=txn)
+        except db.DBError as error:
+            raise SdsError(f"cannot open the catalog: {error.args[-1]}; check the space and rights in {folder}") from error
+        if version not in (None, _VERSION):
+            raise SdsError(f"the catalog in {folder} is from a later release of SDS; upgrade, or set another SDS_HOME")
+
+        self.usages = Table(self, b"usage", Usage)  # by dataset_key
+        self.replicas = Table(self, b"replica", Replica)  # by replica_key
+        self.jobs = Table(self, b"job", Job)  # by id
+        self.spool_marks = Table(self, b"spool", SpoolMark)  # by file name
+        self.totals = Table(self, b"totals", Totals)
+        self.calibration = Table(self, b"calibration", Calibration)
+        self.route_terms = Table(self, b"terms", Route)  # what all routes were last written with
+
+    @contextmanager
+    def transaction(self) -> Iterator[Any]:
+        with self._lock:
+            if self._txn is not None:
+                yield self._txn
+                return
+            self._txn = txn = self._environment.txn_begin()
+            try:
+                yield txn
+            except BaseException:
+                txn.abort()
+                raise
+            else:
+                txn.commit()
+                self._environment.txn_checkpoint(1024)  # after so many kilobytes of log
+            finally:
+                self._txn = None
+
+    def close(self) -> None:
+        with self._lock:
+            self._environment.txn_checkpoint()
+            self.database.close()
+            self._environment.close()

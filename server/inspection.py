@@ -1,0 +1,169 @@
+"""Opens a source to learn what a build needs to know, or why there can be none."""
+
+import difflib
+import os
+from itertools import groupby, product
+from math import prod
+from pathlib import Path
+
+import h5py
+from h5py import h5d, h5o, h5s, h5t
+
+from sds.core.errors import SdsError
+from sds.core.source import source_behind
+from sds.core.wording import name_text
+from sds.proto.array_pb2 import Box, Dataset
+
+_MAX_UNDEFINED_BOXES = 256
+_MAX_LISTED_CHUNKS = 1 << 20
+_MAX_DATASET_BYTES = 1 << 60
+
+
+def require_hdf5(path: bytes) -> None:
+    shown, file_path = name_text(path), Path(os.fsdecode(path))
+    try:
+        if file_path.exists() and not file_path.is_file():
+            raise SdsError(f"{shown} is not a regular file; name an HDF5 or netCDF-4 file")
+        with file_path.open("rb") as raw:
+            signature = raw.read(3)
+    except OSError as error:
+        raise SdsError(f"cannot open {shown}: {error.strerror}; check the path") from error
+    if signature == b"CDF":
+        raise SdsError(f"{shown} is netCDF-3, which is not read through HDF5; convert it with nccopy -k nc4")
+    if not h5py.is_hdf5(path):
+        raise SdsError(f"{shown} is not an HDF5 file; SDS works on HDF5 and netCDF-4")
+
+
+def _opened(path: bytes) -> h5py.File:
+    require_hdf5(path)
+    try:
+        return h5py.File(path, "r", locking=False)  # a lock would keep the file's writer out
+    except OSError as error:
+        raise SdsError(f"HDF5 cannot open {name_text(path)} ({error}); check that it is whole and closed") from error
+
+
+def _dataset_names(file: h5py.File) -> dict[int, bytes]:
+    names = {}
+
+    def visit(name: bytes, info: h5o.ObjInfo) -> None:
+        if info.type == h5o.TYPE_DATASET:
+            names[info.addr] = b"/" + name
+
+    h5o.visit(file.id, visit, info=True)
+    return names
+
+
+def _open_named(file: h5py.File, name: bytes) -> h5d.DatasetID | None:
+    try:
+        found = h5o.open(file.id, name)
+    except (KeyError, ValueError, RuntimeError, OSError):
+        return None
+    return found if isinstance(found, h5d.DatasetID) else None
+
+
+def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.DatasetID, bytes]:
+    """The name that a program used may lead through a link or a mount that only it had."""
+    found = _open_named(file, name)
+    if found is None or found.fileno != file.id.fileno or h5o.get_info(found).addr != address:
+        name = _dataset_names(file).get(address, b"")
+        found = _open_named(file, name)
+    if found is None:
+        raise SdsError(f"{name_text(file.id.name)} no longer has the dataset; trace the program again")
+    return found, name
+
+
+def _missing(file: h5py.File, name: bytes) -> SdsError:
+    names = [name_text(known) for known in _dataset_names(file).values()]
+    wanted = "/" + name_text(name).lstrip("/")
+    closest = difflib.get_close_matches(wanted, names, n=6, cutoff=0)
+    has = f"it has {', '.join(closest)}{', ...' * (len(names) > len(closest))}" if names else "it has none"
+    return SdsError(f"{name_text(file.id.name)} has no dataset {wanted}; {has}")
+
+
+def _pointer_kind(element: h5t.TypeID) -> str:
+    kind = element.get_class()
+    if kind == h5t.REFERENCE:
+        return "references"
+    if kind == h5t.VLEN or (kind == h5t.STRING and element.is_variable_str()):
+        return "variable-length values"
+    if kind == h5t.ARRAY:
+        return _pointer_kind(element.get_super())
+    members = range(element.get_nmembers()) if kind == h5t.COMPOUND else ()
+    return next(filter(None, (_pointer_kind(element.get_member_type(member)) for member in members)), "")
+
+
+def _obstacle(data: h5d.DatasetID) -> str:
+    creation = data.get_create_plist()
+    if pointers := _pointer_kind(data.get_type()):
+        return f"it holds {pointers}, and only fixed-size types can be replicated"
+    if creation.get_layout() == h5d.VIRTUAL:
+        return "it is a virtual dataset, whose data lies in other files; name those instead"
+    if creation.get_external_count():
+        return "it uses external storage, whose changes SDS would not notice"
+    if data.get_space().get_simple_extent_type() == h5s.NULL or 0 in data.shape:
+        return "it is empty"
+    if prod(data.shape) * data.get_type().get_size() >= _MAX_DATASET_BYTES:
+        return "it is larger than 1 EiB"
+    return ""
+
+
+def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
+    """Boxes that hold all that was never written, if HDF5 has no fill value to give for it."""
+    creation, shape, chunk = data.get_create_plist(), dataset.shape, dataset.chunk
+    if creation.get_fill_time() != h5d.FILL_TIME_NEVER and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED:
+        return []
+    whole = [Box(start=[0] * len(shape), size=shape)]
+    if dataset.unallocated or not chunk:
+        return whole if dataset.unallocated else []
+    corners = [range(0, extent, side) for extent, side in zip(shape, chunk, strict=True)]
+    if data.get_num_chunks() == prod(map(len, corners)):
+        return []
+    if prod(map(len, corners)) > _MAX_LISTED_CHUNKS:
+        return whole
+    written: set[tuple[int, ...]] = set()
+    data.chunk_iter(lambda info: written.add(tuple(info.chunk_offset)))
+    missing = [corner for corner in product(*corners) if corner not in written]
+    per_box = -(-len(missing) // _MAX_UNDEFINED_BOXES)
+    boxes = []
+    for _, numbered in groupby(enumerate(missing), key=lambda item: item[0] // per_box):
+        by_axis = list(zip(*(corner for _, corner in numbered), strict=True))
+        start = [min(axis) for axis in by_axis]
+        end = [min(max(axis) + side, extent) for axis, side, extent in zip(by_axis, chunk, shape, strict=True)]
+        boxes.append(Box(start=start, size=[high - low for low, high in zip(start, end, strict=True)]))
+    return boxes
+
+
+def _describe(file: h5py.File, data: h5d.DatasetID, name: bytes) -> Dataset:
+    if obstacle := _obstacle(data):
+        raise SdsError(f"cannot replicate {name_text(file.id.name)}:{name_text(name)}: {obstacle}")
+    creation = data.get_create_plist()
+    dataset = Dataset(
+        source=source_behind(file.id.get_vfd_handle()),
+        address=h5o.get_info(data).addr,
+        name=name,
+        shape=data.shape or (1,),
+        element_bytes=data.get_type().get_size(),
+        chunk=creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else (),
+        filters=[creation.get_filter(i)[0] for i in range(creation.get_nfilters())],
+        stored_bytes=data.get_storage_size(),
+        chunk_cache_bytes=data.get_access_plist().get_chunk_cache()[1],
+    )
+    dataset.unallocated = dataset.stored_bytes == 0
+    dataset.undefined.extend(_undefined(data, dataset))
+    return dataset
+
+
+def inspect(path: bytes, name: bytes, address: int | None = None) -> Dataset:
+    """The dataset at this address or, with none, of this name. An external link makes another file the source."""
+    with _opened(path) as file:
+        try:
+            if address is not None:
+                return _describe(file, *_open_addressed(file, name, address))
+            data = _open_named(file, name)
+            if data is None:
+                raise _missing(file, name)
+            home = source_behind(h5py.h5i.get_file_id(data).get_vfd_handle()).path
+            name, address = h5py.h5i.get_name(data) or b"", h5o.get_info(data).addr
+        except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+            raise SdsError(f"h5py cannot read {name_text(path)}:{name_text(name)} ({error})") from error
+    return inspect(home, name, address)

@@ -1,0 +1,167 @@
+"""The gRPC calls of proto/service.proto."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import grpc
+
+from sds.core.errors import SdsError
+from sds.core.home import Home
+from sds.core.native import simd_target
+from sds.core.source import is_current
+from sds.proto import service_pb2 as pb
+from sds.proto.service_pb2_grpc import SdsServicer
+from sds.server.analyzer import Analyzer
+from sds.server.catalog import ONLY, Catalog
+from sds.server.evaluator import Evaluator, Scope
+from sds.server.jobs import Events, Jobs
+from sds.server.lifetime import Lifetime
+from sds.server.organizer import Organizer
+from sds.server.recommender import with_pattern_names
+from sds.server.requests import Requests
+from sds.server.settings import Settings
+from sds.server.storage import Storage
+from sds.server.store import Store
+
+Context = grpc.ServicerContext
+_log = logging.getLogger(__name__)
+
+
+class Service(SdsServicer):
+    def __init__(self, home: Home, settings: Settings, catalog: Catalog, lifetime: Lifetime) -> None:
+        self._home, self._settings, self._catalog, self._lifetime = home, settings, catalog, lifetime
+        self._storage = Storage(home.replicas, settings)
+        self._store = Store(home, catalog, self._storage, settings.tile_cache)
+        self._analyzer = Analyzer(catalog, home.spool, settings.half_life_days * 86400)
+        self._jobs = Jobs(home, catalog)
+        self._organizer = Organizer(catalog, settings, self._storage, self._store, self._jobs)
+        self._evaluator = Evaluator(settings, self._storage, self._store, self._analyzer, self._organizer)
+        self._requests = Requests(self._store, self._analyzer, self._organizer, self._evaluator)
+        self._turn = threading.Lock()  # for whatever may start a job
+
+    def _in_turn(self, events: Events, wanted: Callable[[], bool]) -> Events:
+        with closing(events):
+            if not self._turn.acquire(blocking=False):
+                yield pb.Event(note="Waiting for the server to finish another build")
+                while not self._turn.acquire(timeout=0.1):
+                    if not wanted():
+                        return
+            try:
+                for event in events:
+                    if not wanted():
+                        break
+                    yield self._with_paths(event)
+            finally:
+                events.close()
+                self._turn.release()
+
+    def _with_paths(self, event: pb.Event) -> pb.Event:
+        if event.HasField("built"):
+            self._for_reply(event.built)
+        return event
+
+    def _for_reply(self, replica: pb.Replica) -> pb.Replica:
+        replica.path = os.fsencode(self._home.replica(replica.manifest.id))
+        replica.stale = not is_current(replica.manifest.dataset.source)
+        return replica
+
+    @contextmanager
+    def _answering(self, context: Context) -> Iterator[None]:
+        try:
+            yield
+        except SdsError as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        except OSError as error:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(self._home.unusable(error)))
+        except Exception as error:
+            _log.exception("a call failed")
+            context.abort(grpc.StatusCode.INTERNAL, f"the server failed with {error!r}; see {self._home.server_log}")
+
+    def _stream(self, events: Events, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
+        with self._answering(context):
+            if scope:
+                scope.require_existing()
+            yield from self._in_turn(events, context.is_active)
+
+    def evaluate_unattended(self) -> None:
+        if not self._settings.build_unattended:
+            self._analyzer.take_in()
+            return
+        events = self._evaluator.optimize(pb.OptimizeRequest(), unattended=True)
+        for event in self._in_turn(events, lambda: not self._lifetime.over.is_set()):
+            if event.problem:
+                _log.warning("%s", event.problem)
+            elif (kind := event.WhichOneof("kind")) in ("built", "dropped"):
+                _log.info("%s replica %016x %s", kind, getattr(event, kind).manifest.id, event.reason)
+
+    def Optimize(self, request: pb.OptimizeRequest, context: Context) -> Iterator[pb.Event]:
+        return self._stream(self._evaluator.optimize(request), context, Scope(request.paths))
+
+    def Explain(self, request: pb.ListRequest, context: Context) -> Iterator[pb.Event]:
+        scope = Scope(request.paths)
+        return self._stream(self._evaluator.explain(scope), context, scope)
+
+    def Reorganize(self, request: pb.ReorganizeRequest, context: Context) -> Iterator[pb.Event]:
+        return self._stream(self._requests.reorganize(request), context)
+
+    def Calibrate(self, request: pb.CalibrateRequest, context: Context) -> Iterator[pb.Event]:
+        return self._stream(self._organizer.calibrate(request.options), context)
+
+    def Verify(self, request: pb.VerifyRequest, context: Context) -> Iterator[pb.Event]:
+        return self._stream(self._store.verify(request.ids), context)
+
+    def Hint(self, request: pb.HintRequest, context: Context) -> pb.Usage:
+        from sds.server.inspection import inspect
+
+        with self._answering(context):
+            return with_pattern_names(self._analyzer.hint(inspect(request.file, request.dataset), request))
+
+    def Drop(self, request: pb.DropRequest, context: Context) -> pb.ReplicaList:
+        with self._answering(context):
+            replicas = self._store.find(request.ids)
+            for replica in replicas:
+                self._store.drop(replica)
+            return pb.ReplicaList(replicas=replicas)
+
+    def ListPatterns(self, request: pb.ListRequest, context: Context) -> pb.UsageList:
+        with self._answering(context):
+            self._analyzer.take_in()
+            scope = Scope(request.paths)
+            return pb.UsageList(usages=[with_pattern_names(u) for u in self._analyzer.usages() if u.dataset in scope])
+
+    def ListReplicas(self, request: pb.ListRequest, context: Context) -> pb.ReplicaList:
+        with self._answering(context):
+            scope = Scope(request.paths)
+            replicas = sorted(self._store.replicas(), key=lambda replica: replica.created)
+            return pb.ReplicaList(replicas=[self._for_reply(r) for r in replicas if r.manifest.dataset in scope])
+
+    def ListJobs(self, request: pb.ListRequest, context: Context) -> pb.JobList:
+        with self._answering(context):
+            return pb.JobList(jobs=self._jobs.all())
+
+    def GetStatus(self, request: pb.StatusRequest, context: Context) -> pb.Status:
+        with self._answering(context):
+            self._analyzer.take_in(only_if_quick=not self._lifetime.transient)
+            replicas = self._store.replicas()
+            used = sum(replica.bytes for replica in replicas)
+            return pb.Status(
+                home=os.fsencode(self._home.root),
+                pid=os.getpid(),
+                transient=self._lifetime.transient,
+                datasets=len(self._catalog.usages.items()),
+                replicas=len(replicas),
+                replica_bytes=used,
+                budget_bytes=self._storage.budget(used),
+                running_jobs=sum(job.state == pb.Job.RUNNING for job in self._jobs.all()),
+                totals=self._catalog.totals.get(ONLY),
+                model=self._organizer.model,
+                simd=simd_target(),
+            )
+
+    def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopReply:
+        if not request.only_if_unused or self._lifetime.is_unused():
+            self._lifetime.over.set()
+        return pb.StopReply(stopping=self._lifetime.over.is_set())

@@ -1,0 +1,62 @@
+"""What the file systems say about themselves: striping and free space."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from sds.proto.model_pb2 import Striping
+from sds.server.settings import Settings
+
+_DEFAULT_BUDGET_SHARE = 4  # a quarter of the space that replicas could have
+_MAX_REMEMBERED = 100_000
+
+
+def parse_getstripe(output: str) -> Striping | None:
+    """From `lfs getstripe` of a file, or of a folder with -d. Of several components, the last counts."""
+    counts = re.findall(r"stripe_count:\s*(-?\d+)", output)
+    sizes = re.findall(r"stripe_size:\s*(\d+)", output)
+    if not counts or not sizes:
+        return None
+    return Striping(count=max(int(counts[-1]), 0), bytes=int(sizes[-1]))  # -1, all OSTs, is left open
+
+
+class Storage:
+    def __init__(self, replicas: Path, settings: Settings) -> None:
+        self._replicas, self._settings = replicas, settings
+        self._lfs = shutil.which("lfs")
+        self._known: dict[bytes, Striping] = {}
+        self.replica_striping = self.striping(os.fsencode(replicas), "-d")
+
+    def _ask_lustre(self, *arguments: str | bytes) -> str:
+        if not self._lfs:
+            return ""
+        try:
+            return subprocess.run([self._lfs, *arguments], capture_output=True, timeout=30).stdout.decode(errors="replace")
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+
+    def striping(self, path: bytes, *options: str) -> Striping:
+        if path not in self._known:
+            if len(self._known) >= _MAX_REMEMBERED:
+                self._known.clear()
+            found = parse_getstripe(self._ask_lustre("getstripe", *options, path))
+            if found is not None and found.count == 0:
+                found.count = len(re.findall(r"^\d+: .* ACTIVE$", self._ask_lustre("osts", path), re.MULTILINE))
+            self._known[path] = Striping(
+                count=(found and found.count) or self._settings.stripe_count,
+                bytes=(found and found.bytes) or self._settings.stripe_size,
+            )
+        return self._known[path]
+
+    def room(self) -> int:
+        """The bytes that SDS may still write."""
+        disk = shutil.disk_usage(self._replicas)
+        keep_free = self._settings.keep_free
+        return max(0, disk.free - (min(disk.total // 20, 4 << 30) if keep_free is None else keep_free))
+
+    def budget(self, used: int) -> int:
+        """For all replicas together, of which `used` bytes exist."""
+        available = self.room() + used
+        return available // _DEFAULT_BUDGET_SHARE if self._settings.budget is None else min(self._settings.budget, available)

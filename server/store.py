@@ -1,0 +1,169 @@
+"""Publishes and retires replicas, and keeps the routes in step with the catalog."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from sds.core import native
+from sds.core.errors import SdsError
+from sds.core.home import Home, replica_name
+from sds.core.source import is_current
+from sds.core.wording import dataset_text, name_text
+from sds.proto.array_pb2 import Source
+from sds.proto.model_pb2 import Model
+from sds.proto.replica_pb2 import Manifest, Route
+from sds.proto.service_pb2 import Event, Job, Replica
+from sds.server.catalog import ONLY, Catalog, replica_key, source_key
+from sds.server.storage import Storage
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _damage(folder: Path, manifest: Manifest | None = None) -> str:
+    try:
+        if manifest is not None and Manifest.FromString(native.read_manifest(folder)) != manifest:
+            return "its manifest is another replica's"
+        native.verify_replica(folder)
+    except native.DamagedError as error:
+        return str(error)
+    except OSError as error:
+        return f"a file cannot be read: {error.strerror}"
+    return ""
+
+
+class Store:
+    """A replica is whole before the catalog has it, and in the catalog before a route names it."""
+
+    def __init__(self, home: Home, catalog: Catalog, storage: Storage, tile_cache_bytes: int) -> None:
+        self._home, self._catalog, self._storage = home, catalog, storage
+        self._terms = Route(tile_cache_bytes=tile_cache_bytes)
+        self._lock = threading.RLock()
+
+    def replicas(self) -> list[Replica]:
+        return self._catalog.replicas.rows()
+
+    def used_bytes(self) -> int:
+        return sum(replica.bytes for replica in self.replicas())
+
+    def find(self, ids: Sequence[str]) -> list[Replica]:
+        named = {replica_name(replica.manifest.id): replica for replica in self.replicas()}
+        found = {}
+        for wanted in ids:
+            matches = [name for name in named if wanted and name.startswith(wanted.lower())]
+            if len(matches) != 1:
+                problem = "more than one replica's id begins with" if matches else "no replica has the id"
+                raise SdsError(f"{problem} {wanted!r}; `sds replicas` lists them")
+            found[matches[0]] = named[matches[0]]
+        return list(found.values())
+
+    def publish(self, built: Path, pinned: bool) -> Replica:
+        """Takes over a job's finished folder. `write_routes` then makes it known to the engine."""
+        if damage := _damage(built):
+            raise SdsError(f"the new replica is damaged ({damage}); check the storage of SDS_HOME")
+        files = list(built.iterdir())
+        for path in [*files, built]:
+            _sync(path)
+        manifest = Manifest.FromString(native.read_manifest(built))
+        size = sum(file.stat().st_size for file in files)
+        replica = Replica(manifest=manifest, bytes=size, created=time.time(), pinned=pinned)
+        with self._lock:
+            built.rename(self._home.replica(manifest.id))
+            _sync(self._home.replicas)
+            self._catalog.replicas.put(replica_key(replica), replica)
+        return replica
+
+    def pin(self, replica: Replica) -> None:
+        replica.pinned = True
+        self._catalog.replicas.put(replica_key(replica), replica)
+
+    def drop(self, replica: Replica) -> None:
+        with self._lock:
+            self._catalog.replicas.delete(replica_key(replica))
+            self.write_routes([replica.manifest.dataset.source])
+            shutil.rmtree(self._home.replica(replica.manifest.id), ignore_errors=True)
+
+    def damage(self, replica: Replica) -> str:
+        """Reads all of it. Empty if it is sound."""
+        return _damage(self._home.replica(replica.manifest.id), replica.manifest)
+
+    def is_in_place(self, replica: Replica) -> bool:
+        return self._home.replica(replica.manifest.id).is_dir()
+
+    def verify(self, ids: Sequence[str]) -> Generator[Event, None, None]:
+        """Retires what is damaged or stale, and mends routes."""
+        replicas = self.find(ids) if ids else self.replicas()
+        progress, total = Job(title="Verifying"), sum(replica.bytes for replica in replicas)
+        sound = []
+        for replica in replicas:
+            yield Event(job=progress)
+            dataset, name = replica.manifest.dataset, replica_name(replica.manifest.id)
+            if not is_current(dataset.source):
+                self.drop(replica)
+                yield Event(dropped=replica, reason="its source has changed")
+            elif damage := self.damage(replica):
+                self.drop(replica)
+                yield Event(problem=f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is retired; `sds optimize` or `sds reorganize` builds it again")
+            else:
+                sound.append(dataset.source)
+            progress.progress += replica.bytes / total
+        for source in self.write_routes(sound):
+            yield Event(problem=f"the route of {name_text(source.path)} was damaged or missing, and has been written again")
+        yield Event(note=f"{len(sound)} of {len(replicas)} replicas are sound.")
+
+    def _route_path(self, source: Source) -> Path:
+        return self._home.routes / native.route_name(source.SerializeToString())
+
+    def write_routes(self, sources: Sequence[Source]) -> list[Source]:
+        """Returns the sources whose routes were not as they should be. A route needs no sync: it is checksummed."""
+        rewritten = []
+        with self._lock:
+            for path, source in {self._route_path(source): source for source in sources}.items():
+                siblings = self._catalog.replicas.rows(source_key(source.path))
+                manifests = [replica.manifest for replica in siblings if replica.manifest.dataset.source == source]
+                if not manifests:
+                    path.unlink(missing_ok=True)
+                    continue
+                route = Route(source=source, replicas=manifests, striping=self._storage.striping(source.path))
+                route.MergeFrom(self._terms)
+                sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
+                if not path.is_file() or path.read_bytes() != sealed:
+                    path.with_suffix(".new").write_bytes(sealed)
+                    path.with_suffix(".new").replace(path)
+                    rewritten.append(source)
+        return rewritten
+
+    def use_model(self, model: Model | None) -> None:
+        """Rewrites all routes if the model or the settings differ from what they carry."""
+        with self._lock:
+            if model is not None:
+                self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
+            terms = Route(striping=self._storage.replica_striping)
+            terms.MergeFrom(self._terms)
+            if self._catalog.route_terms.get(ONLY) != terms:
+                self.write_routes([replica.manifest.dataset.source for replica in self.replicas()])
+                self._catalog.route_terms.put(ONLY, terms)
+
+    def remove_orphans(self) -> None:
+        """Removes the folders and routes that the catalog does not know, as a crash can leave them."""
+        with self._lock:
+            manifests = [replica.manifest for replica in self.replicas()]
+            for folder in set(self._home.replicas.iterdir()) - {self._home.replica(m.id) for m in manifests}:
+                if _is_named_by_hash(folder):
+                    shutil.rmtree(folder, ignore_errors=True)
+            for route in set(self._home.routes.iterdir()) - {self._route_path(m.dataset.source) for m in manifests}:
+                if _is_named_by_hash(route):
+                    route.unlink()
+
+
+def _is_named_by_hash(path: Path) -> bool:
+    """Anything else was put there by someone, and stays."""
+    return len(path.stem) == 16 and set(path.stem) <= set("0123456789abcdef")
