@@ -1,0 +1,1 @@
+"""What users run: the preloaded libraries in lib/, the command line, and the Python API."""

@@ -1,0 +1,3 @@
+from sds.client.cli import main
+
+main()

@@ -1,0 +1,149 @@
+"""The commands that make, check and remove replicas."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sds.client.cli.options import Json, Memory, Paths, Ranks, encoded, memory_bytes, numbers
+from sds.core.errors import SdsError
+from sds.core.home import replica_name
+from sds.core.wording import dataset_text, name_text, size_text
+
+if TYPE_CHECKING:
+    from sds.proto.service_pb2 import JobOptions
+
+commands = typer.Typer()
+File = Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="An HDF5 or netCDF-4 file.")]
+
+
+class TileOrder(StrEnum):
+    ROW_MAJOR = "row-major"
+    HILBERT = "hilbert"
+
+
+class Codec(StrEnum):
+    NONE = "none"
+
+
+def _job_options(ranks: int | None, memory: str | None) -> "JobOptions":
+    from sds.proto.service_pb2 import JobOptions
+
+    return JobOptions(ranks=ranks or 0, memory_bytes=memory_bytes(memory))
+
+
+@commands.command()
+def optimize(
+    paths: Paths = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be built and dropped.")] = False,
+    ranks: Ranks = None,
+    memory: Memory = None,
+) -> None:
+    """Build the replicas that the traced reads call for, and wait for them."""
+    from sds.client.cli import events
+    from sds.client.connection import connect
+    from sds.proto.service_pb2 import OptimizeRequest
+
+    request = OptimizeRequest(paths=encoded(paths), dry_run=dry_run, options=_job_options(ranks, memory))
+    with connect() as server:
+        events.show_optimization(server.Optimize(request), dry_run)
+
+
+@commands.command()
+def reorganize(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", readable=False, help="HDF5 or netCDF-4 files.")],
+    dataset: Annotated[list[str], typer.Option(metavar="NAME", help="The dataset's path in the file. May be repeated.")],
+    order: Annotated[str | None, typer.Option(metavar="2,0,1", help="The source's axes, from slowest to fastest.")] = None,
+    tile: Annotated[str | None, typer.Option(metavar="64,8,8", help="The tile's shape, in the source's axis order.")] = None,
+    tile_order: Annotated[TileOrder, typer.Option(help="The order in which tiles are stored.")] = TileOrder.ROW_MAJOR,
+    codec: Annotated[Codec, typer.Option(help="How tiles are compressed.")] = Codec.NONE,
+    ranks: Ranks = None,
+    memory: Memory = None,
+) -> None:
+    """Build a replica in a layout of your choice, and wait for it.
+
+    What you leave out is chosen for the traced reads, if there are any. The replica is kept until its source
+    changes or you drop it.
+    """
+    from sds.client.cli import events
+    from sds.client.connection import connect
+    from sds.proto import array_pb2
+    from sds.proto.service_pb2 import ReorganizeRequest
+
+    layout = array_pb2.Layout(
+        order=numbers("--order", order, "2,0,1"), tile=numbers("--tile", tile, "64,8,8"), tile_order=tile_order.name
+    )
+    request = ReorganizeRequest(files=encoded(files), datasets=map(os.fsencode, dataset), layout=layout, options=_job_options(ranks, memory))
+    with connect() as server:
+        events.show(server.Reorganize(request))
+
+
+@commands.command()
+def hint(
+    file: File,
+    dataset: Annotated[str, typer.Option(metavar="NAME", help="The dataset's path in the file.")],
+    shape: Annotated[str, typer.Option(metavar=":,1,1", help="Elements of one read on each axis; : is the whole axis.")],
+    stride: Annotated[str | None, typer.Option(metavar="1,2,2", help="The step between them.")] = None,
+    reads: Annotated[int, typer.Option(min=0, max=10**12, metavar="N", help="How many such reads to expect. 0 withdraws the hint.")] = 1000,
+) -> None:
+    """Declare how a dataset will be read, instead of tracing a program."""
+    from sds.client.connection import connect
+    from sds.proto.service_pb2 import HintRequest
+
+    lengths = numbers("--shape", shape, ":,1,1", whole=":")
+    if lengths.count(0) > shape.count(":"):
+        raise SdsError(f"--shape {shape!r} reads nothing; write : for a whole axis, like :,1,1")
+    request = HintRequest(
+        file=encoded([file])[0], dataset=os.fsencode(dataset), lengths=lengths, strides=numbers("--stride", stride, "1,2,2"), reads=reads
+    )
+    with connect() as server:
+        usage = server.Hint(request)
+    where = dataset_text(usage.dataset)
+    print(f"Noted for {where}: {usage.pattern_names[-1]}. `sds optimize` acts on it." if reads else f"Withdrew the hint for {where}.")
+
+
+@commands.command()
+def calibrate(ranks: Ranks = None, as_json: Json = False) -> None:
+    """Measure reads on the storage of SDS_HOME, and fit the cost models again.
+
+    It happens by itself on first need. Repeat it when the storage has changed, or was busy then.
+    """
+    from sds.client.cli import events, tables
+    from sds.client.connection import connect
+    from sds.proto.service_pb2 import CalibrateRequest, StatusRequest
+
+    with connect() as server:
+        results = list(events.follow(server.Calibrate(CalibrateRequest(options=_job_options(ranks, None)))))
+        in_use = server.GetStatus(StatusRequest()).model.name
+    tables.models(results[-1].calibration, in_use).show(as_json)
+
+
+@commands.command()
+def verify(ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all replicas.")] = None) -> None:
+    """Check every tile's checksum, and retire the replicas that are damaged.
+
+    The exit status is 1 if damage was found.
+    """
+    from sds.client.cli import events
+    from sds.client.connection import connect
+    from sds.proto.service_pb2 import VerifyRequest
+
+    with connect() as server:
+        events.show(server.Verify(VerifyRequest(ids=_printable(ids or []))))
+
+
+@commands.command()
+def drop(ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `sds replicas`. A unique beginning is enough.")]) -> None:
+    """Remove replicas. Sources are never touched."""
+    from sds.client.connection import connect
+    from sds.proto.service_pb2 import DropRequest
+
+    with connect() as server:
+        for replica in server.Drop(DropRequest(ids=_printable(ids))).replicas:
+            print(f"Dropped {replica_name(replica.manifest.id)} ({size_text(replica.bytes)}) of {dataset_text(replica.manifest.dataset)}")
+
+
+def _printable(ids: list[str]) -> list[str]:
+    return [name_text(os.fsencode(text)) for text in ids]

@@ -1,0 +1,93 @@
+"""Shows the events of a streaming call: progress on standard error, results on standard output."""
+
+import sys
+from collections.abc import Iterable, Iterator
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column
+
+from sds.core.home import replica_name
+from sds.core.wording import dataset_text, layout_text, size_text
+from sds.proto.service_pb2 import Assessment, Event, Job, Replica
+
+_DATASETS_SHOWN = 20  # of those that get no replica
+
+
+def follow(events: Iterable[Event]) -> Iterator[Event]:
+    """Yields all but progress and problems, which it shows. If there was a problem, it ends by exiting with 1."""
+    failed = False
+    columns = (
+        TextColumn("{task.description}", markup=False, table_column=Column(max_width=60, no_wrap=True)),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
+    task = None
+    try:
+        for event in events:
+            if event.HasField("job") and event.job.state == Job.RUNNING:
+                if task is None:
+                    task = bar.add_task(event.job.title, total=1)
+                    bar.start()
+                bar.update(task, completed=event.job.progress)
+                continue
+            if task is not None:
+                bar.remove_task(task)
+                bar.live.stop()
+                task = None
+            if event.problem:
+                failed = True
+                print("sds:", " ".join(event.problem.split("\n")), file=sys.stderr)
+            elif not event.HasField("job"):
+                yield event
+    finally:
+        bar.live.stop()
+    if failed:
+        raise typer.Exit(1)
+
+
+def _replica_text(replica: Replica) -> str:
+    manifest = replica.manifest
+    layout = layout_text(manifest.layout, manifest.dataset)
+    return f"{replica_name(manifest.id)} of {dataset_text(manifest.dataset)}: {layout}, {size_text(replica.bytes)}"
+
+
+def _show_one(event: Event, dry_run: bool = False) -> None:
+    if event.HasField("built"):
+        print("Found" if event.reason else "Built", _replica_text(event.built), flush=True)
+    elif event.HasField("dropped"):
+        print("Would drop" if dry_run else "Dropped", f"{_replica_text(event.dropped)} ({event.reason})", flush=True)
+    elif event.note:
+        print(event.note, flush=True)
+
+
+def show(events: Iterable[Event]) -> None:
+    for event in follow(events):
+        _show_one(event)
+
+
+def _new_candidates(assessment: Assessment) -> list[Assessment.Candidate]:
+    return [candidate for candidate in assessment.candidates if candidate.chosen and not candidate.replica_id]
+
+
+def show_optimization(events: Iterable[Event], dry_run: bool) -> None:
+    assessed = left_alone = 0
+    for event in follow(events):
+        if not event.HasField("assessment"):
+            _show_one(event, dry_run)
+            continue
+        dataset, new = event.assessment.usage.dataset, _new_candidates(event.assessment)
+        assessed += 1
+        left_alone += not new
+        if new or left_alone <= _DATASETS_SHOWN:
+            print(f"{dataset_text(dataset)}: {event.assessment.verdict}")
+        for candidate in new if dry_run else []:
+            print(f"  Would build {layout_text(candidate.layout, dataset)}, {size_text(candidate.bytes)}")
+    if left_alone > _DATASETS_SHOWN:
+        print(f"{left_alone - _DATASETS_SHOWN} more datasets get no new replica; `sds explain FILE` says why.")
+    if not assessed:
+        print("Nothing to build: no reads have been traced. Run a program with `sds run -- CMD` first.")

@@ -1,0 +1,72 @@
+"""The commands that run something: a program, the demo, the server."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sds.client import preload
+from sds.core.home import Home
+
+commands = typer.Typer()
+server = typer.Typer(help="Run a server that builds replicas unattended. Other commands work without one.")
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The program and its arguments.")],
+    report: Annotated[Path | None, typer.Option(metavar="FILE", readable=False, help="Write counts of reads, redirects and fallbacks, as JSON.")] = None,
+) -> None:
+    """Run a program, tracing its HDF5 reads and serving them from replicas.
+
+    The program keeps its streams, signals and exit status. SDS_ROUTE=auto|always|never decides when replicas
+    are used, and SDS_LOG=FILE records why each read went where it went.
+    """
+    from sds.client.run import run
+
+    run(command, report)
+
+
+@commands.command()
+def env() -> None:
+    """Print export lines that put all later programs under SDS.
+
+    In a batch script: eval "$(sds env)"
+    """
+    for name, value in preload.variables(os.environ).items():
+        typer.echo(os.fsencode(f"export {name}={shlex.quote(value)}"))
+
+
+@commands.command()
+def demo() -> None:
+    """Show the whole loop on a made-up climate file, in a temporary folder."""
+    from sds.client.cli.demo import demo
+
+    demo()
+
+
+@server.command("run")
+def run_server() -> None:
+    """Run the server in the foreground, until SIGTERM or Ctrl-C."""
+    from sds.client import connection
+
+    connection.run_server()
+
+
+@server.command()
+def start() -> None:
+    """Start the server in the background."""
+    from sds.client import connection
+
+    home = Home.from_environment()
+    print(f"Started the server; its log is {home.server_log}." if connection.start_server(home) else "The server is running already.")
+
+
+@server.command()
+def stop() -> None:
+    """Stop the server, and cancel its job."""
+    from sds.client import connection
+
+    print("Stopped the server." if connection.stop_server(Home.from_environment()) else "No server is running.")

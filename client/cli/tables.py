@@ -1,0 +1,173 @@
+"""The server's answers as rows: JSON for scripts, aligned text for people."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sds.core.home import replica_name
+from sds.core.wording import dataset_text, layout_text, name_text, seconds_text, size_text
+from sds.proto.array_pb2 import Dataset, Layout, TileOrder
+from sds.proto.model_pb2 import Calibration, Model
+from sds.proto.service_pb2 import Job, Replica, Status, Usage
+from sds.proto.trace_pb2 import Fallback, Pattern
+
+Record = dict[str, object]
+
+
+@dataclass
+class Table:
+    header: Sequence[str]
+    when_empty: str = ""
+    rows: list[Sequence[str]] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+
+    def add(self, record: Record, *cells: str) -> None:
+        self.records.append(record)
+        self.rows.append(cells)
+
+    def text(self, indent: str = "") -> str:
+        """Never wrapped or cut, so that an id or a path can be copied."""
+        if not self.rows:
+            return self.when_empty
+        lines = [[title.upper() for title in self.header], *self.rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join(indent + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def show(self, as_json: bool) -> None:
+        print(json.dumps(self.records, indent=2) if as_json else self.text())
+
+
+def dataset_record(dataset: Dataset) -> Record:
+    return {"sources": [os.fsdecode(dataset.source.path)], "dataset": os.fsdecode(dataset.name), "shape": list(dataset.shape)}
+
+
+def layout_record(layout: Layout) -> Record:
+    return {
+        "order": list(layout.order),
+        "tile": list(layout.tile),
+        "tile_order": TileOrder.Name(layout.tile_order).lower().replace("_", "-"),
+        "region": {"start": list(layout.region.start), "size": list(layout.region.size)},
+    }
+
+
+def pattern_record(pattern: Pattern, name: str) -> Record:
+    return {
+        "pattern": name,
+        "lengths": [axis.length for axis in pattern.axes],
+        "strides": [axis.stride for axis in pattern.axes],
+        "bounds": [[axis.low, axis.high] for axis in pattern.axes],
+        "reads": round(pattern.reads, 2),
+        "redirected": round(pattern.redirected, 2),
+        "seconds": pattern.seconds,
+        "declared": pattern.declared,
+    }
+
+
+def read_shape_text(pattern: Pattern) -> str:
+    return "x".join(f"{axis.length}/{axis.stride}" if axis.stride > 1 else str(axis.length) for axis in pattern.axes)
+
+
+def patterns(usages: Iterable[Usage]) -> Table:
+    table = Table(["dataset", "read", "reads", "redirected", "time", "pattern"], "No reads have been traced. Run a program with `sds run -- CMD`.")
+    found = [(usage.dataset, *named) for usage in usages for named in zip(usage.patterns, usage.pattern_names, strict=True)]
+    for dataset, pattern, name in sorted(found, key=lambda each: -each[1].seconds):
+        table.add(
+            dataset_record(dataset) | pattern_record(pattern, name),
+            dataset_text(dataset),
+            read_shape_text(pattern),
+            f"{pattern.reads:,.0f}",
+            f"{pattern.redirected:,.0f}",
+            "(hint)" if pattern.declared else seconds_text(pattern.seconds),
+            name,
+        )
+    return table
+
+
+def replicas(listed: Iterable[Replica]) -> Table:
+    table = Table(["id", "size", "dataset", "layout", "notes"], "There are no replicas. `sds optimize` builds those that traced reads call for.")
+    for replica in listed:
+        manifest, name = replica.manifest, replica_name(replica.manifest.id)
+        facts = {"path": os.fsdecode(replica.path), "bytes": replica.bytes, "created": replica.created, "pinned": replica.pinned, "stale": replica.stale}
+        table.add(
+            {"id": name} | dataset_record(manifest.dataset) | layout_record(manifest.layout) | facts,
+            name,
+            size_text(replica.bytes),
+            dataset_text(manifest.dataset),
+            layout_text(manifest.layout, manifest.dataset),
+            ", ".join(["pinned"] * replica.pinned + ["stale"] * replica.stale),
+        )
+    return table
+
+
+def jobs(listed: Iterable[Job]) -> Table:
+    table = Table(["id", "state", "started", "took", "ranks", "job"], "No job has run yet.")
+    for job in listed:
+        state = Job.State.Name(job.state).lower()
+        table.add(
+            {each.name: getattr(job, each.name) for each in Job.DESCRIPTOR.fields} | {"state": state},
+            str(job.id),
+            f"{job.progress:.0%}" if job.state == Job.RUNNING else state,
+            time.strftime("%Y-%m-%d %H:%M", time.localtime(job.started)),
+            seconds_text(job.seconds),
+            str(job.ranks),
+            f"{job.title}: {' '.join(job.error.split())}" if job.error else job.title,
+        )
+    return table
+
+
+def _model_record(model: Model) -> Record:
+    return {name: getattr(model, name) for name in ("name", "r_squared", "median_error", "good_picks", "picks")}
+
+
+def models(calibration: Calibration, in_use: str) -> Table:
+    table = Table(["model", "held-out R2", "median error", "picks within 10%", ""])
+    for model in calibration.models:
+        table.add(
+            _model_record(model) | {"in_use": model.name == in_use},
+            model.name,
+            f"{model.r_squared:.3f}",
+            f"{model.median_error:.0%}",
+            f"{model.good_picks} of {model.picks}",
+            "in use" if model.name == in_use else "",
+        )
+    return table
+
+
+def outcomes(status: Status) -> dict[str, int]:
+    return {Fallback.Name(number).lower(): count for number, count in enumerate(status.totals.outcomes) if count}  # type: ignore[arg-type]
+
+
+def show_status(status: Status, as_json: bool) -> None:
+    fallbacks = outcomes(status)
+    reads, redirected = sum(fallbacks.values()), fallbacks.pop("served", 0)
+    if as_json:
+        record = {
+            "home": os.fsdecode(status.home),
+            "running": not status.transient,
+            "pid": None if status.transient else status.pid,
+            "reads": reads,
+            "redirected": redirected,
+            "fallbacks": fallbacks,
+            "saved_seconds": status.totals.saved_seconds,
+            "damaged_traces": status.totals.damaged_traces,
+            "model": _model_record(status.model) if status.HasField("model") else None,
+        }
+        counts = ("datasets", "replicas", "replica_bytes", "budget_bytes", "running_jobs", "simd")
+        print(json.dumps(record | {name: getattr(status, name) for name in counts}, indent=2))
+        return
+    model = f"{status.model.name}, median error {status.model.median_error:.0%}"
+    lines = {
+        "Home": name_text(status.home),
+        "Server": "not running; each command starts its own" if status.transient else f"running, pid {status.pid}",
+        "Reads": f"{reads:,} traced, {redirected:,} redirected; {status.datasets:,} datasets",
+        "Fallbacks": ", ".join(f"{count:,} {reason}" for reason, count in fallbacks.items()),
+        "Time saved": seconds_text(status.totals.saved_seconds) if status.totals.saved_seconds > 0 else "",
+        "Bad traces": f"{status.totals.damaged_traces} set aside in the spool" if status.totals.damaged_traces else "",
+        "Replicas": f"{status.replicas:,}, {size_text(status.replica_bytes)} of a budget of {size_text(status.budget_bytes)}",
+        "Jobs": f"{status.running_jobs} running",
+        "Model": model if status.HasField("model") else "not calibrated yet",
+        "SIMD": status.simd,
+    }
+    print("\n".join(f"{label:12}{text}" for label, text in lines.items() if text))

@@ -1,0 +1,158 @@
+"""Reaches the home's server, or starts one. The server is a process of its own even when it serves one command."""
+
+import fcntl
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, NoReturn
+
+from sds.client.preload import without_client
+from sds.core.errors import SdsError
+from sds.core.home import Home
+
+if TYPE_CHECKING:
+    from sds.proto.service_pb2_grpc import SdsStub
+
+_SERVER = [sys.executable, "-P", "-m", "sds.server"]
+_START_SECONDS = 30
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+
+def is_listening(home: Home) -> bool:
+    try:
+        with home.socket() as path, socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(path)
+    except OSError:
+        return False
+    return True
+
+
+def _spawn(home: Home, *options: str) -> subprocess.Popen[str]:
+    with home.server_log.open("a") as log:
+        return subprocess.Popen(
+            [*_SERVER, "--announce", *options],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            errors="replace",
+            cwd="/",
+            env=without_client(os.environ) | {"SDS_HOME": str(home.root)},
+            start_new_session=True,  # Ctrl-C is for the command, which then ends its job in good order
+        )
+
+
+def _has_started(server: subprocess.Popen[str], home: Home) -> bool:
+    """False if another server has the home."""
+    assert server.stdout is not None
+    with server.stdout:
+        answer = server.stdout.readline().strip()
+    if answer == "ready":
+        return True
+    server.wait()
+    if answer == "taken":
+        return False
+    raise SdsError(answer or f"the server did not start; see {home.server_log}")
+
+
+def _ensure_server(home: Home, *options: str) -> subprocess.Popen[str] | None:
+    """The process, if this call started it."""
+    deadline = time.monotonic() + _START_SECONDS
+    while not is_listening(home):
+        if time.monotonic() > deadline:
+            raise SdsError(f"a server holds {home.root} but does not answer here; run the command on its host, or stop it there")
+        server = _spawn(home, *options)
+        import sds.proto.service_pb2_grpc  # noqa: F401  (while the server imports the same)
+
+        if _has_started(server, home):
+            return server
+    return None
+
+
+def _wait_until_gone(home: Home, seconds: float = _START_SECONDS) -> None:
+    """Gives up after a while, since another command may have started the next server already."""
+    deadline = time.monotonic() + seconds
+    with home.server_lock.open("a") as lock:
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.01)
+    return None
+
+
+@contextmanager
+def _stub(home: Home) -> Iterator["SdsStub"]:
+    import grpc
+
+    from sds.proto.service_pb2_grpc import SdsStub
+
+    options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    with home.socket() as path, grpc.insecure_channel(f"unix:{path}", options) as channel:
+        try:
+            yield SdsStub(channel)
+        except grpc.RpcError as error:
+            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+                raise SdsError(f"the server stopped during the command; try again, or see {home.server_log}") from error
+            raise SdsError(error.details()) from error
+
+
+def _ask_to_stop(home: Home, only_if_unused: bool) -> bool:
+    from sds.proto.service_pb2 import StopRequest
+
+    with suppress(SdsError), _stub(home) as stub:
+        return stub.Stop(StopRequest(only_if_unused=only_if_unused)).stopping
+    return True  # it is on its way out already
+
+
+@contextmanager
+def connect(home: Home | None = None) -> Iterator["SdsStub"]:
+    """The calls of proto/service.proto. A failed call raises SdsError."""
+    home = home or Home.from_environment()
+    home.create()
+    try:
+        lease = home.commands_lock.open("a+")
+    except OSError as error:
+        raise home.unusable(error) from error
+    with lease:
+        fcntl.flock(lease, fcntl.LOCK_SH)  # a transient server stays while anyone holds this
+        started = _ensure_server(home, "--transient")
+        try:
+            with _stub(home) as stub:
+                yield stub
+        finally:
+            lease.close()
+            if _ask_to_stop(home, only_if_unused=True):
+                if started is not None:
+                    started.wait()
+                else:
+                    _wait_until_gone(home, seconds=2)
+
+
+def run_server() -> NoReturn:
+    os.execve(sys.executable, _SERVER, without_client(os.environ))
+
+
+def start_server(home: Home) -> bool:
+    """False if one was running. A transient one is waited out."""
+    from sds.proto.service_pb2 import StatusRequest
+
+    home.create()
+    while _ensure_server(home) is None:
+        with suppress(SdsError), _stub(home) as stub:
+            if not stub.GetStatus(StatusRequest()).transient:
+                return False
+        _wait_until_gone(home)
+    return True
+
+
+def stop_server(home: Home) -> bool:
+    """False if none was running."""
+    if not is_listening(home):
+        return False
+    _ask_to_stop(home, only_if_unused=False)
+    _wait_until_gone(home)
+    return True

@@ -1,0 +1,163 @@
+#include "client/engine/delivery.h"
+
+#include <memory>
+#include <span>
+
+namespace sds {
+namespace {
+
+constexpr uint64_t kPartBytes = 32 << 20;
+constexpr uint64_t kMaxTemporaryBytes = 256 << 20;  // for what cannot be done in parts
+
+struct Conversion {
+  Id from;
+  Id to;
+  uint64_t from_bytes;
+  uint64_t to_bytes;
+  bool needed = false;
+  bool needs_background = false;  // the bytes that it leaves alone, such as members that the file lacks
+};
+
+// Produces the selected elements part by part, in the memory type.
+class Parts {
+ public:
+  Parts(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection, const Fetch& fetch,
+        std::byte* background)
+      : hdf5_(hdf5), conversion_(conversion), selection_(selection), fetch_(fetch), background_(background) {}
+
+  bool done() const { return produced_ == selection_.elements(); }
+  Fallback outcome() const { return outcome_; }
+
+  // Valid until the next call. Empty on failure.
+  std::span<const std::byte> next() noexcept {
+    try {
+      const uint64_t element_bytes = std::max(conversion_.from_bytes, conversion_.to_bytes);
+      const Selection part = selection_.part(produced_, std::max<uint64_t>(1, kPartBytes / element_bytes));
+      const uint64_t bytes = part.elements() * element_bytes;
+      if (bytes > kMaxTemporaryBytes) throw std::bad_alloc();
+      if (bytes > capacity_) data_ = std::make_unique_for_overwrite<std::byte[]>(capacity_ = bytes);
+      outcome_ = fetch_(part, data_.get());
+      std::byte* background = conversion_.needs_background ? background_ + produced_ * conversion_.to_bytes : nullptr;
+      if (outcome_ == Fallback::SERVED && conversion_.needed &&
+          hdf5_.H5Tconvert(conversion_.from, conversion_.to, part.elements(), data_.get(), background, h5::kDefault) < 0) {
+        outcome_ = Fallback::CONVERSION;
+      }
+      produced_ += part.elements();
+      if (outcome_ == Fallback::SERVED) return {data_.get(), part.elements() * conversion_.to_bytes};
+    } catch (const std::bad_alloc&) {
+      outcome_ = Fallback::OUT_OF_RESOURCES;
+    }
+    return {};
+  }
+
+ private:
+  const Hdf5& hdf5_;
+  const Conversion& conversion_;
+  const Selection& selection_;
+  const Fetch& fetch_;
+  std::byte* background_;
+  uint64_t produced_ = 0;
+  uint64_t capacity_ = 0;
+  std::unique_ptr<std::byte[]> data_;
+  Fallback outcome_ = Fallback::SERVED;
+};
+
+Fallback check_transfer(const Hdf5& hdf5, Id transfer, const Conversion& conversion) {
+  if (transfer == h5::kDefault) return Fallback::SERVED;
+  const size_t buffer_bytes = hdf5.H5Pget_buffer(transfer, nullptr, nullptr);
+  if (buffer_bytes == 0) return Fallback::INVALID_CALL;
+  if (hdf5.H5Pget_data_transform(transfer, nullptr, 0) >= 0) return Fallback::DATA_TRANSFORM;
+  void* callback = nullptr;
+  void* callback_data = nullptr;
+  // The program's overflow handler must not run twice for one value, as it would if this read fell back.
+  if (conversion.needed && (hdf5.H5Pget_type_conv_cb(transfer, &callback, &callback_data) < 0 || callback != nullptr ||
+                            buffer_bytes < std::max(conversion.from_bytes, conversion.to_bytes))) {
+    return Fallback::CONVERSION;
+  }
+  return Fallback::SERVED;
+}
+
+Fallback plan(const Hdf5& hdf5, const Dataset& dataset, Conversion& conversion) {
+  const int equal = hdf5.H5Tequal(conversion.from, conversion.to);
+  if (equal < 0) return Fallback::INVALID_CALL;
+  if (equal > 0) return Fallback::SERVED;
+  if (const Fallback reason = check_type(hdf5, conversion.to); reason != Fallback::SERVED) return reason;
+  h5::ConversionData* data = nullptr;
+  if (hdf5.H5Tfind(conversion.from, conversion.to, &data) == nullptr || data == nullptr) return Fallback::CONVERSION;
+  conversion.needed = true;
+  conversion.needs_background = data->needs_background != 0;
+  conversion.to_bytes = hdf5.H5Tget_size(conversion.to);
+  // Where nothing is stored, HDF5 converts one fill value, without the background.
+  return dataset.unallocated && conversion.needs_background ? Fallback::UNWRITTEN_DATA : Fallback::SERVED;
+}
+
+Fallback deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection, const Fetch& fetch,
+                        std::byte* to) {
+  if (!conversion.needs_background && conversion.to_bytes >= conversion.from_bytes) {
+    const Fallback outcome = fetch(selection, to);
+    if (outcome != Fallback::SERVED || !conversion.needed) return outcome;
+    const int status = hdf5.H5Tconvert(conversion.from, conversion.to, selection.elements(), to, nullptr, h5::kDefault);
+    return status < 0 ? Fallback::CONVERSION : Fallback::SERVED;
+  }
+  Parts parts(hdf5, conversion, selection, fetch, to);
+  while (!parts.done()) {
+    const auto part = parts.next();
+    if (part.empty()) break;
+    to = std::copy(part.begin(), part.end(), to);
+  }
+  return parts.outcome();
+}
+
+Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
+                           const Fetch& fetch, Id space, void* buffer) {
+  std::unique_ptr<std::byte[]> background;
+  if (conversion.needs_background) {
+    const uint64_t bytes = selection.elements() * conversion.to_bytes;
+    if (bytes > kMaxTemporaryBytes) return Fallback::OUT_OF_RESOURCES;
+    background = std::make_unique_for_overwrite<std::byte[]>(bytes);
+    if (hdf5.H5Dgather(space, buffer, conversion.to, bytes, background.get(), nullptr, nullptr) < 0) {
+      return Fallback::UNSUPPORTED_SELECTION;
+    }
+  }
+  Parts parts(hdf5, conversion, selection, fetch, background.get());
+  const h5::ScatterSource source = [](const void** data, size_t* bytes, void* context) {
+    const auto part = static_cast<Parts*>(context)->next();
+    *data = part.data();
+    *bytes = part.size();
+    return part.empty() ? -1 : 0;
+  };
+  const bool scattered = hdf5.H5Dscatter(source, &parts, conversion.to, space, buffer) >= 0;
+  return scattered || parts.outcome() != Fallback::SERVED ? parts.outcome() : Fallback::UNSUPPORTED_SELECTION;
+}
+
+}  // namespace
+
+Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, const Selection& selection,
+                 const Fetch& fetch) {
+  const Owned file_type(hdf5, hdf5.H5Dget_type(request.dataset));
+  Conversion conversion{file_type, request.memory_type, dataset.element_bytes, dataset.element_bytes};
+  if (const Fallback reason = plan(hdf5, dataset, conversion); reason != Fallback::SERVED) return reason;
+  if (const Fallback reason = check_transfer(hdf5, request.transfer, conversion); reason != Fallback::SERVED) return reason;
+
+  const Id space = request.memory_space == h5::kWholeSpace ? request.file_space : request.memory_space;
+  std::optional<uint64_t> offset = 0;
+  if (space == h5::kPackedSpace) {
+    if (!hdf5.has_packed_space()) return Fallback::INVALID_CALL;
+  } else if (space != h5::kWholeSpace) {
+    Dataspace memory;
+    if (!memory.describe(hdf5, space)) return Fallback::UNSUPPORTED_SELECTION;
+    if (memory.selection.elements() != selection.elements()) return Fallback::INVALID_CALL;
+    // Which of the values for one place wins then depends on the order of the chunks.
+    if (!dataset.chunk.empty() && request.memory_space != h5::kWholeSpace && memory.repeats_points()) {
+      return Fallback::UNSUPPORTED_SELECTION;
+    }
+    offset = memory.packed_offset();
+  }
+  if (selection.elements() == 0) return Fallback::SERVED;
+  if (request.buffer == nullptr) return Fallback::INVALID_CALL;
+  if (!offset) return deliver_scattered(hdf5, conversion, selection, fetch, space, request.buffer);
+  return deliver_packed(hdf5, conversion, selection, fetch,
+                        static_cast<std::byte*>(request.buffer) + *offset * conversion.to_bytes);
+}
+
+}  // namespace sds

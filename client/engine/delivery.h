@@ -1,0 +1,28 @@
+// Puts elements where H5Dread would: converted by the caller's own HDF5, into the memory selection.
+#pragma once
+
+#include <functional>
+
+#include "client/engine/dataspace.h"
+#include "client/engine/identify.h"
+
+namespace sds {
+
+// The arguments of one read.
+struct Request {
+  Id dataset;
+  Id memory_type;
+  Id memory_space;
+  Id file_space;
+  Id transfer;
+  void* buffer;
+};
+
+// Packs a part of the file selection, in the file's type. Returns SERVED or why it could not, and never throws.
+using Fetch = std::function<Fallback(const Selection& part, std::byte* to)>;
+
+// Needs a Quiet. On anything but SERVED, the buffer holds nothing that the real read will not overwrite.
+Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, const Selection& selection,
+                 const Fetch& fetch);
+
+}  // namespace sds

@@ -1,0 +1,298 @@
+// The path of one intercepted call: identify, choose, deliver or forward, trace.
+#include <unistd.h>
+
+#include <cerrno>
+#include <deque>
+#include <utility>
+
+#include "client/engine/clock.h"
+#include "client/engine/delivery.h"
+#include "client/engine/log.h"
+#include "client/engine/registry.h"
+#include "core/src/replica_reader.h"
+
+namespace sds {
+namespace {
+
+// One dataset's share of a call.
+struct Read {
+  Request request;
+  Handle handle;
+  Choice choice;
+  bool routed = false;  // the router was asked
+  std::optional<bool> understood;  // whether `file` is valid; unset until that is needed
+  Dataspace file;
+  double seconds = 0;
+
+  bool served() const { return choice.outcome == Fallback::SERVED; }
+};
+
+// Never destroyed: exit handlers and other threads may go on reading.
+class Engine {
+ public:
+  static Engine* instance;
+
+  Engine() : environment_(Environment::read()), registry_(mutex_, environment_.home), spool_(environment_) {
+    pthread_atfork([] { instance->mutex_.lock(); }, [] { instance->mutex_.unlock(); },
+                   [] {
+                     instance->spool_.restart();
+                     instance->mutex_.unlock();
+                   });
+  }
+
+  int read(Hdf5& hdf5, const Call& call, std::span<Read> reads);
+  void before_exit();
+
+ private:
+  bool has_replicas(Hdf5& hdf5, Read& read, double& time);
+  void try_replicas(const Hdf5& hdf5, Read& read, bool collective);
+  Fallback fetch(const Read& read, const Selection& part, std::byte* to) noexcept;
+  void record(Read& read, bool collective, double time);
+
+  Mutex mutex_;
+  const Environment environment_;
+  Registry registry_;
+  Spool spool_;
+  ReplicaReader reader_;
+};
+
+Engine* Engine::instance;
+
+// Runs `step`, and turns a lack of memory or descriptors into a reason to fall back.
+template <class Step>
+void attempt(Read& read, const Step& step) noexcept {
+  try {
+    step();
+  } catch (const std::exception&) {
+    if (!read.served()) read.choice.outcome = Fallback::OUT_OF_RESOURCES;
+  }
+}
+
+bool understand_selection(const Hdf5& hdf5, Read& read) {
+  if (read.understood) return *read.understood;
+  read.understood = false;
+  const Id space = read.request.file_space;
+  const Dims& shape = read.handle.known->dataset.shape;
+  if (space == h5::kWholeSpace) {
+    read.file.select_all(shape);
+  } else if (hdf5.H5Iget_type(space) != h5::kSpaceId || !read.file.describe(hdf5, space)) {
+    return false;
+  }
+  return *(read.understood = read.file.extent == shape);
+}
+
+// Without the filter, HDF5 would fail, and so must the read.
+bool has_filters(const Hdf5& hdf5, const KnownDataset& known) {
+  const Dims& filters = known.dataset.filters;
+  return std::all_of(filters.begin(), filters.end(), [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });
+}
+
+bool source_unchanged(const Handle& handle) {
+  struct stat status {};
+  return fstat(handle.descriptor, &status) == 0 && handle.known->dataset.source.unchanged(status);
+}
+
+bool is_collective(const Hdf5& hdf5, Id transfer) {
+  if (hdf5.H5Pget_dxpl_mpio == nullptr || transfer == h5::kDefault) return false;
+  const Quiet quiet(hdf5);
+  int mode = 0;
+  return hdf5.H5Pget_dxpl_mpio(transfer, &mode) >= 0 && mode == h5::kCollective;
+}
+
+// HDF5 gets the whole call, with nothing selected where a replica has served. In a collective read the other
+// ranks count on this one, and in a read of several datasets HDF5 checks that they belong together.
+int forward_rest(const Hdf5& hdf5, const Call& call, std::span<const Read> reads) {
+  std::vector<Id> memory_spaces(call.memory_spaces, call.memory_spaces + call.count);
+  std::vector<Id> file_spaces(call.file_spaces, call.file_spaces + call.count);
+  std::deque<Owned> empty_spaces;
+  for (size_t i = 0; i < reads.size(); ++i) {
+    if (!reads[i].served()) continue;
+    const Id space = empty_spaces.emplace_back(hdf5, hdf5.H5Dget_space(call.datasets[i]));
+    if (hdf5.H5Sselect_none(space) >= 0) memory_spaces[i] = file_spaces[i] = space;
+  }
+  const int status = call.forward(call, memory_spaces.data(), file_spaces.data());
+  if (status >= 0) return status;
+  const Id errors = hdf5.H5Eget_current_stack();  // closing the spaces would clear them
+  empty_spaces.clear();
+  hdf5.H5Eset_current_stack(errors);
+  return status;
+}
+
+// `time` moves on if this took long.
+bool Engine::has_replicas(Hdf5& hdf5, Read& read, double& time) {
+  std::optional<Lock> lock(std::in_place, mutex_);
+  if (const Handle* handle = registry_.find(hdf5, read.request.dataset)) {
+    read.handle = *handle;
+  } else {
+    lock.reset();
+    read.handle = registry_.identify(hdf5, read.request.dataset);
+    lock.emplace(mutex_);
+    time = now();
+  }
+  const bool off = environment_.routing == Environment::Routing::kNever;
+  if (read.handle.refusal != Fallback::SERVED || off) {
+    read.choice.outcome = read.handle.refusal != Fallback::SERVED ? read.handle.refusal : Fallback::ROUTING_OFF;
+    return false;
+  }
+  KnownDataset& known = *read.handle.known;
+  RouteFile& file = known.source->route_file;
+  file.refresh(time);
+  const size_t before = known.router.replica_count();
+  read.choice.outcome = file.absence();
+  if (!known.router.follow(file.route(), known.dataset, environment_.home)) return false;
+  if (known.router.replica_count() != before) registry_.charge(known.router.replica_count() * 2 * sizeof(Replica));
+  reader_.set_cache_limit(file.route()->tile_cache_bytes);
+  return true;
+}
+
+void Engine::try_replicas(const Hdf5& hdf5, Read& read, bool collective) {
+  const Quiet quiet(hdf5);
+  Fallback& outcome = read.choice.outcome;
+  outcome = Fallback::UNSUPPORTED_SELECTION;
+  if (!understand_selection(hdf5, read)) return;
+  KnownDataset& known = *read.handle.known;
+  const bool always = environment_.routing == Environment::Routing::kAlways;
+  Choice choice;
+  {
+    const Lock lock(mutex_);
+    choice = known.router.choose(read.file.selection, environment_.processes, collective, always);
+  }
+  const Fallback chosen = std::exchange(choice.outcome, Fallback::OUT_OF_RESOURCES);  // should the rest throw
+  read.choice = std::move(choice);
+  read.routed = true;
+  if (chosen != Fallback::SERVED) {
+    outcome = chosen;
+  } else if (hdf5.H5Iget_type(read.request.dataset) != h5::kDatasetId) {
+    outcome = Fallback::INVALID_CALL;  // it has been closed
+  } else if (!source_unchanged(read.handle)) {
+    outcome = Fallback::SOURCE_CHANGED;
+  } else if (!has_filters(hdf5, known)) {
+    outcome = Fallback::MISSING_FILTER;
+  } else {
+    outcome = deliver(hdf5, read.request, read.choice.replica->manifest.dataset, read.file.selection,
+                      [this, &read](const Selection& part, std::byte* to) { return fetch(read, part, to); });
+  }
+}
+
+Fallback Engine::fetch(const Read& read, const Selection& part, std::byte* to) noexcept {
+  const Lock lock(mutex_);
+  try {
+    reader_.read(*read.choice.replica, part, to);
+    return Fallback::SERVED;
+  } catch (const std::system_error& error) {
+    if (is_shortage(error)) return Fallback::OUT_OF_RESOURCES;
+  } catch (const Damaged&) {
+  } catch (const std::exception&) {
+    return Fallback::OUT_OF_RESOURCES;
+  }
+  read.handle.known->router.distrust(read.choice.replica.get());
+  return Fallback::DAMAGED_REPLICA;
+}
+
+void Engine::record(Read& read, bool collective, double time) {
+  KnownDataset* known = read.handle.known.get();
+  const Selection* selection = read.understood.value_or(false) ? &read.file.selection : nullptr;
+  const Lock lock(mutex_);
+  spool_.count(read.choice.outcome);
+  if (read.routed) known->router.settle(read.served() ? read.choice.replica.get() : nullptr, read.seconds);
+  if (selection != nullptr && selection->elements() > 0) {
+    registry_.charge(spool_.trace(read.handle.known, {*selection, read.seconds, read.served(), environment_.processes, collective}));
+  }
+  if (!environment_.log.empty()) {
+    log_read(environment_.log, known != nullptr ? &known->dataset : nullptr, selection, read.choice, read.seconds);
+  }
+  if (registry_.full()) {
+    spool_.flush();
+    spool_.release();
+    registry_.clear();
+  }
+  spool_.flush_if_affordable(time);
+}
+
+int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
+  const int errno_before = errno;
+  const bool collective = hdf5.supported() && is_collective(hdf5, call.transfer);
+  size_t served = 0;
+  double time = now();
+  for (size_t i = 0; i < reads.size(); ++i) {
+    Read& read = reads[i];
+    read.request = {call.datasets[i], call.memory_types[i], call.memory_spaces[i], call.file_spaces[i], call.transfer, call.buffers[i]};
+    if (!hdf5.supported() || call.queued) {
+      read.choice.outcome = call.queued ? Fallback::EVENT_SET : Fallback::OLD_HDF5;
+      continue;
+    }
+    attempt(read, [&] {
+      if (!has_replicas(hdf5, read, time)) return;
+      try_replicas(hdf5, read, collective);
+      const double began = std::exchange(time, now());
+      if (read.served()) read.seconds = time - began;
+    });
+    served += read.served();
+  }
+
+  errno = errno_before;
+  int status = 0;
+  double forwarded_seconds = 0;
+  if (served == 0 || collective || reads.size() > 1) {
+    status = served == 0 ? call.forward(call, call.memory_spaces, call.file_spaces) : forward_rest(hdf5, call, reads);
+    forwarded_seconds = -std::exchange(time, now());
+    forwarded_seconds += time;
+  }
+  const int errno_after = errno;
+  for (Read& read : reads) {
+    attempt(read, [&] {
+      if (!read.served()) read.seconds = forwarded_seconds / (reads.size() - served);
+      // After a failure, any call into HDF5 would clear the error stack that the program is about to read.
+      if (status < 0) {
+        read.understood = false;
+      } else if (read.handle.known && read.handle.refusal == Fallback::SERVED) {
+        understand_selection(hdf5, read);
+      }
+      record(read, collective, time);
+    });
+  }
+  errno = errno_after;
+  return status;
+}
+
+void Engine::before_exit() {
+  if (getpid() != spool_.process()) return;  // a child of vfork, in its parent's memory
+  // Another thread may be in a read. So may this one, under a signal handler, which rules out waiting for good.
+  for (int tries = 0; tries < 100; ++tries) {
+    if (mutex_.try_lock()) {
+      spool_.finish();
+      return mutex_.unlock();
+    }
+    usleep(1000);
+  }
+}
+
+int read_entry(const Call& call) {
+  Read single;
+  std::vector<Read> several;
+  Hdf5* hdf5 = nullptr;
+  try {
+    if (call.count > 1) several.resize(call.count);
+    hdf5 = &Hdf5::of(call.library);
+  } catch (const std::exception&) {
+  }
+  if (hdf5 == nullptr || Engine::instance == nullptr) return call.forward(call, call.memory_spaces, call.file_spaces);
+  return Engine::instance->read(*hdf5, call, call.count > 1 ? std::span(several) : std::span(&single, 1));
+}
+
+__attribute__((constructor)) void start() {
+  try {
+    Engine::instance = new Engine;
+  } catch (const std::exception&) {  // then every call is passed on
+  }
+}
+
+__attribute__((destructor)) void exit_entry() {
+  if (Engine::instance != nullptr) Engine::instance->before_exit();
+}
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) const EngineEntry sds_engine_entry = {read_entry, exit_entry};
+
+}  // namespace sds

@@ -1,0 +1,164 @@
+#include "client/engine/identify.h"
+
+#include <dirent.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstring>
+#include <memory>
+
+namespace sds {
+namespace {
+
+std::string path_of(int descriptor) {
+  char target[PATH_MAX];
+  const ssize_t length = readlink(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), target, sizeof target);
+  return {target, static_cast<size_t>(std::max<ssize_t>(length, 0))};
+}
+
+std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+// MPI-IO does not show its descriptor, so look for it among those of the process. The name that HDF5 was given
+// may lead elsewhere by now, so only its last component counts, and only if a single open file has that.
+int find_mpi_descriptor(const Hdf5& hdf5, Id file) {
+  char given[PATH_MAX] = {};
+  struct stat named {};
+  if (hdf5.H5Fget_name(file, given, sizeof given) <= 0 || lstat(given, &named) != 0) return -1;
+  const std::string name(last_component(given));
+  const std::unique_ptr<DIR, int (*)(DIR*)> descriptors(opendir("/proc/self/fd"), closedir);
+  int found = -1;
+  while (const dirent* entry = descriptors ? readdir(descriptors.get()) : nullptr) {
+    const int descriptor = std::atoi(entry->d_name);
+    const std::string path = path_of(descriptor);
+    if (last_component(path) != name && last_component(path) != name + " (deleted)") continue;
+    struct stat open {};
+    if (fstat(descriptor, &open) != 0 || open.st_ino != named.st_ino || open.st_dev != named.st_dev) return -1;
+    found = descriptor;
+  }
+  return found;
+}
+
+Fallback find_descriptor(const Hdf5& hdf5, Id file, int& descriptor) {
+  // This comes first because H5Fget_access_plist duplicates the communicator, which is collective.
+  uint64_t atomic = 0;
+  if (hdf5.H5Fget_mpi_atomicity != nullptr && hdf5.H5Fget_mpi_atomicity(file, &atomic) >= 0) {
+    descriptor = find_mpi_descriptor(hdf5, file);
+    return Fallback::SERVED;
+  }
+  const Owned access(hdf5, hdf5.H5Fget_access_plist(file));
+  const Id driver = hdf5.H5Pget_driver(access);
+  void* handle = nullptr;
+  if (driver < 0 || hdf5.H5Pset_fapl_sec2(access) < 0 || hdf5.H5Pget_driver(access) != driver ||
+      hdf5.H5Fget_vfd_handle(file, h5::kDefault, &handle) < 0 || handle == nullptr) {
+    return Fallback::OTHER_DRIVER;
+  }
+  descriptor = *static_cast<int*>(handle);
+  return Fallback::SERVED;
+}
+
+Fallback describe_storage(const Hdf5& hdf5, Id dataset, Dataset& description) {
+  const Owned creation(hdf5, hdf5.H5Dget_create_plist(dataset));
+  const int layout = hdf5.H5Pget_layout(creation);
+  if (layout < 0) return Fallback::INVALID_CALL;
+  if (layout == h5::kVirtual) return Fallback::VIRTUAL_DATASET;
+  if (hdf5.H5Pget_external_count(creation) != 0) return Fallback::EXTERNAL_STORAGE;
+  if (layout != h5::kChunked) return Fallback::SERVED;
+
+  uint64_t chunk[kMaxRank];
+  for (int axis = 0, rank = hdf5.H5Pget_chunk(creation, kMaxRank, chunk); axis < rank; ++axis) {
+    description.chunk.push_back(chunk[axis]);
+  }
+  for (int i = 0, count = hdf5.H5Pget_nfilters(creation); i < count; ++i) {
+    unsigned flags = 0;
+    description.filters.push_back(hdf5.H5Pget_filter2(creation, i, &flags, nullptr, nullptr, 0, nullptr, nullptr));
+  }
+  size_t cache_bytes = 0;
+  hdf5.H5Pget_chunk_cache(Owned(hdf5, hdf5.H5Dget_access_plist(dataset)), nullptr, &cache_bytes, nullptr);
+  description.chunk_cache_bytes = cache_bytes;
+  return Fallback::SERVED;
+}
+
+}  // namespace
+
+Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
+  if (hdf5.H5Iget_type(dataset) != h5::kDatasetId) return Fallback::INVALID_CALL;
+  char connector[16] = {};
+  if (hdf5.H5VLget_connector_name != nullptr &&
+      (hdf5.H5VLget_connector_name(dataset, connector, sizeof connector) < 0 || std::strcmp(connector, "native") != 0)) {
+    return Fallback::OTHER_VOL_CONNECTOR;
+  }
+  h5::ObjectInfo info{};
+  const auto get_info = hdf5.H5Oget_info3 != nullptr ? hdf5.H5Oget_info3 : hdf5.H5Oget_info2;
+  if (get_info == nullptr && hdf5.H5Oget_info == nullptr) return Fallback::OLD_HDF5;
+  if ((get_info != nullptr ? get_info(dataset, &info, h5::kBasicInfo) : hdf5.H5Oget_info(dataset, &info)) < 0) {
+    return Fallback::INVALID_CALL;
+  }
+  location = {info.file_number, info.address};
+  return Fallback::SERVED;
+}
+
+Fallback identify_file(const Hdf5& hdf5, Id dataset, FileIdentity& identity) {
+  const Owned file(hdf5, hdf5.H5Iget_file_id(dataset));
+  unsigned intent = 0;
+  if (hdf5.H5Fget_intent(file, &intent) < 0) return Fallback::UNKNOWN_FILE;
+  if ((intent & h5::kSwmr) != 0) return Fallback::SWMR;
+  if ((intent & h5::kReadWrite) != 0) return Fallback::OPEN_FOR_WRITING;
+  if (const Fallback reason = find_descriptor(hdf5, file, identity.descriptor); reason != Fallback::SERVED) return reason;
+  struct stat status {};
+  std::string path = path_of(identity.descriptor);
+  if (path.empty() || fstat(identity.descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return Fallback::UNKNOWN_FILE;
+  if (status.st_nlink == 0) return Fallback::SOURCE_CHANGED;
+  identity.source = Source::of(std::move(path), status);
+  return Fallback::SERVED;
+}
+
+Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Dataset& description) {
+  const Owned type(hdf5, hdf5.H5Dget_type(dataset));
+  if (const Fallback reason = check_type(hdf5, type); reason != Fallback::SERVED) return reason;
+  description.element_bytes = hdf5.H5Tget_size(type);
+  // Before the dataspace: asking a virtual dataset for that opens the files behind it.
+  if (const Fallback reason = describe_storage(hdf5, dataset, description); reason != Fallback::SERVED) return reason;
+
+  const Owned space(hdf5, hdf5.H5Dget_space(dataset));
+  uint64_t shape[kMaxRank] = {1};
+  const int rank = hdf5.H5Sget_simple_extent_dims(space, shape, nullptr);
+  if (rank < 0) return Fallback::INVALID_CALL;
+  double bytes = description.element_bytes;
+  for (int axis = 0; axis < std::max(rank, 1); ++axis) {
+    description.shape.push_back(shape[axis]);
+    bytes *= shape[axis];
+  }
+  if (bytes == 0 || hdf5.H5Sget_simple_extent_type(space) == h5::kNullSpace) return Fallback::EMPTY_DATASET;
+  return bytes < kMaxDatasetBytes ? Fallback::SERVED : Fallback::OUT_OF_RESOURCES;
+}
+
+std::string dataset_name(const Hdf5& hdf5, Id dataset) {
+  char name[2048];
+  const ssize_t length = hdf5.H5Iget_name(dataset, name, sizeof name);
+  return length > 0 && length < static_cast<ssize_t>(sizeof name) ? name : "";
+}
+
+Fallback check_type(const Hdf5& hdf5, Id type) {
+  switch (hdf5.H5Tget_class(type)) {
+    case -1:
+      return Fallback::INVALID_CALL;
+    case h5::kReference:
+      return Fallback::REFERENCE_TYPE;
+    case h5::kVariableLength:
+      return Fallback::VARIABLE_LENGTH_TYPE;
+    case h5::kString:
+      return hdf5.H5Tis_variable_str(type) == 0 ? Fallback::SERVED : Fallback::VARIABLE_LENGTH_TYPE;
+    case h5::kArray:
+      return check_type(hdf5, Owned(hdf5, hdf5.H5Tget_super(type)));
+    case h5::kCompound:
+      for (int member = 0, count = hdf5.H5Tget_nmembers(type); member < count; ++member) {
+        const Fallback reason = check_type(hdf5, Owned(hdf5, hdf5.H5Tget_member_type(type, member)));
+        if (reason != Fallback::SERVED) return reason;
+      }
+      return Fallback::SERVED;
+    default:
+      return Fallback::SERVED;
+  }
+}
+
+}  // namespace sds

@@ -1,0 +1,73 @@
+#include "client/engine/pattern_table.h"
+
+#include <numeric>
+
+namespace sds {
+
+size_t PatternTable::add(const Observation& observation, int process) {
+  const Slab& piece = observation.selection.typical_piece();
+  const Box& bounds = observation.selection.bounds();
+  const uint64_t key = pattern_key(piece, observation.selection.pieces());
+  if (last_ == nullptr || last_->pattern.key != key) last_ = &entries_[key];
+  Pattern& pattern = last_->pattern;
+  size_t growth = 0;
+  if (pattern.axes.empty()) {
+    std::vector<Pattern::Axis> axes;
+    for (size_t a = 0; a < piece.size(); ++a) {
+      axes.push_back({piece[a].length, piece[a].stride, piece[a].block, bounds.start[a], bounds.end(a)});
+    }
+    last_->last_start.assign(bounds.start.begin(), bounds.start.end());
+    pattern.key = key;
+    pattern.pieces = observation.selection.pieces();
+    pattern.axes = std::move(axes);
+    growth = sizeof(Entry) + 96 + pattern.axes.capacity() * (sizeof(Pattern::Axis) + sizeof(uint64_t));
+  }
+  if (pattern.reads == 0) changed_.push_back(&pattern);
+  if (last_->process != process) pattern.visitors = 1;
+  last_->process = process;
+  pattern.reads += 1;
+  pattern.seconds += observation.seconds;
+  pattern.redirected += observation.redirected;
+  pattern.redirected_seconds += observation.redirected ? observation.seconds : 0;
+  pattern.processes = observation.processes;
+  pattern.collective = observation.collective;
+  follow_position(*last_, bounds);
+  return growth;
+}
+
+void PatternTable::follow_position(Entry& entry, const Box& bounds) {
+  size_t moved_axes = 0;
+  size_t moved = 0;
+  uint64_t step = 0;
+  for (size_t a = 0; a < entry.last_start.size(); ++a) {
+    Pattern::Axis& axis = entry.pattern.axes[a];
+    const uint64_t start = bounds.start[a];
+    axis.low = std::min(axis.low, start);
+    axis.high = std::max(axis.high, bounds.end(a));
+    if (axis.alignment != 1) axis.alignment = std::gcd(axis.alignment, start);
+    if (start == entry.last_start[a]) continue;
+    ++moved_axes;
+    moved = a;
+    step = std::max(start, entry.last_start[a]) - std::min(start, entry.last_start[a]);
+    entry.last_start[a] = start;
+  }
+  if (moved_axes == 0) return;
+  entry.pattern.moves += 1;
+  // A loop goes on to the neighbour, or keeps its step.
+  if (moved_axes == 1 && (step == bounds.size[moved] || step == entry.last_step)) {
+    entry.pattern.axes[moved].steps += 1;
+    entry.pattern.axes[moved].step = step;
+  }
+  if (moved_axes == 1) entry.last_step = step;
+}
+
+void PatternTable::clear_counts() {
+  for (Pattern* pattern : changed_) {
+    pattern->reads = pattern->seconds = pattern->redirected = pattern->redirected_seconds = 0;
+    pattern->moves = pattern->visitors = 0;
+    for (Pattern::Axis& axis : pattern->axes) axis.steps = 0;
+  }
+  changed_.clear();
+}
+
+}  // namespace sds

@@ -1,0 +1,40 @@
+#include "client/engine/route_file.h"
+
+#include <unistd.h>
+
+#include <system_error>
+
+#include "core/src/checksum.h"
+#include "core/src/file.h"
+#include "core/src/seal.h"
+
+namespace sds {
+
+constexpr double kSecondsBetweenLooks = 1;
+
+RouteFile::RouteFile(const std::string& home, const Source& source)
+    : source_(source), path_(home.empty() ? "" : home + "/routes/" + hexadecimal(source.key())) {}
+
+void RouteFile::refresh(double time) {
+  if (time < next_look_) return;
+  next_look_ = time + kSecondsBetweenLooks;
+  absence_ = pb::Fallback::NO_REPLICA;
+  if (access(path_.c_str(), R_OK) != 0) return route_.reset();  // the usual case, and a first throw is slow
+  try {
+    const std::string stored = read_small_file(path_);
+    const uint64_t fingerprint = checksum(stored.data(), stored.size());
+    if (route_ && fingerprint == fingerprint_) return;
+    std::string_view rest = stored;
+    Route route = decode_route(unseal(Format::kRoute, rest));
+    if (!rest.empty() || !(route.source == source_)) throw Damaged("the route is another source's");
+    route_ = std::make_shared<const Route>(std::move(route));
+    fingerprint_ = fingerprint;
+  } catch (const Damaged&) {
+    route_.reset();
+    absence_ = pb::Fallback::DAMAGED_ROUTE;
+  } catch (const std::system_error&) {
+    route_.reset();
+  }
+}
+
+}  // namespace sds

@@ -1,0 +1,52 @@
+// Chooses, for each read of one dataset, among the original and the replicas.
+//
+// A read that needs only chunks or tiles of the read before it is cheap where that one was served. Another
+// candidate would first have to load its own, and gets the read once staying away from it has cost as much as
+// that loading. So a loop over one chunk is left to HDF5's cache, and a loop over one tile moves to ours.
+#pragma once
+
+#include "client/engine/route_file.h"
+#include "core/src/replica.h"
+
+namespace sds {
+
+struct Choice {
+  pb::Fallback outcome = pb::Fallback::NO_REPLICA;
+  std::shared_ptr<const Replica> replica;  // if the outcome is SERVED
+  double original_seconds = 0;             // predicted
+  double replica_seconds = 0;              // of the best one
+};
+
+// Used under the engine's lock.
+class Router {
+ public:
+  // Takes up the route's replicas of `dataset`, unless it is the route of last time. False if there are none.
+  bool follow(const std::shared_ptr<const Route>& route, const Dataset& dataset, const std::string& home);
+  Choice choose(const Selection& selection, uint64_t processes, bool collective, bool always);
+  // Tells how long the read took, and who served it: null for the original.
+  void settle(const Replica* served_by, double seconds);
+  void distrust(const Replica* replica);
+  size_t replica_count() const { return candidates_.size(); }
+
+ private:
+  struct Candidate {
+    std::shared_ptr<const Replica> replica;  // null for the original
+    std::string_view encoded;                // the route's copy of the manifest
+    enum class Trust { kUnchecked, kChecked, kDamaged } trust = Trust::kUnchecked;
+    Box loaded;            // what it would have in its cache, had it served the last read
+    bool repeats = false;  // that holds all of this read
+    Seconds predicted;
+    double forgone = 0;  // seconds that it would have saved since then
+    bool served_last = false;
+  };
+
+  Seconds estimate(Candidate& candidate, const Access& access) const;
+  static bool check_manifest(Candidate& candidate);
+
+  std::shared_ptr<const Route> route_;
+  std::vector<Candidate> candidates_;  // the original is first, unless there is no replica
+  std::unique_ptr<Dataset> original_;
+  Dims original_cell_;
+};
+
+}  // namespace sds

@@ -1,0 +1,43 @@
+"""The environment that puts a program under SDS."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from sds.core.errors import SdsError
+from sds.core.home import Home
+
+SHIM = Path(__file__).parent / "lib" / "libsds_shim.so"
+
+
+def _other_preloads(environment: Mapping[str, str]) -> list[str]:
+    entries = re.split("[ :]", environment.get("LD_PRELOAD", ""))
+    return [entry for entry in entries if entry and Path(entry).name != SHIM.name]
+
+
+def variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """What to add to `environment`. Paths are made absolute, since the program may change its folder."""
+    if (routing := environment.get("SDS_ROUTE", "")) not in ("", "auto", "always", "never"):
+        raise SdsError(f"SDS_ROUTE is {routing!r}; set it to auto, always or never")
+    if ":" in str(SHIM):
+        raise SdsError(f"the loader cannot preload from {SHIM.parent}, as the path has a colon; install SDS elsewhere")
+    home = Home.from_environment()
+    with suppress(SdsError):  # the program still runs, untraced
+        home.create()
+    result = {"SDS_HOME": str(home.root)}
+    if log := environment.get("SDS_LOG"):
+        result["SDS_LOG"] = str(Path(log).absolute())
+    shim = str(SHIM)
+    if " " in shim:  # which separates entries in LD_PRELOAD, but not in the search path
+        shim = SHIM.name
+        result["LD_LIBRARY_PATH"] = ":".join(filter(None, [environment.get("LD_LIBRARY_PATH"), str(SHIM.parent)]))
+    # Last, since a sanitizer's runtime insists on being first.
+    result["LD_PRELOAD"] = ":".join([*_other_preloads(environment), shim])
+    return result
+
+
+def without_client(environment: Mapping[str, str]) -> dict[str, str]:
+    """For the server and its jobs, whose own reads must be neither traced nor redirected."""
+    return {**environment, "LD_PRELOAD": ":".join(_other_preloads(environment))}

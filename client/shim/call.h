@@ -1,0 +1,35 @@
+// All that the shim and the engine share. They are always installed together.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace sds {
+
+using Id = int64_t;  // hid_t. The 32-bit identifiers of HDF5 1.8 pass through it unharmed.
+
+// An intercepted H5Dread or one of its variants. The arrays have `count` entries.
+struct Call {
+  void* library;  // dlopen's handle of the caller's HDF5, the only one in which the identifiers mean something
+  size_t count;
+  const Id* datasets;
+  const Id* memory_types;
+  const Id* memory_spaces;
+  const Id* file_spaces;
+  Id transfer;
+  void* const* buffers;
+  bool queued;  // an event set was given
+  // Makes the real call, with these selections in place of the caller's.
+  int (*forward)(const Call& call, const Id* memory_spaces, const Id* file_spaces);
+  const void* context;  // for `forward`
+};
+
+struct EngineEntry {
+  int (*read)(const Call& call);
+  void (*before_exit)();  // safe in a signal handler and after vfork
+};
+
+constexpr const char* kEngineFile = "libsds_engine.so";
+constexpr const char* kEngineSymbol = "sds_engine_entry";
+
+}  // namespace sds

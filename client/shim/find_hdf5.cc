@@ -1,0 +1,136 @@
+#include "client/shim/find_hdf5.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+namespace sds {
+namespace {
+
+constexpr int kDatasetKind = 5;  // H5I_DATASET
+
+struct Site {
+  const void* address;
+  const char* name;
+  Target target;
+  const Site* next;
+};
+
+std::atomic<const Site*> known_sites;
+
+link_map* object_at(const void* address) {
+  Dl_info info;
+  void* object = nullptr;
+  return dladdr1(address, &info, &object, RTLD_DL_LINKMAP) != 0 ? static_cast<link_map*>(object) : nullptr;
+}
+
+// The handle is never closed: what is remembered about an address holds only while its library stays loaded.
+void* pin(const link_map* object) {
+  return object != nullptr && object->l_name[0] != '\0' ? dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+}
+
+// The library that defines H5open, among `object` and its dependencies. The shim does not define that name.
+link_map* hdf5_below(const link_map* object) {
+  void* handle = pin(object);
+  return handle != nullptr ? object_at(dlsym(handle, "H5open")) : nullptr;
+}
+
+// The best evidence: the HDF5 to which the loader has bound the caller's other imports.
+link_map* hdf5_bound_to(const link_map* caller) {
+  ElfW(Addr) table[DT_NUM] = {};
+  for (const ElfW(Dyn)* entry = caller->l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag < DT_NUM) table[entry->d_tag] = entry->d_un.d_ptr;
+  }
+  const auto address = [&](int tag) { return table[tag] < caller->l_addr ? table[tag] + caller->l_addr : table[tag]; };
+  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address(DT_SYMTAB));
+  const auto* names = reinterpret_cast<const char*>(address(DT_STRTAB));
+  const int sections[2][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
+  for (const auto& [start, size] : sections) {
+    const auto* relocations = reinterpret_cast<const ElfW(Rela)*>(address(start));
+    for (size_t i = 0; i < table[size] / sizeof(ElfW(Rela)); ++i) {
+      const ElfW(Sym)& symbol = symbols[ELF64_R_SYM(relocations[i].r_info)];
+      if (symbol.st_shndx != SHN_UNDEF || std::strncmp(names + symbol.st_name, "H5", 2) != 0) continue;
+      link_map* bound = object_at(*reinterpret_cast<void**>(caller->l_addr + relocations[i].r_offset));
+      if (bound != nullptr && bound != caller && hdf5_below(bound) == bound) return bound;
+    }
+  }
+  return nullptr;
+}
+
+Target target_in(const link_map* hdf5, const char* name) {
+  void* library = pin(hdf5);
+  // A tool that is preloaded after the shim, such as an I/O profiler, still gets to see the call.
+  void* next = dlsym(RTLD_NEXT, name);
+  const link_map* owner = object_at(next);
+  if (owner != nullptr && hdf5_below(owner) != owner) return {library, next};
+  return {library, library != nullptr ? dlsym(library, name) : nullptr};
+}
+
+bool has_known_site(const link_map* hdf5) {
+  for (const Site* site = known_sites.load(); site != nullptr; site = site->next) {
+    if (site->target.library == pin(hdf5)) return true;
+  }
+  return false;
+}
+
+// With no trace of the caller, ask each loaded HDF5 whether the dataset is one of its own. If several say so,
+// those whose callers are known make way. If that does not settle it, failing beats reading another dataset.
+link_map* hdf5_owning(Id dataset) {
+  link_map* owner = nullptr;
+  link_map* only = nullptr;
+  int libraries = 0;
+  int owners[2] = {};  // without and with a known caller
+  for (link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (std::strstr(object->l_name, "hdf5") == nullptr || hdf5_below(object) != object) continue;
+    ++libraries;
+    only = object;
+    const auto kind_of = reinterpret_cast<int (*)(Id)>(dlsym(pin(object), "H5Iget_type"));
+    if (kind_of == nullptr || kind_of(dataset) != kDatasetKind) continue;
+    const bool known = has_known_site(object);
+    if (!known || owners[0] == 0) owner = object;
+    ++owners[known];
+  }
+  if (libraries == 1) return only;
+  return (owners[0] > 0 ? owners[0] : owners[1]) == 1 ? owner : nullptr;
+}
+
+void remember(const void* address, const char* name, const Target& target) {
+  auto* site = static_cast<Site*>(std::malloc(sizeof(Site)));
+  if (site == nullptr) return;
+  *site = {address, name, target, known_sites.load()};
+  while (!known_sites.compare_exchange_weak(site->next, site)) {
+  }
+}
+
+Target resolve(const void* site, const char* name, Id dataset) {
+  const link_map* caller = object_at(site);
+  const link_map* hdf5 = caller != nullptr ? hdf5_bound_to(caller) : nullptr;
+  if (hdf5 == nullptr) hdf5 = hdf5_below(caller);
+  if (hdf5 != nullptr) {
+    pin(caller);
+    const Target target = target_in(hdf5, name);
+    remember(site, name, target);
+    return target;
+  }
+  hdf5 = hdf5_owning(dataset);
+  return target_in(hdf5 != nullptr ? hdf5 : object_at(dlsym(RTLD_NEXT, "H5open")), name);
+}
+
+}  // namespace
+
+Target find_hdf5(const void* site, const char* name, Id dataset) {
+  for (const Site* known = known_sites.load(std::memory_order_acquire); known != nullptr; known = known->next) {
+    if (known->address == site && known->name == name) return known->target;
+  }
+  const int error_number = errno;
+  const Target target = resolve(site, name, dataset);
+  dlerror();  // the program must not find our failed look-ups there
+  errno = error_number;
+  return target;
+}
+
+}  // namespace sds

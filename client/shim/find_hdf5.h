@@ -1,0 +1,18 @@
+// Finds the HDF5 that a call would have reached without the shim. A process may hold several, loaded locally,
+// so RTLD_NEXT is not enough. Thread-safe, and takes no lock of its own.
+#pragma once
+
+#include "client/shim/call.h"
+
+namespace sds {
+
+struct Target {
+  void* library;
+  void* function;  // null if there is none
+};
+
+// `site` is the call's return address, and `name` a string literal. `dataset` is used only where the site
+// belongs to no user of HDF5, as after a tail call.
+Target find_hdf5(const void* site, const char* name, Id dataset);
+
+}  // namespace sds
