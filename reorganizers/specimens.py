@@ -101,7 +101,7 @@ def write_replica(folder: Path, values: NDArray[np.floating], order: Sequence[in
     origin = (0,) * values.ndim
     dataset = Dataset(shape=values.shape, element_bytes=values.itemsize)
     layout = Layout(order=order, tile=tile, region=Box(start=origin, size=values.shape))
-    manifest = Manifest(id=1, dataset=dataset, layout=layout, subfiles=1).SerializeToString()
+    manifest = Manifest(id=1, dataset=dataset, layout=layout, subfile_bytes=[values.nbytes]).SerializeToString()
     source = values.view(np.uint8).reshape(*values.shape, -1).transpose(*order, values.ndim)
     transposed = buffer[: values.nbytes]
     native.copy_array(source, transposed.reshape(source.shape))

@@ -95,7 +95,6 @@ class _Rank:
 
 
 def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
-    manifest.subfiles = team.size
     with ExitStack() as stack:
         with team.step():
             plan = make_plan(manifest.dataset, manifest.layout, team.size, team.memory_bytes, team.memory_is_firm)
@@ -111,4 +110,5 @@ def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
     with team.step():
         if team.rank == 0:
             shutil.rmtree(folder / "scratch")
+            manifest.subfile_bytes[:] = [(folder / f"tiles.{n}").stat().st_size for n in range(team.size)]
             native.finish_replica(folder, manifest.SerializeToString())

@@ -21,7 +21,7 @@ struct Request {
 // Packs a part of the file selection, in the file's type. Returns SERVED or why it could not, and never throws.
 using Fetch = std::function<Fallback(const Selection& part, std::byte* to)>;
 
-// Needs a Quiet. On anything but SERVED, the buffer holds nothing that the real read will not overwrite.
+// Needs a Quiet. On anything but SERVED, only bytes that the real read overwrites have changed.
 Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, const Selection& selection,
                  const Fetch& fetch);
 

@@ -242,6 +242,9 @@ void add_copying(Features& features, const Placement& placement, const Access& a
   }
 }
 
+// Only in row-major order can the tiles be asked for before the index is read.
+double round_trips(const Layout& layout) { return layout.tile_order == pb::TileOrder::ROW_MAJOR ? 1 : 2; }
+
 Cost replica_cost(const Placement& placement, const Access& access) {
   const Layout& layout = *placement.layout;
   const Coverage covered = coverage(access, layout.region, layout.tile);
@@ -259,7 +262,7 @@ Cost replica_cost(const Placement& placement, const Access& access) {
       (curved ? scattered_depth(tiles, placement.striping) : block_depth(tiles, placement.striping)) +
       block_depth(records, placement.striping);
   features[Feature::REPLICA_DEPTH] = features[Feature::BLOCK_DEPTH];
-  features[Feature::REPLICA_WAITS] = 1;
+  features[Feature::REPLICA_WAITS] = round_trips(layout);
   features[Feature::REPLICA_GAPS] = tiles.count() + records.count() - 2;
   features[Feature::REPLICA_READS] = tiles.count() + records.count();
   features[Feature::REPLICA_BYTES] = cost.footprint + records.count() * records.bytes;
@@ -309,7 +312,7 @@ Cost pieces_cost(const Placement& placement, const Access& access) {
   features[Feature::CHUNKS] *= fresh / access.pieces;
   features[Feature::TILES] *= fresh / access.pieces;
   if (placement.layout != nullptr) {
-    features[Feature::REPLICA_WAITS] = 1;
+    features[Feature::REPLICA_WAITS] = round_trips(*placement.layout);
     features[Feature::REPLICA_GAPS] += 2 * (fresh - 1);
   }
   cost.footprint = sieved ? HUGE_VAL : cost.footprint * fresh;
@@ -418,7 +421,7 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
     // Requests that come from different calls cannot be queued together.
     if (placement.layout != nullptr) {
       const double waits = std::max(1.0, swept.features[Feature::TILES] / single.features[Feature::TILES]);
-      features[Feature::REPLICA_WAITS] = waits / turns;
+      features[Feature::REPLICA_WAITS] = round_trips(*placement.layout) * waits / turns;
       features[Feature::REPLICA_GAPS] = single.features[Feature::REPLICA_GAPS] * waits / turns;
     }
     if (single.footprint <= placement.cache_bytes) take(features, Tier::kFetch, swept.features, 1 / turns);

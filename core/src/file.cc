@@ -1,6 +1,7 @@
 #include "core/src/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -81,8 +82,6 @@ void File::write(uint64_t offset, const std::byte* from, size_t bytes) const {
   }
 }
 
-void File::expect_random_reads() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM); }
-
 void File::start_reading(uint64_t offset, uint64_t bytes) const {
   for (uint64_t done = 0; done < bytes; done += kHintBytes) {
     posix_fadvise(descriptor_, offset + done, std::min(kHintBytes, bytes - done), POSIX_FADV_WILLNEED);
@@ -91,6 +90,13 @@ void File::start_reading(uint64_t offset, uint64_t bytes) const {
 
 void File::start_writing_back(uint64_t offset, uint64_t bytes) const {
   sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+void prepare_for_writing(std::byte* memory, size_t bytes) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE; a kernel before 5.14 just refuses it
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t lead = -reinterpret_cast<uintptr_t>(memory) % page;
+  if (bytes >= lead + page) madvise(memory + lead, (bytes - lead) / page * page, kPopulateWrite);
 }
 
 std::string read_small_file(const std::string& path) {

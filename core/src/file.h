@@ -35,7 +35,6 @@ class File {
   void write(uint64_t offset, const std::byte* from, size_t bytes) const;
 
   // Hints, which cannot fail.
-  void expect_random_reads() const;
   void start_reading(uint64_t offset, uint64_t bytes) const;
   void start_writing_back(uint64_t offset, uint64_t bytes) const;
 
@@ -47,6 +46,9 @@ class File {
   ino_t inode_ = 0;
   uint64_t size_ = 0;
 };
+
+// Maps the pages of memory that is about to be written, in one call instead of one fault for each.
+void prepare_for_writing(std::byte* memory, size_t bytes);
 
 // A route or a manifest, whole.
 std::string read_small_file(const std::string& path);

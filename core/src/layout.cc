@@ -67,6 +67,16 @@ Box TileGrid::box(uint64_t number) const {
   return result;
 }
 
+uint64_t TileGrid::bytes_before(const Box& tile) const {
+  uint64_t before = 0;
+  uint64_t slower = element_bytes_;
+  for (uint64_t axis : layout_.order) {
+    before = before * layout_.region.size[axis] + slower * (tile.start[axis] - layout_.region.start[axis]);
+    slower *= tile.size[axis];
+  }
+  return before;
+}
+
 Box TileGrid::cover(const Box& box) const {
   Box result;
   for (size_t axis = 0; axis < counts_.size(); ++axis) {

@@ -52,6 +52,8 @@ class TileGrid {
   uint64_t number_stride(size_t axis) const { return number_strides_[axis]; }
   uint64_t number(const Dims& position) const;
   Box box(uint64_t number) const;
+  // The bytes of all tiles with a smaller number than the one with this box.
+  uint64_t bytes_before(const Box& tile) const;
   // The grid coordinates of all tiles that `box` overlaps.
   Box cover(const Box& box) const;
   // Tiles are stored in ascending order of this key.

@@ -32,6 +32,13 @@ class Field {
       dims.push_back(value);
     }
   }
+  void append_sums_to(std::vector<uint64_t>& sums) {
+    for (uint64_t value : as(pbf_wire_type::length_delimited).get_packed_uint64()) {
+      const uint64_t before = sums.empty() ? 0 : sums.back();
+      require(value <= kMaxDatasetBytes - before, "its subfiles are too large");
+      sums.push_back(before + value);
+    }
+  }
   // Coefficients of features from a later release are left out.
   void read_into(Features& features) {
     size_t index = 0;
@@ -256,7 +263,7 @@ Manifest decode_manifest(std::string_view message) {
       case pb::Manifest::id: manifest.id = field.fixed(); break;
       case pb::Manifest::dataset: dataset = field.bytes(); break;
       case pb::Manifest::layout: layout = field.bytes(); break;
-      case pb::Manifest::subfiles: manifest.subfiles = field.integer(); break;
+      case pb::Manifest::subfile_bytes: field.append_sums_to(manifest.subfile_ends); break;
       case pb::Manifest::striping: manifest.striping = decode_striping(field.bytes()); break;
       default: field.skip();
     }

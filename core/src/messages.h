@@ -13,7 +13,7 @@ struct Manifest {
   uint64_t id = 0;
   Dataset dataset;
   Layout layout;
-  uint64_t subfiles = 0;
+  std::vector<uint64_t> subfile_ends;  // were the subfiles laid end to end
   Striping striping;
 };
 

@@ -10,6 +10,7 @@ namespace {
 constexpr size_t kVisitsAtOnce = 1 << 17;
 constexpr size_t kTilesAtOnce = 2048;
 constexpr uint64_t kBytesAtOnce = 16 << 20;
+constexpr uint64_t kLargeBytes = 32 << 10;
 
 // Copies the part of a slab that lies in one tile. Along each axis that part is at most three runs of equal
 // blocks: the end of a block, whole blocks, and the beginning of one.
@@ -42,10 +43,41 @@ struct SlabCopy {
 }  // namespace
 
 // Moves what one read selected from tiles to the result.
-class ReplicaReader::Extractor {
+class ReplicaReader::Extractor : public TileLoader::Receiver {
  public:
-  Extractor(const Replica& replica, const Selection& selection, std::byte* to)
-      : replica(replica), selection_(selection), to_(to) {}
+  Extractor(ReplicaReader& reader, const Replica& replica, const Selection& selection, std::byte* to)
+      : replica(replica), reader_(reader), selection_(selection), to_(to) {}
+
+  // Fresh memory costs about as much to map as its data does to fetch, so let the two overlap.
+  void while_waiting(uint64_t bytes) override {
+    bytes = std::min(bytes, selection_.elements() * replica.grid.element_bytes() - prepared_bytes_);
+    if (bytes >= kLargeBytes) prepare_for_writing(to_ + prepared_bytes_, bytes);
+    prepared_bytes_ += bytes;
+  }
+
+  // A tile that is one run of the result is read straight into it.
+  std::byte* place_for(size_t position) override {
+    const std::span<const Visit> visits = reader_.missing_visits_[position];
+    if (visits.size() > 1 || selection_.kind() == Selection::Kind::kPoints) return nullptr;
+    const Selection::Piece& whole = piece(visits[0].piece);
+    const Box tile = replica.grid.box(visits[0].tile);
+    const Dims strides = packed_strides(tile.size, replica.manifest.layout.order, 1);
+    uint64_t offset = whole.offset;
+    for (size_t a = 0; a < strides.size(); ++a) {
+      const uint64_t first = whole.slab[a].count_below(tile.start[a]);
+      if (whole.slab[a].count_below(tile.end(a)) - first != tile.size[a]) return nullptr;
+      if (tile.size[a] > 1 && strides[a] != whole.strides[a]) return nullptr;
+      offset += first * whole.strides[a];
+    }
+    return to_ + offset * replica.grid.element_bytes();
+  }
+
+  void receive(size_t position, std::span<const std::byte> data, bool in_place) override {
+    if (!in_place) extract(reader_.missing_visits_[position], data.data());
+    // For a large tile that is read whole, the page cache does as well as ours would.
+    if (in_place && data.size() >= kLargeBytes) return;
+    reader_.cache_.offer({replica.manifest.id, reader_.missing_[position]}, data.data(), data.size());
+  }
 
   const Selection::Piece& piece(uint64_t index) {
     if (index != piece_index_) piece_ = selection_.piece(piece_index_ = index);
@@ -72,15 +104,17 @@ class ReplicaReader::Extractor {
   const Replica& replica;
 
  private:
+  ReplicaReader& reader_;
   const Selection& selection_;
   std::byte* to_;
+  uint64_t prepared_bytes_ = 0;
   uint64_t piece_index_ = UINT64_MAX;
   Selection::Piece piece_;
 };
 
 void ReplicaReader::read(const Replica& replica, const Selection& selection, std::byte* to) {
   const TileGrid& grid = replica.grid;
-  Extractor extractor(replica, selection, to);
+  Extractor extractor(*this, replica, selection, to);
   visits_.clear();
   try {
     for (uint64_t piece = 0, pieces = selection.pieces(); piece < pieces; ++piece) {
@@ -145,10 +179,7 @@ void ReplicaReader::serve_visits(Extractor& extractor) {
 
 void ReplicaReader::load_missing(Extractor& extractor) {
   if (missing_.empty()) return;
-  loader_.load(extractor.replica, missing_, [this, &extractor](size_t position, std::span<const std::byte> data) {
-    extractor.extract(missing_visits_[position], data.data());
-    cache_.offer({extractor.replica.manifest.id, missing_[position]}, data.data(), data.size());
-  });
+  loader_.load(extractor.replica, missing_, extractor);
   tiles_loaded_ += missing_.size();
   missing_.clear();
   missing_visits_.clear();

@@ -12,7 +12,7 @@ class ReplicaReader {
   void set_cache_limit(uint64_t bytes) { cache_.set_limit(bytes); }
 
   // Packs the selected elements into `to`. The replica's region must hold the selection. On Damaged or
-  // std::system_error a part of `to` may be filled, but only with verified bytes.
+  // std::system_error a part of `to` may have been written.
   void read(const Replica& replica, const Selection& selection, std::byte* to);
 
   // For timing: takes the cost of opening out of the first read.

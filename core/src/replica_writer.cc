@@ -104,7 +104,7 @@ void ReplicaWriter::flush() {
 
 void finish_replica(const std::string& folder, std::string_view encoded_manifest) {
   const File index = File::create(folder + "/" + kIndexName);
-  const uint64_t subfiles = decode_manifest(encoded_manifest).subfiles;
+  const uint64_t subfiles = decode_manifest(encoded_manifest).subfile_ends.size();
   for (uint64_t subfile = 0; subfile < subfiles; ++subfile) {
     place_records(File::open(records_path(folder, subfile)), index);
     std::filesystem::remove(records_path(folder, subfile));

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 
@@ -14,14 +13,23 @@ namespace sds {
 // replicas. For one thread at a time.
 class TileLoader {
  public:
-  // Gets a position in `tiles`, and that tile's bytes, which are valid during the call.
-  using Receiver = std::function<void(size_t position, std::span<const std::byte> data)>;
+  // A position is an index into the tiles given to `load`. This base class discards them.
+  class Receiver {
+   public:
+    virtual ~Receiver() = default;
+    // Storage has been asked for about so many bytes.
+    virtual void while_waiting(uint64_t /*bytes*/) {}
+    // Where to read the tile to; null for the loader's own buffer.
+    virtual std::byte* place_for(size_t /*position*/) { return nullptr; }
+    // `data` is verified, and valid during the call.
+    virtual void receive(size_t /*position*/, std::span<const std::byte> /*data*/, bool /*in_place*/) {}
+  };
 
   TileLoader();
 
   // `tiles` ascend, and should be few enough to be requested from storage all at once. They are received in
   // storage order. Throws Damaged or std::system_error.
-  void load(const Replica& replica, std::span<const uint64_t> tiles, const Receiver& receive);
+  void load(const Replica& replica, std::span<const uint64_t> tiles, Receiver& receiver);
   // Reads every tile.
   void verify(const Replica& replica);
   // Does now what the first load would do only once.
@@ -34,6 +42,9 @@ class TileLoader {
     uint64_t number;
     uint64_t last_use;
     File file;
+    uint64_t requested_end = 0;  // of the last request that a read made
+    uint64_t streak_bytes = 0;   // of the requests before it that followed each other
+    uint64_t ahead_end = 0;      // up to which the file has been read ahead
   };
   struct Wanted {
     IndexRecord record;
@@ -44,12 +55,15 @@ class TileLoader {
     uint64_t file;
     uint64_t offset;
     uint64_t bytes;
+    std::byte* place;  // null for the buffer
     size_t first;
     size_t last;
   };
 
-  const File& file(const Replica& replica, uint64_t number);
-  void extend(uint64_t file, uint64_t offset, uint64_t bytes, size_t item, uint64_t gap);
+  OpenFile& open(const Replica& replica, uint64_t number);
+  void add_extent(const Extent& next, uint64_t gap, uint64_t limit);
+  uint64_t request_extents(const Replica& replica);
+  uint64_t request_in_advance(const Replica& replica, std::span<const uint64_t> tiles);
   template <class Use>
   void read_extents(const Replica& replica, const Use& use);
 
@@ -58,6 +72,7 @@ class TileLoader {
   std::vector<OpenFile> files_;
   std::vector<Wanted> wanted_;
   std::vector<Extent> extents_;
+  std::vector<Extent> records_;  // holds the index's extents while `extents_` has the tiles'
   std::unique_ptr<std::byte[]> buffer_;
   size_t buffer_bytes_ = 0;
 };

@@ -1,0 +1,68 @@
+"""What all benchmarks share: a folder with inputs and a home, the `sds` command, and tables."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+HERE = Path(__file__).parent
+
+
+def evict(*paths: Path) -> None:
+    """Drops files, or all that is in folders, from the page cache."""
+    for path in paths:
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            descriptor = os.open(file, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            os.close(descriptor)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for line in (header, ["-" * width for width in widths], *rows):
+        print("|", " | ".join(map(str.ljust, line, widths)), "|")
+    print(flush=True)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+class Bench:
+    def __init__(self, folder: Path, repeats: int) -> None:
+        self.folder, self.repeats = folder, repeats
+        self.home = folder / "home"
+        self._calibrated = folder / "calibrated"
+        for home in (self.home, self._calibrated):
+            shutil.rmtree(home, ignore_errors=True)
+        self.sds("calibrate")
+        shutil.copytree(self.home / "catalog", self._calibrated)
+
+    def reset(self) -> None:
+        """A home with a cost model, and nothing else."""
+        shutil.rmtree(self.home)
+        shutil.copytree(self._calibrated, self.home / "catalog")
+
+    def input(self, make: Callable[[Path, np.random.Generator], None]) -> Path:
+        path = self.folder / f"{make.__name__}.h5"
+        if not path.exists():
+            make(path.with_suffix(".new"), np.random.default_rng(0))
+            path.with_suffix(".new").rename(path)
+        return path
+
+    def run(self, *command: str | Path, **environment: str) -> str:
+        variables = os.environ | {"SDS_HOME": str(self.home)} | environment
+        return subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def sds(self, *arguments: str | Path, **environment: str) -> str:
+        return self.run(Path(sys.executable).with_name("sds"), *arguments, **environment)
+
+    def listed(self, command: str) -> Any:
+        return json.loads(self.sds(command, "--json"))

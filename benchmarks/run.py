@@ -1,0 +1,35 @@
+"""Measures SDS against its targets. Nothing else should run meanwhile."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import reads
+from bench import Bench
+from workloads import WORKLOADS
+
+SECTIONS = {}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these of: {', '.join([*WORKLOADS, *SECTIONS])}")
+    parser.add_argument("--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 6 GB)")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    names = arguments.names or [*WORKLOADS, *SECTIONS]
+    if unknown := set(names) - {*WORKLOADS, *SECTIONS}:
+        parser.error(f"there is no benchmark named {unknown.pop()}")
+    Path("build").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir="build") as temporary:  # not /tmp, which may be in memory
+        folder = (arguments.folder or Path(temporary)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        bench = Bench(folder, arguments.repeats)
+        if workloads := [name for name in names if name in WORKLOADS]:
+            reads.main(bench, workloads)
+        for name in names:
+            if name in SECTIONS:
+                SECTIONS[name](bench)
+
+
+main()
