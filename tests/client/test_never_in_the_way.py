@@ -1,0 +1,179 @@
+"""Promise 4: whatever the state of SDS_HOME or of the process, the program runs as it would have."""
+
+import shutil
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+
+from sds.client.preload import SHIM
+from support.data import read_series
+from support.site import python
+
+
+@pytest.mark.parametrize("home", ["/proc/none", "/proc/sys", "/dev/null"])
+def test_a_home_that_is_missing_or_cannot_be_written(site, maps, home):
+    assert site.compare(read_series(maps), SDS_HOME=home).fallbacks == {"no_replica": 3}
+
+
+def test_no_home_at_all(site, maps):
+    expected = site.plain(read_series(maps))
+    done = site.plain(["env", "-i", f"LD_PRELOAD={SHIM}", *read_series(maps)])
+    assert (done.stdout, done.stderr) == (expected.stdout, "")
+
+
+def can_mount():
+    return subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/tmp"], capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(not can_mount(), reason="needs a mount namespace")
+@pytest.mark.parametrize(
+    "prepare",
+    ["mount --bind home home && mount -o remount,ro,bind home", "mount -t tmpfs -o size=4k none home/spool && head -c 4096 /dev/zero >home/spool/x"],
+    ids=["read-only", "full"],
+)
+def test_replicas_are_served_from_a_home_that_is_read_only_or_full(served, maps, prepare):
+    assert served.compare(["unshare", "-rm", "sh", "-c", f'{prepare} && exec "$@"', "sh", *read_series(maps)]).redirected == 3
+
+
+def test_a_limit_on_file_size_raises_no_signal(served, maps):
+    code = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (150, 150))
+        print(h5py.File(sys.argv[1])["data"][:, 1, 2].sum())
+    """
+    assert served.compare(python(code, maps)).redirected == 1
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_reads_of_pool_workers_are_traced_once(served, maps, method):
+    (served.folder / "pool.py").write_text(f"""
+import h5py, multiprocessing
+data = h5py.File({str(maps)!r})["data"]
+def read(x):
+    return float(data[:, 1, x].sum())
+if __name__ == "__main__":
+    print([read(x) for x in range(5)])
+    with multiprocessing.get_context({method!r}).Pool(3) as pool:  # which ends by killing the workers
+        print(pool.map(read, range(12)))
+    print(read(0))
+""")
+    assert served.compare([python("")[0], "pool.py"]).redirected == 18
+    assert [pattern["reads"] for pattern in served.listed("patterns")] == [18]
+
+
+def test_children_that_leave_by_exit_report_all_their_reads_and_none_of_the_parents(served, maps):
+    code = """
+        import subprocess
+        data = h5py.File(sys.argv[1])["data"]
+        def read(count):
+            for i in range(count):
+                data[i % 40, 1, 2]
+        read(3000)
+        for _ in range(2):
+            if os.fork() == 0:
+                read(2000)
+                os._exit(0)
+            os.wait()
+        try:
+            subprocess.run(["/nonexistent"])  # vfork, then _exit
+        except OSError:
+            read(1000)
+    """
+    assert served.compare(python(code, maps)).redirected == 8000
+    assert served.listed("status")["reads"] == 8000
+    assert not list(served.home.spool.iterdir())
+
+
+def test_forking_while_another_thread_reads(served, maps):
+    code = """
+        import threading
+        data = h5py.File(sys.argv[1])["data"]
+        thread = threading.Thread(target=lambda: [data[:, :, i % 90] for i in range(300)])
+        thread.start()
+        for _ in range(10):
+            if os.fork() == 0:
+                os._exit(int(data[1, 0, 0]) != 5400)
+            print(os.wait()[1])
+        thread.join()
+    """
+    assert served.compare(python(code, maps), timeout=120).redirected == 310
+
+
+def test_a_program_that_closes_the_engines_descriptors_keeps_its_own(served, maps):
+    code = """
+        data = h5py.File(sys.argv[1])["data"]
+        data[:, 0, 0]
+        os.closerange(data.file.id.get_vfd_handle() + 1, 100)
+        own = [open(sys.argv[1], "rb") for _ in range(5)]
+        print(data[:, 20, 20].tolist(), [file.read(4) for file in own])
+    """
+    assert served.compare(python(code, maps)).redirected == 1
+
+
+def test_a_program_that_has_used_up_its_descriptors(served, maps):
+    code = """
+        import resource
+        data = h5py.File(sys.argv[1])["data"]
+        data[:, 0, 0]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        print(data[:, 59, 0].tolist())
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+        print(data[:, 59, 0].tolist())
+    """
+    assert served.compare(python(code, maps)).report == {"reads": 3, "redirected": 2, "fallbacks": {"out_of_resources": 1}}
+
+
+def test_10000_files_under_a_limit_of_256_descriptors(site):
+    with h5py.File(site.folder / "0.h5", "w") as file:
+        file["data"] = np.arange(6)
+    for number in range(1, 10_000):
+        shutil.copy(site.folder / "0.h5", site.folder / f"{number}.h5")
+    site.replicate(*[(site.folder / f"{number}.h5", "data", {}) for number in range(0, 10_000, 33)])
+    code = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        total = 0
+        for number in range(10_000):
+            with h5py.File(f"{number}.h5") as file:
+                total += file["data"][number % 6]
+        print(total, len(os.listdir("/proc/self/fd")) < 12)
+    """
+    done = site.run(python(code))
+    assert done.stdout == f"{sum(number % 6 for number in range(10_000))} True\n"
+    assert done.report == {"reads": 10_000, "redirected": 304, "fallbacks": {"no_replica": 9696}}
+    assert site.listed("status")["datasets"] == 10_000
+
+
+GROWTH = """
+    import resource
+    def resident():
+        return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+    data, rng = h5py.File(sys.argv[1])["data"], np.random.default_rng(0)
+    sizes = rng.integers(1, 9, (int(sys.argv[2]), data.ndim))
+    data[(0,) * data.ndim]
+    before = resident()
+    for row in sizes:
+        data[READ]
+    print(resident() - before)
+"""
+
+
+def test_traces_of_ever_new_shapes_stay_within_8_mib(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file.create_dataset("data", (8,) * 6, "u1")
+    done = site.run(python(GROWTH.replace("READ", "tuple(map(slice, row.tolist()))"), "a.h5", "40000"))
+    assert int(done.stdout) < 8 << 20
+    assert site.listed("status")["reads"] == 40_001
+
+
+def test_the_tile_cache_keeps_to_its_setting(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["data"] = np.zeros((8, 8, 8, 16384))
+    site.configure('tile_cache = "8M"')
+    site.sds("reorganize", "a.h5", "--dataset", "data", "--tile", "1,1,1,16384")
+    done = site.run(python(GROWTH.replace("READ", "tuple((row - 1).tolist())"), "a.h5", "5000"))
+    assert 6 << 20 < int(done.stdout) < 9 << 20
+    assert done.redirected == 5001

@@ -1,0 +1,174 @@
+"""The libraries, languages and tools that people read HDF5 with, and the ways in which they load it."""
+
+import re
+import subprocess
+import sys
+from itertools import permutations
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+
+from sds.client.preload import SHIM
+from support.compilers import ANY_VERSION, LIBRARIES, compile_c, compile_fortran, link_flags
+from support.data import SERIES_LAYOUT, read_series, write_maps
+from support.site import Site, python
+
+READERS = {
+    "h5py": "h5py.File(path)['data'][:, 3, 4]",
+    "netCDF4": "netCDF4.Dataset(path)['data'][:, 3, 4]",
+    "tables": "tables.open_file(path).root.data[:, 3, 4]",
+}
+
+
+@pytest.fixture(scope="module")
+def netcdf(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("netcdf"))
+    with netCDF4.Dataset(site.folder / "maps.nc", "w") as file:
+        for name, size in {"time": None, "y": 20, "x": 30}.items():
+            file.createDimension(name, size)
+        data = file.createVariable("data", "i2", ("time", "y", "x"), compression="zlib", fill_value=-1)
+        data.scale_factor = 0.5
+        data[:] = np.arange(12 * 20 * 30).reshape(12, 20, 30)
+    site.replicate((site.folder / "maps.nc", "data", {"order": (1, 2, 0)}))
+    return site
+
+
+@pytest.mark.parametrize("modules", list(permutations(READERS)), ids="-".join)
+def test_three_hdf5s_in_one_process(netcdf, modules):
+    lines = ["path = 'maps.nc'", *(f"import {module}" for module in modules)]
+    lines += [f"print({READERS[module]}.tolist())" for module in modules * 2]
+    done = netcdf.compare([sys.executable, "-W", "ignore", "-c", "\n".join(lines)])
+    assert done.report == {"reads": 6, "redirected": 6, "fallbacks": {}}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        python("import xarray; print(xarray.open_dataset('maps.nc')['data'].isel(y=3, x=slice(4, 20, 5)).values)"),
+        ["h5dump", "-d", "/data", "-s", "0,3,4", "-c", "12,1,2", "maps.nc"],
+        ["ncks", "-H", "-v", "data", "-d", "y,3", "-d", "x,4,20,5", "maps.nc"],
+    ],
+    ids=["xarray", "h5dump", "ncks"],
+)
+def test_tools(netcdf, command):
+    done = netcdf.compare(command)
+    assert done.redirected == done.report["reads"] > 0
+
+
+def test_fortran(served, maps):
+    assert served.compare([compile_fortran("series", served.folder), maps]).redirected == 1
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": (8, 8, 8)}, {"chunks": (8, 8, 8), "compression": 1}], ids=str)
+def test_collective_reads_when_ranks_choose_differently(served, maps, storage):
+    path = served.folder / "shared.h5"
+    with h5py.File(path, "w") as file:
+        file.create_dataset("data", data=np.arange(40 * 16 * 16, dtype="f4").reshape(40, 16, 16), **storage)
+    served.replicate((path, "data", SERIES_LAYOUT))
+    program = compile_c("collective", served.folder, "mpich")
+    done = served.compare(["/usr/bin/mpiexec.mpich", "-n", "3", program, path, maps], timeout=60)
+    assert done.report == {"reads": 10, "redirected": 7, "fallbacks": {"routing_off": 3}}
+
+
+def test_mpi_io_does_not_guess_between_open_files_of_one_name(served, maps):
+    twin = write_maps(served.folder / maps.name, offset=1)
+    done = served.compare(["/usr/bin/mpiexec.mpich", "-n", "1", compile_c("collective", served.folder, "mpich"), maps, twin])
+    assert done.fallbacks == {"unknown_file": 4}
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_identifiers_that_come_round_again_after_h5close(served, maps, library):
+    other = write_maps(served.folder / "other.h5", offset=1)
+    done = served.compare([compile_c("reopen", served.folder, library), maps, other, maps, other], **ANY_VERSION)
+    assert done.report == {"reads": 4, "redirected": 2, "fallbacks": {"no_replica": 2}}
+
+
+def test_threads(served, maps):
+    assert served.compare([compile_c("threads", served.folder, flags=["-pthread"]), maps], timeout=60).redirected == 800
+
+
+def test_a_tail_call_from_a_local_library_beside_another_hdf5(served, maps):
+    plugin = compile_c("plugin", served.folder, flags=["-shared", "-fPIC"])
+    assert re.search(r"\b(jmp|b)\s.*<H5Dread", subprocess.run(["objdump", "-d", plugin], capture_output=True, text=True).stdout)
+    code = """
+        import ctypes
+        print(h5py.File(sys.argv[3])["data"][0, 0, 0])
+        plugin, values = ctypes.CDLL(sys.argv[1]), np.zeros(40 * 60 * 90, "f4")
+        plugin.open_plugin_data.restype = ctypes.c_int64
+        dataset = ctypes.c_int64(plugin.open_plugin_data(os.fsencode(sys.argv[2])))
+        print(plugin.read_all(dataset, ctypes.c_void_p(values.ctypes.data)), values.sum())
+    """
+    assert served.compare(python(code, plugin, maps, write_maps(served.folder / "other.h5", offset=1))).redirected == 1
+
+
+def test_another_hdf5_that_becomes_global_later(served, maps):
+    code = """
+        import ctypes
+        ctypes.CDLL(sys.argv[2], ctypes.RTLD_GLOBAL)
+        print(h5py.File(sys.argv[1])["data"][:, 0, 0])
+    """
+    assert served.compare(python(code, maps, link_flags("tables")[0])).redirected == 1
+
+
+def test_another_preloaded_tool_still_sees_what_hdf5_serves(served, maps):
+    profiler = compile_c("profiler", served.folder, "none", ["-shared", "-fPIC"])
+    command = [compile_c("reopen", served.folder), write_maps(served.folder / "other.h5")]
+    expected = served.plain(command, LD_PRELOAD=str(profiler)).stdout
+    assert "profiled" in expected
+    for preloads in (f"{SHIM}:{profiler}", f"{profiler}:{SHIM}"):
+        log = served.folder / "log"
+        log.unlink(missing_ok=True)
+        assert served.plain(command, LD_PRELOAD=preloads, SDS_LOG=str(log)).stdout == expected
+        assert "reason=no_replica" in log.read_text()
+
+
+@pytest.mark.parametrize("command", [["bash", "-c", "echo $((1 + 1)); (exit 3); ls /"], ["/usr/bin/mpiexec.mpich", "-n", "2", "echo", "hi"]])
+def test_programs_with_no_hdf5(site, command):
+    assert site.compare(command).report["reads"] == 0
+    assert not list(site.home.spool.iterdir())
+
+
+def symbols(library, option):
+    listed = subprocess.run(["nm", "-D", option, library], check=True, capture_output=True, text=True).stdout
+    return {line.split()[-1] for line in listed.splitlines()}
+
+
+def needed(library):
+    dynamic = subprocess.run(["readelf", "-d", library], check=True, capture_output=True, text=True).stdout
+    return {name for name in re.findall(r"NEEDED.*\[(.*)\]", dynamic) if not name.startswith("ld-")}
+
+
+def test_the_client_brings_nothing_but_itself_into_a_process():
+    engine = SHIM.with_name("libsds_engine.so")
+    assert needed(SHIM) == {"libc.so.6"}
+    assert needed(engine) <= {"libc.so.6", "libm.so.6"}
+    assert symbols(SHIM, "--defined-only") == {"H5Dread", "H5Dread_async", "H5Dread_multi", "H5Dread_multi_async", "_exit", "_Exit"}
+    assert symbols(engine, "--defined-only") == {"sds_engine_entry"}
+    assert not [name for library in (SHIM, engine) for name in symbols(library, "--undefined-only") if "H5" in name]
+
+
+def test_no_library_of_the_program_binds_to_the_engine(served, maps):
+    command = read_series(maps)
+    command[2] += "\nimport hdf5plugin, netCDF4, tables"
+    assert served.run(command, LD_DEBUG="bindings", LD_DEBUG_OUTPUT=str(served.folder / "bindings")).redirected == 3
+    text = "".join(file.read_text() for file in served.folder.glob("bindings.*"))
+    bound = re.findall(r"binding file (\S+) \[0\] to \S*libsds_(\w+)\.so \[0\]: normal symbol `(\w+)'", text)
+    assert {(library, symbol) for user, library, symbol in bound if "libsds_" not in user} <= {
+        ("shim", "H5Dread"), ("shim", "_exit"), ("shim", "_Exit")
+    }  # fmt: skip
+    assert ("shim", "H5Dread") in {(library, symbol) for _, library, symbol in bound}
+
+
+def test_h5pys_own_suite_has_the_same_outcomes(site):
+    command = [sys.executable, "-m", "pytest", "--pyargs", "h5py", "-q", "-rA", "--tb=no", "-p", "no:cacheprovider", "--show-capture=no"]
+
+    def outcomes(done):
+        return sorted(re.findall(r"^(?:PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED) .*", done.stdout, re.MULTILINE))
+
+    expected = site.plain(command, status=None)
+    done = site.run(command, status=expected.returncode)
+    assert outcomes(done) == outcomes(expected)
+    assert len(outcomes(done)) > 500
+    assert done.report["reads"] > 500

@@ -1,0 +1,37 @@
+import shutil
+
+import psij  # noqa: F401  (it wants to be imported by the main thread)
+import pytest
+from hypothesis import settings
+
+from support.data import SERIES_LAYOUT, write_maps
+from support.site import Site
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def _replicated_maps(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("maps"))
+    path = write_maps(site.folder / "maps.h5")
+    site.replicate((path, "data", SERIES_LAYOUT), ranks=2)
+    return site, path
+
+
+@pytest.fixture
+def maps(_replicated_maps):
+    """A source that tests must not change. It is old enough for a job to start at once."""
+    return _replicated_maps[1]
+
+
+@pytest.fixture
+def served(_replicated_maps, tmp_path):
+    """A site with a replica of `maps`."""
+    shutil.copytree(_replicated_maps[0].home.root, tmp_path / "home")
+    return Site(tmp_path, calibrated=False)

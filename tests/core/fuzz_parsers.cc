@@ -1,0 +1,108 @@
+// fuzz_parsers REPLICA ROUTE ROUNDS SEED
+//
+// Mutates a route and a replica's manifest and index, and then mends their checksums, so that the damage
+// reaches the code behind those. A mutant may be refused or read, but must not trip a sanitizer.
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <random>
+
+#include "core/src/replica_reader.h"
+#include "core/src/seal.h"
+
+namespace {
+
+using namespace sds;
+
+std::mt19937_64 random_bits;
+
+uint64_t below(uint64_t limit) { return random_bits() % limit; }
+
+std::string mutated(std::string bytes) {
+  for (uint64_t edits = 1 + below(3); edits > 0 && !bytes.empty(); --edits) {
+    const size_t at = below(bytes.size());
+    const uint64_t kind = below(10);
+    if (kind < 4) bytes[at] = static_cast<char>(below(kind == 0 ? 4 : 256));
+    if (kind == 4 || kind == 5) bytes[at] = static_cast<char>(bytes[at] ^ 1 << below(8));
+    if (kind == 6) bytes.erase(at, 1 + below(8));
+    if (kind == 7) bytes.insert(at, bytes.substr(below(bytes.size()), below(16)));
+    if (kind == 8) bytes.replace(at, 9, 9, '\xff');
+    if (kind == 9) bytes.resize(at);
+  }
+  return bytes;
+}
+
+Selection some_selection(const Box& region) {
+  Slab slab;
+  for (size_t a = 0; a < region.size.size(); ++a) {
+    const uint64_t skipped = below(region.size[a]);
+    const uint64_t stride = 1 + below(3);
+    const uint64_t most = std::min<uint64_t>((region.size[a] - skipped - 1) / stride + 1, a < 3 ? 6 : 1);
+    slab.push_back(Range::hyperslab(region.start[a] + skipped, stride, 1 + below(most), 1));
+  }
+  return Selection(slab);
+}
+
+void use(const std::string& folder, const Manifest& manifest, const Route& route) {
+  const Selection selection = some_selection(manifest.layout.region);
+  const Dataset& dataset = manifest.dataset;
+  dataset.has_undefined_in(selection.bounds());
+  for (const Layout* layout : {&manifest.layout, static_cast<const Layout*>(nullptr)}) {
+    predict(route.coefficients, read_cost({dataset, layout, route.striping, 1 << 20}, Access::of(selection)).features);
+  }
+  if (dataset.element_bytes > 4096) return;
+  std::vector<std::byte> result(selection.elements() * dataset.element_bytes);
+  ReplicaReader reader;
+  reader.set_cache_limit(route.tile_cache_bytes);
+  reader.read(Replica(folder, manifest), selection, result.data());
+}
+
+void write_index(const std::string& folder, std::string index, uint64_t replica) {
+  for (size_t at = 0; at + sizeof(IndexRecord) <= index.size(); at += sizeof(IndexRecord)) {
+    IndexRecord record{};
+    std::memcpy(&record, &index[at], sizeof record);
+    record.record_checksum = record.expected_checksum(replica);
+    std::memcpy(&index[at], &record, sizeof record);
+  }
+  std::ofstream(folder + "/index", std::ios::binary) << index;
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) {
+  const std::string folder = argv[1];
+  const std::string sealed_route = read_small_file(argv[2]);
+  random_bits.seed(std::stoull(argv[4]));
+  std::string_view rest = sealed_route;
+  const std::string route_message(unseal(Format::kRoute, rest));
+  const Route route = decode_route(route_message);
+  const std::string manifest_message = read_manifest(folder);
+  const Manifest manifest = decode_manifest(manifest_message);
+  const std::string index = read_small_file(folder + "/index");
+
+  int accepted = 0;
+  int refused = 0;
+  for (int round = 0, rounds = std::stoi(argv[3]); round < rounds; ++round) {
+    try {
+      if (round >= rounds - rounds / 10) {
+        write_index(folder, mutated(index), manifest.id);
+        use(folder, manifest, route);
+      } else if (round % 3 == 0) {
+        use(folder, decode_manifest(mutated(manifest_message)), route);
+      } else if (round % 3 == 1) {
+        const Route mutant = decode_route(mutated(route_message));
+        for (const Route::Entry& entry : mutant.replicas) use(folder, decode_manifest(entry.manifest), mutant);
+      } else {
+        const std::string mutant = mutated(sealed_route);
+        std::string_view bytes = mutant;
+        if (!is_unfinished(Format::kRoute, bytes)) decode_route(unseal(Format::kRoute, bytes));
+      }
+      ++accepted;
+    } catch (const Damaged&) {
+      ++refused;
+    } catch (const std::system_error&) {
+      ++refused;
+    }
+  }
+  std::printf("%d %d\n", accepted, refused);
+}

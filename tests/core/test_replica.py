@@ -1,0 +1,110 @@
+"""The writer and the reader, against NumPy's indexing."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sds.core import native
+from sds.proto.array_pb2 import HILBERT, ROW_MAJOR, Box, Dataset, Layout
+from sds.proto.replica_pb2 import Manifest
+from support.data import flip
+
+
+def write(folder, values, order, tile, tile_order=ROW_MAJOR, replica_id=7):
+    """`values` has a last axis of bytes."""
+    shape, origin = values.shape[:-1], [0] * len(order)
+    layout = Layout(order=order, tile=tile, tile_order=tile_order, region=Box(start=origin, size=shape))
+    dataset = Dataset(shape=shape, element_bytes=values.shape[-1])
+    manifest = Manifest(id=replica_id, dataset=dataset, layout=layout, subfile_bytes=[values.size]).SerializeToString()
+    folder.mkdir(exist_ok=True)
+    native.ReplicaWriter(folder, manifest, 0).write(origin, shape, values.transpose(*order, len(order)).flatten())
+    native.finish_replica(folder, manifest)
+    return native.Replica(folder)
+
+
+def random_bytes(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
+@st.composite
+def ranges(draw, extent):
+    start = draw(st.integers(0, extent - 1))
+    block = draw(st.integers(1, extent - start))
+    stride = block + draw(st.integers(0, 5))
+    return start, stride, draw(st.integers(1, (extent - start - block) // stride + 1)), block
+
+
+@given(st.data(), st.lists(st.integers(1, 24), min_size=1, max_size=4), st.sampled_from([1, 2, 3, 4, 8, 16]))
+def test_any_hyperslab_of_any_layout(data, shape, element_bytes):
+    values = random_bytes(*shape, element_bytes)
+    order = data.draw(st.permutations(range(len(shape))))
+    tile = [data.draw(st.integers(1, extent + 1)) for extent in shape]
+    reader = native.ReplicaReader()
+    reader.set_cache_limit(data.draw(st.sampled_from([0, 2000, 1 << 20])))
+    with tempfile.TemporaryDirectory() as folder:
+        replica = write(Path(folder), values, order, tile, data.draw(st.sampled_from([ROW_MAJOR, HILBERT])))
+        for _ in range(4):
+            hyperslab = [data.draw(ranges(extent)) for extent in shape]
+            indices = [(start + stride * np.arange(count)[:, None] + np.arange(block)).ravel() for start, stride, count, block in hyperslab]
+            expected = values[np.ix_(*indices)]
+            result = np.zeros(expected.size, np.uint8)
+            reader.read(replica, hyperslab, result)
+            assert result.tobytes() == expected.tobytes()
+
+
+def test_a_read_of_more_tiles_than_one_batch_holds(tmp_path):
+    values = random_bytes(600, 500, 2)
+    result = np.zeros(values.size, np.uint8)
+    native.ReplicaReader().read(write(tmp_path, values, (1, 0), (2, 1)), [(0, 1, 600, 1), (0, 1, 500, 1)], result)
+    assert result.tobytes() == values.tobytes()
+
+
+def test_only_the_tiles_that_hold_a_selected_element_are_loaded(tmp_path):
+    reader = native.ReplicaReader()
+    reader.read(write(tmp_path, random_bytes(100, 100, 1), (0, 1), (10, 10)), [(0, 30, 4, 1), (5, 1, 10, 1)], np.zeros(40, np.uint8))
+    assert reader.tiles_loaded == 4 * 2
+
+
+@pytest.mark.parametrize(("limit", "loads"), [(1 << 20, 2), (0, 50)])
+def test_a_loop_over_one_tile_is_served_by_the_cache(tmp_path, limit, loads):
+    replica, reader = write(tmp_path, random_bytes(50, 8, 4), (1, 0), (50, 2)), native.ReplicaReader()
+    reader.set_cache_limit(limit)
+    for step in range(50):
+        reader.read(replica, [(step, 1, 1, 1), (3, 1, 1, 1)], np.zeros(4, np.uint8))
+    assert reader.tiles_loaded == loads
+
+
+@pytest.mark.parametrize("name", ["manifest", "index", "tiles.0"])
+def test_every_flipped_byte_and_every_truncation_is_noticed(tmp_path, name):
+    write(tmp_path, random_bytes(6, 5, 2), (1, 0), (3, 3))
+    native.verify_replica(tmp_path)
+    intact = (tmp_path / name).read_bytes()
+    for offset in range(len(intact)):
+        flip(tmp_path / name, offset)
+        with pytest.raises(native.DamagedError):
+            native.verify_replica(tmp_path)
+        (tmp_path / name).write_bytes(intact[:offset])
+        with pytest.raises(native.DamagedError):
+            native.verify_replica(tmp_path)
+        (tmp_path / name).write_bytes(intact)
+
+
+def test_the_files_of_another_replica_do_not_pass(tmp_path):
+    write(tmp_path / "a", random_bytes(6, 6, 1), (0, 1), (3, 3), replica_id=1)
+    write(tmp_path / "b", random_bytes(6, 6, 1) + 1, (0, 1), (3, 3), replica_id=2)
+    for name in ("index", "tiles.0"):
+        (tmp_path / "b" / name).replace(tmp_path / "a" / name)
+    with pytest.raises(native.DamagedError, match="index"):
+        native.verify_replica(tmp_path / "a")
+
+
+def test_a_later_format_version_is_refused():
+    sealed = bytearray(native.seal(native.Format.ROUTE, b"message"))
+    assert native.unseal(native.Format.ROUTE, bytes(sealed)) == (b"message", len(sealed))
+    sealed[4] += 1
+    with pytest.raises(native.DamagedError, match="version"):
+        native.unseal(native.Format.ROUTE, bytes(sealed))

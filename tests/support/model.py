@@ -1,0 +1,35 @@
+"""A cost model of a local SSD, in round numbers."""
+
+from sds.models.demand import Site
+from sds.proto import model_pb2 as pb
+
+_NANOSECONDS = {
+    "CONSTANT": 3000,
+    "BLOCK_DEPTH": 4000,
+    "SOURCE_GAPS": 60_000,
+    "REPLICA_WAITS": 80_000,
+    "REPLICA_GAPS": 15_000,
+    "SOURCE_READS": 1000,
+    "SOURCE_BYTES": 0.1,
+    "CHUNKS_LOADED": 5000,
+    "INFLATED_BYTES": 1.5,
+    "DEFLATED_BYTES": 2,
+    "UNFILTERED_BYTES": 1.5,
+    "REPLICA_READS": 1500,
+    "REPLICA_BYTES": 0.15,
+    "CHUNKS": 3000,
+    "SOURCE_RUNS": 15,
+    "TILES": 400,
+    "REPLICA_RUNS": 6,
+    "GATHERED_ELEMENTS": 1.5,
+    "TRANSPOSED_BYTES": 0.3,
+    "RESULT_BYTES": 0.05,
+}
+COEFFICIENTS = [_NANOSECONDS.get(name, 0) / 1e9 for name in pb.Feature.keys()]  # noqa: SIM118
+CALIBRATION = pb.Calibration(
+    models=[pb.Model(name="extended", coefficients=COEFFICIENTS)],
+    build_bytes_per_second=2e8,
+    seek_seconds=8e-5,
+    bytes_per_second=1e9,
+)
+SITE = Site(COEFFICIENTS, b"", 256 << 20, 80_000, 2e8)

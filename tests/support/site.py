@@ -1,0 +1,145 @@
+"""A home of its own for each test, driven as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sds.client import preload
+from sds.core.home import Home
+from sds.models.layouts import completed
+from sds.proto.array_pb2 import Box, Layout
+from sds.proto.service_pb2 import JobOptions
+from sds.server.catalog import ONLY, Catalog
+from sds.server.inspection import inspect
+from sds.server.jobs import Jobs
+from sds.server.organizer import Organizer, Wish, seconds_until_settled
+from sds.server.settings import Settings
+from sds.server.storage import Storage
+from sds.server.store import Store
+from support.model import CALIBRATION
+
+SDS = Path(sys.executable).with_name("sds")
+CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
+
+
+class Run(subprocess.CompletedProcess):
+    report = None
+
+    @property
+    def redirected(self):
+        return self.report["redirected"]
+
+    @property
+    def fallbacks(self):
+        return self.report["fallbacks"]
+
+
+def python(code, *arguments):
+    return [sys.executable, "-c", "import sys, os, h5py, numpy as np\n" + textwrap.dedent(code), *arguments]
+
+
+class Site:
+    def __init__(self, folder, calibrated=True):
+        self.folder = folder
+        self.home = Home(folder / "home")
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("SDS_")}
+        self.environment["SDS_HOME"] = str(self.home.root)
+        if calibrated:  # with a fixed model, so that decisions do not depend on the load of the test machine
+            with self.catalog() as catalog:
+                catalog.calibration.put(ONLY, CALIBRATION)
+
+    @contextmanager
+    def catalog(self):
+        self.home.create()
+        with closing(Catalog(self.home.catalog)) as catalog:
+            yield catalog
+
+    def configure(self, text):
+        self.home.settings.write_text(text)
+
+    def plain(self, command, status=0, timeout=240, **environment):
+        done = subprocess.run(
+            command,
+            env=self.environment | environment,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            errors="backslashreplace",
+            timeout=timeout,
+            stdin=subprocess.DEVNULL,
+        )
+        assert status is None or done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+        return Run(done.args, done.returncode, done.stdout, done.stderr)
+
+    def sds(self, *arguments, **options):
+        return self.plain([SDS, *arguments], **options)
+
+    def refusal(self, *arguments, **options):
+        """The message of a command that must fail with one line."""
+        done = self.sds(*arguments, status=None, **options)
+        assert done.returncode != 0
+        assert done.stderr.startswith("sds: ") and done.stderr.count("\n") == 1, done.stderr
+        return done.stderr
+
+    def listed(self, *arguments):
+        return json.loads(self.sds(*arguments, "--json").stdout)
+
+    def run(self, command, route="always", **options):
+        report = self.folder / "report.json"
+        done = self.sds("run", "--report", report, "--", *command, SDS_ROUTE=route, **options)
+        done.report = json.loads(report.read_text())
+        return done
+
+    def compare(self, command, route="always", status=0, **options):
+        """Runs it without and with SDS. Both streams and the status must agree."""
+        expected = self.plain(command, status=status, **options)
+        done = self.run(command, route, status=expected.returncode, **options)
+        assert done.stdout.splitlines() == expected.stdout.splitlines()
+        assert done.stderr == expected.stderr
+        return done
+
+    def preloaded(self):
+        return self.environment | preload.variables(self.environment) | {"SDS_HOME": str(self.home.root)}
+
+    def replicate(self, *wanted, ranks=1, memory=0):
+        """Builds (file, dataset, layout parts) in one MPI job: `sds reorganize` takes one layout at a time."""
+        time.sleep(seconds_until_settled([inspect(os.fsencode(path), os.fsencode(name)) for path, name, _ in wanted]))
+        wishes = []
+        for path, name, parts in wanted:
+            dataset = inspect(os.fsencode(path), os.fsencode(name))
+            layout = completed(Layout(**parts), dataset)
+            region = parts.get("region", Box(start=layout.start, size=layout.size))
+            wishes.append(Wish(dataset, layout._replace(start=tuple(region.start), size=tuple(region.size)), pinned=True))
+        with self.catalog() as catalog:
+            settings = Settings()
+            storage = Storage(self.home.replicas, settings)
+            store = Store(self.home, catalog, storage, settings.tile_cache)
+            organizer = Organizer(catalog, settings, storage, store, Jobs(self.home, catalog))
+            events = list(organizer.build(wishes, JobOptions(ranks=ranks, memory_bytes=memory)))
+        assert not [event.problem for event in events if event.problem]
+        return [self.home.replica(event.built.manifest.id) for event in events if event.HasField("built")]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def processes_using(home):
+    """Of the server and its jobs."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            if os.fsencode(f"SDS_HOME={home.root}") in (folder / "environ").read_bytes().split(b"\0"):
+                found.append(int(folder.name))
+        except OSError:
+            continue
+    return found
