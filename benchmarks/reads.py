@@ -15,7 +15,9 @@ from sds.core.wording import seconds_text, size_text
 _MEMORY = 256 << 20
 
 
-def _read(bench: Bench, name: str, path: Path, seed: int, under_sds: bool, cold: bool = True) -> tuple[float, str]:
+def _read(
+    bench: Bench, name: str, path: Path, seed: int, under_sds: bool, cold: bool = True
+) -> tuple[float, str]:
     if cold:
         evict(path, bench.home)
     command = [sys.executable, str(HERE / "workloads.py"), name, str(path), str(seed)]
@@ -28,14 +30,26 @@ def _compare(bench: Bench, name: str, path: Path, target: float, cold: bool = Tr
     for seed in range(2, 2 + bench.repeats):
         if not cold:
             _read(bench, name, path, seed, under_sds=True, cold=False)
-        (before, expected), (after, digest) = (_read(bench, name, path, seed, under, cold) for under in (False, True))
+        (before, expected), (after, digest) = (
+            _read(bench, name, path, seed, under, cold) for under in (False, True)
+        )
         if digest != expected:
             sys.exit(f"{name}: SDS gave other bytes than HDF5, with seed {seed}")
         plain.append(before)
         redirected.append(after)
     ratio = median(plain) / median(redirected)
-    times = [seconds_text(median(plain)), seconds_text(median(redirected)), f"{min(redirected) * 1e3:.1f} to {max(redirected) * 1e3:.1f} ms"]
-    return [name if cold else f"{name}, warm", *times, f"{ratio:.3g}x", f"{target:g}x", verdict(ratio >= target)]
+    times = [
+        seconds_text(median(plain)),
+        seconds_text(median(redirected)),
+        f"{min(redirected) * 1e3:.1f} to {max(redirected) * 1e3:.1f} ms",
+    ]
+    return [
+        name if cold else f"{name}, warm",
+        *times,
+        f"{ratio:.3g}x",
+        f"{target:g}x",
+        verdict(ratio >= target),
+    ]
 
 
 def main(bench: Bench, names: Sequence[str]) -> None:
@@ -52,11 +66,23 @@ def main(bench: Bench, names: Sequence[str]) -> None:
         for replica in bench.listed("replicas"):
             peak = bench.listed("jobs")[-1]["peak_bytes"]
             layout = [",".join(map(str, replica[part])) for part in ("order", "tile")]
-            builds.append([name, *layout, replica["tile_order"], size_text(replica["bytes"]), seconds_text(took), size_text(peak), verdict(peak < _MEMORY)])
+            builds.append(
+                [
+                    name,
+                    *layout,
+                    replica["tile_order"],
+                    size_text(replica["bytes"]),
+                    seconds_text(took),
+                    size_text(peak),
+                    verdict(peak < _MEMORY),
+                ]
+            )
         rows.append(_compare(bench, name, path, workload.target))
         if workload.make is FRAMES.make:
             rows += [_compare(bench, "frames", path, FRAMES.target, cold) for cold in (True, False)]
     print(f"Reads on a cold cache, medians of {bench.repeats} seeds. All digests match.\n")
     print_table(["workload", "plain HDF5", "SDS", "SDS, range", "speed-up", "target", ""], rows)
-    print("The replicas that `sds optimize --memory 256M` built, and each rank's growth over its idle size.\n")
+    print(
+        "The replicas that `sds optimize --memory 256M` built, and each rank's growth over its idle size.\n"
+    )
     print_table(["workload", "order", "tile", "tile order", "size", "command", "memory", ""], builds)

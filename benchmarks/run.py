@@ -13,8 +13,12 @@ SECTIONS = {}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these of: {', '.join([*WORKLOADS, *SECTIONS])}")
-    parser.add_argument("--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 6 GB)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"only these of: {', '.join([*WORKLOADS, *SECTIONS])}"
+    )
+    parser.add_argument(
+        "--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 6 GB)"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     names = arguments.names or [*WORKLOADS, *SECTIONS]

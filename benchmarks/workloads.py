@@ -65,7 +65,9 @@ def fine_chunks(path: Path, rng: Rng) -> None:
     with netCDF4.Dataset(path, "w") as file:
         for name, size in zip("tyx", (96, *GRID), strict=True):
             file.createDimension(name, size)
-        data = file.createVariable("data", "f4", tuple("tyx"), compression="zlib", complevel=1, chunksizes=(8, 16, 16))
+        data = file.createVariable(
+            "data", "f4", tuple("tyx"), compression="zlib", complevel=1, chunksizes=(8, 16, 16)
+        )
         data[:] = np.stack([_weather(step, rng) for step in range(96)])
 
 

@@ -64,7 +64,9 @@ def _ensure_server(home: Home, *options: str) -> subprocess.Popen[str] | None:
     deadline = time.monotonic() + _START_SECONDS
     while not is_listening(home):
         if time.monotonic() > deadline:
-            raise SdsError(f"a server holds {home.root} but does not answer here; run the command on its host, or stop it there")
+            raise SdsError(
+                f"a server holds {home.root} but does not answer here; run the command on its host, or stop it there"
+            )
         server = _spawn(home, *options)
         import sds.proto.service_pb2_grpc  # noqa: F401  (while the server imports the same)
 
@@ -90,13 +92,19 @@ def _stub(home: Home) -> Iterator["SdsStub"]:
 
     from sds.proto.service_pb2_grpc import SdsStub
 
-    options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    options = [
+        ("grpc.max_receive_message_length", -1),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
     with home.socket() as path, grpc.insecure_channel(f"unix:{path}", options) as channel:
         try:
             yield SdsStub(channel)
         except grpc.RpcError as error:
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-                raise SdsError(f"the server stopped during the command; try again, or see {home.server_log}") from error
+                raise SdsError(
+                    f"the server stopped during the command; try again, or see {home.server_log}"
+                ) from error
             raise SdsError(error.details()) from error
 
 

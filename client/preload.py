@@ -1,6 +1,5 @@
 """The environment that puts a program under SDS."""
 
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +21,9 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
     if (routing := environment.get("SDS_ROUTE", "")) not in ("", "auto", "always", "never"):
         raise SdsError(f"SDS_ROUTE is {routing!r}; set it to auto, always or never")
     if ":" in str(SHIM):
-        raise SdsError(f"the loader cannot preload from {SHIM.parent}, as the path has a colon; install SDS elsewhere")
+        raise SdsError(
+            f"the loader cannot preload from {SHIM.parent}, as the path has a colon; install SDS elsewhere"
+        )
     home = Home.from_environment()
     with suppress(SdsError):  # the program still runs, untraced
         home.create()
@@ -32,7 +33,9 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
     shim = str(SHIM)
     if " " in shim:  # which separates entries in LD_PRELOAD, but not in the search path
         shim = SHIM.name
-        result["LD_LIBRARY_PATH"] = ":".join(filter(None, [environment.get("LD_LIBRARY_PATH"), str(SHIM.parent)]))
+        result["LD_LIBRARY_PATH"] = ":".join(
+            filter(None, [environment.get("LD_LIBRARY_PATH"), str(SHIM.parent)])
+        )
     # Last, since a sanitizer's runtime insists on being first.
     result["LD_PRELOAD"] = ":".join([*_other_preloads(environment), shim])
     return result

@@ -35,7 +35,11 @@ def _become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
         os.execvpe(command[0], list(command), environment)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it has no name"
-        print(f"sds: cannot run {command[0]!r}: {cause}; check the command after --", file=sys.stderr, flush=True)
+        print(
+            f"sds: cannot run {command[0]!r}: {cause}; check the command after --",
+            file=sys.stderr,
+            flush=True,
+        )
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell does
 
 
@@ -68,9 +72,15 @@ def _summarize(folder: Path) -> dict[str, object]:
         stored, offset = file.read_bytes(), 0
         while found := native.unseal(native.Format.TRACE, stored, offset):
             message, offset = found
-            outcomes.update({names[n]: count for n, count in enumerate(Trace.FromString(message).outcomes) if count})
+            outcomes.update(
+                {names[n]: count for n, count in enumerate(Trace.FromString(message).outcomes) if count}
+            )
     reads = outcomes.total()
-    return {"reads": reads, "redirected": outcomes.pop("served", 0), "fallbacks": dict(outcomes.most_common())}
+    return {
+        "reads": reads,
+        "redirected": outcomes.pop("served", 0),
+        "fallbacks": dict(outcomes.most_common()),
+    }
 
 
 def _leave_like(status: int) -> NoReturn:
@@ -86,7 +96,9 @@ def _leave_like(status: int) -> NoReturn:
 def _folder_for_counts(report: Path) -> tempfile.TemporaryDirectory[str]:
     """Beside the report, where ranks on other nodes can write too. A report such as /dev/stderr has no such place."""
     beside = report.is_file() and not report.is_symlink() and os.access(report.absolute().parent, os.W_OK)
-    return tempfile.TemporaryDirectory(prefix=".sds-", dir=report.absolute().parent if beside else None, ignore_cleanup_errors=True)
+    return tempfile.TemporaryDirectory(
+        prefix=".sds-", dir=report.absolute().parent if beside else None, ignore_cleanup_errors=True
+    )
 
 
 def run(command: Sequence[str], report: Path | None) -> NoReturn:
@@ -97,7 +109,9 @@ def run(command: Sequence[str], report: Path | None) -> NoReturn:
         report.open("a").close()  # find out now, and not after hours
         counts = _folder_for_counts(report)
     except OSError as error:
-        raise SdsError(f"cannot write the report {report}: {error.strerror}; give --report another path") from error
+        raise SdsError(
+            f"cannot write the report {report}: {error.strerror}; give --report another path"
+        ) from error
     with counts as folder:
         status = _supervise(command, environment | {"SDS_REPORT_FOLDER": folder})
         try:

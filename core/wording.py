@@ -32,7 +32,11 @@ def size_text(size: float) -> str:
 def seconds_text(seconds: float) -> str:
     for unit, length in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
         if seconds >= length * (2 if length > 1 else 0.9995):
-            return f"{seconds / length:,.0f} {unit}" if seconds >= 100 * length else f"{seconds / length:.3g} {unit}"
+            return (
+                f"{seconds / length:,.0f} {unit}"
+                if seconds >= 100 * length
+                else f"{seconds / length:.3g} {unit}"
+            )
     return f"{seconds * 1e6:.3g} us"
 
 

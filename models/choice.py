@@ -8,7 +8,9 @@ from enum import Enum
 from sds.models.layouts import Layout
 
 MIN_SPEEDUP = 2.0  # of the reads that a new replica takes over; less is within the model's error
-INCUMBENCY = 2.0  # a replica keeps its space against all but a rival this much better, so that nothing thrashes
+INCUMBENCY = (
+    2.0  # a replica keeps its space against all but a rival this much better, so that nothing thrashes
+)
 _NEEDED = 1.25  # a replica stays only if the reads it serves would be this much slower without it
 
 
@@ -52,7 +54,9 @@ class Case:
 
 
 def _saving(option: Option, seconds: Sequence[float], speedup: float) -> float:
-    return sum([now - then for now, then in zip(seconds, option.seconds, strict=True) if now > speedup * then])
+    return sum(
+        [now - then for now, then in zip(seconds, option.seconds, strict=True) if now > speedup * then]
+    )
 
 
 def _worth(case: Case, option: Option, payback_runs: float) -> float:

@@ -33,7 +33,9 @@ class Demand:
     that always found the page cache warm do not win a replica on the strength of their cold cost.
     """
 
-    def __init__(self, dataset: Dataset, traced: Sequence[Pattern], site: Site, striping: bytes, budget: int) -> None:
+    def __init__(
+        self, dataset: Dataset, traced: Sequence[Pattern], site: Site, striping: bytes, budget: int
+    ) -> None:
         self.dataset, self.site, self._striping = dataset, site, striping
         self.shape = tuple(dataset.shape)
         self.element_bytes = dataset.element_bytes
@@ -55,12 +57,16 @@ class Demand:
 
     def _workload_of(self, encoded: Sequence[bytes]) -> Workload:
         site, dataset = self.site, self.dataset.SerializeToString()
-        return Workload(dataset, encoded, site.coefficients, self._striping, site.replica_striping, site.tile_cache_bytes)
+        return Workload(
+            dataset, encoded, site.coefficients, self._striping, site.replica_striping, site.tile_cache_bytes
+        )
 
     def _refine_decoding(self, measured: Sequence[float | None]) -> bool:
         """Filters and data differ too much to calibrate them all, so traced times correct the decoding cost."""
         predicted = actual = 0.0
-        for pattern, mean, (storage, fetch, call) in zip(self.patterns, measured, self._workload.original_seconds(), strict=True):
+        for pattern, mean, (storage, fetch, call) in zip(
+            self.patterns, measured, self._workload.original_seconds(), strict=True
+        ):
             if mean is not None and fetch > call:
                 predicted += pattern.reads * fetch
                 actual += pattern.reads * (mean - call - storage / 2)  # it may have been cold or warm
@@ -72,7 +78,11 @@ class Demand:
 
     def workload(self, indices: Sequence[int]) -> Workload:
         """Of only these patterns."""
-        return self._workload if len(indices) == len(self.patterns) else self._workload_of([self._encoded[i] for i in indices])
+        return (
+            self._workload
+            if len(indices) == len(self.patterns)
+            else self._workload_of([self._encoded[i] for i in indices])
+        )
 
     def predicted(self, layout: Layout) -> list[float]:
         """The model's seconds for one read of each pattern. Infinite where the engine would not use the replica."""
@@ -81,7 +91,9 @@ class Demand:
     def seconds(self, layout: Layout) -> list[float]:
         return [
             total * min(1.0, replica / original)
-            for total, replica, original in zip(self.original, self.predicted(layout), self.predicted_original, strict=True)
+            for total, replica, original in zip(
+                self.original, self.predicted(layout), self.predicted_original, strict=True
+            )
         ]
 
     def build_seconds(self, layout: Layout) -> float:

@@ -24,7 +24,13 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, message: array_pb2.Layout) -> "Layout":
         region = message.region
-        return cls(tuple(message.order), tuple(message.tile), message.tile_order, tuple(region.start), tuple(region.size))
+        return cls(
+            tuple(message.order),
+            tuple(message.tile),
+            message.tile_order,
+            tuple(region.start),
+            tuple(region.size),
+        )
 
     def message(self) -> array_pb2.Layout:
         region = array_pb2.Box(start=self.start, size=self.size)

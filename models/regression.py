@@ -50,7 +50,9 @@ def fit(name: str, measurements: Sequence[Measurement]) -> list[float]:
     for _ in range(3):
         relative = terms / scale[:, None]
         norms = np.maximum(np.linalg.norm(relative, axis=0), 1e-300)
-        regression = LinearRegression(positive=True, fit_intercept=False).fit(relative / norms, seconds / scale)
+        regression = LinearRegression(positive=True, fit_intercept=False).fit(
+            relative / norms, seconds / scale
+        )
         weights = regression.coef_ / norms
         scale = np.maximum(np.sqrt(terms @ weights * seconds), seconds / 2)
     coefficients = np.zeros(features.shape[1])

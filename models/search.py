@@ -33,7 +33,11 @@ class _Search:
     def cost(self, arrangement: Arrangement, tile_order: int = ROW_MAJOR) -> float:
         order, tile = arrangement
         seconds = self._replica_seconds(order, tile, tile_order, self.start, self.size, False)
-        total = seconds[0] if len(seconds) == 1 else sum([s * w for s, w in zip(seconds, self._weights, strict=True)])
+        total = (
+            seconds[0]
+            if len(seconds) == 1
+            else sum([s * w for s, w in zip(seconds, self._weights, strict=True)])
+        )
         return total * (1 + INDEX_RECORD_BYTES / (prod(tile) * self._element_bytes))  # space breaks ties
 
     def _known_cost(self, arrangement: Arrangement) -> float:
@@ -81,7 +85,10 @@ class _Search:
 
 def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
     pattern = demand.patterns[index]
-    spans = [(axis.length - 1) // axis.block * axis.stride + 1 + (axis.length - 1) % axis.block for axis in pattern.axes]
+    spans = [
+        (axis.length - 1) // axis.block * axis.stride + 1 + (axis.length - 1) % axis.block
+        for axis in pattern.axes
+    ]
     if swept := patterns.loop(pattern):
         axis, turns = swept
         spans[axis] += (turns - 1) * pattern.axes[axis].step
@@ -95,7 +102,9 @@ def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> li
     ]
     seeds = [search.fitted(order, tile) for tile in tiles]
     if any(axis.stride > 1 for axis in pattern.axes):  # tiles as thin as the blocks skip what lies between
-        thin = [axis.block if axis.stride > 1 else span for axis, span in zip(pattern.axes, spans, strict=True)]
+        thin = [
+            axis.block if axis.stride > 1 else span for axis, span in zip(pattern.axes, spans, strict=True)
+        ]
         seeds.append(search.fitted(order, thin))
         seeds.append(search.fitted(order_by_coverage(thin, search.size), thin))
     return seeds
@@ -104,7 +113,9 @@ def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> li
 def _region(demand: Demand, indices: Sequence[int]) -> tuple[Sizes, Sizes]:
     by_axis = list(zip(*[demand.patterns[i].axes for i in indices], strict=True))
     start = tuple([min([axis.low for axis in axes]) for axes in by_axis])
-    return start, tuple([max([axis.high for axis in axes]) - low for axes, low in zip(by_axis, start, strict=True)])
+    return start, tuple(
+        [max([axis.high for axis in axes]) - low for axes, low in zip(by_axis, start, strict=True)]
+    )
 
 
 def _heaviest(demand: Demand) -> list[int]:
@@ -131,7 +142,9 @@ def candidates(demand: Demand) -> list[Layout]:
 def best_whole(demand: Demand, order: Sizes) -> Layout:
     """One layout of the whole dataset for all its patterns, in this axis order if one is given."""
     search = _Search(demand, range(len(demand.patterns)), (0,) * len(demand.shape), demand.shape)
-    seeds = [seed for index in _heaviest(demand)[:_SPECIALISTS] for seed in _seeds(demand, index, search, order)]
+    seeds = [
+        seed for index in _heaviest(demand)[:_SPECIALISTS] for seed in _seeds(demand, index, search, order)
+    ]
     return search.climb([seed for seed in seeds if not order or seed[0] == order], keep_order=bool(order))
 
 
@@ -139,4 +152,7 @@ def transpositions(demand: Demand) -> list[Layout]:
     """The paper's candidates: each axis in turn as the fastest."""
     rank, elements = len(demand.shape), DEFAULT_TILE_BYTES // demand.element_bytes
     orders = [(*(a for a in range(rank) if a != fastest), fastest) for fastest in range(rank)]
-    return [Layout(o, grown([1] * rank, demand.shape, o, elements), ROW_MAJOR, (0,) * rank, demand.shape) for o in orders]
+    return [
+        Layout(o, grown([1] * rank, demand.shape, o, elements), ROW_MAJOR, (0,) * rank, demand.shape)
+        for o in orders
+    ]

@@ -13,7 +13,15 @@ from mpi4py import MPI
 from sds.core import native
 from sds.proto.array_pb2 import Layout
 from sds.proto.model_pb2 import Calibration, Measurement, Striping
-from sds.reorganizers.specimens import Bytes, Hyperslab, Specimen, field, sync_and_evict, write_replica, write_source
+from sds.reorganizers.specimens import (
+    Bytes,
+    Hyperslab,
+    Specimen,
+    field,
+    sync_and_evict,
+    write_replica,
+    write_source,
+)
 from sds.reorganizers.team import Team
 
 _CUBE = (72, 120, 448)  # of doubles: its planes are far larger than HDF5's sieve buffer
@@ -50,13 +58,28 @@ class _Calibrator:
         self._selection = 0
         self._buffer: Bytes = np.ones(prod(_CUBE) * 8 // (1 if team.rank == 0 else 4), np.uint8)
 
-    def _record(self, specimen: Specimen, hyperslab: Hyperslab, seconds: float, cold: bool, processes: int = 1, collective: bool = False) -> None:
+    def _record(
+        self,
+        specimen: Specimen,
+        hyperslab: Hyperslab,
+        seconds: float,
+        cold: bool,
+        processes: int = 1,
+        collective: bool = False,
+    ) -> None:
         layout: Layout | None = specimen.layout
         features = native.read_features(
-            specimen.dataset.SerializeToString(), layout.SerializeToString() if layout else None, hyperslab,
-            self._striping, processes, collective, warm=not cold,
+            specimen.dataset.SerializeToString(),
+            layout.SerializeToString() if layout else None,
+            hyperslab,
+            self._striping,
+            processes,
+            collective,
+            warm=not cold,
         )
-        self.result.measurements.append(Measurement(features=features, seconds=seconds, selection=self._selection, cold=cold))
+        self.result.measurements.append(
+            Measurement(features=features, seconds=seconds, selection=self._selection, cold=cold)
+        )
 
     def write_cube(self) -> list[Specimen]:
         """The same values, contiguous and in each tiling."""
@@ -64,7 +87,9 @@ class _Calibrator:
         specimens = [write_source(self._folder / "cube.h5", values)]
         began = time.perf_counter()
         for number, (order, tile) in enumerate(_TILINGS):
-            specimens.append(write_replica(self._folder / f"cube.{number}", values, order, tile, self._buffer))
+            specimens.append(
+                write_replica(self._folder / f"cube.{number}", values, order, tile, self._buffer)
+            )
         sync_and_evict([file for specimen in specimens for file in specimen.files], sync=True)
         # A build also reads its source, and may go through scratch files.
         self.result.build_bytes_per_second = len(_TILINGS) * values.nbytes / (time.perf_counter() - began) / 2
@@ -73,7 +98,9 @@ class _Calibrator:
     def write_chunked(self) -> list[Specimen]:
         noisy, smooth = field((12, 128, 192), "f4", 0.05), field((32, 96, 128), "f4", 0)
         specimens = [
-            write_source(self._folder / "maps.h5", noisy, chunks=(1, 128, 192), compression="gzip", shuffle=True),
+            write_source(
+                self._folder / "maps.h5", noisy, chunks=(1, 128, 192), compression="gzip", shuffle=True
+            ),
             write_source(self._folder / "fine.h5", smooth, chunks=(4, 12, 16), compression="gzip"),
             write_source(self._folder / "lzf.h5", noisy, chunks=(6, 32, 48), compression="lzf", shuffle=True),
             write_source(self._folder / "raw.h5", field((48, 128, 256), "f4", 0.05), chunks=(12, 16, 32)),
@@ -129,12 +156,21 @@ class _Calibrator:
         """All ranks read at once, the same shape at different places. The slowest rank's time counts."""
         team = self._team
         for shared in _hyperslabs(_CUBE, _PARALLEL_READS, random.Random(0)):
-            own = [(self._rng.randrange(size - n + 1), 1, n, 1) for (_, _, n, _), size in zip(shared, _CUBE, strict=True)]
+            own = [
+                (self._rng.randrange(size - n + 1), 1, n, 1)
+                for (_, _, n, _), size in zip(shared, _CUBE, strict=True)
+            ]
             for specimen, collective in [(specimens[0], True), (specimens[0], False), (specimens[4], False)]:
                 sync_and_evict(specimen.files)
                 team.comm.Barrier()
-                seconds = self._time_collective(specimen, own) if collective else specimen.time_reads(own, self._buffer)[0]
-                self._record(specimen, own, team.comm.allreduce(seconds, MPI.MAX), True, team.size, collective)
+                seconds = (
+                    self._time_collective(specimen, own)
+                    if collective
+                    else specimen.time_reads(own, self._buffer)[0]
+                )
+                self._record(
+                    specimen, own, team.comm.allreduce(seconds, MPI.MAX), True, team.size, collective
+                )
                 self._selection += 1
 
 

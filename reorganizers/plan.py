@@ -74,7 +74,9 @@ def make_plan(dataset: Dataset, layout: Layout, ranks: int, memory_bytes: int, f
 
     most = min(elements, tile_elements * _TILES_PER_BLOCK)
     curved = layout.tile_order == HILBERT
-    write = Grid(region.start, cube(tile, region.size, most) if curved else slab(tile, region.size, layout.order, most))
+    write = Grid(
+        region.start, cube(tile, region.size, most) if curved else slab(tile, region.size, layout.order, most)
+    )
     if _reads_well(write.cell, region, unit, dataset):
         return Plan(region, write, None, _clipped(write.cell, region.size))
     origin = tuple(start - start % side for start, side in zip(region.start, unit, strict=True))

@@ -45,7 +45,9 @@ class Specimen:
     def time_reads(self, hyperslab: Hyperslab, out: Bytes) -> tuple[float, float]:
         """Seconds for a first read and for a second one, neither with a chunk cache or tile cache to help."""
         out = out[: prod(count * block for _, _, count, block in hyperslab) * self.dataset.element_bytes]
-        first, second = self._time_replica(hyperslab, out) if self.layout else self._time_source(hyperslab, out)
+        first, second = (
+            self._time_replica(hyperslab, out) if self.layout else self._time_source(hyperslab, out)
+        )
         return first, second
 
     def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> list[float]:
@@ -97,11 +99,15 @@ def write_source(path: Path, values: NDArray[np.floating], **storage: object) ->
     return Specimen(path, dataset)
 
 
-def write_replica(folder: Path, values: NDArray[np.floating], order: Sequence[int], tile: Sequence[int], buffer: Bytes) -> Specimen:
+def write_replica(
+    folder: Path, values: NDArray[np.floating], order: Sequence[int], tile: Sequence[int], buffer: Bytes
+) -> Specimen:
     origin = (0,) * values.ndim
     dataset = Dataset(shape=values.shape, element_bytes=values.itemsize)
     layout = Layout(order=order, tile=tile, region=Box(start=origin, size=values.shape))
-    manifest = Manifest(id=1, dataset=dataset, layout=layout, subfile_bytes=[values.nbytes]).SerializeToString()
+    manifest = Manifest(
+        id=1, dataset=dataset, layout=layout, subfile_bytes=[values.nbytes]
+    ).SerializeToString()
     source = values.view(np.uint8).reshape(*values.shape, -1).transpose(*order, values.ndim)
     transposed = buffer[: values.nbytes]
     native.copy_array(source, transposed.reshape(source.shape))

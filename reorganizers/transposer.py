@@ -21,8 +21,16 @@ Bytes = NDArray[np.uint8]
 class _Rank:
     """One rank's share of the work. Its two buffers are all the memory that grows with the blocks."""
 
-    def __init__(self, team: Team, manifest: Manifest, plan: Plan, source: SourceReader, folder: Path) -> None:
-        self._team, self._manifest, self._plan, self._source, self._folder = team, manifest, plan, source, folder
+    def __init__(
+        self, team: Team, manifest: Manifest, plan: Plan, source: SourceReader, folder: Path
+    ) -> None:
+        self._team, self._manifest, self._plan, self._source, self._folder = (
+            team,
+            manifest,
+            plan,
+            source,
+            folder,
+        )
         self._element_bytes = manifest.dataset.element_bytes
         self._order = tuple(manifest.layout.order)
         self._plain = np.empty(plan.block_elements * self._element_bytes, np.uint8)
@@ -63,7 +71,9 @@ class _Rank:
             rank, origin = owners[read.position(piece)]
             packed = self._plain[: piece.elements * self._element_bytes]
             with self._scratch(rank).open("rb") as scratch:
-                scratch.seek((origin.offset_in(self._plan.region) + piece.offset_in(origin)) * self._element_bytes)
+                scratch.seek(
+                    (origin.offset_in(self._plan.region) + piece.offset_in(origin)) * self._element_bytes
+                )
                 if scratch.readinto(packed.data) != packed.size:
                     raise native.DamagedError("a scratch file is truncated")
             native.copy_array(self._view(packed, piece, self._order), transposed[piece.slices_in(block)])
@@ -74,14 +84,22 @@ class _Rank:
         blocks = list(plan.write.cut(plan.region))
         tiles = Grid(plan.region.start, tuple(manifest.layout.tile))
         keys = native.storage_keys(
-            manifest.dataset.SerializeToString(), manifest.layout.SerializeToString(), [tiles.position(b) for b in blocks]
+            manifest.dataset.SerializeToString(),
+            manifest.layout.SerializeToString(),
+            [tiles.position(b) for b in blocks],
         )
         blocks = [block for _, block in sorted(zip(keys, blocks, strict=True))]
-        return blocks[-(-len(blocks) * team.rank // team.size) : -(-len(blocks) * (team.rank + 1) // team.size)]
+        return blocks[
+            -(-len(blocks) * team.rank // team.size) : -(-len(blocks) * (team.rank + 1) // team.size)
+        ]
 
     def write_tiles(self) -> None:
         read, team = self._plan.read, self._team
-        owners = {read.position(b): (n % team.size, b) for n, b in enumerate(read.cut(self._plan.region))} if read else {}
+        owners = (
+            {read.position(b): (n % team.size, b) for n, b in enumerate(read.cut(self._plan.region))}
+            if read
+            else {}
+        )
         writer = native.ReplicaWriter(self._folder, self._manifest.SerializeToString(), team.rank)
         blocks = self._blocks_to_write()
         for number, block in enumerate(blocks):
@@ -97,7 +115,9 @@ class _Rank:
 def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
     with ExitStack() as stack:
         with team.step():
-            plan = make_plan(manifest.dataset, manifest.layout, team.size, team.memory_bytes, team.memory_is_firm)
+            plan = make_plan(
+                manifest.dataset, manifest.layout, team.size, team.memory_bytes, team.memory_is_firm
+            )
             source = stack.enter_context(closing(SourceReader(manifest.dataset)))
             (folder / "scratch").mkdir(parents=True, exist_ok=True)
             rank = _Rank(team, manifest, plan, source, folder)

@@ -43,7 +43,11 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
     settings = load_settings(home.settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=lifetime.over.set).start())
-    with closing(Catalog(home.catalog)) as catalog, home.socket() as socket, ThreadPoolExecutor(64) as threads:
+    with (
+        closing(Catalog(home.catalog)) as catalog,
+        home.socket() as socket,
+        ThreadPoolExecutor(64) as threads,
+    ):
         service = Service(home, settings, catalog, lifetime)
         server = grpc.server(threads)
         add_SdsServicer_to_server(service, server)

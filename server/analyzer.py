@@ -33,7 +33,9 @@ def _parse(stored: bytes) -> tuple[list[Trace], int, bool]:
         while found := native.unseal(native.Format.TRACE, stored, offset):
             trace = Trace.FromString(found[0])
             for activity in trace.activities:
-                native.check_activity(activity.dataset.SerializeToString(), [p.SerializeToString() for p in activity.patterns])
+                native.check_activity(
+                    activity.dataset.SerializeToString(), [p.SerializeToString() for p in activity.patterns]
+                )
             traces.append(trace)
             offset = found[1]
     except (native.DamagedError, DecodeError):
@@ -55,7 +57,9 @@ class Analyzer:
                 return
             for first in range(0, len(files), _FILES_PER_TRANSACTION):
                 self._take_files(files[first : first + _FILES_PER_TRANSACTION])
-            with self._catalog.transaction():  # a mark outlives its file, so that a crash counts nothing twice
+            with (
+                self._catalog.transaction()
+            ):  # a mark outlives its file, so that a crash counts nothing twice
                 for name, _ in self._catalog.spool_marks.items():
                     if not (self._spool / os.fsdecode(name)).exists():
                         self._catalog.spool_marks.delete(name)
@@ -145,7 +149,11 @@ class Analyzer:
         pattern = _declared_pattern(dataset, request)
         with self._catalog.transaction():
             usage = self.add(dataset, [])
-            _keep(usage, [known for known in usage.patterns if known.key != pattern.key] + [pattern] * (pattern.reads > 0))
+            _keep(
+                usage,
+                [known for known in usage.patterns if known.key != pattern.key]
+                + [pattern] * (pattern.reads > 0),
+            )
             self._catalog.usages.put(dataset_key(dataset), usage)
         return usage
 
@@ -191,13 +199,23 @@ def _declared_pattern(dataset: Dataset, request: HintRequest) -> Pattern:
     shape = dataset.shape
     strides = list(request.strides) or [1] * len(shape)
     if len(request.lengths) != len(shape) or len(strides) != len(shape) or 0 in strides:
-        raise SdsError(f"the dataset's shape is {numbers_text(shape)}; give {len(shape)} numbers, one for each axis")
+        raise SdsError(
+            f"the dataset's shape is {numbers_text(shape)}; give {len(shape)} numbers, one for each axis"
+        )
     axes = []
     for length, stride, extent in zip(request.lengths, strides, shape, strict=True):
         most = -(-extent // stride)
         if length > most:
-            raise SdsError(f"such a read does not fit in the shape {numbers_text(shape)}; give smaller lengths, or : for a whole axis")
+            raise SdsError(
+                f"such a read does not fit in the shape {numbers_text(shape)}; give smaller lengths, or : for a whole axis"
+            )
         length = length or most
-        axes.append(Axis(length=length, stride=stride if length > 1 else 1, block=1, high=extent, alignment=1))
-    key = native.pattern_key([(axis.length, axis.stride, axis.block) for axis in axes]) ^ 1  # apart from traced reads
-    return Pattern(key=key, axes=axes, pieces=1, reads=request.reads, visitors=request.reads, processes=1, declared=True)
+        axes.append(
+            Axis(length=length, stride=stride if length > 1 else 1, block=1, high=extent, alignment=1)
+        )
+    key = (
+        native.pattern_key([(axis.length, axis.stride, axis.block) for axis in axes]) ^ 1
+    )  # apart from traced reads
+    return Pattern(
+        key=key, axes=axes, pieces=1, reads=request.reads, visitors=request.reads, processes=1, declared=True
+    )

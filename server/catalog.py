@@ -87,15 +87,21 @@ class Catalog:
         try:
             self._environment.open(str(folder), flags | db.DB_INIT_MPOOL | db.DB_INIT_LOG | db.DB_INIT_TXN)
             self.database = db.DB(self._environment)
-            self.database.open("catalog.db", dbtype=db.DB_BTREE, flags=db.DB_CREATE | db.DB_AUTO_COMMIT | db.DB_THREAD)
+            self.database.open(
+                "catalog.db", dbtype=db.DB_BTREE, flags=db.DB_CREATE | db.DB_AUTO_COMMIT | db.DB_THREAD
+            )
             with self.transaction() as txn:
                 version = self.database.get(b"version", txn=txn)
                 if version is None:
                     self.database.put(b"version", _VERSION, txn=txn)
         except db.DBError as error:
-            raise SdsError(f"cannot open the catalog: {error.args[-1]}; check the space and rights in {folder}") from error
+            raise SdsError(
+                f"cannot open the catalog: {error.args[-1]}; check the space and rights in {folder}"
+            ) from error
         if version not in (None, _VERSION):
-            raise SdsError(f"the catalog in {folder} is from a later release of SDS; upgrade, or set another SDS_HOME")
+            raise SdsError(
+                f"the catalog in {folder} is from a later release of SDS; upgrade, or set another SDS_HOME"
+            )
 
         self.usages = Table(self, b"usage", Usage)  # by dataset_key
         self.replicas = Table(self, b"replica", Replica)  # by replica_key

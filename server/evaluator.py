@@ -28,7 +28,9 @@ class Scope:
 
     def __contains__(self, dataset: Dataset) -> bool:
         path = dataset.source.path
-        return not self._roots or any(path == root or path.startswith(root.rstrip(b"/") + b"/") for root in self._roots)
+        return not self._roots or any(
+            path == root or path.startswith(root.rstrip(b"/") + b"/") for root in self._roots
+        )
 
     def require_existing(self) -> None:
         from sds.server.inspection import require_hdf5
@@ -41,15 +43,21 @@ class Scope:
 class Evaluator:
     """Callers run one evaluation at a time."""
 
-    def __init__(self, settings: Settings, storage: Storage, store: Store, analyzer: Analyzer, organizer: Organizer) -> None:
+    def __init__(
+        self, settings: Settings, storage: Storage, store: Store, analyzer: Analyzer, organizer: Organizer
+    ) -> None:
         self._settings, self._storage, self._store = settings, storage, store
         self._analyzer, self._organizer = analyzer, organizer
-        self._attempted: dict[bytes, bytes] = {}  # by dataset_key: the source that an unattended build failed on
+        self._attempted: dict[
+            bytes, bytes
+        ] = {}  # by dataset_key: the source that an unattended build failed on
 
     def recommender(self) -> Recommender:
         calibration, model = self._organizer.calibration, self._organizer.model
         assert calibration is not None and model is not None
-        return Recommender(calibration, model, self._settings, self._storage, self._storage.budget(self._store.used_bytes()))
+        return Recommender(
+            calibration, model, self._settings, self._storage, self._storage.budget(self._store.used_bytes())
+        )
 
     def _follow_change(self, usage: Usage, keep: bool) -> Usage | None:
         """Carries patterns over to what is now in the file under the same name, if that has the same shape."""
@@ -87,7 +95,9 @@ class Evaluator:
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
         usages, buildable = self._usages(scope, follow_changes=True, keep=False)
-        replicas = [replica for replica in self._store.replicas() if is_current(replica.manifest.dataset.source)]
+        replicas = [
+            replica for replica in self._store.replicas() if is_current(replica.manifest.dataset.source)
+        ]
         if not buildable and not any(replica.manifest.dataset in scope for replica in replicas):
             return
         yield from self._organizer.calibrate_if_needed()
@@ -123,7 +133,11 @@ class Evaluator:
             if advice.usage.dataset in scope:
                 yield Event(assessment=recommender.assessment(advice, with_transpositions=False))
             for option in advice.case.options:
-                if option.replica_id is not None and not option.chosen and (needs_room or advice.usage.dataset in scope):
+                if (
+                    option.replica_id is not None
+                    and not option.chosen
+                    and (needs_room or advice.usage.dataset in scope)
+                ):
                     superseded.append(Event(dropped=replicas[option.replica_id], reason=option.reason.value))
         for event in superseded:
             if act:

@@ -39,7 +39,9 @@ def _opened(path: bytes) -> h5py.File:
     try:
         return h5py.File(path, "r", locking=False)  # a lock would keep the file's writer out
     except OSError as error:
-        raise SdsError(f"HDF5 cannot open {name_text(path)} ({error}); check that it is whole and closed") from error
+        raise SdsError(
+            f"HDF5 cannot open {name_text(path)} ({error}); check that it is whole and closed"
+        ) from error
 
 
 def _dataset_names(file: h5py.File) -> dict[int, bytes]:
@@ -110,7 +112,10 @@ def _obstacle(data: h5d.DatasetID) -> str:
 def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
     """Boxes that hold all that was never written, if HDF5 has no fill value to give for it."""
     creation, shape, chunk = data.get_create_plist(), dataset.shape, dataset.chunk
-    if creation.get_fill_time() != h5d.FILL_TIME_NEVER and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED:
+    if (
+        creation.get_fill_time() != h5d.FILL_TIME_NEVER
+        and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED
+    ):
         return []
     whole = [Box(start=[0] * len(shape), size=shape)]
     if dataset.unallocated or not chunk:
@@ -128,7 +133,9 @@ def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
     for _, numbered in groupby(enumerate(missing), key=lambda item: item[0] // per_box):
         by_axis = list(zip(*(corner for _, corner in numbered), strict=True))
         start = [min(axis) for axis in by_axis]
-        end = [min(max(axis) + side, extent) for axis, side, extent in zip(by_axis, chunk, shape, strict=True)]
+        end = [
+            min(max(axis) + side, extent) for axis, side, extent in zip(by_axis, chunk, shape, strict=True)
+        ]
         boxes.append(Box(start=start, size=[high - low for low, high in zip(start, end, strict=True)]))
     return boxes
 

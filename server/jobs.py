@@ -38,7 +38,9 @@ class Jobs:
 
     def _begin(self, title: str, spec: JobSpec) -> Job:
         earlier = self._catalog.jobs.items()
-        job = Job(id=earlier[-1][1].id + 1 if earlier else 1, title=title, ranks=spec.ranks, started=time.time())
+        job = Job(
+            id=earlier[-1][1].id + 1 if earlier else 1, title=title, ranks=spec.ranks, started=time.time()
+        )
         for key, old in earlier[: max(0, len(earlier) + 1 - _JOBS_KEPT)]:
             shutil.rmtree(self._folder(old).root, ignore_errors=True)
             self._catalog.jobs.delete(key)

@@ -38,7 +38,9 @@ def run_ranks(folder: JobFolder, ranks: int) -> Generator[None, None, None]:
 
     # PSI/J's scripts do not quote their own path or the log's, so neither may be one that a user chose.
     with tempfile.TemporaryDirectory(prefix="sds-", dir="/tmp") as scripts:
-        executor = psij.JobExecutor.get_instance("local", config=psij.JobExecutorConfig(work_directory=Path(scripts)))
+        executor = psij.JobExecutor.get_instance(
+            "local", config=psij.JobExecutorConfig(work_directory=Path(scripts))
+        )
         spec = psij.JobSpec(
             executable=sys.executable,
             arguments=["-P", "-m", "sds.reorganizers", "."],

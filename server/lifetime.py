@@ -21,7 +21,9 @@ class Lifetime:
         deadline = time.monotonic() + (0 if transient else _HANDOVER_SECONDS)
         while not _try_lock(self._server_lock.fileno()):
             if time.monotonic() >= deadline:
-                raise AlreadyServedError(f"a server is already running on {home.root}; `sds server stop` ends it")
+                raise AlreadyServedError(
+                    f"a server is already running on {home.root}; `sds server stop` ends it"
+                )
             time.sleep(0.05)
 
     def is_unused(self) -> bool:

@@ -42,12 +42,22 @@ class Wish:
 def seconds_until_settled(datasets: Sequence[Dataset]) -> float:
     """What was learnt of a source before it settled has to be looked up again."""
     newest = max(dataset.source.ctime_ns for dataset in datasets) / 1e9
-    return min(max(0, newest + SETTLE_SECONDS - time.time()), SETTLE_SECONDS)  # the file server's clock may be ahead
+    return min(
+        max(0, newest + SETTLE_SECONDS - time.time()), SETTLE_SECONDS
+    )  # the file server's clock may be ahead
 
 
 class Organizer:
-    def __init__(self, catalog: Catalog, settings: Settings, storage: Storage, store: Store, jobs: Jobs) -> None:
-        self._catalog, self._settings, self._storage, self._store, self._jobs = catalog, settings, storage, store, jobs
+    def __init__(
+        self, catalog: Catalog, settings: Settings, storage: Storage, store: Store, jobs: Jobs
+    ) -> None:
+        self._catalog, self._settings, self._storage, self._store, self._jobs = (
+            catalog,
+            settings,
+            storage,
+            store,
+            jobs,
+        )
         self.calibration = catalog.calibration.get(ONLY)
         store.use_model(self.model)
 
@@ -98,7 +108,9 @@ class Organizer:
         room, affordable = self._storage.room(), []
         for wish in wishes:
             if 2 * wish.size > room:  # with its scratch files
-                yield Event(problem=self._no_room(f"building {dataset_text(wish.dataset)}", 2 * wish.size, room))
+                yield Event(
+                    problem=self._no_room(f"building {dataset_text(wish.dataset)}", 2 * wish.size, room)
+                )
             else:
                 affordable.append(wish)
                 room -= wish.size
@@ -106,7 +118,12 @@ class Organizer:
             return
         spec = self._spec(options, useful_ranks=1 + max(wish.size for wish in affordable) // _BYTES_PER_RANK)
         for wish in affordable:
-            manifest = Manifest(id=secrets.randbits(64), dataset=wish.dataset, layout=wish.layout.message(), striping=spec.striping)
+            manifest = Manifest(
+                id=secrets.randbits(64),
+                dataset=wish.dataset,
+                layout=wish.layout.message(),
+                striping=spec.striping,
+            )
             spec.tasks.append(Task(reorganizer="transposer", manifest=manifest))
 
         def harvest(folder: JobFolder, result: JobResult) -> Iterator[Event]:
@@ -115,7 +132,9 @@ class Organizer:
                 try:
                     if error or not is_current(wish.dataset.source):
                         raise SdsError(error or SOURCE_CHANGED)
-                    events.append(Event(built=self._store.publish(folder.replica(task.manifest.id), wish.pinned)))
+                    events.append(
+                        Event(built=self._store.publish(folder.replica(task.manifest.id), wish.pinned))
+                    )
                 except SdsError as problem:
                     events.append(Event(problem=f"cannot replicate {dataset_text(wish.dataset)}: {problem}"))
             self._store.write_routes([wish.dataset.source for wish in affordable])

@@ -40,13 +40,17 @@ def with_pattern_names(usage: Usage) -> Usage:
 class Recommender:
     """Made for one evaluation."""
 
-    def __init__(self, calibration: Calibration, model: Model, settings: Settings, storage: Storage, budget: int) -> None:
+    def __init__(
+        self, calibration: Calibration, model: Model, settings: Settings, storage: Storage, budget: int
+    ) -> None:
         self._settings, self._storage, self._budget = settings, storage, budget
         self._site = Site(
             coefficients=list(model.coefficients),
             replica_striping=storage.replica_striping.SerializeToString(),
             tile_cache_bytes=settings.tile_cache,
-            optimized_chunk_bytes=smart_io.optimized_chunk_size(calibration.bytes_per_second, 0, calibration.seek_seconds),
+            optimized_chunk_bytes=smart_io.optimized_chunk_size(
+                calibration.bytes_per_second, 0, calibration.seek_seconds
+            ),
             build_bytes_per_second=calibration.build_bytes_per_second,
         )
 
@@ -62,13 +66,19 @@ class Recommender:
         case = Case(demand.original)
         for replica in existing:
             layout = Layout.of(replica.manifest.layout)
-            case.options.append(Option(layout, replica.bytes, demand.seconds(layout), 0, replica.manifest.id, replica.pinned))
+            case.options.append(
+                Option(layout, replica.bytes, demand.seconds(layout), 0, replica.manifest.id, replica.pinned)
+            )
         if may_build and usage.patterns:
             known = {option.layout for option in case.options}
-            case.options += [_option(demand, layout) for layout in search.candidates(demand) if layout not in known]
+            case.options += [
+                _option(demand, layout) for layout in search.candidates(demand) if layout not in known
+            ]
         return Advice(usage, demand, case)
 
-    def advise(self, usages: Sequence[Usage], replicas: Sequence[Replica], buildable: set[bytes]) -> list[Advice]:
+    def advise(
+        self, usages: Sequence[Usage], replicas: Sequence[Replica], buildable: set[bytes]
+    ) -> list[Advice]:
         """All replicas compete for the budget, but only the datasets with these keys get new candidates."""
         existing = defaultdict(list)
         for replica in replicas:
@@ -78,7 +88,9 @@ class Recommender:
             key = dataset_key(usage.dataset)
             if key in buildable or (key in by_key and by_key[key].dataset.shape == usage.dataset.shape):
                 by_key[key] = usage
-        advice = [self._advice(usage, existing.get(key, ()), key in buildable) for key, usage in by_key.items()]
+        advice = [
+            self._advice(usage, existing.get(key, ()), key in buildable) for key, usage in by_key.items()
+        ]
         choose([each.case for each in advice], self._budget, self._settings.payback_runs)
         return advice
 
@@ -110,9 +122,15 @@ class Recommender:
             listed = {option.layout for option in case.options}
             for layout in search.transpositions(demand):
                 if layout not in listed:
-                    result.candidates.append(_candidate(_option(demand, layout), "a plain transposition, for comparison"))
-            held = [demand.predicted(option.layout) for option in case.options if option.replica_id is not None]
-            fastest = [min(each[index] for each in held) if held else inf for index in range(len(case.original))]
+                    result.candidates.append(
+                        _candidate(_option(demand, layout), "a plain transposition, for comparison")
+                    )
+            held = [
+                demand.predicted(option.layout) for option in case.options if option.replica_id is not None
+            ]
+            fastest = [
+                min(each[index] for each in held) if held else inf for index in range(len(case.original))
+            ]
             result.predicted_replica.extend(seconds if seconds < inf else 0 for seconds in fastest)
         return result
 
@@ -122,7 +140,12 @@ class Recommender:
 
 
 def _option(demand: Demand, layout: Layout) -> Option:
-    return Option(layout, layout.stored_bytes(demand.element_bytes), demand.seconds(layout), demand.build_seconds(layout))
+    return Option(
+        layout,
+        layout.stored_bytes(demand.element_bytes),
+        demand.seconds(layout),
+        demand.build_seconds(layout),
+    )
 
 
 def _candidate(option: Option, reason: str = "") -> Assessment.Candidate:

@@ -25,11 +25,17 @@ def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
     about = f"{dataset_text(dataset)}, whose shape is {numbers_text(shape)}"
     if asked.order and sorted(asked.order) != list(range(len(shape))):
         example = numbers_text([*range(1, len(shape)), 0])
-        raise SdsError(f"the order {numbers_text(asked.order)} does not fit {about}; name each axis once, as in {example}")
+        raise SdsError(
+            f"the order {numbers_text(asked.order)} does not fit {about}; name each axis once, as in {example}"
+        )
     if asked.tile and (len(asked.tile) != len(shape) or 0 in asked.tile):
-        raise SdsError(f"the tile {numbers_text(asked.tile)} does not fit {about}; give one positive length for each axis")
+        raise SdsError(
+            f"the tile {numbers_text(asked.tile)} does not fit {about}; give one positive length for each axis"
+        )
     if prod(map(min, asked.tile, shape)) * dataset.element_bytes > native.MAX_TILE_BYTES:
-        raise SdsError(f"the tile {numbers_text(asked.tile)} is too large for {about}; the limit is {size_text(native.MAX_TILE_BYTES)}")
+        raise SdsError(
+            f"the tile {numbers_text(asked.tile)} is too large for {about}; the limit is {size_text(native.MAX_TILE_BYTES)}"
+        )
     if asked.tile_order not in array_pb2.TileOrder.values():
         raise SdsError("the tile order is unknown; use row-major or hilbert")
 
@@ -56,7 +62,9 @@ class Requests:
         yield from self._organizer.calibrate_if_needed()
         if unsettled:
             time.sleep(seconds_until_settled(datasets))
-            again, problems = _inspect_all([(dataset.source.path, dataset.name) for dataset in datasets], request.layout)
+            again, problems = _inspect_all(
+                [(dataset.source.path, dataset.name) for dataset in datasets], request.layout
+            )
             yield from problems
             sources = {dataset.source.SerializeToString() for dataset in datasets}
             datasets = [dataset for dataset in again if dataset.source.SerializeToString() in sources]
@@ -88,7 +96,9 @@ class Requests:
         yield from self._organizer.build(wishes, request.options)
 
 
-def _inspect_all(named: Sequence[tuple[bytes, bytes]], asked: array_pb2.Layout) -> tuple[list[Dataset], list[Event]]:
+def _inspect_all(
+    named: Sequence[tuple[bytes, bytes]], asked: array_pb2.Layout
+) -> tuple[list[Dataset], list[Event]]:
     from sds.server.inspection import inspect
 
     datasets, problems = {}, {}

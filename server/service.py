@@ -78,7 +78,9 @@ class Service(SdsServicer):
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(self._home.unusable(error)))
         except Exception as error:
             _log.exception("a call failed")
-            context.abort(grpc.StatusCode.INTERNAL, f"the server failed with {error!r}; see {self._home.server_log}")
+            context.abort(
+                grpc.StatusCode.INTERNAL, f"the server failed with {error!r}; see {self._home.server_log}"
+            )
 
     def _stream(self, events: Events, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
         with self._answering(context):
@@ -130,13 +132,17 @@ class Service(SdsServicer):
         with self._answering(context):
             self._analyzer.take_in()
             scope = Scope(request.paths)
-            return pb.UsageList(usages=[with_pattern_names(u) for u in self._analyzer.usages() if u.dataset in scope])
+            return pb.UsageList(
+                usages=[with_pattern_names(u) for u in self._analyzer.usages() if u.dataset in scope]
+            )
 
     def ListReplicas(self, request: pb.ListRequest, context: Context) -> pb.ReplicaList:
         with self._answering(context):
             scope = Scope(request.paths)
             replicas = sorted(self._store.replicas(), key=lambda replica: replica.created)
-            return pb.ReplicaList(replicas=[self._for_reply(r) for r in replicas if r.manifest.dataset in scope])
+            return pb.ReplicaList(
+                replicas=[self._for_reply(r) for r in replicas if r.manifest.dataset in scope]
+            )
 
     def ListJobs(self, request: pb.ListRequest, context: Context) -> pb.JobList:
         with self._answering(context):

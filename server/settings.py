@@ -11,7 +11,9 @@ from sds.core.wording import parse_size
 
 MAX_RANKS = 100_000
 
-Size = Annotated[int, BeforeValidator(lambda v: parse_size(v) if isinstance(v, str) else v), Field(ge=0, lt=1 << 63)]
+Size = Annotated[
+    int, BeforeValidator(lambda v: parse_size(v) if isinstance(v, str) else v), Field(ge=0, lt=1 << 63)
+]
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 
 
@@ -43,5 +45,9 @@ def load_settings(path: Path) -> Settings:
         problem = error.errors()[0]
         key = problem["loc"][0]
         if problem["type"] == "extra_forbidden":
-            raise SdsError(f"{path}: {key!r} is not a setting; use {', '.join(Settings.model_fields)}") from error
-        raise SdsError(f"{path}: {key} = {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}") from error
+            raise SdsError(
+                f"{path}: {key!r} is not a setting; use {', '.join(Settings.model_fields)}"
+            ) from error
+        raise SdsError(
+            f"{path}: {key} = {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}"
+        ) from error

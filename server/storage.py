@@ -33,7 +33,9 @@ class Storage:
         if not self._lfs:
             return ""
         try:
-            return subprocess.run([self._lfs, *arguments], capture_output=True, timeout=30).stdout.decode(errors="replace")
+            return subprocess.run([self._lfs, *arguments], capture_output=True, timeout=30).stdout.decode(
+                errors="replace"
+            )
         except (OSError, subprocess.TimeoutExpired):
             return ""
 
@@ -43,7 +45,9 @@ class Storage:
                 self._known.clear()
             found = parse_getstripe(self._ask_lustre("getstripe", *options, path))
             if found is not None and found.count == 0:
-                found.count = len(re.findall(r"^\d+: .* ACTIVE$", self._ask_lustre("osts", path), re.MULTILINE))
+                found.count = len(
+                    re.findall(r"^\d+: .* ACTIVE$", self._ask_lustre("osts", path), re.MULTILINE)
+                )
             self._known[path] = Striping(
                 count=(found and found.count) or self._settings.stripe_count,
                 bytes=(found and found.bytes) or self._settings.stripe_size,
@@ -59,4 +63,8 @@ class Storage:
     def budget(self, used: int) -> int:
         """For all replicas together, of which `used` bytes exist."""
         available = self.room() + used
-        return available // _DEFAULT_BUDGET_SHARE if self._settings.budget is None else min(self._settings.budget, available)
+        return (
+            available // _DEFAULT_BUDGET_SHARE
+            if self._settings.budget is None
+            else min(self._settings.budget, available)
+        )

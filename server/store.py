@@ -111,12 +111,16 @@ class Store:
                 yield Event(dropped=replica, reason="its source has changed")
             elif damage := self.damage(replica):
                 self.drop(replica)
-                yield Event(problem=f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is retired; `sds optimize` or `sds reorganize` builds it again")
+                yield Event(
+                    problem=f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is retired; `sds optimize` or `sds reorganize` builds it again"
+                )
             else:
                 sound.append(dataset.source)
             progress.progress += replica.bytes / total
         for source in self.write_routes(sound):
-            yield Event(problem=f"the route of {name_text(source.path)} was damaged or missing, and has been written again")
+            yield Event(
+                problem=f"the route of {name_text(source.path)} was damaged or missing, and has been written again"
+            )
         yield Event(note=f"{len(sound)} of {len(replicas)} replicas are sound.")
 
     def _route_path(self, source: Source) -> Path:
@@ -128,7 +132,9 @@ class Store:
         with self._lock:
             for path, source in {self._route_path(source): source for source in sources}.items():
                 siblings = self._catalog.replicas.rows(source_key(source.path))
-                manifests = [replica.manifest for replica in siblings if replica.manifest.dataset.source == source]
+                manifests = [
+                    replica.manifest for replica in siblings if replica.manifest.dataset.source == source
+                ]
                 if not manifests:
                     path.unlink(missing_ok=True)
                     continue
@@ -159,7 +165,9 @@ class Store:
             for folder in set(self._home.replicas.iterdir()) - {self._home.replica(m.id) for m in manifests}:
                 if _is_named_by_hash(folder):
                     shutil.rmtree(folder, ignore_errors=True)
-            for route in set(self._home.routes.iterdir()) - {self._route_path(m.dataset.source) for m in manifests}:
+            for route in set(self._home.routes.iterdir()) - {
+                self._route_path(m.dataset.source) for m in manifests
+            }:
                 if _is_named_by_hash(route):
                     route.unlink()
 

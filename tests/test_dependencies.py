@@ -42,5 +42,7 @@ def test_every_spelling_of_a_dependency_is_seen():
 def test_folder_keeps_to_its_dependencies(folder):
     files = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".cc", ".h")]
     assert files
-    forbidden = MAY_USE.keys() - MAY_USE[folder] - {folder} | {name for name, users in CONFINED.items() if folder not in users}
+    forbidden = MAY_USE.keys() - MAY_USE[folder] - {folder} | {
+        name for name, users in CONFINED.items() if folder not in users
+    }
     assert {path.name: found for path in files if (found := uses(path.read_text()) & forbidden)} == {}

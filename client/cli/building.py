@@ -37,7 +37,9 @@ def _job_options(ranks: int | None, memory: str | None) -> "JobOptions":
 @commands.command()
 def optimize(
     paths: Paths = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be built and dropped.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be built and dropped.")
+    ] = False,
     ranks: Ranks = None,
     memory: Memory = None,
 ) -> None:
@@ -53,11 +55,21 @@ def optimize(
 
 @commands.command()
 def reorganize(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", readable=False, help="HDF5 or netCDF-4 files.")],
-    dataset: Annotated[list[str], typer.Option(metavar="NAME", help="The dataset's path in the file. May be repeated.")],
-    order: Annotated[str | None, typer.Option(metavar="2,0,1", help="The source's axes, from slowest to fastest.")] = None,
-    tile: Annotated[str | None, typer.Option(metavar="64,8,8", help="The tile's shape, in the source's axis order.")] = None,
-    tile_order: Annotated[TileOrder, typer.Option(help="The order in which tiles are stored.")] = TileOrder.ROW_MAJOR,
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", readable=False, help="HDF5 or netCDF-4 files.")
+    ],
+    dataset: Annotated[
+        list[str], typer.Option(metavar="NAME", help="The dataset's path in the file. May be repeated.")
+    ],
+    order: Annotated[
+        str | None, typer.Option(metavar="2,0,1", help="The source's axes, from slowest to fastest.")
+    ] = None,
+    tile: Annotated[
+        str | None, typer.Option(metavar="64,8,8", help="The tile's shape, in the source's axis order.")
+    ] = None,
+    tile_order: Annotated[
+        TileOrder, typer.Option(help="The order in which tiles are stored.")
+    ] = TileOrder.ROW_MAJOR,
     codec: Annotated[Codec, typer.Option(help="How tiles are compressed.")] = Codec.NONE,
     ranks: Ranks = None,
     memory: Memory = None,
@@ -73,9 +85,16 @@ def reorganize(
     from sds.proto.service_pb2 import ReorganizeRequest
 
     layout = array_pb2.Layout(
-        order=numbers("--order", order, "2,0,1"), tile=numbers("--tile", tile, "64,8,8"), tile_order=tile_order.name
+        order=numbers("--order", order, "2,0,1"),
+        tile=numbers("--tile", tile, "64,8,8"),
+        tile_order=tile_order.name,
     )
-    request = ReorganizeRequest(files=encoded(files), datasets=map(os.fsencode, dataset), layout=layout, options=_job_options(ranks, memory))
+    request = ReorganizeRequest(
+        files=encoded(files),
+        datasets=map(os.fsencode, dataset),
+        layout=layout,
+        options=_job_options(ranks, memory),
+    )
     with connect() as server:
         events.show(server.Reorganize(request))
 
@@ -84,9 +103,16 @@ def reorganize(
 def hint(
     file: File,
     dataset: Annotated[str, typer.Option(metavar="NAME", help="The dataset's path in the file.")],
-    shape: Annotated[str, typer.Option(metavar=":,1,1", help="Elements of one read on each axis; : is the whole axis.")],
+    shape: Annotated[
+        str, typer.Option(metavar=":,1,1", help="Elements of one read on each axis; : is the whole axis.")
+    ],
     stride: Annotated[str | None, typer.Option(metavar="1,2,2", help="The step between them.")] = None,
-    reads: Annotated[int, typer.Option(min=0, max=10**12, metavar="N", help="How many such reads to expect. 0 withdraws the hint.")] = 1000,
+    reads: Annotated[
+        int,
+        typer.Option(
+            min=0, max=10**12, metavar="N", help="How many such reads to expect. 0 withdraws the hint."
+        ),
+    ] = 1000,
 ) -> None:
     """Declare how a dataset will be read, instead of tracing a program."""
     from sds.client.connection import connect
@@ -96,12 +122,20 @@ def hint(
     if lengths.count(0) > shape.count(":"):
         raise SdsError(f"--shape {shape!r} reads nothing; write : for a whole axis, like :,1,1")
     request = HintRequest(
-        file=encoded([file])[0], dataset=os.fsencode(dataset), lengths=lengths, strides=numbers("--stride", stride, "1,2,2"), reads=reads
+        file=encoded([file])[0],
+        dataset=os.fsencode(dataset),
+        lengths=lengths,
+        strides=numbers("--stride", stride, "1,2,2"),
+        reads=reads,
     )
     with connect() as server:
         usage = server.Hint(request)
     where = dataset_text(usage.dataset)
-    print(f"Noted for {where}: {usage.pattern_names[-1]}. `sds optimize` acts on it." if reads else f"Withdrew the hint for {where}.")
+    print(
+        f"Noted for {where}: {usage.pattern_names[-1]}. `sds optimize` acts on it."
+        if reads
+        else f"Withdrew the hint for {where}."
+    )
 
 
 @commands.command()
@@ -121,7 +155,11 @@ def calibrate(ranks: Ranks = None, as_json: Json = False) -> None:
 
 
 @commands.command()
-def verify(ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all replicas.")] = None) -> None:
+def verify(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all replicas.")
+    ] = None,
+) -> None:
     """Check every tile's checksum, and retire the replicas that are damaged.
 
     The exit status is 1 if damage was found.
@@ -135,14 +173,20 @@ def verify(ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", he
 
 
 @commands.command()
-def drop(ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `sds replicas`. A unique beginning is enough.")]) -> None:
+def drop(
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="From `sds replicas`. A unique beginning is enough.")
+    ],
+) -> None:
     """Remove replicas. Sources are never touched."""
     from sds.client.connection import connect
     from sds.proto.service_pb2 import DropRequest
 
     with connect() as server:
         for replica in server.Drop(DropRequest(ids=_printable(ids))).replicas:
-            print(f"Dropped {replica_name(replica.manifest.id)} ({size_text(replica.bytes)}) of {dataset_text(replica.manifest.dataset)}")
+            print(
+                f"Dropped {replica_name(replica.manifest.id)} ({size_text(replica.bytes)}) of {dataset_text(replica.manifest.dataset)}"
+            )
 
 
 def _printable(ids: list[str]) -> list[str]:

@@ -31,8 +31,12 @@ def _write_climate(path: Path) -> None:
     latitude, longitude = np.linspace(-1.57, 1.57, _GRID[0])[:, None], np.linspace(0, 6.28, _GRID[1])
     console = Console(stderr=True)
     with h5py.File(path, "w") as file:
-        data = file.create_dataset("temperature", (_DAYS, *_GRID), "f4", chunks=(1, *_GRID), compression=1, shuffle=True)
-        for day in track(range(_DAYS), "Writing", console=console, transient=True, disable=not console.is_terminal):
+        data = file.create_dataset(
+            "temperature", (_DAYS, *_GRID), "f4", chunks=(1, *_GRID), compression=1, shuffle=True
+        )
+        for day in track(
+            range(_DAYS), "Writing", console=console, transient=True, disable=not console.is_terminal
+        ):
             season = 15 * np.sin(latitude) * np.cos(day / 58) + 4 * np.sin(3 * longitude + day / 9)
             data[day] = 250 + 45 * np.cos(latitude) + season + rng.normal(0, 0.1, _GRID)
 
@@ -40,7 +44,9 @@ def _write_climate(path: Path) -> None:
 def _sds(folder: Path, *arguments: str, capture: bool = False) -> str:
     environment = os.environ | {"SDS_HOME": str(folder / "home"), "SDS_ROUTE": "auto"}
     command = [sys.executable, "-P", "-m", "sds.client", *arguments]
-    done = subprocess.run(command, cwd=folder, env=environment, text=True, stdout=subprocess.PIPE if capture else None)
+    done = subprocess.run(
+        command, cwd=folder, env=environment, text=True, stdout=subprocess.PIPE if capture else None
+    )
     if done.returncode:
         sys.exit(done.returncode)  # it has said why
     return done.stdout
@@ -48,9 +54,13 @@ def _sds(folder: Path, *arguments: str, capture: bool = False) -> str:
 
 def _analyze(folder: Path) -> tuple[float, str, int]:
     print("\n$ sds run -- python analysis.py", flush=True)
-    seconds, digest = _sds(folder, "run", "--report", "report.json", "--", sys.executable, "analysis.py", capture=True).split()
+    seconds, digest = _sds(
+        folder, "run", "--report", "report.json", "--", sys.executable, "analysis.py", capture=True
+    ).split()
     report = json.loads((folder / "report.json").read_text())
-    print(f"{seconds_text(float(seconds))}, digest {digest}, {report['redirected']} of {report['reads']} reads from a replica")
+    print(
+        f"{seconds_text(float(seconds))}, digest {digest}, {report['redirected']} of {report['reads']} reads from a replica"
+    )
     return float(seconds), digest, report["redirected"]
 
 
@@ -59,7 +69,9 @@ def demo() -> None:
         folder = Path(temporary)
         _write_climate(folder / "climate.h5")
         (folder / "analysis.py").write_text(_ANALYSIS)
-        print(f"climate.h5 holds a year of daily maps, one gzipped chunk each ({size_text((folder / 'climate.h5').stat().st_size)}).")
+        print(
+            f"climate.h5 holds a year of daily maps, one gzipped chunk each ({size_text((folder / 'climate.h5').stat().st_size)})."
+        )
         print("analysis.py is an ordinary h5py program that reads the time series of five places.")
         before, expected, _ = _analyze(folder)
         print("\n$ sds optimize", flush=True)
@@ -69,4 +81,6 @@ def demo() -> None:
         raise SdsError("the two runs read different bytes; please report this as a bug")
     if not redirected:
         raise SdsError("the second run was not redirected; `SDS_LOG=FILE sds demo` records why")
-    print(f"\nThe bytes match. Before {seconds_text(before)}, after {seconds_text(after)}: {before / after:,.0f}x faster.")
+    print(
+        f"\nThe bytes match. Before {seconds_text(before)}, after {seconds_text(after)}: {before / after:,.0f}x faster."
+    )

@@ -25,7 +25,9 @@ def follow(events: Iterable[Event]) -> Iterator[Event]:
         TimeElapsedColumn(),
     )
     console = Console(stderr=True)
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
+    bar = Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    )
     task = None
     try:
         for event in events:
@@ -60,7 +62,11 @@ def _show_one(event: Event, dry_run: bool = False) -> None:
     if event.HasField("built"):
         print("Found" if event.reason else "Built", _replica_text(event.built), flush=True)
     elif event.HasField("dropped"):
-        print("Would drop" if dry_run else "Dropped", f"{_replica_text(event.dropped)} ({event.reason})", flush=True)
+        print(
+            "Would drop" if dry_run else "Dropped",
+            f"{_replica_text(event.dropped)} ({event.reason})",
+            flush=True,
+        )
     elif event.note:
         print(event.note, flush=True)
 
@@ -88,6 +94,8 @@ def show_optimization(events: Iterable[Event], dry_run: bool) -> None:
         for candidate in new if dry_run else []:
             print(f"  Would build {layout_text(candidate.layout, dataset)}, {size_text(candidate.bytes)}")
     if left_alone > _DATASETS_SHOWN:
-        print(f"{left_alone - _DATASETS_SHOWN} more datasets get no new replica; `sds explain FILE` says why.")
+        print(
+            f"{left_alone - _DATASETS_SHOWN} more datasets get no new replica; `sds explain FILE` says why."
+        )
     if not assessed:
         print("Nothing to build: no reads have been traced. Run a program with `sds run -- CMD` first.")

@@ -1,6 +1,5 @@
 """The commands that only tell."""
 
-
 import typer
 
 from sds.client.cli.options import Json, Paths, encoded

@@ -10,9 +10,20 @@ import typer
 from sds.core.errors import SdsError
 from sds.core.wording import parse_size
 
-Paths = Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help="Only these files, or those in these folders.", readable=False)]
+Paths = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[PATH]...", help="Only these files, or those in these folders.", readable=False),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Ranks = Annotated[int | None, typer.Option(min=1, max=100_000, metavar="N", help="MPI ranks. By default, one for each core that there is work for.")]
+Ranks = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=100_000,
+        metavar="N",
+        help="MPI ranks. By default, one for each core that there is work for.",
+    ),
+]
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for each rank. By default 256M.")]
 
 

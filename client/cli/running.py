@@ -17,7 +17,12 @@ server = typer.Typer(help="Run a server that builds replicas unattended. Other c
 @commands.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- CMD...", help="The program and its arguments.")],
-    report: Annotated[Path | None, typer.Option(metavar="FILE", readable=False, help="Write counts of reads, redirects and fallbacks, as JSON.")] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", readable=False, help="Write counts of reads, redirects and fallbacks, as JSON."
+        ),
+    ] = None,
 ) -> None:
     """Run a program, tracing its HDF5 reads and serving them from replicas.
 
@@ -61,7 +66,11 @@ def start() -> None:
     from sds.client import connection
 
     home = Home.from_environment()
-    print(f"Started the server; its log is {home.server_log}." if connection.start_server(home) else "The server is running already.")
+    print(
+        f"Started the server; its log is {home.server_log}."
+        if connection.start_server(home)
+        else "The server is running already."
+    )
 
 
 @server.command()
@@ -69,4 +78,6 @@ def stop() -> None:
     """Stop the server, and cancel its job."""
     from sds.client import connection
 
-    print("Stopped the server." if connection.stop_server(Home.from_environment()) else "No server is running.")
+    print(
+        "Stopped the server." if connection.stop_server(Home.from_environment()) else "No server is running."
+    )

@@ -40,7 +40,11 @@ class Table:
 
 
 def dataset_record(dataset: Dataset) -> Record:
-    return {"sources": [os.fsdecode(dataset.source.path)], "dataset": os.fsdecode(dataset.name), "shape": list(dataset.shape)}
+    return {
+        "sources": [os.fsdecode(dataset.source.path)],
+        "dataset": os.fsdecode(dataset.name),
+        "shape": list(dataset.shape),
+    }
 
 
 def layout_record(layout: Layout) -> Record:
@@ -66,12 +70,21 @@ def pattern_record(pattern: Pattern, name: str) -> Record:
 
 
 def read_shape_text(pattern: Pattern) -> str:
-    return "x".join(f"{axis.length}/{axis.stride}" if axis.stride > 1 else str(axis.length) for axis in pattern.axes)
+    return "x".join(
+        f"{axis.length}/{axis.stride}" if axis.stride > 1 else str(axis.length) for axis in pattern.axes
+    )
 
 
 def patterns(usages: Iterable[Usage]) -> Table:
-    table = Table(["dataset", "read", "reads", "redirected", "time", "pattern"], "No reads have been traced. Run a program with `sds run -- CMD`.")
-    found = [(usage.dataset, *named) for usage in usages for named in zip(usage.patterns, usage.pattern_names, strict=True)]
+    table = Table(
+        ["dataset", "read", "reads", "redirected", "time", "pattern"],
+        "No reads have been traced. Run a program with `sds run -- CMD`.",
+    )
+    found = [
+        (usage.dataset, *named)
+        for usage in usages
+        for named in zip(usage.patterns, usage.pattern_names, strict=True)
+    ]
     for dataset, pattern, name in sorted(found, key=lambda each: -each[1].seconds):
         table.add(
             dataset_record(dataset) | pattern_record(pattern, name),
@@ -86,10 +99,19 @@ def patterns(usages: Iterable[Usage]) -> Table:
 
 
 def replicas(listed: Iterable[Replica]) -> Table:
-    table = Table(["id", "size", "dataset", "layout", "notes"], "There are no replicas. `sds optimize` builds those that traced reads call for.")
+    table = Table(
+        ["id", "size", "dataset", "layout", "notes"],
+        "There are no replicas. `sds optimize` builds those that traced reads call for.",
+    )
     for replica in listed:
         manifest, name = replica.manifest, replica_name(replica.manifest.id)
-        facts = {"path": os.fsdecode(replica.path), "bytes": replica.bytes, "created": replica.created, "pinned": replica.pinned, "stale": replica.stale}
+        facts = {
+            "path": os.fsdecode(replica.path),
+            "bytes": replica.bytes,
+            "created": replica.created,
+            "pinned": replica.pinned,
+            "stale": replica.stale,
+        }
         table.add(
             {"id": name} | dataset_record(manifest.dataset) | layout_record(manifest.layout) | facts,
             name,
@@ -118,7 +140,9 @@ def jobs(listed: Iterable[Job]) -> Table:
 
 
 def _model_record(model: Model) -> Record:
-    return {name: getattr(model, name) for name in ("name", "r_squared", "median_error", "good_picks", "picks")}
+    return {
+        name: getattr(model, name) for name in ("name", "r_squared", "median_error", "good_picks", "picks")
+    }
 
 
 def models(calibration: Calibration, in_use: str) -> Table:
@@ -136,7 +160,9 @@ def models(calibration: Calibration, in_use: str) -> Table:
 
 
 def outcomes(status: Status) -> dict[str, int]:
-    return {Fallback.Name(number).lower(): count for number, count in enumerate(status.totals.outcomes) if count}  # type: ignore[arg-type]
+    return {
+        Fallback.Name(number).lower(): count for number, count in enumerate(status.totals.outcomes) if count
+    }  # type: ignore[arg-type]
 
 
 def show_status(status: Status, as_json: bool) -> None:
@@ -160,11 +186,15 @@ def show_status(status: Status, as_json: bool) -> None:
     model = f"{status.model.name}, median error {status.model.median_error:.0%}"
     lines = {
         "Home": name_text(status.home),
-        "Server": "not running; each command starts its own" if status.transient else f"running, pid {status.pid}",
+        "Server": "not running; each command starts its own"
+        if status.transient
+        else f"running, pid {status.pid}",
         "Reads": f"{reads:,} traced, {redirected:,} redirected; {status.datasets:,} datasets",
         "Fallbacks": ", ".join(f"{count:,} {reason}" for reason, count in fallbacks.items()),
         "Time saved": seconds_text(status.totals.saved_seconds) if status.totals.saved_seconds > 0 else "",
-        "Bad traces": f"{status.totals.damaged_traces} set aside in the spool" if status.totals.damaged_traces else "",
+        "Bad traces": f"{status.totals.damaged_traces} set aside in the spool"
+        if status.totals.damaged_traces
+        else "",
         "Replicas": f"{status.replicas:,}, {size_text(status.replica_bytes)} of a budget of {size_text(status.budget_bytes)}",
         "Jobs": f"{status.running_jobs} running",
         "Model": model if status.HasField("model") else "not calibrated yet",

@@ -27,8 +27,8 @@ Spool::Output::Output(const std::string& folder) : path_(folder), folder_length_
   path_.reserve(folder.size() + kNameBytes);
 }
 
-void Spool::Output::append(std::string_view bytes) {
-  if (folder_length_ == 0) return;
+bool Spool::Output::append(std::string_view bytes) {
+  if (folder_length_ == 0) return false;
   if (path_.size() == folder_length_) {
     struct {
       char host[64];
@@ -40,7 +40,15 @@ void Spool::Output::append(std::string_view bytes) {
     std::snprintf(name, sizeof name, "/%016" PRIx64 "-%d.trace", checksum(&unique, sizeof unique), getpid());
     path_ += name;
   }
-  if (!append_to_file(path_.c_str(), bytes)) abandon();
+  const bool written = append_to_file(path_.c_str(), bytes);
+  if (!written) abandon();
+  return written;
+}
+
+void Spool::Output::append_outcomes(std::string& buffer, bool last) {
+  TraceEncoder(buffer).add_outcomes(outcomes, last);
+  if (append(buffer)) outcomes = {};
+  buffer.clear();
 }
 
 Spool::Spool(const Environment& environment)
@@ -50,7 +58,7 @@ Spool::Spool(const Environment& environment)
 }
 
 void Spool::count(pb::Fallback outcome) {
-  ++outcomes_[static_cast<size_t>(outcome)];
+  for (Output* output : {&trace_file_, &report_file_}) ++output->outcomes[static_cast<size_t>(outcome)];
   pending_ = true;
 }
 
@@ -87,18 +95,16 @@ void Spool::finish() {
 
 void Spool::write(bool last) {
   TraceEncoder encoder(buffer_);
-  const auto drain = [&] {
-    trace_file_.append(buffer_);
-    buffer_.clear();
-  };
   for (const auto& traced : std::span(changed_).subspan(flushed_)) {
     for (std::span<Pattern* const> rest = traced->patterns.changed(); !rest.empty();) {
       rest = rest.subspan(encoder.add_activity(traced->dataset, rest, kBufferBytes / 2));
-      if (buffer_.size() >= kBufferBytes / 2) drain();
+      if (buffer_.size() < kBufferBytes / 2) continue;
+      trace_file_.append(buffer_);
+      buffer_.clear();
     }
   }
-  report_file_.append(encoder.add_outcomes(outcomes_, last));
-  drain();
+  trace_file_.append_outcomes(buffer_, last);
+  report_file_.append_outcomes(buffer_, last);
   if (last) trace_file_.abandon();
   clear_counts();
 }
@@ -106,7 +112,6 @@ void Spool::write(bool last) {
 void Spool::clear_counts() {
   for (const auto& traced : std::span(changed_).subspan(flushed_)) traced->patterns.clear_counts();
   flushed_ = changed_.size();
-  outcomes_ = {};
   pending_ = false;
 }
 
@@ -117,8 +122,10 @@ void Spool::release() {
 
 void Spool::restart() {
   clear_counts();
-  trace_file_.abandon();
-  report_file_.abandon();
+  for (Output* output : {&trace_file_, &report_file_}) {
+    output->abandon();
+    output->outcomes = {};
+  }
   process_ = getpid();
   flushes_ = 0;
   file_began_ = now();

@@ -41,8 +41,12 @@ class Spool {
   class Output {
    public:
     explicit Output(const std::string& folder);
-    void append(std::string_view bytes);
+    bool append(std::string_view bytes);
+    // Adds the counts to `buffer`, and appends that. Counts that could not be written wait for the next try.
+    void append_outcomes(std::string& buffer, bool last);
     void abandon() { path_.resize(folder_length_); }
+
+    std::array<uint64_t, pb::kFallbackCount> outcomes{};
 
    private:
     std::string path_;
@@ -55,7 +59,6 @@ class Spool {
   Output trace_file_;
   Output report_file_;
   std::string buffer_;
-  std::array<uint64_t, pb::kFallbackCount> outcomes_{};
   std::vector<std::shared_ptr<TracedDataset>> changed_;
   size_t flushed_ = 0;  // how many of those are in fact written, and wait for `release`
   bool pending_ = false;

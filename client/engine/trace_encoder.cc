@@ -56,13 +56,12 @@ void encode(const Pattern& pattern, Builder<pb::Pattern>&& to) {
 }
 
 template <class Fill>
-std::string_view add_sealed(std::string& buffer, const Fill& fill) {
+void add_sealed(std::string& buffer, const Fill& fill) {
   const size_t start = buffer.size();
   buffer.append(kSealBytes, '\0');
   Builder<pb::Trace> trace(buffer);
   fill(trace);
   seal_in_place(Format::kTrace, std::span(buffer).subspan(start));
-  return std::string_view(buffer).substr(start);
 }
 
 }  // namespace
@@ -79,8 +78,8 @@ size_t TraceEncoder::add_activity(const Dataset& dataset, std::span<Pattern* con
   return taken;
 }
 
-std::string_view TraceEncoder::add_outcomes(std::span<const uint64_t> outcomes, bool last) {
-  return add_sealed(buffer_, [&](Builder<pb::Trace>& trace) {
+void TraceEncoder::add_outcomes(std::span<const uint64_t> outcomes, bool last) {
+  add_sealed(buffer_, [&](Builder<pb::Trace>& trace) {
     trace.add_packed_uint64(pb::Trace::outcomes, outcomes.begin(), outcomes.end());
     trace.add_bool(pb::Trace::last, last);
   });

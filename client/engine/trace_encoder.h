@@ -14,8 +14,7 @@ class TraceEncoder {
 
   // Takes patterns until the buffer has `limit` bytes, and at least one. Returns how many.
   size_t add_activity(const Dataset& dataset, std::span<Pattern* const> patterns, size_t limit);
-  // Returns the bytes that it added.
-  std::string_view add_outcomes(std::span<const uint64_t> outcomes, bool last);
+  void add_outcomes(std::span<const uint64_t> outcomes, bool last);
 
  private:
   std::string& buffer_;

@@ -33,7 +33,13 @@ def datasets():
     for path in sorted(filter(h5py.is_hdf5, CORPUS.rglob("*"))):
         names = []
         with h5py.File(path) as file:
-            h5py.h5o.visit(file.id, lambda name, info, names=names: names.append(name) if info.type == h5py.h5o.TYPE_DATASET else None, info=True)
+            h5py.h5o.visit(
+                file.id,
+                lambda name, info, names=names: (
+                    names.append(name) if info.type == h5py.h5o.TYPE_DATASET else None
+                ),
+                info=True,
+            )
         yield from ((os.fsencode(path), name) for name in names)
 
 

@@ -42,7 +42,10 @@ def test_reads_fall_back_and_verify_finds_it(served, maps, name, harm):
     served.sds("verify")
 
 
-@pytest.mark.parametrize("harm", ["os.truncate(path, 10)", "open(path, 'r+b').write(bytes(os.path.getsize(path)))", "os.unlink(path)"])
+@pytest.mark.parametrize(
+    "harm",
+    ["os.truncate(path, 10)", "open(path, 'r+b').write(bytes(os.path.getsize(path)))", "os.unlink(path)"],
+)
 def test_damage_in_mid_run(served, maps, harm):
     code = f"""
         import glob

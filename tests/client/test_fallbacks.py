@@ -58,7 +58,9 @@ def test_an_empty_dataset_and_netcdf3_are_refused(site, awkward):
     ],
 )
 def test_ways_of_opening_a_file(served, maps, options, environment, reason):
-    done = served.compare(python(f"print(h5py.File(sys.argv[1], 'r', {options})['data'][:, 1, 2])", maps), **environment)
+    done = served.compare(
+        python(f"print(h5py.File(sys.argv[1], 'r', {options})['data'][:, 1, 2])", maps), **environment
+    )
     assert done.report == {"reads": 1, "redirected": 0, "fallbacks": {reason: 1}}
 
 
@@ -75,7 +77,10 @@ def test_a_file_that_is_open_for_writing_under_another_identifier(site):
 
 
 def test_a_transform_and_an_overflow_handler(served, maps):
-    assert served.compare([compile_c("transfer", served.folder), maps]).fallbacks == {"data_transform": 1, "conversion": 1}
+    assert served.compare([compile_c("transfer", served.folder), maps]).fallbacks == {
+        "data_transform": 1,
+        "conversion": 1,
+    }
 
 
 def test_an_hdf5_older_than_1_10(site):

@@ -24,17 +24,30 @@ def test_no_home_at_all(site, maps):
 
 
 def can_mount():
-    return subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/tmp"], capture_output=True).returncode == 0
+    return (
+        subprocess.run(
+            ["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/tmp"], capture_output=True
+        ).returncode
+        == 0
+    )
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs a mount namespace")
 @pytest.mark.parametrize(
     "prepare",
-    ["mount --bind home home && mount -o remount,ro,bind home", "mount -t tmpfs -o size=4k none home/spool && head -c 4096 /dev/zero >home/spool/x"],
+    [
+        "mount --bind home home && mount -o remount,ro,bind home",
+        "mount -t tmpfs -o size=4k none home/spool && head -c 4096 /dev/zero >home/spool/x",
+    ],
     ids=["read-only", "full"],
 )
 def test_replicas_are_served_from_a_home_that_is_read_only_or_full(served, maps, prepare):
-    assert served.compare(["unshare", "-rm", "sh", "-c", f'{prepare} && exec "$@"', "sh", *read_series(maps)]).redirected == 3
+    assert (
+        served.compare(
+            ["unshare", "-rm", "sh", "-c", f'{prepare} && exec "$@"', "sh", *read_series(maps)]
+        ).redirected
+        == 3
+    )
 
 
 def test_a_limit_on_file_size_raises_no_signal(served, maps):
@@ -123,7 +136,11 @@ def test_a_program_that_has_used_up_its_descriptors(served, maps):
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
         print(data[:, 59, 0].tolist())
     """
-    assert served.compare(python(code, maps)).report == {"reads": 3, "redirected": 2, "fallbacks": {"out_of_resources": 1}}
+    assert served.compare(python(code, maps)).report == {
+        "reads": 3,
+        "redirected": 2,
+        "fallbacks": {"out_of_resources": 1},
+    }
 
 
 def test_10000_files_under_a_limit_of_256_descriptors(site):

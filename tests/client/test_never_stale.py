@@ -50,7 +50,11 @@ def test_a_source_that_changed_between_runs(site, change):
 
 @pytest.mark.parametrize(
     ("change", "expected"),
-    [("np.memmap('a.h5', 'f4', 'r+', offset)[:] = 2", 2.0), ("os.replace('b.h5', 'a.h5')", 1.0), ("os.unlink('a.h5')", 1.0)],
+    [
+        ("np.memmap('a.h5', 'f4', 'r+', offset)[:] = 2", 2.0),
+        ("os.replace('b.h5', 'a.h5')", 1.0),
+        ("os.unlink('a.h5')", 1.0),
+    ],
 )
 def test_a_source_that_changes_while_the_reader_has_it_open(site, change, expected):
     site.replicate((write_contiguous(site.folder / "a.h5"), "data", SERIES_LAYOUT))
@@ -69,7 +73,19 @@ def test_a_source_that_changes_while_the_reader_has_it_open(site, change, expect
 
 def test_a_source_that_changes_under_a_job_gets_no_replica(site):
     path = write_maps(site.folder / "a.h5", shape=(300, 100, 100))
-    command = [SDS, "reorganize", path, "--dataset", "data", "--order", "1,2,0", "--memory", "400K", "--ranks", "1"]
+    command = [
+        SDS,
+        "reorganize",
+        path,
+        "--dataset",
+        "data",
+        "--order",
+        "1,2,0",
+        "--memory",
+        "400K",
+        "--ranks",
+        "1",
+    ]
     with subprocess.Popen(command, env=site.environment, stderr=subprocess.PIPE, text=True) as job:
         wait_for(lambda: list(site.home.jobs.glob("*/progress")))
         with h5py.File(path, "r+") as file:  # with locking: the job must not keep a writer out

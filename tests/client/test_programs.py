@@ -46,7 +46,9 @@ def test_three_hdf5s_in_one_process(netcdf, modules):
 @pytest.mark.parametrize(
     "command",
     [
-        python("import xarray; print(xarray.open_dataset('maps.nc')['data'].isel(y=3, x=slice(4, 20, 5)).values)"),
+        python(
+            "import xarray; print(xarray.open_dataset('maps.nc')['data'].isel(y=3, x=slice(4, 20, 5)).values)"
+        ),
         ["h5dump", "-d", "/data", "-s", "0,3,4", "-c", "12,1,2", "maps.nc"],
         ["ncks", "-H", "-v", "data", "-d", "y,3", "-d", "x,4,20,5", "maps.nc"],
     ],
@@ -61,7 +63,9 @@ def test_fortran(served, maps):
     assert served.compare([compile_fortran("series", served.folder), maps]).redirected == 1
 
 
-@pytest.mark.parametrize("storage", [{}, {"chunks": (8, 8, 8)}, {"chunks": (8, 8, 8), "compression": 1}], ids=str)
+@pytest.mark.parametrize(
+    "storage", [{}, {"chunks": (8, 8, 8)}, {"chunks": (8, 8, 8), "compression": 1}], ids=str
+)
 def test_collective_reads_when_ranks_choose_differently(served, maps, storage):
     path = served.folder / "shared.h5"
     with h5py.File(path, "w") as file:
@@ -74,24 +78,34 @@ def test_collective_reads_when_ranks_choose_differently(served, maps, storage):
 
 def test_mpi_io_does_not_guess_between_open_files_of_one_name(served, maps):
     twin = write_maps(served.folder / maps.name, offset=1)
-    done = served.compare(["/usr/bin/mpiexec.mpich", "-n", "1", compile_c("collective", served.folder, "mpich"), maps, twin])
+    done = served.compare(
+        ["/usr/bin/mpiexec.mpich", "-n", "1", compile_c("collective", served.folder, "mpich"), maps, twin]
+    )
     assert done.fallbacks == {"unknown_file": 4}
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_identifiers_that_come_round_again_after_h5close(served, maps, library):
     other = write_maps(served.folder / "other.h5", offset=1)
-    done = served.compare([compile_c("reopen", served.folder, library), maps, other, maps, other], **ANY_VERSION)
+    done = served.compare(
+        [compile_c("reopen", served.folder, library), maps, other, maps, other], **ANY_VERSION
+    )
     assert done.report == {"reads": 4, "redirected": 2, "fallbacks": {"no_replica": 2}}
 
 
 def test_threads(served, maps):
-    assert served.compare([compile_c("threads", served.folder, flags=["-pthread"]), maps], timeout=60).redirected == 800
+    assert (
+        served.compare([compile_c("threads", served.folder, flags=["-pthread"]), maps], timeout=60).redirected
+        == 800
+    )
 
 
 def test_a_tail_call_from_a_local_library_beside_another_hdf5(served, maps):
     plugin = compile_c("plugin", served.folder, flags=["-shared", "-fPIC"])
-    assert re.search(r"\b(jmp|b)\s.*<H5Dread", subprocess.run(["objdump", "-d", plugin], capture_output=True, text=True).stdout)
+    assert re.search(
+        r"\b(jmp|b)\s.*<H5Dread",
+        subprocess.run(["objdump", "-d", plugin], capture_output=True, text=True).stdout,
+    )
     code = """
         import ctypes
         print(h5py.File(sys.argv[3])["data"][0, 0, 0])
@@ -100,7 +114,12 @@ def test_a_tail_call_from_a_local_library_beside_another_hdf5(served, maps):
         dataset = ctypes.c_int64(plugin.open_plugin_data(os.fsencode(sys.argv[2])))
         print(plugin.read_all(dataset, ctypes.c_void_p(values.ctypes.data)), values.sum())
     """
-    assert served.compare(python(code, plugin, maps, write_maps(served.folder / "other.h5", offset=1))).redirected == 1
+    assert (
+        served.compare(
+            python(code, plugin, maps, write_maps(served.folder / "other.h5", offset=1))
+        ).redirected
+        == 1
+    )
 
 
 def test_another_hdf5_that_becomes_global_later(served, maps):
@@ -124,7 +143,10 @@ def test_another_preloaded_tool_still_sees_what_hdf5_serves(served, maps):
         assert "reason=no_replica" in log.read_text()
 
 
-@pytest.mark.parametrize("command", [["bash", "-c", "echo $((1 + 1)); (exit 3); ls /"], ["/usr/bin/mpiexec.mpich", "-n", "2", "echo", "hi"]])
+@pytest.mark.parametrize(
+    "command",
+    [["bash", "-c", "echo $((1 + 1)); (exit 3); ls /"], ["/usr/bin/mpiexec.mpich", "-n", "2", "echo", "hi"]],
+)
 def test_programs_with_no_hdf5(site, command):
     assert site.compare(command).report["reads"] == 0
     assert not list(site.home.spool.iterdir())
@@ -144,15 +166,27 @@ def test_the_client_brings_nothing_but_itself_into_a_process():
     engine = SHIM.with_name("libsds_engine.so")
     assert needed(SHIM) == {"libc.so.6"}
     assert needed(engine) <= {"libc.so.6", "libm.so.6"}
-    assert symbols(SHIM, "--defined-only") == {"H5Dread", "H5Dread_async", "H5Dread_multi", "H5Dread_multi_async", "_exit", "_Exit"}
+    assert symbols(SHIM, "--defined-only") == {
+        "H5Dread",
+        "H5Dread_async",
+        "H5Dread_multi",
+        "H5Dread_multi_async",
+        "_exit",
+        "_Exit",
+    }
     assert symbols(engine, "--defined-only") == {"sds_engine_entry"}
-    assert not [name for library in (SHIM, engine) for name in symbols(library, "--undefined-only") if "H5" in name]
+    assert not [
+        name for library in (SHIM, engine) for name in symbols(library, "--undefined-only") if "H5" in name
+    ]
 
 
 def test_no_library_of_the_program_binds_to_the_engine(served, maps):
     command = read_series(maps)
     command[2] += "\nimport hdf5plugin, netCDF4, tables"
-    assert served.run(command, LD_DEBUG="bindings", LD_DEBUG_OUTPUT=str(served.folder / "bindings")).redirected == 3
+    assert (
+        served.run(command, LD_DEBUG="bindings", LD_DEBUG_OUTPUT=str(served.folder / "bindings")).redirected
+        == 3
+    )
     text = "".join(file.read_text() for file in served.folder.glob("bindings.*"))
     bound = re.findall(r"binding file (\S+) \[0\] to \S*libsds_(\w+)\.so \[0\]: normal symbol `(\w+)'", text)
     assert {(library, symbol) for user, library, symbol in bound if "libsds_" not in user} <= {
@@ -162,10 +196,24 @@ def test_no_library_of_the_program_binds_to_the_engine(served, maps):
 
 
 def test_h5pys_own_suite_has_the_same_outcomes(site):
-    command = [sys.executable, "-m", "pytest", "--pyargs", "h5py", "-q", "-rA", "--tb=no", "-p", "no:cacheprovider", "--show-capture=no"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--pyargs",
+        "h5py",
+        "-q",
+        "-rA",
+        "--tb=no",
+        "-p",
+        "no:cacheprovider",
+        "--show-capture=no",
+    ]
 
     def outcomes(done):
-        return sorted(re.findall(r"^(?:PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED) .*", done.stdout, re.MULTILINE))
+        return sorted(
+            re.findall(r"^(?:PASSED|FAILED|ERROR|XFAIL|XPASS|SKIPPED) .*", done.stdout, re.MULTILINE)
+        )
 
     expected = site.plain(command, status=None)
     done = site.run(command, status=expected.returncode)

@@ -17,7 +17,9 @@ DTYPES = [
     np.dtype(("<i4", (2, 3))),
     np.dtype([("a", "<i4"), ("b", "<f8"), ("c", "S3")]),
     np.dtype([("flag", "u1"), ("at", POINT), ("trail", POINT, (2,)), ("mass", ">f8")]),
-    np.dtype({"names": ["a", "b", "c"], "formats": ["u1", "<f8", "<i2"], "offsets": [1, 8, 20], "itemsize": 29}),
+    np.dtype(
+        {"names": ["a", "b", "c"], "formats": ["u1", "<f8", "<i2"], "offsets": [1, 8, 20], "itemsize": 29}
+    ),
 ]
 
 
@@ -26,16 +28,25 @@ def write_random_dataset(file, name, dtype, rng):
     rank = int(rng.integers(5))
     shape = tuple(rng.integers(1, [0, 200, 30, 12, 7][rank], rank).tolist()) if rank else ()
     chunks = tuple(int(rng.integers(1, extent + 1)) for extent in shape)
-    storage = [{}, {"chunks": chunks}, {"chunks": chunks, "compression": 1, "shuffle": True}][rng.integers(3) if rank else 0]
+    storage = [{}, {"chunks": chunks}, {"chunks": chunks, "compression": 1, "shuffle": True}][
+        rng.integers(3) if rank else 0
+    ]
     data = file.create_dataset(name, shape, dtype, **storage)
-    space, raw = data.id.get_space(), rng.integers(0, 256, data.size * data.id.get_type().get_size(), np.uint8)
+    space, raw = (
+        data.id.get_space(),
+        rng.integers(0, 256, data.size * data.id.get_type().get_size(), np.uint8),
+    )
     if data.id.get_type().get_class() == h5py.h5t.ENUM:
         raw %= 2
     if storage and rng.integers(3) == 0:  # leaves chunks unallocated
         space.select_hyperslab((0,) * rank, tuple((extent + 1) // 2 for extent in shape))
     data.id.write(space, space, raw, mtype=data.id.get_type())
     tile = [int(rng.integers(1, extent + 1)) for extent in shape or (1,)]
-    return {"order": rng.permutation(len(tile)).tolist(), "tile": tile, "tile_order": HILBERT * int(rng.integers(2))}
+    return {
+        "order": rng.permutation(len(tile)).tolist(),
+        "tile": tile,
+        "tile_order": HILBERT * int(rng.integers(2)),
+    }
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +54,9 @@ def assorted(tmp_path_factory):
     site, rng = Site(tmp_path_factory.mktemp("assorted")), np.random.default_rng(0)
     path = site.folder / "assorted.h5"
     with h5py.File(path, "w", userblock_size=512, libver=("earliest", "v110")) as file:
-        layouts = {f"d{n}": write_random_dataset(file, f"d{n}", dtype, rng) for n, dtype in enumerate(DTYPES * 5)}
+        layouts = {
+            f"d{n}": write_random_dataset(file, f"d{n}", dtype, rng) for n, dtype in enumerate(DTYPES * 5)
+        }
     site.replicate(*[(path, name, layout) for name, layout in layouts.items()], ranks=2)
     return site, path, list(layouts)
 
@@ -51,7 +64,9 @@ def assorted(tmp_path_factory):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_random_types_layouts_and_selections(assorted, library):
     site, path, names = assorted
-    done = site.compare([compile_c("random_reads", site.folder, library), path, "1", "120", *names], **ANY_VERSION)
+    done = site.compare(
+        [compile_c("random_reads", site.folder, library), path, "1", "120", *names], **ANY_VERSION
+    )
     assert done.report == {"reads": 120 * len(names), "redirected": 120 * len(names), "fallbacks": {}}
 
 
@@ -78,7 +93,9 @@ def test_h5py_indexing(served, maps):
 
 def test_reads_too_large_to_convert_or_scatter_in_one_part(site):
     with h5py.File(site.folder / "large.h5", "w") as file:
-        file["data"] = np.arange(5 * 1100 * 1000, dtype="f8").view([("a", "f8"), ("b", "f8")]).reshape(5, 1100, 500)
+        file["data"] = (
+            np.arange(5 * 1100 * 1000, dtype="f8").view([("a", "f8"), ("b", "f8")]).reshape(5, 1100, 500)
+        )
     site.replicate((site.folder / "large.h5", "data", {"order": (2, 0, 1)}))
     code = """
         import hashlib
@@ -163,9 +180,17 @@ def test_what_was_never_written_and_has_no_fill_value_stays_as_it_was(site):
             file[name].read_direct(into, np.s_[:rows])
             print(into.tolist())
     """
-    assert site.compare(python(code)).report == {"reads": 4, "redirected": 2, "fallbacks": {"unwritten_data": 2}}
+    assert site.compare(python(code)).report == {
+        "reads": 4,
+        "redirected": 2,
+        "fallbacks": {"unwritten_data": 2},
+    }
 
 
 def test_a_partial_replica_serves_only_its_region(site, maps):
     site.replicate((maps, "data", SERIES_LAYOUT | {"region": Box(start=(0, 1, 1), size=(40, 30, 30))}))
-    assert site.compare(read_series(maps)).report == {"reads": 3, "redirected": 2, "fallbacks": {"outside_region": 1}}
+    assert site.compare(read_series(maps)).report == {
+        "reads": 3,
+        "redirected": 2,
+        "fallbacks": {"outside_region": 1},
+    }

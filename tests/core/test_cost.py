@@ -66,7 +66,9 @@ def test_block_depth_is_otherwise_the_loops_mean_over_alignments(box):
     offset, length, loops = box
     shifts = range(0, ROW, 67)
     closed = np.mean([native.block_depth(offset + shift, length, loops, striping()) for shift in shifts])
-    assert closed == pytest.approx(np.mean([papers_loop(offset + shift, length, loops) for shift in shifts]), rel=0.04)
+    assert closed == pytest.approx(
+        np.mean([papers_loop(offset + shift, length, loops) for shift in shifts]), rel=0.04
+    )
 
 
 @pytest.mark.parametrize("count", [2, 5, 8])
@@ -76,16 +78,22 @@ def test_block_depth_is_that_of_the_busiest_ost(count, stride):
     assert native.block_depth(*runs, striping(count)) == papers_loop(*runs, count)
 
 
-@pytest.mark.parametrize(("stripes", "expected"), [(128, [128, 16, 8]), (137, [137, 137, 137]), (160, [160, 80, 10])])
+@pytest.mark.parametrize(
+    ("stripes", "expected"), [(128, [128, 16, 8]), (137, [137, 137, 137]), (160, [160, 80, 10])]
+)
 def test_concurrency_of_planes_in_row_major_order(stripes, expected):
     k, j, i = (16, STRIPE), (16, 16 * STRIPE), (16, 256 * STRIPE)
-    assert [native.concurrency(0, STRIPE, plane, striping(stripes)) for plane in ([k, j], [k, i], [j, i])] == expected
+    assert [
+        native.concurrency(0, STRIPE, plane, striping(stripes)) for plane in ([k, j], [k, i], [j, i])
+    ] == expected
 
 
 def hilbert_positions(counts):
     dataset = Dataset(shape=counts, element_bytes=1)
     layout = Layout(order=range(len(counts)), tile=[1] * len(counts), tile_order=HILBERT)
-    keys = native.storage_keys(dataset.SerializeToString(), layout.SerializeToString(), list(np.ndindex(*counts)))
+    keys = native.storage_keys(
+        dataset.SerializeToString(), layout.SerializeToString(), list(np.ndindex(*counts))
+    )
     assert len(set(keys)) == len(keys)
     return np.argsort(np.argsort(keys)).reshape(counts)
 
@@ -106,11 +114,21 @@ def test_the_hilbert_curve_goes_from_neighbour_to_neighbour(counts):
 def test_tiles_and_chunks_touched_equal_a_count(data, shape):
     tile = [data.draw(st.integers(1, extent)) for extent in shape]
     starts = [data.draw(st.integers(0, extent - 1)) for extent in shape]
-    hyperslab = [(start, 1, data.draw(st.integers(1, extent - start)), 1) for start, extent in zip(starts, shape, strict=True)]
-    touched = np.prod([len({i // side for i in range(at, at + n)}) for (at, _, n, _), side in zip(hyperslab, tile, strict=True)])
+    hyperslab = [
+        (start, 1, data.draw(st.integers(1, extent - start)), 1)
+        for start, extent in zip(starts, shape, strict=True)
+    ]
+    touched = np.prod(
+        [
+            len({i // side for i in range(at, at + n)})
+            for (at, _, n, _), side in zip(hyperslab, tile, strict=True)
+        ]
+    )
     layout = Layout(order=range(len(shape)), tile=tile, region=Box(start=[0] * len(shape), size=shape))
     assert features(shape, hyperslab, layout)[pb.TILES] == touched
-    assert features(shape, hyperslab, chunk=tile, filters=[1])[pb.INFLATED_BYTES] == touched * np.prod(tile) * 4
+    assert (
+        features(shape, hyperslab, chunk=tile, filters=[1])[pb.INFLATED_BYTES] == touched * np.prod(tile) * 4
+    )
 
 
 def test_hdf5_reads_a_sieve_buffer_for_each_distant_element():

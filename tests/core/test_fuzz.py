@@ -9,7 +9,17 @@ ROOT = Path(__file__).parents[2]
 def test_damaged_routes_manifests_and_indexes_trip_no_sanitizer(site, maps):
     """For a longer run, set SDS_FUZZ_ROUNDS and SDS_FUZZ_SEED."""
     build = ROOT / "build" / "fuzz"
-    configure = ["cmake", "-G", "Ninja", "-S", ROOT, "-B", build, "-DSDS_FUZZ=ON", f"-DPython_EXECUTABLE={sys.executable}"]
+    configure = [
+        "cmake",
+        "-G",
+        "Ninja",
+        "-S",
+        ROOT,
+        "-B",
+        build,
+        "-DSDS_FUZZ=ON",
+        f"-DPython_EXECUTABLE={sys.executable}",
+    ]
     subprocess.run(configure, check=True)
     subprocess.run(["cmake", "--build", build, "-j", "2"], check=True)
     (replica,) = site.replicate((maps, "data", {"order": (2, 0, 1), "tile": (20, 30, 45)}), ranks=2)

@@ -19,9 +19,13 @@ def write(folder, values, order, tile, tile_order=ROW_MAJOR, replica_id=7):
     shape, origin = values.shape[:-1], [0] * len(order)
     layout = Layout(order=order, tile=tile, tile_order=tile_order, region=Box(start=origin, size=shape))
     dataset = Dataset(shape=shape, element_bytes=values.shape[-1])
-    manifest = Manifest(id=replica_id, dataset=dataset, layout=layout, subfile_bytes=[values.size]).SerializeToString()
+    manifest = Manifest(
+        id=replica_id, dataset=dataset, layout=layout, subfile_bytes=[values.size]
+    ).SerializeToString()
     folder.mkdir(exist_ok=True)
-    native.ReplicaWriter(folder, manifest, 0).write(origin, shape, values.transpose(*order, len(order)).flatten())
+    native.ReplicaWriter(folder, manifest, 0).write(
+        origin, shape, values.transpose(*order, len(order)).flatten()
+    )
     native.finish_replica(folder, manifest)
     return native.Replica(folder)
 
@@ -49,7 +53,10 @@ def test_any_hyperslab_of_any_layout(data, shape, element_bytes):
         replica = write(Path(folder), values, order, tile, data.draw(st.sampled_from([ROW_MAJOR, HILBERT])))
         for _ in range(4):
             hyperslab = [data.draw(ranges(extent)) for extent in shape]
-            indices = [(start + stride * np.arange(count)[:, None] + np.arange(block)).ravel() for start, stride, count, block in hyperslab]
+            indices = [
+                (start + stride * np.arange(count)[:, None] + np.arange(block)).ravel()
+                for start, stride, count, block in hyperslab
+            ]
             expected = values[np.ix_(*indices)]
             result = np.zeros(expected.size, np.uint8)
             reader.read(replica, hyperslab, result)
@@ -59,13 +66,19 @@ def test_any_hyperslab_of_any_layout(data, shape, element_bytes):
 def test_a_read_of_more_tiles_than_one_batch_holds(tmp_path):
     values = random_bytes(600, 500, 2)
     result = np.zeros(values.size, np.uint8)
-    native.ReplicaReader().read(write(tmp_path, values, (1, 0), (2, 1)), [(0, 1, 600, 1), (0, 1, 500, 1)], result)
+    native.ReplicaReader().read(
+        write(tmp_path, values, (1, 0), (2, 1)), [(0, 1, 600, 1), (0, 1, 500, 1)], result
+    )
     assert result.tobytes() == values.tobytes()
 
 
 def test_only_the_tiles_that_hold_a_selected_element_are_loaded(tmp_path):
     reader = native.ReplicaReader()
-    reader.read(write(tmp_path, random_bytes(100, 100, 1), (0, 1), (10, 10)), [(0, 30, 4, 1), (5, 1, 10, 1)], np.zeros(40, np.uint8))
+    reader.read(
+        write(tmp_path, random_bytes(100, 100, 1), (0, 1), (10, 10)),
+        [(0, 30, 4, 1), (5, 1, 10, 1)],
+        np.zeros(40, np.uint8),
+    )
     assert reader.tiles_loaded == 4 * 2
 
 

@@ -24,7 +24,12 @@ def jobs(draw):
         region=pb.Box(start=start, size=size),
     )
     memory = 8 * 12 * max(prod(chunk), prod(tile)) * draw(st.integers(1, 20))
-    return pb.Dataset(shape=shape, element_bytes=8, chunk=chunk, filters=[1]), layout, draw(st.integers(1, 9)), memory
+    return (
+        pb.Dataset(shape=shape, element_bytes=8, chunk=chunk, filters=[1]),
+        layout,
+        draw(st.integers(1, 9)),
+        memory,
+    )
 
 
 def assert_each_cell_is_in_one_block(cells, blocks, region):
@@ -47,7 +52,10 @@ def test_a_plan_keeps_to_memory_and_touches_each_chunk_and_tile_once(job):
 def test_packed_blocks_follow_each_other(job):
     plan = make_plan(*job)
     blocks = list(plan.write.cut(plan.region))
-    assert [block.offset_in(plan.region) for block in blocks] == [0, *np.cumsum([b.elements for b in blocks])[:-1]]
+    assert [block.offset_in(plan.region) for block in blocks] == [
+        0,
+        *np.cumsum([b.elements for b in blocks])[:-1],
+    ]
 
 
 def whole(shape, order, tile):

@@ -17,12 +17,23 @@ def assorted(tmp_path_factory):
             rank = number % 5 + 1
             shape = tuple(rng.integers(1, 2 * round(20_000 ** (1 / rank)), rank))
             values = np.frombuffer(rng.bytes(np.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)
-            small = [rng.integers(1, min(extent, round(300 ** (1 / rank))) + 1, 2).tolist() for extent in shape]
+            small = [
+                rng.integers(1, min(extent, round(300 ** (1 / rank))) + 1, 2).tolist() for extent in shape
+            ]
             chunks, tile = zip(*small, strict=True)
-            file.create_dataset(str(number), data=values, **[{}, {"chunks": chunks}, {"chunks": chunks, "compression": 1}][number % 3])
+            file.create_dataset(
+                str(number),
+                data=values,
+                **[{}, {"chunks": chunks}, {"chunks": chunks, "compression": 1}][number % 3],
+            )
             start = [int(rng.integers(extent)) // 2 * (number % 4 == 1) for extent in shape]
             region = Box(start=start, size=np.subtract(shape, start).tolist())
-            parts = {"order": rng.permutation(rank).tolist(), "tile": tile, "tile_order": HILBERT * (number % 4 == 2), "region": region}
+            parts = {
+                "order": rng.permutation(rank).tolist(),
+                "tile": tile,
+                "tile_order": HILBERT * (number % 4 == 2),
+                "region": region,
+            }
             cases.append((str(number), parts, values[tuple(slice(at, None) for at in start)]))
     return path, cases
 
@@ -32,15 +43,37 @@ def test_replicas_hold_the_sources_bytes(site, assorted, ranks, memory):
     path, cases = assorted
     folders = site.replicate(*[(path, name, parts) for name, parts, _ in cases], ranks=ranks, memory=memory)
     for folder, (_, parts, expected) in zip(folders, cases, strict=True):
-        assert read_replica(folder, parts["region"].start, expected.shape, expected.dtype).tobytes() == expected.tobytes()
-        assert {file.name for file in folder.iterdir()} == {"manifest", "index", *(f"tiles.{n}" for n in range(ranks))}
+        assert (
+            read_replica(folder, parts["region"].start, expected.shape, expected.dtype).tobytes()
+            == expected.tobytes()
+        )
+        assert {file.name for file in folder.iterdir()} == {
+            "manifest",
+            "index",
+            *(f"tiles.{n}" for n in range(ranks)),
+        }
 
 
 @pytest.mark.parametrize("tile_order", ["row-major", "hilbert"])
 def test_subfiles_end_to_end_hold_the_tiles_in_the_tile_order(site, tile_order):
     with h5py.File(site.folder / "a.h5", "w") as file:
         file["data"] = np.arange(64 * 64, dtype="i8").reshape(64, 64)
-    site.sds("reorganize", "a.h5", "--dataset", "data", "--order", "1,0", "--tile", "1,1", "--tile-order", tile_order, "--ranks", "3", "--memory", "8K")
+    site.sds(
+        "reorganize",
+        "a.h5",
+        "--dataset",
+        "data",
+        "--order",
+        "1,0",
+        "--tile",
+        "1,1",
+        "--tile-order",
+        tile_order,
+        "--ranks",
+        "3",
+        "--memory",
+        "8K",
+    )
     (folder,) = site.home.replicas.iterdir()
     stored = np.concatenate([np.fromfile(folder / f"tiles.{rank}", "i8") for rank in range(3)])
     if tile_order == "hilbert":
@@ -62,7 +95,9 @@ def test_a_source_far_larger_than_the_memory(site):
 def test_one_unreadable_dataset_does_not_take_the_others_with_it(site):
     with h5py.File(site.folder / "a.h5", "w") as file:
         for name in ("broken", "sound"):
-            file.create_dataset(name, data=np.arange(4000).reshape(4, -1), chunks=(1, 1000), compression="gzip")
+            file.create_dataset(
+                name, data=np.arange(4000).reshape(4, -1), chunks=(1, 1000), compression="gzip"
+            )
         file["broken"].id.write_direct_chunk((3, 0), b"not deflate")
     message = site.refusal("reorganize", "a.h5", "--dataset", "broken", "--dataset", "sound", "--ranks", "2")
     assert "broken: HDF5 cannot read it" in message

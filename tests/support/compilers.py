@@ -12,7 +12,9 @@ ANY_VERSION = {"HDF5_DISABLE_VERSION_CHECK": "2"}
 
 
 def _debian(option, package):
-    return subprocess.run(["pkg-config", option, package], check=True, capture_output=True, text=True).stdout.split()
+    return subprocess.run(
+        ["pkg-config", option, package], check=True, capture_output=True, text=True
+    ).stdout.split()
 
 
 def link_flags(library):
@@ -26,7 +28,12 @@ def compile_c(name, folder, library="debian", flags=()):
     output = folder / f"{name}.{library}"
     source = [PROGRAMS / f"{name}.c", "-O2", "-Wall", "-Werror", "-o", output]
     if library == "mpich":
-        command = ["/usr/bin/mpicc.mpich", *source, *_debian("--cflags", "hdf5-mpich"), *_debian("--libs", "hdf5-mpich")]
+        command = [
+            "/usr/bin/mpicc.mpich",
+            *source,
+            *_debian("--cflags", "hdf5-mpich"),
+            *_debian("--libs", "hdf5-mpich"),
+        ]
     elif library == "none":
         command = ["gcc", *source]
     else:

@@ -73,7 +73,7 @@ class Site:
             timeout=timeout,
             stdin=subprocess.DEVNULL,
         )
-        assert status is None or done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+        assert status is None or done.returncode == status, done.stdout[-500:] + done.stderr[-1500:]
         return Run(done.args, done.returncode, done.stdout, done.stderr)
 
     def sds(self, *arguments, **options):
@@ -108,13 +108,19 @@ class Site:
 
     def replicate(self, *wanted, ranks=1, memory=0):
         """Builds (file, dataset, layout parts) in one MPI job: `sds reorganize` takes one layout at a time."""
-        time.sleep(seconds_until_settled([inspect(os.fsencode(path), os.fsencode(name)) for path, name, _ in wanted]))
+        time.sleep(
+            seconds_until_settled([inspect(os.fsencode(path), os.fsencode(name)) for path, name, _ in wanted])
+        )
         wishes = []
         for path, name, parts in wanted:
             dataset = inspect(os.fsencode(path), os.fsencode(name))
             layout = completed(Layout(**parts), dataset)
             region = parts.get("region", Box(start=layout.start, size=layout.size))
-            wishes.append(Wish(dataset, layout._replace(start=tuple(region.start), size=tuple(region.size)), pinned=True))
+            wishes.append(
+                Wish(
+                    dataset, layout._replace(start=tuple(region.start), size=tuple(region.size)), pinned=True
+                )
+            )
         with self.catalog() as catalog:
             settings = Settings()
             storage = Storage(self.home.replicas, settings)
