@@ -17,14 +17,15 @@ demo: setup
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4
 
-bench: setup
+bench: setup debian-test
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 lint: setup debian-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	clang-format --dry-run --Werror $(CXX_FILES)
-	$(BIN)/python scripts/typecheck.py $(PACKAGES)
+	$(BIN)/mypy $(PACKAGES:%=-p sds.%)  # as installed, with the generated stubs
+	MYPYPATH=benchmarks $(BIN)/mypy benchmarks
 	find core client -name '*.cc' | xargs -P $(shell nproc) -n 1 clang-tidy --quiet -p build/cmake
 
 format: .venv/dependencies debian-test

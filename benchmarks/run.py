@@ -4,11 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import evaluation
+import model
+import overhead
 import reads
 from bench import Bench
 from workloads import WORKLOADS
 
-SECTIONS = {}
+SECTIONS = {"overhead": overhead.main, "model": model.main, "evaluation": evaluation.main}
 
 
 def main() -> None:

@@ -1,4 +1,7 @@
-"""Reaches the home's server, or starts one. The server is a process of its own even when it serves one command."""
+"""Reaches the home's server, or starts one.
+
+The server is a process of its own even when it serves one command.
+"""
 
 import fcntl
 import os
@@ -65,7 +68,8 @@ def _ensure_server(home: Home, *options: str) -> subprocess.Popen[str] | None:
     while not is_listening(home):
         if time.monotonic() > deadline:
             raise SdsError(
-                f"a server holds {home.root} but does not answer here; run the command on its host, or stop it there"
+                f"a server holds {home.root} but does not answer here; "
+                "run the command on its host, or stop it there"
             )
         server = _spawn(home, *options)
         import sds.proto.service_pb2_grpc  # noqa: F401  (while the server imports the same)

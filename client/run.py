@@ -14,9 +14,7 @@ from typing import NoReturn
 from sds.client import preload
 from sds.core.errors import SdsError
 
-_PASSED_ON = {
-    signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM
-}  # fmt: skip
+_PASSED_ON = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
 _SENT_BY_KERNEL = 0x80  # si_code of a terminal's signals, which reach the command by themselves
 
 
@@ -66,7 +64,7 @@ def _summarize(folder: Path) -> dict[str, object]:
     from sds.core import native
     from sds.proto.trace_pb2 import Fallback, Trace
 
-    names = {number: name.lower() for name, number in Fallback.items()}
+    names: dict[int, str] = {number: name.lower() for name, number in Fallback.items()}
     outcomes: Counter[str] = Counter()
     for file in folder.iterdir():
         stored, offset = file.read_bytes(), 0
@@ -94,7 +92,10 @@ def _leave_like(status: int) -> NoReturn:
 
 
 def _folder_for_counts(report: Path) -> tempfile.TemporaryDirectory[str]:
-    """Beside the report, where ranks on other nodes can write too. A report such as /dev/stderr has no such place."""
+    """Beside the report, where ranks on other nodes can write too.
+
+    A report such as /dev/stderr has no such place.
+    """
     beside = report.is_file() and not report.is_symlink() and os.access(report.absolute().parent, os.W_OK)
     return tempfile.TemporaryDirectory(
         prefix=".sds-", dir=report.absolute().parent if beside else None, ignore_cleanup_errors=True

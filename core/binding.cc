@@ -48,7 +48,8 @@ Selection selection_of(const Hyperslab& hyperslab, const Box& within) {
   require(hyperslab.size() == within.size.size(), "the selection has the wrong rank");
   Slab slab;
   for (const auto& [start, stride, count, block] : hyperslab) {
-    require(count > 0 && block > 0 && (count == 1 || stride >= block), "the selection is empty or overlaps itself");
+    require(count > 0 && block > 0 && (count == 1 || stride >= block),
+            "the selection is empty or overlaps itself");
     slab.push_back(Range::hyperslab(start, stride, count, block));
   }
   Selection selection(slab);
@@ -60,11 +61,14 @@ void copy_array(const Input& from, const Output& to) {
   require(from.ndim() > 0 && from.ndim() == to.ndim(), "the arrays differ in rank");
   CopyAxes axes;
   for (size_t a = 0; a < from.ndim(); ++a) {
-    require(from.shape(a) == to.shape(a) && from.stride(a) >= 0 && to.stride(a) >= 0, "the arrays differ in shape");
-    axes.push_back({from.shape(a), static_cast<uint64_t>(from.stride(a)), static_cast<uint64_t>(to.stride(a))});
+    require(from.shape(a) == to.shape(a) && from.stride(a) >= 0 && to.stride(a) >= 0,
+            "the arrays differ in shape");
+    axes.push_back(
+        {from.shape(a), static_cast<uint64_t>(from.stride(a)), static_cast<uint64_t>(to.stride(a))});
   }
   if (from.size() == 0) return;
-  copy_strided(reinterpret_cast<const std::byte*>(from.data()), reinterpret_cast<std::byte*>(to.data()), axes, 1);
+  copy_strided(reinterpret_cast<const std::byte*>(from.data()), reinterpret_cast<std::byte*>(to.data()), axes,
+               1);
 }
 
 void bind_storage(nb::module_& m) {
@@ -77,7 +81,8 @@ void bind_storage(nb::module_& m) {
       "format"_a, "message"_a);
   m.def(
       "unseal",
-      [](Format format, const nb::bytes& stored, size_t offset) -> std::optional<std::pair<nb::bytes, size_t>> {
+      [](Format format, const nb::bytes& stored,
+         size_t offset) -> std::optional<std::pair<nb::bytes, size_t>> {
         std::string_view rest = view(stored).substr(offset);
         if (is_unfinished(format, rest)) return std::nullopt;
         nb::bytes message = bytes_of(unseal(format, rest));
@@ -91,9 +96,11 @@ void bind_storage(nb::module_& m) {
   m.def(
       "read_manifest", [](const Path& folder) { return bytes_of(read_manifest(folder)); }, "folder"_a);
   m.def(
-      "verify_replica", [](const Path& folder) { TileLoader().verify(Replica::open(folder)); }, "folder"_a, Unlocked());
+      "verify_replica", [](const Path& folder) { TileLoader().verify(Replica::open(folder)); }, "folder"_a,
+      Unlocked());
   m.def(
-      "finish_replica", [](const Path& folder, const nb::bytes& manifest) { finish_replica(folder, view(manifest)); },
+      "finish_replica",
+      [](const Path& folder, const nb::bytes& manifest) { finish_replica(folder, view(manifest)); },
       "folder"_a, "manifest"_a);
 
   nb::class_<ReplicaWriter>(m, "ReplicaWriter")
@@ -106,13 +113,15 @@ void bind_storage(nb::module_& m) {
       .def(
           "write",
           [](ReplicaWriter& self, const Sizes& start, const Sizes& size, const PackedInput& data) {
-            self.write({dims_of(start), dims_of(size)}, {reinterpret_cast<const std::byte*>(data.data()), data.size()});
+            self.write({dims_of(start), dims_of(size)},
+                       {reinterpret_cast<const std::byte*>(data.data()), data.size()});
           },
           "start"_a, "size"_a, "data"_a.noconvert(), Unlocked());
 
   nb::class_<Replica>(m, "Replica")
       .def(
-          "__init__", [](Replica* self, const Path& folder) { new (self) Replica(Replica::open(folder)); }, "folder"_a);
+          "__init__", [](Replica* self, const Path& folder) { new (self) Replica(Replica::open(folder)); },
+          "folder"_a);
   nb::class_<ReplicaReader>(m, "ReplicaReader")
       .def(nb::init<>())
       .def("set_cache_limit", &ReplicaReader::set_cache_limit, "limit"_a)
@@ -120,9 +129,11 @@ void bind_storage(nb::module_& m) {
       .def_prop_ro("tiles_loaded", &ReplicaReader::tiles_loaded)
       .def(
           "read",
-          [](ReplicaReader& self, const Replica& replica, const Hyperslab& hyperslab, const PackedOutput& to) {
+          [](ReplicaReader& self, const Replica& replica, const Hyperslab& hyperslab,
+             const PackedOutput& to) {
             const Selection selection = selection_of(hyperslab, replica.manifest.layout.region);
-            require(to.size() == selection.elements() * replica.grid.element_bytes(), "the buffer has the wrong size");
+            require(to.size() == selection.elements() * replica.grid.element_bytes(),
+                    "the buffer has the wrong size");
             self.read(replica, selection, reinterpret_cast<std::byte*>(to.data()));
           },
           "replica"_a, "hyperslab"_a, "to"_a.noconvert());
@@ -146,14 +157,16 @@ void bind_geometry(nb::module_& m) {
         }
         return keys;
       },
-      "dataset"_a, "layout"_a, "positions"_a, "Tiles at these grid positions are stored in ascending order of the keys.");
+      "dataset"_a, "layout"_a, "positions"_a,
+      "Tiles at these grid positions are stored in ascending order of the keys.");
 }
 
 // A dataset's patterns, decoded once, to be costed under many layouts.
 class Workload {
  public:
-  Workload(const nb::bytes& dataset, const std::vector<nb::bytes>& patterns, const std::vector<double>& coefficients,
-           const nb::bytes& source_striping, const nb::bytes& replica_striping, uint64_t tile_cache_bytes)
+  Workload(const nb::bytes& dataset, const std::vector<nb::bytes>& patterns,
+           const std::vector<double>& coefficients, const nb::bytes& source_striping,
+           const nb::bytes& replica_striping, uint64_t tile_cache_bytes)
       : dataset_(decode_dataset(view(dataset))),
         source_striping_(decode_striping(view(source_striping))),
         replica_striping_(decode_striping(view(replica_striping))),
@@ -161,7 +174,8 @@ class Workload {
     std::copy_n(coefficients.begin(), std::min<size_t>(coefficients.size(), pb::kFeatureCount),
                 coefficients_.values.begin());
     for (const nb::bytes& pattern : patterns) patterns_.push_back(decode_pattern(view(pattern), dataset_));
-    for (const Pattern& pattern : patterns_) original_.push_back(predict(coefficients_, pattern_features(original(), pattern)));
+    for (const Pattern& pattern : patterns_)
+      original_.push_back(predict(coefficients_, pattern_features(original(), pattern)));
   }
 
   std::vector<std::array<double, 3>> original_seconds() const {
@@ -170,9 +184,10 @@ class Workload {
     return result;
   }
 
-  std::vector<double> replica_seconds(const Sizes& order, const Sizes& tile, uint32_t tile_order, const Sizes& start,
-                                      const Sizes& size, bool as_routed) const {
-    const Layout layout{dims_of(order), dims_of(tile), pb::TileOrder{tile_order}, {dims_of(start), dims_of(size)}};
+  std::vector<double> replica_seconds(const Sizes& order, const Sizes& tile, uint32_t tile_order,
+                                      const Sizes& start, const Sizes& size, bool as_routed) const {
+    const Layout layout{
+        dims_of(order), dims_of(tile), pb::TileOrder{tile_order}, {dims_of(start), dims_of(size)}};
     check_layout(layout, dataset_);
     std::vector<double> result(patterns_.size(), HUGE_VAL);
     for (size_t i = 0; i < patterns_.size(); ++i) {
@@ -196,16 +211,17 @@ class Workload {
   std::vector<Seconds> original_;
 };
 
-std::vector<double> read_features(const nb::bytes& dataset_message, const std::optional<nb::bytes>& layout_message,
-                                  const Hyperslab& hyperslab, const nb::bytes& striping, uint64_t processes,
-                                  bool collective, bool warm) {
+std::vector<double> read_features(const nb::bytes& dataset_message,
+                                  const std::optional<nb::bytes>& layout_message, const Hyperslab& hyperslab,
+                                  const nb::bytes& striping, uint64_t processes, bool collective, bool warm) {
   const Dataset dataset = decode_dataset(view(dataset_message));
   std::optional<Layout> layout;
   if (layout_message) layout = decode_layout(view(*layout_message), dataset);
   Access access = Access::of(selection_of(hyperslab, layout ? layout->region : dataset.whole()));
   access.processes = processes;
   access.collective = collective;
-  const Placement placement{dataset, layout ? &*layout : nullptr, decode_striping(view(striping)), dataset.chunk_cache_bytes};
+  const Placement placement{dataset, layout ? &*layout : nullptr, decode_striping(view(striping)),
+                            dataset.chunk_cache_bytes};
   Features features = read_cost(placement, access).features;
   if (warm) features.scale(Tier::kStorage, 0);
   return {features.values.begin(), features.values.end()};
@@ -220,18 +236,21 @@ Runs runs_of(uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64
 }
 
 void bind_cost(nb::module_& m) {
-  m.def("read_features", &read_features, "dataset"_a, "layout"_a.none(), "hyperslab"_a, "striping"_a = nb::bytes(""),
-        "processes"_a = 1, "collective"_a = false, "warm"_a = false,
+  m.def("read_features", &read_features, "dataset"_a, "layout"_a.none(), "hyperslab"_a,
+        "striping"_a = nb::bytes(""), "processes"_a = 1, "collective"_a = false, "warm"_a = false,
         "The features of one read from a replica or, with no layout, from the original.");
   m.def(
       "block_depth",
-      [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops, const nb::bytes& striping) {
+      [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops,
+         const nb::bytes& striping) {
         return block_depth(runs_of(offset, bytes, loops), decode_striping(view(striping)));
       },
-      "offset"_a, "length"_a, "loops"_a, "striping"_a, "Of a run that (count, stride) loops repeat, innermost first.");
+      "offset"_a, "length"_a, "loops"_a, "striping"_a,
+      "Of a run that (count, stride) loops repeat, innermost first.");
   m.def(
       "concurrency",
-      [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops, const nb::bytes& striping) {
+      [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops,
+         const nb::bytes& striping) {
         return concurrency(runs_of(offset, bytes, loops), decode_striping(view(striping)));
       },
       "offset"_a, "length"_a, "loops"_a, "striping"_a);
@@ -251,13 +270,16 @@ void bind_cost(nb::module_& m) {
       },
       "dataset"_a, "patterns"_a, "Raises DamagedError unless the patterns can be costed.");
   nb::class_<Workload>(m, "Workload")
-      .def(nb::init<const nb::bytes&, const std::vector<nb::bytes>&, const std::vector<double>&, const nb::bytes&,
-                    const nb::bytes&, uint64_t>(),
-           "dataset"_a, "patterns"_a, "coefficients"_a, "source_striping"_a, "replica_striping"_a, "tile_cache_bytes"_a)
-      .def("original_seconds", &Workload::original_seconds, "Of each pattern's mean read: storage, fetch and call.")
-      .def("replica_seconds", &Workload::replica_seconds, "order"_a, "tile"_a, "tile_order"_a, "start"_a, "size"_a,
-           "as_routed"_a,
-           "Of each pattern's mean read. Infinite outside the region and, as routed, where the engine would decline.");
+      .def(nb::init<const nb::bytes&, const std::vector<nb::bytes>&, const std::vector<double>&,
+                    const nb::bytes&, const nb::bytes&, uint64_t>(),
+           "dataset"_a, "patterns"_a, "coefficients"_a, "source_striping"_a, "replica_striping"_a,
+           "tile_cache_bytes"_a)
+      .def("original_seconds", &Workload::original_seconds,
+           "Of each pattern's mean read: storage, fetch and call.")
+      .def("replica_seconds", &Workload::replica_seconds, "order"_a, "tile"_a, "tile_order"_a, "start"_a,
+           "size"_a, "as_routed"_a,
+           "Of each pattern's mean read. Infinite outside the region and, as routed, where the engine would "
+           "decline.");
 }
 
 void translate_system_error(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -107,7 +107,10 @@ def _release_superseded(case: Case, newest: Option) -> int:
 
 
 def choose(cases: Sequence[Case], budget: int, payback_runs: float) -> None:
-    """Sets each option's reason. A build has to be repaid within `payback_runs` repeats of the traced reads."""
+    """Sets each option's reason.
+
+    A build has to be repaid within `payback_runs` repeats of the traced reads.
+    """
     for case in cases:
         for option in case.options:
             if option.pinned:

@@ -62,7 +62,7 @@ class Demand:
         )
 
     def _refine_decoding(self, measured: Sequence[float | None]) -> bool:
-        """Filters and data differ too much to calibrate them all, so traced times correct the decoding cost."""
+        """Filters and data differ too much to calibrate them all, so traces correct the decoding cost."""
         predicted = actual = 0.0
         for pattern, mean, (storage, fetch, call) in zip(
             self.patterns, measured, self._workload.original_seconds(), strict=True
@@ -85,7 +85,10 @@ class Demand:
         )
 
     def predicted(self, layout: Layout) -> list[float]:
-        """The model's seconds for one read of each pattern. Infinite where the engine would not use the replica."""
+        """The model's seconds for one read of each pattern.
+
+        Infinite where the engine would not use the replica.
+        """
         return self._workload.replica_seconds(*layout, True)
 
     def seconds(self, layout: Layout) -> list[float]:

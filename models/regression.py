@@ -20,8 +20,8 @@ TERMS = {
     "independent": _INDEPENDENT,
     "collective": _COLLECTIVE,
     "multiplicative": [*_INDEPENDENT, *_PRODUCTS],
-    # It counts block gaps as breaks between blocks. The sum over axes grows with the extent of the dataset, so a
-    # coefficient from a calibration would not carry over to a larger one.
+    # It counts block gaps as breaks between blocks. The sum over axes grows with the extent of the dataset,
+    # so a coefficient from a calibration would not carry over to a larger one.
     "extended": [
         *(term for term in _COLLECTIVE if term != pb.BLOCK_GAP),
         pb.DEPTH_CONTENTION,
@@ -61,7 +61,7 @@ def fit(name: str, measurements: Sequence[Measurement]) -> list[float]:
 
 
 def predict(coefficients: Sequence[float], measurements: Sequence[Measurement]) -> Vector:
-    return _table(measurements)[0] @ np.array(coefficients)
+    return np.asarray(_table(measurements)[0] @ np.array(coefficients))
 
 
 def score(model: Model, predicted: Vector, measurements: Sequence[Measurement]) -> None:

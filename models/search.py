@@ -134,7 +134,7 @@ def candidates(demand: Demand) -> list[Layout]:
         seeds = [search.fitted(layout.order, layout.tile) for layout in found]
         cube = shrunk(search.size, DEFAULT_TILE_BYTES // demand.element_bytes)
         compromise = search.climb([*seeds, search.fitted(found[0].order, cube)])
-        # Light patterns often differ from a heavy one only in length or place, so its layout may hold them too.
+        # Light patterns often differ from a heavy one only in length or place, so its layout may suit them.
         found += [compromise, Layout(*seeds[0], found[0].tile_order, search.start, search.size)]
     return list(dict.fromkeys(found))
 

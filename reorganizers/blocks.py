@@ -21,7 +21,7 @@ class Box(NamedTuple):
         return tuple(slice(offset, offset + size) for offset, size in zip(offsets, self.size, strict=True))
 
     def offset_in(self, outer: "Box") -> int:
-        """The elements before this box, if a grid cuts `outer` into such boxes and they are packed row-major."""
+        """The elements before this box, if a grid cuts `outer` into such boxes, packed row-major."""
         return sum(
             prod(self.size[:axis]) * (self.start[axis] - outer.start[axis]) * prod(outer.size[axis + 1 :])
             for axis in range(len(self.size))
@@ -55,7 +55,7 @@ class Grid(NamedTuple):
 
 
 def slab(unit: Sequence[int], size: Sequence[int], order: Sequence[int], elements: int) -> Sizes:
-    """The largest block of whole units, up to that many elements, that is in one piece when stored in `order`.
+    """The largest block of whole units, up to that many elements, that is one piece when stored in `order`.
 
     Along the axis that it does not fill, it is no longer than an even split needs.
     """
@@ -72,7 +72,10 @@ def slab(unit: Sequence[int], size: Sequence[int], order: Sequence[int], element
 
 
 def cube(unit: Sequence[int], size: Sequence[int], elements: int) -> Sizes:
-    """The largest block of 2^n units a side, up to that many elements. A Hilbert curve visits it in one go."""
+    """The largest block of 2^n units a side, up to that many elements.
+
+    A Hilbert curve visits it in one go.
+    """
     block = tuple(unit)
     while any(side < extent for side, extent in zip(block, size, strict=True)):
         doubled = tuple(2 * side for side in block)

@@ -33,6 +33,7 @@ _TILINGS = [  # the three transpositions of the paper, then tiles of three sizes
     ((0, 2, 1), (8, 8, 8)),
 ]
 _SECONDS_PER_GROUP = 3  # slow storage gets fewer reads, not a longer wait
+_SECONDS_PER_READ = 0.005
 _PARALLEL_READS = 6
 
 
@@ -108,15 +109,23 @@ class _Calibrator:
         sync_and_evict([specimen.path for specimen in specimens], sync=True)
         return specimens
 
+    def _time_cold(self, specimen: Specimen, hyperslab: Hyperslab) -> float:
+        """Short reads are the noisy ones, and cheap to repeat."""
+        samples: list[float] = []
+        while len(samples) < 3 or (len(samples) < 7 and sum(samples) < _SECONDS_PER_READ):
+            sync_and_evict(specimen.files)
+            samples.append(specimen.time_read(hyperslab, self._buffer))
+            if samples[0] > _SECONDS_PER_READ:
+                break
+        return float(np.median(samples))
+
     def time_alone(self, specimens: Sequence[Specimen], count: int, progress: tuple[float, float]) -> None:
         """Each selection in each specimen, cold and then warm."""
         deadline = time.monotonic() + _SECONDS_PER_GROUP
         for number, hyperslab in enumerate(_hyperslabs(specimens[0].dataset.shape, count, self._rng)):
             for specimen in specimens:
-                sync_and_evict(specimen.files)
-                cold, warm = specimen.time_reads(hyperslab, self._buffer)
-                self._record(specimen, hyperslab, cold, cold=True)
-                self._record(specimen, hyperslab, warm, cold=False)
+                self._record(specimen, hyperslab, self._time_cold(specimen, hyperslab), cold=True)
+                self._record(specimen, hyperslab, specimen.time_read(hyperslab, self._buffer), cold=False)
             self._selection += 1
             self._team.report(progress[0] + (progress[1] - progress[0]) * number / count)
             if number >= 5 and time.monotonic() > deadline:
@@ -166,7 +175,7 @@ class _Calibrator:
                 seconds = (
                     self._time_collective(specimen, own)
                     if collective
-                    else specimen.time_reads(own, self._buffer)[0]
+                    else specimen.time_read(own, self._buffer)
                 )
                 self._record(
                     specimen, own, team.comm.allreduce(seconds, MPI.MAX), True, team.size, collective

@@ -1,7 +1,8 @@
 """Plans a transposition that keeps to a memory limit and decodes each chunk once. Pure integer functions.
 
-Ranks write blocks of whole tiles. Where those are also made of whole chunks, one pass does it. Otherwise a first
-pass reads blocks of whole chunks into scratch files, cut up so that the second finds each piece in one run.
+Ranks write blocks of whole tiles. Where those are also made of whole chunks, one pass does it. Otherwise
+a first pass reads blocks of whole chunks into scratch files, cut up so that the second finds each piece in
+one run.
 """
 
 from collections.abc import Sequence
@@ -66,8 +67,10 @@ def make_plan(dataset: Dataset, layout: Layout, ranks: int, memory_bytes: int, f
         needed = fixed + 2 * smallest * element_bytes
         needed += min(_LIBRARY_BYTES, needed // 3)
         raise SdsError(
-            f"{size_text(memory_bytes)} a rank is too little for chunks of {size_text(prod(unit) * element_bytes)} "
-            f"and tiles of {size_text(tile_elements * element_bytes)}; give at least --memory {(needed >> 20) + 1}M"
+            f"{size_text(memory_bytes)} a rank is too little for chunks of "
+            f"{size_text(prod(unit) * element_bytes)} "
+            f"and tiles of {size_text(tile_elements * element_bytes)}; "
+            f"give at least --memory {(needed >> 20) + 1}M"
         )
     wanted = max(_BLOCK_BYTES, isqrt(region.elements * element_bytes * _PIECE_BYTES)) // element_bytes
     elements = max(smallest, min(room, wanted, -(-region.elements // ranks)))

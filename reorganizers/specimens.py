@@ -42,38 +42,28 @@ class Specimen:
     def files(self) -> list[Path]:
         return [self.path / "index", self.path / "tiles.0"] if self.layout else [self.path]
 
-    def time_reads(self, hyperslab: Hyperslab, out: Bytes) -> tuple[float, float]:
-        """Seconds for a first read and for a second one, neither with a chunk cache or tile cache to help."""
+    def time_read(self, hyperslab: Hyperslab, out: Bytes) -> float:
+        """Seconds, with no chunk cache or tile cache to help."""
         out = out[: prod(count * block for _, _, count, block in hyperslab) * self.dataset.element_bytes]
-        first, second = (
-            self._time_replica(hyperslab, out) if self.layout else self._time_source(hyperslab, out)
-        )
-        return first, second
+        return self._time_replica(hyperslab, out) if self.layout else self._time_source(hyperslab, out)
 
-    def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> list[float]:
+    def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> float:
         reader, replica = native.ReplicaReader(), native.Replica(self.path)
         reader.prepare(replica)
-        seconds = []
-        for _ in range(2):
-            began = time.perf_counter()
-            reader.read(replica, hyperslab, out)
-            seconds.append(time.perf_counter() - began)
-        return seconds
+        began = time.perf_counter()
+        reader.read(replica, hyperslab, out)
+        return time.perf_counter() - began
 
-    def _time_source(self, hyperslab: Hyperslab, out: Bytes) -> list[float]:
+    def _time_source(self, hyperslab: Hyperslab, out: Bytes) -> float:
         start, stride, count, block = zip(*hyperslab, strict=True)
         memory = h5py.h5s.create_simple(tuple(c * b for c, b in zip(count, block, strict=True)))
-        seconds = []
         with h5py.File(self.path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
-            for _ in range(2):
-                dataset = h5py.h5d.open(file.id, b"data")
-                space, element = dataset.get_space(), dataset.get_type()
-                space.select_hyperslab(start, count, stride, block)
-                began = time.perf_counter()
-                dataset.read(memory, space, out, mtype=element)
-                seconds.append(time.perf_counter() - began)
-                dataset.close()
-        return seconds
+            dataset = h5py.h5d.open(file.id, b"data")
+            space, element = dataset.get_space(), dataset.get_type()
+            space.select_hyperslab(start, count, stride, block)
+            began = time.perf_counter()
+            dataset.read(memory, space, out, mtype=element)
+            return time.perf_counter() - began
 
 
 def field(shape: Sequence[int], dtype: str, noise: float) -> NDArray[np.floating]:

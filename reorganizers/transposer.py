@@ -52,7 +52,7 @@ class _Rank:
         return self._folder / "scratch" / str(rank)
 
     def scatter(self, read: Grid) -> None:
-        """The first pass. A block lies where it would if the rank's scratch file held them all; the rest is holes."""
+        """The first pass. A block lies where it would if the rank's sparse scratch file held them all."""
         plan, team = self._plan, self._team
         blocks = list(read.cut(plan.region))[team.rank :: team.size]
         with self._scratch(team.rank).open("wb") as scratch:

@@ -207,7 +207,8 @@ def _declared_pattern(dataset: Dataset, request: HintRequest) -> Pattern:
         most = -(-extent // stride)
         if length > most:
             raise SdsError(
-                f"such a read does not fit in the shape {numbers_text(shape)}; give smaller lengths, or : for a whole axis"
+                f"such a read does not fit in the shape {numbers_text(shape)}; "
+                "give smaller lengths, or : for a whole axis"
             )
         length = length or most
         axes.append(

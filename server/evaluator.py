@@ -60,7 +60,7 @@ class Evaluator:
         )
 
     def _follow_change(self, usage: Usage, keep: bool) -> Usage | None:
-        """Carries patterns over to what is now in the file under the same name, if that has the same shape."""
+        """Carries patterns over to what the file now has under the same name, if that has the same shape."""
         from sds.server.inspection import inspect
 
         try:
@@ -107,7 +107,7 @@ class Evaluator:
                 yield Event(assessment=recommender.assessment(advice, with_transpositions=True))
 
     def optimize(self, request: OptimizeRequest, unattended: bool = False) -> Events:
-        """Unattended, a file that has changed gets no new replica until it is read again, and no build is retried."""
+        """Unattended, a changed file gets no new replica until it is read again, and no build is retried."""
         scope, act = Scope(request.paths), not request.dry_run
         self._analyzer.take_in()
         replicas = {}

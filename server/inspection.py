@@ -161,7 +161,10 @@ def _describe(file: h5py.File, data: h5d.DatasetID, name: bytes) -> Dataset:
 
 
 def inspect(path: bytes, name: bytes, address: int | None = None) -> Dataset:
-    """The dataset at this address or, with none, of this name. An external link makes another file the source."""
+    """The dataset at this address or, with none, of this name.
+
+    An external link makes another file the source.
+    """
     with _opened(path) as file:
         try:
             if address is not None:

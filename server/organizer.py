@@ -78,7 +78,10 @@ class Organizer:
         )
 
     def _no_room(self, what: str, needed: int, room: int) -> str:
-        return f"{what} needs {size_text(needed)} in SDS_HOME, which can spare {size_text(room)}; make room there, or move it"
+        return (
+            f"{what} needs {size_text(needed)} in SDS_HOME, which can spare {size_text(room)}; "
+            "make room there, or move it"
+        )
 
     def calibrate(self, options: JobOptions) -> Events:
         if (room := self._storage.room()) < _CALIBRATION_BYTES:

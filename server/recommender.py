@@ -101,11 +101,17 @@ class Recommender:
             return "no reads of it have been traced lately"
         if Reason.BUILD in reasons or (after < before and Reason.NO_ROOM not in reasons):
             action = "build" if Reason.BUILD in reasons else "keep what there is"
-            return f"{action}: the traced reads would take {seconds_text(after)} instead of {seconds_text(before)}"
+            return (
+                f"{action}: the traced reads would take {seconds_text(after)} instead of "
+                f"{seconds_text(before)}"
+            )
         if Reason.NO_ROOM in reasons:
             return f"a replica would help, but does not fit in the budget of {size_text(self._budget)}"
         if Reason.TOO_DEAR in reasons:
-            return f"the reads took too little time for a build to repay itself in {self._settings.payback_runs:g} runs"
+            return (
+                "the reads took too little time for a build to repay itself in "
+                f"{self._settings.payback_runs:g} runs"
+            )
         return f"the original is good: no layout is predicted to be {MIN_SPEEDUP:g} times as fast"
 
     def assessment(self, advice: Advice, with_transpositions: bool) -> Assessment:

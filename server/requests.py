@@ -26,15 +26,18 @@ def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
     if asked.order and sorted(asked.order) != list(range(len(shape))):
         example = numbers_text([*range(1, len(shape)), 0])
         raise SdsError(
-            f"the order {numbers_text(asked.order)} does not fit {about}; name each axis once, as in {example}"
+            f"the order {numbers_text(asked.order)} does not fit {about}; "
+            f"name each axis once, as in {example}"
         )
     if asked.tile and (len(asked.tile) != len(shape) or 0 in asked.tile):
         raise SdsError(
-            f"the tile {numbers_text(asked.tile)} does not fit {about}; give one positive length for each axis"
+            f"the tile {numbers_text(asked.tile)} does not fit {about}; "
+            "give one positive length for each axis"
         )
     if prod(map(min, asked.tile, shape)) * dataset.element_bytes > native.MAX_TILE_BYTES:
         raise SdsError(
-            f"the tile {numbers_text(asked.tile)} is too large for {about}; the limit is {size_text(native.MAX_TILE_BYTES)}"
+            f"the tile {numbers_text(asked.tile)} is too large for {about}; "
+            f"the limit is {size_text(native.MAX_TILE_BYTES)}"
         )
     if asked.tile_order not in array_pb2.TileOrder.values():
         raise SdsError("the tile order is unknown; use row-major or hilbert")

@@ -112,14 +112,20 @@ class Store:
             elif damage := self.damage(replica):
                 self.drop(replica)
                 yield Event(
-                    problem=f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is retired; `sds optimize` or `sds reorganize` builds it again"
+                    problem=(
+                        f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is retired; "
+                        "`sds optimize` or `sds reorganize` builds it again"
+                    )
                 )
             else:
                 sound.append(dataset.source)
             progress.progress += replica.bytes / total
         for source in self.write_routes(sound):
             yield Event(
-                problem=f"the route of {name_text(source.path)} was damaged or missing, and has been written again"
+                problem=(
+                    f"the route of {name_text(source.path)} was damaged or missing, and has been "
+                    "written again"
+                )
             )
         yield Event(note=f"{len(sound)} of {len(replicas)} replicas are sound.")
 
@@ -127,7 +133,10 @@ class Store:
         return self._home.routes / native.route_name(source.SerializeToString())
 
     def write_routes(self, sources: Sequence[Source]) -> list[Source]:
-        """Returns the sources whose routes were not as they should be. A route needs no sync: it is checksummed."""
+        """Returns the sources whose routes were not as they should be.
+
+        A route needs no sync: it is checksummed.
+        """
         rewritten = []
         with self._lock:
             for path, source in {self._route_path(source): source for source in sources}.items():

@@ -34,7 +34,10 @@ def uses(text):
 
 
 def test_every_spelling_of_a_dependency_is_seen():
-    text = 'from sds.server.x import y\n    import sds.models\nfrom sds import client\n#include "core/a.h"\n#include <hdf5.h>'
+    text = (
+        "from sds.server.x import y\n    import sds.models\nfrom sds import client\n#include "
+        '"core/a.h"\n#include <hdf5.h>'
+    )
     assert uses(text) >= {"server", "models", "client", "core", "hdf5"}
 
 

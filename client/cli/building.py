@@ -87,7 +87,7 @@ def reorganize(
     layout = array_pb2.Layout(
         order=numbers("--order", order, "2,0,1"),
         tile=numbers("--tile", tile, "64,8,8"),
-        tile_order=tile_order.name,
+        tile_order=array_pb2.TileOrder.Value(tile_order.name),
     )
     request = ReorganizeRequest(
         files=encoded(files),
@@ -185,7 +185,8 @@ def drop(
     with connect() as server:
         for replica in server.Drop(DropRequest(ids=_printable(ids))).replicas:
             print(
-                f"Dropped {replica_name(replica.manifest.id)} ({size_text(replica.bytes)}) of {dataset_text(replica.manifest.dataset)}"
+                f"Dropped {replica_name(replica.manifest.id)} ({size_text(replica.bytes)}) of "
+                f"{dataset_text(replica.manifest.dataset)}"
             )
 
 

@@ -19,9 +19,10 @@ _DAYS, _GRID = 365, (181, 360)
 _ANALYSIS = """\
 import hashlib, time, h5py
 
+places = [(141, 0), (130, 286), (56, 151), (125, 139), (67, 317)]
 began = time.perf_counter()
 with h5py.File("climate.h5", "r") as file:
-    series = [file["temperature"][:, y, x] for y, x in [(141, 0), (130, 286), (56, 151), (125, 139), (67, 317)]]
+    series = [file["temperature"][:, y, x] for y, x in places]
 print(time.perf_counter() - began, hashlib.sha256(b"".join(series)).hexdigest()[:16])
 """
 
@@ -59,7 +60,8 @@ def _analyze(folder: Path) -> tuple[float, str, int]:
     ).split()
     report = json.loads((folder / "report.json").read_text())
     print(
-        f"{seconds_text(float(seconds))}, digest {digest}, {report['redirected']} of {report['reads']} reads from a replica"
+        f"{seconds_text(float(seconds))}, digest {digest}, {report['redirected']} of {report['reads']} "
+        "reads from a replica"
     )
     return float(seconds), digest, report["redirected"]
 
@@ -70,7 +72,8 @@ def demo() -> None:
         _write_climate(folder / "climate.h5")
         (folder / "analysis.py").write_text(_ANALYSIS)
         print(
-            f"climate.h5 holds a year of daily maps, one gzipped chunk each ({size_text((folder / 'climate.h5').stat().st_size)})."
+            "climate.h5 holds a year of daily maps, one gzipped chunk each "
+            f"({size_text((folder / 'climate.h5').stat().st_size)})."
         )
         print("analysis.py is an ordinary h5py program that reads the time series of five places.")
         before, expected, _ = _analyze(folder)
@@ -82,5 +85,6 @@ def demo() -> None:
     if not redirected:
         raise SdsError("the second run was not redirected; `SDS_LOG=FILE sds demo` records why")
     print(
-        f"\nThe bytes match. Before {seconds_text(before)}, after {seconds_text(after)}: {before / after:,.0f}x faster."
+        f"\nThe bytes match. Before {seconds_text(before)}, after {seconds_text(after)}: "
+        f"{before / after:,.0f}x faster."
     )

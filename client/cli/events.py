@@ -16,7 +16,10 @@ _DATASETS_SHOWN = 20  # of those that get no replica
 
 
 def follow(events: Iterable[Event]) -> Iterator[Event]:
-    """Yields all but progress and problems, which it shows. If there was a problem, it ends by exiting with 1."""
+    """Yields all but progress and problems, which it shows.
+
+    If there was a problem, it ends by exiting with 1.
+    """
     failed = False
     columns = (
         TextColumn("{task.description}", markup=False, table_column=Column(max_width=60, no_wrap=True)),
@@ -55,7 +58,10 @@ def follow(events: Iterable[Event]) -> Iterator[Event]:
 def _replica_text(replica: Replica) -> str:
     manifest = replica.manifest
     layout = layout_text(manifest.layout, manifest.dataset)
-    return f"{replica_name(manifest.id)} of {dataset_text(manifest.dataset)}: {layout}, {size_text(replica.bytes)}"
+    return (
+        f"{replica_name(manifest.id)} of {dataset_text(manifest.dataset)}: "
+        f"{layout}, {size_text(replica.bytes)}"
+    )
 
 
 def _show_one(event: Event, dry_run: bool = False) -> None:
@@ -74,6 +80,12 @@ def _show_one(event: Event, dry_run: bool = False) -> None:
 def show(events: Iterable[Event]) -> None:
     for event in follow(events):
         _show_one(event)
+
+
+def assessments(events: Iterable[Event]) -> list[Assessment]:
+    """The most time-consuming dataset first."""
+    found = [event.assessment for event in follow(events) if event.HasField("assessment")]
+    return sorted(found, key=lambda assessment: -sum(assessment.original_seconds))
 
 
 def _new_candidates(assessment: Assessment) -> list[Assessment.Candidate]:

@@ -1,8 +1,13 @@
 """The commands that only tell."""
 
+import sys
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from sds.client.cli.options import Json, Paths, encoded
+from sds.core.errors import SdsError
 
 commands = typer.Typer()
 
@@ -49,3 +54,39 @@ def status(as_json: Json = False) -> None:
 
     with connect() as server:
         tables.show_status(server.GetStatus(StatusRequest()), as_json)
+
+
+@commands.command()
+def explain(paths: Paths = None, as_json: Json = False) -> None:
+    """Show how a file is read, what each candidate layout would cost, and the reason for the choice."""
+    from sds.client.cli import events, explanation
+    from sds.client.connection import connect
+    from sds.proto.service_pb2 import ListRequest
+
+    with connect() as server:
+        assessments = events.assessments(server.Explain(ListRequest(paths=encoded(paths))))
+    explanation.show(assessments, as_json)
+
+
+@commands.command()
+def report(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", readable=False, help="Where to write it.")
+    ] = Path("sds-report.html"),
+) -> None:
+    """Write one HTML page: time saved, hot datasets, space used, predicted against measured cost."""
+    from sds.client.cli import events
+    from sds.client.connection import connect
+    from sds.client.report.page import page
+    from sds.proto.service_pb2 import ListRequest, StatusRequest
+
+    with connect() as server:
+        assessments = events.assessments(server.Explain(ListRequest()))
+        text = page(
+            server.GetStatus(StatusRequest()), assessments, server.ListReplicas(ListRequest()).replicas
+        )
+    try:
+        output.write_text(text, "utf-8")
+    except OSError as error:
+        raise SdsError(f"cannot write {output}: {error.strerror}; give --output another path") from error
+    print(f"Wrote {output}", file=sys.stderr)

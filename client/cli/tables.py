@@ -160,9 +160,8 @@ def models(calibration: Calibration, in_use: str) -> Table:
 
 
 def outcomes(status: Status) -> dict[str, int]:
-    return {
-        Fallback.Name(number).lower(): count for number, count in enumerate(status.totals.outcomes) if count
-    }  # type: ignore[arg-type]
+    counts = zip(Fallback.keys(), status.totals.outcomes, strict=False)
+    return {name.lower(): count for name, count in counts if count}
 
 
 def show_status(status: Status, as_json: bool) -> None:
@@ -195,7 +194,10 @@ def show_status(status: Status, as_json: bool) -> None:
         "Bad traces": f"{status.totals.damaged_traces} set aside in the spool"
         if status.totals.damaged_traces
         else "",
-        "Replicas": f"{status.replicas:,}, {size_text(status.replica_bytes)} of a budget of {size_text(status.budget_bytes)}",
+        "Replicas": (
+            f"{status.replicas:,}, {size_text(status.replica_bytes)} of a budget of "
+            f"{size_text(status.budget_bytes)}"
+        ),
         "Jobs": f"{status.running_jobs} running",
         "Model": model if status.HasField("model") else "not calibrated yet",
         "SIMD": status.simd,

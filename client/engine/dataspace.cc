@@ -10,7 +10,8 @@ void move_to(std::vector<uint64_t>& coordinates, size_t rank, const uint64_t* lo
   for (size_t axis = 0; axis < rank; ++axis) {
     uint64_t least = UINT64_MAX;
     for (size_t at = axis; at < coordinates.size(); at += rank) least = std::min(least, coordinates[at]);
-    for (size_t at = axis; at < coordinates.size() && least != low[axis]; at += rank) coordinates[at] += low[axis] - least;
+    for (size_t at = axis; at < coordinates.size() && least != low[axis]; at += rank)
+      coordinates[at] += low[axis] - least;
   }
 }
 
@@ -23,7 +24,8 @@ std::optional<Selection> irregular(const Hdf5& hdf5, Id space, size_t rank, bool
   const auto list = points ? hdf5.H5Sget_select_elem_pointlist : hdf5.H5Sget_select_hyper_blocklist;
   if (list(space, 0, count, coordinates.data()) < 0) return std::nullopt;
   move_to(coordinates, rank, low);
-  return points ? Selection::points(rank, std::move(coordinates)) : Selection::blocks(rank, std::move(coordinates));
+  return points ? Selection::points(rank, std::move(coordinates))
+                : Selection::blocks(rank, std::move(coordinates));
 }
 
 }  // namespace
@@ -89,7 +91,8 @@ bool Dataspace::repeats_points() const {
   if (selection.kind() != Selection::Kind::kPoints) return false;
   std::vector<uint64_t> positions(selection.elements());
   for (size_t i = 0; i < positions.size(); ++i) {
-    for (size_t a = 0; a < extent.size(); ++a) positions[i] = positions[i] * extent[a] + selection.point(i)[a];
+    for (size_t a = 0; a < extent.size(); ++a)
+      positions[i] = positions[i] * extent[a] + selection.point(i)[a];
   }
   std::sort(positions.begin(), positions.end());
   return std::adjacent_find(positions.begin(), positions.end()) != positions.end();

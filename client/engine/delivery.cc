@@ -37,9 +37,11 @@ class Parts {
       if (bytes > kMaxTemporaryBytes) throw std::bad_alloc();
       if (bytes > capacity_) data_ = std::make_unique_for_overwrite<std::byte[]>(capacity_ = bytes);
       outcome_ = fetch_(part, data_.get());
-      std::byte* background = conversion_.needs_background ? background_ + produced_ * conversion_.to_bytes : nullptr;
+      std::byte* background =
+          conversion_.needs_background ? background_ + produced_ * conversion_.to_bytes : nullptr;
       if (outcome_ == Fallback::SERVED && conversion_.needed &&
-          hdf5_.H5Tconvert(conversion_.from, conversion_.to, part.elements(), data_.get(), background, h5::kDefault) < 0) {
+          hdf5_.H5Tconvert(conversion_.from, conversion_.to, part.elements(), data_.get(), background,
+                           h5::kDefault) < 0) {
         outcome_ = Fallback::CONVERSION;
       }
       produced_ += part.elements();
@@ -70,8 +72,9 @@ Fallback check_transfer(const Hdf5& hdf5, Id transfer, const Conversion& convers
   void* callback = nullptr;
   void* callback_data = nullptr;
   // The program's overflow handler must not run twice for one value, as it would if this read fell back.
-  if (conversion.needed && (hdf5.H5Pget_type_conv_cb(transfer, &callback, &callback_data) < 0 || callback != nullptr ||
-                            buffer_bytes < std::max(conversion.from_bytes, conversion.to_bytes))) {
+  if (conversion.needed &&
+      (hdf5.H5Pget_type_conv_cb(transfer, &callback, &callback_data) < 0 || callback != nullptr ||
+       buffer_bytes < std::max(conversion.from_bytes, conversion.to_bytes))) {
     return Fallback::CONVERSION;
   }
   return Fallback::SERVED;
@@ -83,7 +86,8 @@ Fallback plan(const Hdf5& hdf5, const Dataset& dataset, Conversion& conversion) 
   if (equal > 0) return Fallback::SERVED;
   if (const Fallback reason = check_type(hdf5, conversion.to); reason != Fallback::SERVED) return reason;
   h5::ConversionData* data = nullptr;
-  if (hdf5.H5Tfind(conversion.from, conversion.to, &data) == nullptr || data == nullptr) return Fallback::CONVERSION;
+  if (hdf5.H5Tfind(conversion.from, conversion.to, &data) == nullptr || data == nullptr)
+    return Fallback::CONVERSION;
   conversion.needed = true;
   conversion.needs_background = data->needs_background != 0;
   conversion.to_bytes = hdf5.H5Tget_size(conversion.to);
@@ -91,12 +95,13 @@ Fallback plan(const Hdf5& hdf5, const Dataset& dataset, Conversion& conversion) 
   return dataset.unallocated && conversion.needs_background ? Fallback::UNWRITTEN_DATA : Fallback::SERVED;
 }
 
-Fallback deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection, const Fetch& fetch,
-                        std::byte* to) {
+Fallback deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
+                        const Fetch& fetch, std::byte* to) {
   if (!conversion.needs_background && conversion.to_bytes >= conversion.from_bytes) {
     const Fallback outcome = fetch(selection, to);
     if (outcome != Fallback::SERVED || !conversion.needed) return outcome;
-    const int status = hdf5.H5Tconvert(conversion.from, conversion.to, selection.elements(), to, nullptr, h5::kDefault);
+    const int status =
+        hdf5.H5Tconvert(conversion.from, conversion.to, selection.elements(), to, nullptr, h5::kDefault);
     return status < 0 ? Fallback::CONVERSION : Fallback::SERVED;
   }
   Parts parts(hdf5, conversion, selection, fetch, to);
@@ -137,7 +142,8 @@ Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& datase
   const Owned file_type(hdf5, hdf5.H5Dget_type(request.dataset));
   Conversion conversion{file_type, request.memory_type, dataset.element_bytes, dataset.element_bytes};
   if (const Fallback reason = plan(hdf5, dataset, conversion); reason != Fallback::SERVED) return reason;
-  if (const Fallback reason = check_transfer(hdf5, request.transfer, conversion); reason != Fallback::SERVED) return reason;
+  if (const Fallback reason = check_transfer(hdf5, request.transfer, conversion); reason != Fallback::SERVED)
+    return reason;
 
   const Id space = request.memory_space == h5::kWholeSpace ? request.file_space : request.memory_space;
   std::optional<uint64_t> offset = 0;

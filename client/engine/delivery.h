@@ -18,7 +18,8 @@ struct Request {
   void* buffer;
 };
 
-// Packs a part of the file selection, in the file's type. Returns SERVED or why it could not, and never throws.
+// Packs a part of the file selection, in the file's type. Returns SERVED or why it could not, and never
+// throws.
 using Fetch = std::function<Fallback(const Selection& part, std::byte* to)>;
 
 // Needs a Quiet. On anything but SERVED, only bytes that the real read overwrites have changed.

@@ -19,7 +19,7 @@ struct Read {
   Request request;
   Handle handle;
   Choice choice;
-  bool routed = false;  // the router was asked
+  bool routed = false;             // the router was asked
   std::optional<bool> understood;  // whether `file` is valid; unset until that is needed
   Dataspace file;
   double seconds = 0;
@@ -84,7 +84,8 @@ bool understand_selection(const Hdf5& hdf5, Read& read) {
 // Without the filter, HDF5 would fail, and so must the read.
 bool has_filters(const Hdf5& hdf5, const KnownDataset& known) {
   const Dims& filters = known.dataset.filters;
-  return std::all_of(filters.begin(), filters.end(), [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });
+  return std::all_of(filters.begin(), filters.end(),
+                     [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });
 }
 
 bool source_unchanged(const Handle& handle) {
@@ -131,7 +132,8 @@ bool Engine::has_replicas(Hdf5& hdf5, Read& read, double& time) {
   }
   const bool off = environment_.routing == Environment::Routing::kNever;
   if (read.handle.refusal != Fallback::SERVED || off) {
-    read.choice.outcome = read.handle.refusal != Fallback::SERVED ? read.handle.refusal : Fallback::ROUTING_OFF;
+    read.choice.outcome =
+        read.handle.refusal != Fallback::SERVED ? read.handle.refusal : Fallback::ROUTING_OFF;
     return false;
   }
   KnownDataset& known = *read.handle.known;
@@ -140,7 +142,8 @@ bool Engine::has_replicas(Hdf5& hdf5, Read& read, double& time) {
   const size_t before = known.router.replica_count();
   read.choice.outcome = file.absence();
   if (!known.router.follow(file.route(), known.dataset, environment_.home)) return false;
-  if (known.router.replica_count() != before) registry_.charge(known.router.replica_count() * 2 * sizeof(Replica));
+  if (known.router.replica_count() != before)
+    registry_.charge(known.router.replica_count() * 2 * sizeof(Replica));
   reader_.set_cache_limit(file.route()->tile_cache_bytes);
   return true;
 }
@@ -196,10 +199,12 @@ void Engine::record(Read& read, bool collective, double time) {
   spool_.count(read.choice.outcome);
   if (read.routed) known->router.settle(read.served() ? read.choice.replica.get() : nullptr, read.seconds);
   if (selection != nullptr && selection->elements() > 0) {
-    registry_.charge(spool_.trace(read.handle.known, {*selection, read.seconds, read.served(), environment_.processes, collective}));
+    registry_.charge(spool_.trace(
+        read.handle.known, {*selection, read.seconds, read.served(), environment_.processes, collective}));
   }
   if (!environment_.log.empty()) {
-    log_read(environment_.log, known != nullptr ? &known->dataset : nullptr, selection, read.choice, read.seconds);
+    log_read(environment_.log, known != nullptr ? &known->dataset : nullptr, selection, read.choice,
+             read.seconds);
   }
   if (registry_.full()) {
     spool_.flush();
@@ -216,7 +221,8 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
   double time = now();
   for (size_t i = 0; i < reads.size(); ++i) {
     Read& read = reads[i];
-    read.request = {call.datasets[i], call.memory_types[i], call.memory_spaces[i], call.file_spaces[i], call.transfer, call.buffers[i]};
+    read.request = {call.datasets[i],    call.memory_types[i], call.memory_spaces[i],
+                    call.file_spaces[i], call.transfer,        call.buffers[i]};
     if (!hdf5.supported() || call.queued) {
       read.choice.outcome = call.queued ? Fallback::EVENT_SET : Fallback::OLD_HDF5;
       continue;
@@ -234,7 +240,8 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
   int status = 0;
   double forwarded_seconds = 0;
   if (served == 0 || collective || reads.size() > 1) {
-    status = served == 0 ? call.forward(call, call.memory_spaces, call.file_spaces) : forward_rest(hdf5, call, reads);
+    status = served == 0 ? call.forward(call, call.memory_spaces, call.file_spaces)
+                         : forward_rest(hdf5, call, reads);
     forwarded_seconds = -std::exchange(time, now());
     forwarded_seconds += time;
   }
@@ -257,7 +264,8 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
 
 void Engine::before_exit() {
   if (getpid() != spool_.process()) return;  // a child of vfork, in its parent's memory
-  // Another thread may be in a read. So may this one, under a signal handler, which rules out waiting for good.
+  // Another thread may be in a read. So may this one, under a signal handler, which rules out waiting for
+  // good.
   for (int tries = 0; tries < 100; ++tries) {
     if (mutex_.try_lock()) {
       spool_.finish();
@@ -276,7 +284,8 @@ int read_entry(const Call& call) {
     hdf5 = &Hdf5::of(call.library);
   } catch (const std::exception&) {
   }
-  if (hdf5 == nullptr || Engine::instance == nullptr) return call.forward(call, call.memory_spaces, call.file_spaces);
+  if (hdf5 == nullptr || Engine::instance == nullptr)
+    return call.forward(call, call.memory_spaces, call.file_spaces);
   return Engine::instance->read(*hdf5, call, call.count > 1 ? std::span(several) : std::span(&single, 1));
 }
 
@@ -293,6 +302,7 @@ __attribute__((destructor)) void exit_entry() {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) const EngineEntry sds_engine_entry = {read_entry, exit_entry};
+extern "C" __attribute__((visibility("default")))
+const EngineEntry sds_engine_entry = {read_entry, exit_entry};
 
 }  // namespace sds

@@ -33,7 +33,8 @@ Environment Environment::read() {
   result.log = variable("SDS_LOG");
   result.report_folder = variable("SDS_REPORT_FOLDER");
   for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    result.processes = std::max<uint64_t>(result.processes, std::strtoul(variable(name).c_str(), nullptr, 10));
+    result.processes =
+        std::max<uint64_t>(result.processes, std::strtoul(variable(name).c_str(), nullptr, 10));
   }
   return result;
 }

@@ -45,7 +45,8 @@ uint64_t Hdf5::begin_epoch(Id any_dataset) {
   if (epoch() != 0) return epoch();
   const Id sentinel = H5Dget_access_plist(any_dataset);
   std::atomic<uint64_t>* value = &epoch_;
-  if (H5Pinsert2(sentinel, "sds", sizeof(void*), &value, nullptr, nullptr, nullptr, nullptr, nullptr, end_epoch) >= 0) {
+  if (H5Pinsert2(sentinel, "sds", sizeof(void*), &value, nullptr, nullptr, nullptr, nullptr, nullptr,
+                 end_epoch) >= 0) {
     epoch_ = ++epochs;
   } else if (sentinel >= 0) {
     H5Idec_ref(sentinel);
@@ -56,7 +57,8 @@ uint64_t Hdf5::begin_epoch(Id any_dataset) {
 Quiet::Quiet(const Hdf5& hdf5) : hdf5_(hdf5) {
   hdf5.H5Eauto_is_v2(h5::kDefault, &modern_);
   if (hdf5.H5Eget_auto1 == nullptr) modern_ = 1;
-  modern_ != 0 ? hdf5.H5Eget_auto2(h5::kDefault, &handler_, &handler_data_) : hdf5.H5Eget_auto1(&handler_, &handler_data_);
+  modern_ != 0 ? hdf5.H5Eget_auto2(h5::kDefault, &handler_, &handler_data_)
+               : hdf5.H5Eget_auto1(&handler_, &handler_data_);
   if (handler_ == nullptr) return;
   modern_ != 0 ? hdf5.H5Eset_auto2(h5::kDefault, nullptr, nullptr) : hdf5.H5Eset_auto1(nullptr, nullptr);
 }
@@ -64,7 +66,8 @@ Quiet::Quiet(const Hdf5& hdf5) : hdf5_(hdf5) {
 Quiet::~Quiet() {
   hdf5_.H5Eclear2(h5::kDefault);
   if (handler_ == nullptr) return;
-  modern_ != 0 ? hdf5_.H5Eset_auto2(h5::kDefault, handler_, handler_data_) : hdf5_.H5Eset_auto1(handler_, handler_data_);
+  modern_ != 0 ? hdf5_.H5Eset_auto2(h5::kDefault, handler_, handler_data_)
+               : hdf5_.H5Eset_auto1(handler_, handler_data_);
 }
 
 }  // namespace sds

@@ -118,7 +118,8 @@ class Hdf5 {
  public:
   static Hdf5& of(void* library);
 
-#define SDS_DECLARE(Result, name, ...) Result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
+#define SDS_DECLARE(Result, name, ...) \
+  Result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
   SDS_HDF5_REQUIRED(SDS_DECLARE)
   SDS_HDF5_OPTIONAL(SDS_DECLARE)
 #undef SDS_DECLARE

@@ -12,14 +12,16 @@ namespace {
 
 std::string path_of(int descriptor) {
   char target[PATH_MAX];
-  const ssize_t length = readlink(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), target, sizeof target);
+  const ssize_t length =
+      readlink(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), target, sizeof target);
   return {target, static_cast<size_t>(std::max<ssize_t>(length, 0))};
 }
 
 std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-// MPI-IO does not show its descriptor, so look for it among those of the process. The name that HDF5 was given
-// may lead elsewhere by now, so only its last component counts, and only if a single open file has that.
+// MPI-IO does not show its descriptor, so look for it among those of the process. The name that HDF5 was
+// given may lead elsewhere by now, so only its last component counts, and only if a single open file has
+// that.
 int find_mpi_descriptor(const Hdf5& hdf5, Id file) {
   char given[PATH_MAX] = {};
   struct stat named {};
@@ -32,7 +34,8 @@ int find_mpi_descriptor(const Hdf5& hdf5, Id file) {
     const std::string path = path_of(descriptor);
     if (last_component(path) != name && last_component(path) != name + " (deleted)") continue;
     struct stat open {};
-    if (fstat(descriptor, &open) != 0 || open.st_ino != named.st_ino || open.st_dev != named.st_dev) return -1;
+    if (fstat(descriptor, &open) != 0 || open.st_ino != named.st_ino || open.st_dev != named.st_dev)
+      return -1;
     found = descriptor;
   }
   return found;
@@ -70,7 +73,8 @@ Fallback describe_storage(const Hdf5& hdf5, Id dataset, Dataset& description) {
   }
   for (int i = 0, count = hdf5.H5Pget_nfilters(creation); i < count; ++i) {
     unsigned flags = 0;
-    description.filters.push_back(hdf5.H5Pget_filter2(creation, i, &flags, nullptr, nullptr, 0, nullptr, nullptr));
+    description.filters.push_back(
+        hdf5.H5Pget_filter2(creation, i, &flags, nullptr, nullptr, 0, nullptr, nullptr));
   }
   size_t cache_bytes = 0;
   hdf5.H5Pget_chunk_cache(Owned(hdf5, hdf5.H5Dget_access_plist(dataset)), nullptr, &cache_bytes, nullptr);
@@ -84,13 +88,15 @@ Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
   if (hdf5.H5Iget_type(dataset) != h5::kDatasetId) return Fallback::INVALID_CALL;
   char connector[16] = {};
   if (hdf5.H5VLget_connector_name != nullptr &&
-      (hdf5.H5VLget_connector_name(dataset, connector, sizeof connector) < 0 || std::strcmp(connector, "native") != 0)) {
+      (hdf5.H5VLget_connector_name(dataset, connector, sizeof connector) < 0 ||
+       std::strcmp(connector, "native") != 0)) {
     return Fallback::OTHER_VOL_CONNECTOR;
   }
   h5::ObjectInfo info{};
   const auto get_info = hdf5.H5Oget_info3 != nullptr ? hdf5.H5Oget_info3 : hdf5.H5Oget_info2;
   if (get_info == nullptr && hdf5.H5Oget_info == nullptr) return Fallback::OLD_HDF5;
-  if ((get_info != nullptr ? get_info(dataset, &info, h5::kBasicInfo) : hdf5.H5Oget_info(dataset, &info)) < 0) {
+  if ((get_info != nullptr ? get_info(dataset, &info, h5::kBasicInfo) : hdf5.H5Oget_info(dataset, &info)) <
+      0) {
     return Fallback::INVALID_CALL;
   }
   location = {info.file_number, info.address};
@@ -103,10 +109,12 @@ Fallback identify_file(const Hdf5& hdf5, Id dataset, FileIdentity& identity) {
   if (hdf5.H5Fget_intent(file, &intent) < 0) return Fallback::UNKNOWN_FILE;
   if ((intent & h5::kSwmr) != 0) return Fallback::SWMR;
   if ((intent & h5::kReadWrite) != 0) return Fallback::OPEN_FOR_WRITING;
-  if (const Fallback reason = find_descriptor(hdf5, file, identity.descriptor); reason != Fallback::SERVED) return reason;
+  if (const Fallback reason = find_descriptor(hdf5, file, identity.descriptor); reason != Fallback::SERVED)
+    return reason;
   struct stat status {};
   std::string path = path_of(identity.descriptor);
-  if (path.empty() || fstat(identity.descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return Fallback::UNKNOWN_FILE;
+  if (path.empty() || fstat(identity.descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+    return Fallback::UNKNOWN_FILE;
   if (status.st_nlink == 0) return Fallback::SOURCE_CHANGED;
   identity.source = Source::of(std::move(path), status);
   return Fallback::SERVED;
@@ -117,7 +125,8 @@ Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Dataset& description) {
   if (const Fallback reason = check_type(hdf5, type); reason != Fallback::SERVED) return reason;
   description.element_bytes = hdf5.H5Tget_size(type);
   // Before the dataspace: asking a virtual dataset for that opens the files behind it.
-  if (const Fallback reason = describe_storage(hdf5, dataset, description); reason != Fallback::SERVED) return reason;
+  if (const Fallback reason = describe_storage(hdf5, dataset, description); reason != Fallback::SERVED)
+    return reason;
 
   const Owned space(hdf5, hdf5.H5Dget_space(dataset));
   uint64_t shape[kMaxRank] = {1};

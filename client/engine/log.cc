@@ -14,7 +14,8 @@ std::string quoted(std::string_view text) {
   std::string result = "\"";
   for (const char c : text) {
     char escape[5] = {c};
-    if (static_cast<unsigned char>(c) < ' ' || c == '"' || c == '\\') std::snprintf(escape, sizeof escape, "\\x%02x", c);
+    if (static_cast<unsigned char>(c) < ' ' || c == '"' || c == '\\')
+      std::snprintf(escape, sizeof escape, "\\x%02x", c);
     result += escape;
   }
   return result + '"';
@@ -24,24 +25,29 @@ std::string described(const Selection& selection) {
   if (selection.elements() == 0) return "none";
   std::string result;
   if (selection.kind() != Selection::Kind::kSlab) {
-    result = std::to_string(selection.pieces()) + (selection.kind() == Selection::Kind::kPoints ? "-points-in" : "-blocks-in");
+    result = std::to_string(selection.pieces()) +
+             (selection.kind() == Selection::Kind::kPoints ? "-points-in" : "-blocks-in");
   }
   const Box& bounds = selection.bounds();
   for (size_t a = 0; a < bounds.size.size(); ++a) {
     result += (a == 0 ? "[" : ",") + std::to_string(bounds.start[a]) + ":" + std::to_string(bounds.end(a));
-    if (const uint64_t stride = selection.typical_piece()[a].stride; stride > 1) result += ":" + std::to_string(stride);
+    if (const uint64_t stride = selection.typical_piece()[a].stride; stride > 1)
+      result += ":" + std::to_string(stride);
   }
   return result + "]";
 }
 
-std::string microseconds(double seconds) { return std::to_string(static_cast<uint64_t>(std::min(seconds, 1e9) * 1e6 + 0.5)); }
+std::string microseconds(double seconds) {
+  return std::to_string(static_cast<uint64_t>(std::min(seconds, 1e9) * 1e6 + 0.5));
+}
 
 }  // namespace
 
-void log_read(const std::string& path, const Dataset* dataset, const Selection* selection, const Choice& choice,
-              double seconds) {
+void log_read(const std::string& path, const Dataset* dataset, const Selection* selection,
+              const Choice& choice, double seconds) {
   std::string line = "pid=" + std::to_string(getpid());
-  if (dataset != nullptr) line += " source=" + quoted(dataset->source.path) + " dataset=" + quoted(dataset->name);
+  if (dataset != nullptr)
+    line += " source=" + quoted(dataset->source.path) + " dataset=" + quoted(dataset->name);
   if (selection != nullptr) line += " selection=" + described(*selection);
   if (choice.outcome == pb::Fallback::SERVED) {
     line += " from=replica replica=" + hexadecimal(choice.replica->manifest.id);

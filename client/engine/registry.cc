@@ -54,7 +54,8 @@ Registry::OpenFile Registry::file_of(const Hdf5& hdf5, Id dataset, const Key& ke
 }
 
 std::shared_ptr<KnownDataset> Registry::dataset_of(const Hdf5& hdf5, Id dataset,
-                                                   const std::shared_ptr<KnownSource>& source, uint64_t address) {
+                                                   const std::shared_ptr<KnownSource>& source,
+                                                   uint64_t address) {
   const std::tuple key(&hdf5, source.get(), address);
   if (const Lock lock(mutex_); datasets_.contains(key)) return datasets_[key];
   auto known = std::make_shared<KnownDataset>();

@@ -60,8 +60,8 @@ class Registry {
   };
 
   OpenFile file_of(const Hdf5& hdf5, Id dataset, const Key& key);
-  std::shared_ptr<KnownDataset> dataset_of(const Hdf5& hdf5, Id dataset, const std::shared_ptr<KnownSource>& source,
-                                           uint64_t address);
+  std::shared_ptr<KnownDataset> dataset_of(const Hdf5& hdf5, Id dataset,
+                                           const std::shared_ptr<KnownSource>& source, uint64_t address);
 
   Mutex& mutex_;
   const std::string& home_;

@@ -34,7 +34,8 @@ void round_out(const Box& box, const Dims& cell, const Dims* origin, Box& rounde
 
 }  // namespace
 
-bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& dataset, const std::string& home) {
+bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& dataset,
+                    const std::string& home) {
   if (route == route_) return !candidates_.empty();
   route_ = route;
   candidates_.clear();
@@ -47,7 +48,8 @@ bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& da
       continue;
     }
     const Dataset& held = manifest.dataset;
-    if (!(held.source == dataset.source && held.shape == dataset.shape && held.element_bytes == dataset.element_bytes)) {
+    if (!(held.source == dataset.source && held.shape == dataset.shape &&
+          held.element_bytes == dataset.element_bytes)) {
       continue;
     }
     if (candidates_.empty()) {
@@ -57,7 +59,8 @@ bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& da
       candidates_.emplace_back();
     }
     std::string folder = home + "/replicas/" + hexadecimal(manifest.id);
-    candidates_.emplace_back().replica = std::make_shared<const Replica>(std::move(folder), std::move(manifest));
+    candidates_.emplace_back().replica =
+        std::make_shared<const Replica>(std::move(folder), std::move(manifest));
     candidates_.back().encoded = route->replicas[i].manifest;
   }
   return !candidates_.empty();
@@ -65,9 +68,10 @@ bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& da
 
 Seconds Router::estimate(Candidate& candidate, const Access& access) const {
   const Manifest* manifest = candidate.replica ? &candidate.replica->manifest : nullptr;
-  const Placement placement = manifest != nullptr
-                                  ? Placement{*original_, &manifest->layout, manifest->striping, route_->tile_cache_bytes}
-                                  : Placement{*original_, nullptr, route_->striping, original_->chunk_cache_bytes};
+  const Placement placement =
+      manifest != nullptr
+          ? Placement{*original_, &manifest->layout, manifest->striping, route_->tile_cache_bytes}
+          : Placement{*original_, nullptr, route_->striping, original_->chunk_cache_bytes};
   const Cost cost = read_cost(placement, access);
   candidate.predicted = predict(route_->coefficients, cost.features);
   candidate.repeats = !candidate.loaded.size.empty() && candidate.loaded.contains(access.bounds);
@@ -119,7 +123,8 @@ Choice Router::choose(const Selection& selection, uint64_t processes, bool colle
     const Seconds seconds = nothing ? Seconds{} : estimate(candidate, access);
     if (choice.replica && seconds.cold() >= choice.replica_seconds) continue;
     if (!always && !is_better(seconds, original)) {
-      if (choice.outcome == Fallback::OUTSIDE_REGION) choice = {Fallback::ORIGINAL_IS_CHEAPER, nullptr, original.cold(), seconds.cold()};
+      if (choice.outcome == Fallback::OUTSIDE_REGION)
+        choice = {Fallback::ORIGINAL_IS_CHEAPER, nullptr, original.cold(), seconds.cold()};
     } else if (check_manifest(candidate)) {
       choice = {Fallback::SERVED, candidate.replica, original.cold(), seconds.cold()};
     } else if (!choice.replica) {
@@ -132,7 +137,8 @@ Choice Router::choose(const Selection& selection, uint64_t processes, bool colle
 void Router::settle(const Replica* served_by, double seconds) {
   for (Candidate& candidate : candidates_) {
     candidate.served_last = candidate.replica.get() == served_by;
-    candidate.forgone = candidate.repeats ? candidate.forgone + std::max(0.0, seconds - candidate.predicted.call) : 0;
+    candidate.forgone =
+        candidate.repeats ? candidate.forgone + std::max(0.0, seconds - candidate.predicted.call) : 0;
   }
 }
 

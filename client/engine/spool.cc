@@ -52,7 +52,8 @@ void Spool::Output::append_outcomes(std::string& buffer, bool last) {
 }
 
 Spool::Spool(const Environment& environment)
-    : trace_file_(environment.home.empty() ? "" : environment.home + "/spool"), report_file_(environment.report_folder) {
+    : trace_file_(environment.home.empty() ? "" : environment.home + "/spool"),
+      report_file_(environment.report_folder) {
   buffer_.reserve(kBufferBytes);
   restart();
 }

@@ -10,7 +10,8 @@ using Id = int64_t;  // hid_t. The 32-bit identifiers of HDF5 1.8 pass through i
 
 // An intercepted H5Dread or one of its variants. The arrays have `count` entries.
 struct Call {
-  void* library;  // dlopen's handle of the caller's HDF5, the only one in which the identifiers mean something
+  void*
+      library;  // dlopen's handle of the caller's HDF5, the only one in which the identifiers mean something
   size_t count;
   const Id* datasets;
   const Id* memory_types;

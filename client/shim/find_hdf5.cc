@@ -30,7 +30,8 @@ link_map* object_at(const void* address) {
 
 // The handle is never closed: what is remembered about an address holds only while its library stays loaded.
 void* pin(const link_map* object) {
-  return object != nullptr && object->l_name[0] != '\0' ? dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  return object != nullptr && object->l_name[0] != '\0' ? dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD)
+                                                        : nullptr;
 }
 
 // The library that defines H5open, among `object` and its dependencies. The shim does not define that name.
@@ -45,7 +46,9 @@ link_map* hdf5_bound_to(const link_map* caller) {
   for (const ElfW(Dyn)* entry = caller->l_ld; entry->d_tag != DT_NULL; ++entry) {
     if (entry->d_tag < DT_NUM) table[entry->d_tag] = entry->d_un.d_ptr;
   }
-  const auto address = [&](int tag) { return table[tag] < caller->l_addr ? table[tag] + caller->l_addr : table[tag]; };
+  const auto address = [&](int tag) {
+    return table[tag] < caller->l_addr ? table[tag] + caller->l_addr : table[tag];
+  };
   const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address(DT_SYMTAB));
   const auto* names = reinterpret_cast<const char*>(address(DT_STRTAB));
   const int sections[2][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
@@ -123,7 +126,8 @@ Target resolve(const void* site, const char* name, Id dataset) {
 }  // namespace
 
 Target find_hdf5(const void* site, const char* name, Id dataset) {
-  for (const Site* known = known_sites.load(std::memory_order_acquire); known != nullptr; known = known->next) {
+  for (const Site* known = known_sites.load(std::memory_order_acquire); known != nullptr;
+       known = known->next) {
     if (known->address == site && known->name == name) return known->target;
   }
   const int error_number = errno;

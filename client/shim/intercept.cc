@@ -46,7 +46,8 @@ const EngineEntry& engine() {
 template <class Invoke>
 int intercept(const void* site, const char* name, Call call, const Invoke& invoke) {
   const bool complete = call.count > 0 && call.datasets != nullptr && call.memory_types != nullptr &&
-                        call.memory_spaces != nullptr && call.file_spaces != nullptr && call.buffers != nullptr;
+                        call.memory_spaces != nullptr && call.file_spaces != nullptr &&
+                        call.buffers != nullptr;
   const Target target = find_hdf5(site, name, complete ? call.datasets[0] : -1);
   if (target.function == nullptr) return -1;
   const auto bound = [&](const Id* memory, const Id* file) { return invoke(target.function, memory, file); };
@@ -72,37 +73,48 @@ __attribute__((constructor)) void find_next_exit() {
 }  // namespace
 
 SDS_EXPORT int H5Dread(Id dataset, Id type, Id memory_space, Id file_space, Id transfer, void* buffer) {
-  const Call call{nullptr, 1, &dataset, &type, &memory_space, &file_space, transfer, &buffer, false, nullptr, nullptr};
-  return intercept(__builtin_return_address(0), "H5Dread", call, [&](void* real, const Id* memory, const Id* file) {
-    return reinterpret_cast<decltype(&H5Dread)>(real)(dataset, type, *memory, *file, transfer, buffer);
-  });
+  const Call call{nullptr,  1,       &dataset, &type,   &memory_space, &file_space,
+                  transfer, &buffer, false,    nullptr, nullptr};
+  return intercept(
+      __builtin_return_address(0), "H5Dread", call, [&](void* real, const Id* memory, const Id* file) {
+        return reinterpret_cast<decltype(&H5Dread)>(real)(dataset, type, *memory, *file, transfer, buffer);
+      });
 }
 
-SDS_EXPORT int H5Dread_async(const char* source_file, const char* function, unsigned line, Id dataset, Id type,
-                             Id memory_space, Id file_space, Id transfer, void* buffer, Id event_set) {
-  const Call call{nullptr, 1, &dataset, &type, &memory_space, &file_space, transfer, &buffer, event_set != 0, nullptr, nullptr};
-  return intercept(__builtin_return_address(0), "H5Dread_async", call, [&](void* real, const Id* memory, const Id* file) {
-    return reinterpret_cast<decltype(&H5Dread_async)>(real)(source_file, function, line, dataset, type, *memory, *file,
-                                                            transfer, buffer, event_set);
-  });
+SDS_EXPORT int H5Dread_async(const char* source_file, const char* function, unsigned line, Id dataset,
+                             Id type, Id memory_space, Id file_space, Id transfer, void* buffer,
+                             Id event_set) {
+  const Call call{nullptr,  1,       &dataset,       &type,   &memory_space, &file_space,
+                  transfer, &buffer, event_set != 0, nullptr, nullptr};
+  return intercept(
+      __builtin_return_address(0), "H5Dread_async", call, [&](void* real, const Id* memory, const Id* file) {
+        return reinterpret_cast<decltype(&H5Dread_async)>(real)(source_file, function, line, dataset, type,
+                                                                *memory, *file, transfer, buffer, event_set);
+      });
 }
 
 SDS_EXPORT int H5Dread_multi(size_t count, const Id* datasets, const Id* types, const Id* memory_spaces,
                              const Id* file_spaces, Id transfer, void* const* buffers) {
-  const Call call{nullptr, count, datasets, types, memory_spaces, file_spaces, transfer, buffers, false, nullptr, nullptr};
-  return intercept(__builtin_return_address(0), "H5Dread_multi", call, [&](void* real, const Id* memory, const Id* file) {
-    return reinterpret_cast<decltype(&H5Dread_multi)>(real)(count, datasets, types, memory, file, transfer, buffers);
-  });
+  const Call call{nullptr,  count,   datasets, types,   memory_spaces, file_spaces,
+                  transfer, buffers, false,    nullptr, nullptr};
+  return intercept(__builtin_return_address(0), "H5Dread_multi", call,
+                   [&](void* real, const Id* memory, const Id* file) {
+                     return reinterpret_cast<decltype(&H5Dread_multi)>(real)(count, datasets, types, memory,
+                                                                             file, transfer, buffers);
+                   });
 }
 
 SDS_EXPORT int H5Dread_multi_async(const char* source_file, const char* function, unsigned line, size_t count,
-                                   const Id* datasets, const Id* types, const Id* memory_spaces, const Id* file_spaces,
-                                   Id transfer, void* const* buffers, Id event_set) {
-  const Call call{nullptr, count, datasets, types, memory_spaces, file_spaces, transfer, buffers, event_set != 0, nullptr, nullptr};
-  return intercept(__builtin_return_address(0), "H5Dread_multi_async", call, [&](void* real, const Id* memory, const Id* file) {
-    return reinterpret_cast<decltype(&H5Dread_multi_async)>(real)(source_file, function, line, count, datasets, types,
-                                                                  memory, file, transfer, buffers, event_set);
-  });
+                                   const Id* datasets, const Id* types, const Id* memory_spaces,
+                                   const Id* file_spaces, Id transfer, void* const* buffers, Id event_set) {
+  const Call call{nullptr,  count,   datasets,       types,   memory_spaces, file_spaces,
+                  transfer, buffers, event_set != 0, nullptr, nullptr};
+  return intercept(__builtin_return_address(0), "H5Dread_multi_async", call,
+                   [&](void* real, const Id* memory, const Id* file) {
+                     return reinterpret_cast<decltype(&H5Dread_multi_async)>(real)(
+                         source_file, function, line, count, datasets, types, memory, file, transfer, buffers,
+                         event_set);
+                   });
 }
 
 // Workers of multiprocessing leave this way, which runs no destructor.

@@ -44,7 +44,8 @@ double concurrency(Runs runs, const Striping& striping);
 // otherwise the loop's mean over the alignments that the strides go through.
 double block_depth(Runs runs, const Striping& striping);
 
-// The sum of the paper's gaps per axis: the length read on the fastest, and what is left unread on the others.
+// The sum of the paper's gaps per axis: the length read on the fastest, and what is left unread on the
+// others.
 double block_gap(const Dims& lengths, const Dims& shape, const Dims& order);
 
 }  // namespace sds

@@ -8,7 +8,9 @@
 
 namespace sds {
 
-uint64_t checksum(const void* data, size_t bytes, uint64_t seed) { return XXH3_64bits_withSeed(data, bytes, seed); }
+uint64_t checksum(const void* data, size_t bytes, uint64_t seed) {
+  return XXH3_64bits_withSeed(data, bytes, seed);
+}
 
 std::string hexadecimal(uint64_t value) {
   char digits[17];

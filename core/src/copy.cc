@@ -27,7 +27,8 @@ CopyAxes simplify(const CopyAxes& axes) {
 }
 
 template <class Inner>
-void loop(const std::byte* from, std::byte* to, const CopyAxis* axis, const CopyAxis* end, const Inner& inner) {
+void loop(const std::byte* from, std::byte* to, const CopyAxis* axis, const CopyAxis* end,
+          const Inner& inner) {
   if (axis == end) return inner(from, to);
   for (uint64_t i = 0; i < axis->count; ++i) {
     loop(from + i * axis->from_stride, to + i * axis->to_stride, axis + 1, end, inner);
@@ -39,7 +40,8 @@ void loop(const std::byte* from, std::byte* to, const CopyAxis* axis, const Copy
 void copy_strided(const std::byte* from, std::byte* to, const CopyAxes& axes, uint64_t element_bytes) {
   CopyAxes outer = simplify(axes);
   // A run that is packed on both sides is just a larger element.
-  if (!outer.empty() && outer.back().from_stride == element_bytes && outer.back().to_stride == element_bytes) {
+  if (!outer.empty() && outer.back().from_stride == element_bytes &&
+      outer.back().to_stride == element_bytes) {
     element_bytes *= outer.back().count;
     outer.pop_back();
   }
@@ -49,7 +51,8 @@ void copy_strided(const std::byte* from, std::byte* to, const CopyAxes& axes, ui
   }
   const CopyAxis rows = outer.back();
   outer.pop_back();
-  auto* packed = std::find_if(outer.begin(), outer.end(), [&](auto& a) { return a.from_stride == element_bytes; });
+  auto* packed =
+      std::find_if(outer.begin(), outer.end(), [&](auto& a) { return a.from_stride == element_bytes; });
   if (packed == outer.end() || rows.to_stride != element_bytes) {
     loop(from, to, outer.begin(), outer.end(), [&](const std::byte* source, std::byte* target) {
       gather(source, rows.from_stride, target, rows.to_stride, rows.count, element_bytes);

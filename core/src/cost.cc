@@ -35,7 +35,8 @@ Coverage coverage(const Access& access, const Box& region, const Dims& cell) {
     const uint64_t side = std::min(cell[a], size);
     const uint64_t grain = range.span() >= size ? 0 : access.alignment[a];
     const uint64_t offset = range.at(0) - std::min(range.at(0), region.start[a]);
-    const double spanned = std::min<double>(ceil_div(size, side), units_overlapped(offset, grain, range.span(), side));
+    const double spanned =
+        std::min<double>(ceil_div(size, side), units_overlapped(offset, grain, range.span(), side));
     double cells = spanned;
     if (range.stride > 1) {
       const double per_block = units_overlapped(offset, std::gcd(grain, range.stride), range.block, side);
@@ -74,7 +75,8 @@ Runs hilbert_runs(const Coverage& covered, const Layout& layout, double cell_byt
     if (layout.tile[a] >= layout.region.size[a]) continue;
     const Coverage::Axis& axis = covered.axes[a];
     rank += 1;
-    surface += covered.cells / axis.cells * std::max(0.0, 1 - (axis.cells - 1) * axis.extent / layout.region.size[a]);
+    surface += covered.cells / axis.cells *
+               std::max(0.0, 1 - (axis.cells - 1) * axis.extent / layout.region.size[a]);
     sparse |= axis.step > 1.5;
   }
   const double count = sparse ? covered.cells : std::clamp(surface / std::max(rank, 1.0), 1.0, covered.cells);
@@ -183,7 +185,8 @@ Cost chunked_cost(const Placement& placement, const Access& access) {
     chunk_count *= ceil_div(dataset.shape[a], dataset.chunk[a]);
   }
   const bool filtered = !dataset.filters.empty();
-  const double stored = filtered && dataset.stored_bytes > 0 ? std::max(1.0, dataset.stored_bytes / chunk_count) : chunk_bytes;
+  const double stored =
+      filtered && dataset.stored_bytes > 0 ? std::max(1.0, dataset.stored_bytes / chunk_count) : chunk_bytes;
 
   Cost cost;
   Features& features = cost.features;
@@ -200,7 +203,8 @@ Cost chunked_cost(const Placement& placement, const Access& access) {
     add_source_reads(features, reads, placement.striping);
     return cost;
   }
-  add_source_reads(features, cell_runs(covered, whole, source_order(whole.size.size()), stored), placement.striping);
+  add_source_reads(features, cell_runs(covered, whole, source_order(whole.size.size()), stored),
+                   placement.striping);
   features[Feature::SOURCE_READS] = 0;  // one for each chunk, which the next term covers
   features[Feature::CHUNKS_LOADED] = covered.cells;
   for (uint64_t filter : dataset.filters) {
@@ -216,7 +220,8 @@ Cost chunked_cost(const Placement& placement, const Access& access) {
 }
 
 // Mirrors the choice of kernel in copy_strided.
-void add_copying(Features& features, const Placement& placement, const Access& access, const Coverage& covered) {
+void add_copying(Features& features, const Placement& placement, const Access& access,
+                 const Coverage& covered) {
   const Layout& layout = *placement.layout;
   const size_t rank = layout.order.size();
   double elements = 1;
@@ -273,7 +278,8 @@ Cost replica_cost(const Placement& placement, const Access& access) {
 
 Cost piece_cost(const Placement& placement, const Access& access) {
   if (placement.layout != nullptr) return replica_cost(placement, access);
-  return placement.dataset.chunk.empty() ? contiguous_cost(placement, access) : chunked_cost(placement, access);
+  return placement.dataset.chunk.empty() ? contiguous_cost(placement, access)
+                                         : chunked_cost(placement, access);
 }
 
 Access whole_of(const Box& box) {
@@ -329,8 +335,9 @@ void complete(Features& features, const Placement& placement, const Access& acce
   const double aggregators = access.collective ? std::min<double>(processes, placement.striping.count) : 0;
   const double contention = (access.collective ? aggregators : processes) / placement.striping.count;
   const double depth = features[Feature::BLOCK_DEPTH];
-  const double gap = layout != nullptr ? block_gap(lengths, layout->region.size, layout->order)
-                                       : block_gap(lengths, placement.dataset.shape, source_order(lengths.size()));
+  const double gap = layout != nullptr
+                         ? block_gap(lengths, layout->region.size, layout->order)
+                         : block_gap(lengths, placement.dataset.shape, source_order(lengths.size()));
   features[Feature::CONSTANT] = 1;
   features[Feature::REPLICA_CALL] = layout != nullptr;
   features[Feature::RESULT_BYTES] = bytes;

@@ -17,7 +17,9 @@ constexpr uint64_t kHintBytes = 512 << 10;  // Linux cuts a longer hint down to 
 // O_NONBLOCK: a FIFO in a file's place must not hang the program.
 constexpr int kAlways = O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 
-[[noreturn]] void fail(const std::string& what) { throw std::system_error(errno, std::generic_category(), what); }
+[[noreturn]] void fail(const std::string& what) {
+  throw std::system_error(errno, std::generic_category(), what);
+}
 
 }  // namespace
 

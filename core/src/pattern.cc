@@ -11,7 +11,9 @@ uint64_t bucket(uint64_t value) {
   return value >> dropped << dropped;
 }
 
-uint64_t mix(uint64_t hash, uint64_t value) { return std::rotl((hash ^ bucket(value)) * 0x9e3779b97f4a7c15, 29); }
+uint64_t mix(uint64_t hash, uint64_t value) {
+  return std::rotl((hash ^ bucket(value)) * 0x9e3779b97f4a7c15, 29);
+}
 
 }  // namespace
 

@@ -37,7 +37,9 @@ class PerAxis {
   T* end() { return items_ + size_; }
   const T* begin() const { return items_; }
   const T* end() const { return items_ + size_; }
-  bool operator==(const PerAxis& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
+  bool operator==(const PerAxis& other) const {
+    return std::equal(begin(), end(), other.begin(), other.end());
+  }
 
  private:
   size_t size_ = 0;

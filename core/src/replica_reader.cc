@@ -156,7 +156,8 @@ void ReplicaReader::add_visits(const TileGrid& grid, const Slab& slab, uint64_t 
 
 void ReplicaReader::serve_visits(Extractor& extractor) {
   const auto by_tile = [](const Visit& a, const Visit& b) { return a.tile < b.tile; };
-  if (!std::is_sorted(visits_.begin(), visits_.end(), by_tile)) std::sort(visits_.begin(), visits_.end(), by_tile);
+  if (!std::is_sorted(visits_.begin(), visits_.end(), by_tile))
+    std::sort(visits_.begin(), visits_.end(), by_tile);
   const Replica& replica = extractor.replica;
   const uint64_t tile_bytes = product(replica.manifest.layout.tile) * replica.grid.element_bytes();
   missing_.clear();
@@ -171,7 +172,8 @@ void ReplicaReader::serve_visits(Extractor& extractor) {
     }
     missing_.push_back(tile);
     missing_visits_.push_back(visits);
-    if (missing_.size() == kTilesAtOnce || missing_.size() * tile_bytes >= kBytesAtOnce) load_missing(extractor);
+    if (missing_.size() == kTilesAtOnce || missing_.size() * tile_bytes >= kBytesAtOnce)
+      load_missing(extractor);
   }
   load_missing(extractor);
   visits_.clear();

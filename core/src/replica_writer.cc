@@ -110,7 +110,8 @@ void finish_replica(const std::string& folder, std::string_view encoded_manifest
     std::filesystem::remove(records_path(folder, subfile));
   }
   const std::string sealed = seal(Format::kManifest, encoded_manifest);
-  File::create(folder + "/" + kManifestName).write(0, reinterpret_cast<const std::byte*>(sealed.data()), sealed.size());
+  File::create(folder + "/" + kManifestName)
+      .write(0, reinterpret_cast<const std::byte*>(sealed.data()), sealed.size());
 }
 
 }  // namespace sds

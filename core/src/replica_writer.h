@@ -15,7 +15,8 @@ class ReplicaWriter {
  public:
   ReplicaWriter(const std::string& folder, const Manifest& manifest, uint32_t subfile);
 
-  // Appends the tiles of `block`, which must be made of whole tiles. `data` is packed in the layout's axis order.
+  // Appends the tiles of `block`, which must be made of whole tiles. `data` is packed in the layout's axis
+  // order.
   void write(const Box& block, std::span<const std::byte> data);
 
  private:

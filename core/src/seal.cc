@@ -18,7 +18,8 @@ struct [[gnu::packed]] Header {
   uint64_t checksum;
 };
 static_assert(sizeof(Header) == kSealBytes);
-static_assert(std::endian::native == std::endian::little, "stored headers and index records are little-endian");
+static_assert(std::endian::native == std::endian::little,
+              "stored headers and index records are little-endian");
 
 Header header_for(Format format, std::string_view message) {
   return {{'S', 'D', 'S', static_cast<char>(format)},
@@ -52,7 +53,8 @@ std::string_view unseal(Format format, std::string_view& bytes) {
   const Header stored = header_of(bytes);
   const std::string_view message = bytes.substr(kSealBytes, stored.length);
   const Header expected = header_for(format, message);
-  if (std::memcmp(stored.magic, expected.magic, sizeof stored.magic) != 0) throw Damaged("it is not an SDS file");
+  if (std::memcmp(stored.magic, expected.magic, sizeof stored.magic) != 0)
+    throw Damaged("it is not an SDS file");
   if (stored.version != kVersion) throw Damaged("its format version is unknown");
   if (stored.length != expected.length) throw Damaged("it is truncated");
   if (stored.checksum != expected.checksum) throw Damaged("its checksum is wrong");

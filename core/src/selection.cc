@@ -5,7 +5,8 @@ namespace sds {
 uint64_t Range::count_below(uint64_t index) const {
   if (index <= start) return 0;
   const uint64_t distance = index - start;
-  const uint64_t passed = stride == 1 ? distance : distance / stride * block + std::min(distance % stride, block);
+  const uint64_t passed =
+      stride == 1 ? distance : distance / stride * block + std::min(distance % stride, block);
   return std::min(length, passed - std::min(passed, skip));
 }
 

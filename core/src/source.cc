@@ -6,7 +6,9 @@ namespace sds {
 namespace {
 
 // Unsigned, so that a date centuries away wraps around instead of overflowing.
-int64_t nanoseconds(const timespec& time) { return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec; }
+int64_t nanoseconds(const timespec& time) {
+  return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
 
 }  // namespace
 

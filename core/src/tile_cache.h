@@ -22,7 +22,8 @@ class TileCache {
   void set_limit(uint64_t bytes);
   // Null if absent. Valid until the next offer or set_limit.
   const std::byte* find(const Key& key);
-  // Keeps a copy only of a tile that was offered before: most are never needed again, and fresh memory is slow.
+  // Keeps a copy only of a tile that was offered before: most are never needed again, and fresh memory is
+  // slow.
   void offer(const Key& key, const std::byte* data, size_t bytes);
 
  private:

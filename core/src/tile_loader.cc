@@ -40,7 +40,8 @@ TileLoader::OpenFile& TileLoader::open(const Replica& replica, uint64_t number) 
       files_.erase(std::min_element(files_.begin(), files_.end(),
                                     [](auto& a, auto& b) { return a.last_use < b.last_use; }));
     }
-    File opened = File::open(replica.folder + "/" + (number == kIndexFile ? kIndexName : subfile_name(number)));
+    File opened =
+        File::open(replica.folder + "/" + (number == kIndexFile ? kIndexName : subfile_name(number)));
     found = files_.insert(files_.end(), {replica.manifest.id, number, 0, std::move(opened)});
   }
   found->last_use = ++uses_;
@@ -71,7 +72,8 @@ uint64_t TileLoader::request_extents(const Replica& replica) {
     const bool follows = extent.offset == file.requested_end && extents_.size() == 1;
     file.requested_end = extent.offset + extent.bytes;
     file.streak_bytes = follows ? file.streak_bytes + extent.bytes : 0;
-    const uint64_t ahead = std::min(kReadaheadBytes, 2 * (file.streak_bytes - std::min(file.streak_bytes, extent.bytes)));
+    const uint64_t ahead =
+        std::min(kReadaheadBytes, 2 * (file.streak_bytes - std::min(file.streak_bytes, extent.bytes)));
     const uint64_t from = follows ? std::max(extent.offset, file.ahead_end) : extent.offset;
     if (from < file.requested_end + ahead / 2) {
       file.ahead_end = file.requested_end + ahead;
@@ -90,9 +92,11 @@ uint64_t TileLoader::request_in_advance(const Replica& replica, std::span<const 
   for (uint64_t tile : tiles) {
     const Box box = replica.grid.box(tile);
     const uint64_t before = replica.grid.bytes_before(box);
-    const auto subfile = static_cast<size_t>(std::upper_bound(ends.begin(), ends.end(), before) - ends.begin());
+    const auto subfile =
+        static_cast<size_t>(std::upper_bound(ends.begin(), ends.end(), before) - ends.begin());
     const uint64_t offset = before - (subfile > 0 ? ends[subfile - 1] : 0);
-    add_extent({subfile, offset, product(box.size) * replica.grid.element_bytes(), nullptr, 0, 0}, 0, UINT64_MAX);
+    add_extent({subfile, offset, product(box.size) * replica.grid.element_bytes(), nullptr, 0, 0}, 0,
+               UINT64_MAX);
   }
   return request_extents(replica);
 }
@@ -114,7 +118,8 @@ void TileLoader::load(const Replica& replica, std::span<const uint64_t> tiles, R
   constexpr uint64_t kRecordBytes = sizeof(IndexRecord);
   extents_.clear();
   for (size_t i = 0; i < tiles.size(); ++i) {
-    add_extent({kIndexFile, tiles[i] * kRecordBytes, kRecordBytes, nullptr, i, i + 1}, kIndexGapBytes - 1, kReadBytes);
+    add_extent({kIndexFile, tiles[i] * kRecordBytes, kRecordBytes, nullptr, i, i + 1}, kIndexGapBytes - 1,
+               kReadBytes);
   }
   request_extents(replica);
   records_.swap(extents_);
@@ -134,7 +139,8 @@ void TileLoader::load(const Replica& replica, std::span<const uint64_t> tiles, R
   extents_.clear();
   for (size_t i = 0; i < wanted_.size(); ++i) {
     const auto& [record, position] = wanted_[i];
-    add_extent({record.subfile, record.offset, record.length, receiver.place_for(position), i, i + 1}, 0, kReadBytes);
+    add_extent({record.subfile, record.offset, record.length, receiver.place_for(position), i, i + 1}, 0,
+               kReadBytes);
   }
   if (requested == 0) receiver.while_waiting(request_extents(replica));
   read_extents(replica, [&](size_t i, const Extent& extent, const std::byte* data) {

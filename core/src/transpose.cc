@@ -6,7 +6,8 @@
 #include <cstdint>
 #include <cstring>
 
-#define HWY_DISABLED_TARGETS (HWY_SSE4 | HWY_AVX3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSE4 | HWY_AVX3 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/src/transpose.cc"
 #include <hwy/foreach_target.h>
@@ -153,7 +154,8 @@ void gather(const std::byte* from, size_t from_stride, std::byte* to, size_t to_
     case 16:
       return gather_fixed<16>(from, from_stride, to, to_stride, count);
     default:
-      for (size_t i = 0; i < count; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, element_bytes);
+      for (size_t i = 0; i < count; ++i)
+        std::memcpy(to + i * to_stride, from + i * from_stride, element_bytes);
   }
 }
 
@@ -164,8 +166,8 @@ void transpose(const std::byte* from, size_t from_pitch, std::byte* to, size_t t
   const size_t side = std::max<size_t>(32, 64 / element_bytes);
   for (size_t c = 0; c < columns; c += side) {
     for (size_t r = 0; r < rows; r += side) {
-      run(from + r * from_pitch + c * element_bytes, from_pitch, to + c * to_pitch + r * element_bytes, to_pitch,
-          std::min(side, rows - r), std::min(side, columns - c), element_bytes);
+      run(from + r * from_pitch + c * element_bytes, from_pitch, to + c * to_pitch + r * element_bytes,
+          to_pitch, std::min(side, rows - r), std::min(side, columns - c), element_bytes);
     }
   }
 }

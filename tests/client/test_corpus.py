@@ -4,6 +4,7 @@ import os
 import pickle
 
 import h5py
+import hdf5plugin  # noqa: F401
 import pytest
 
 from sds.core.errors import SdsError
@@ -18,10 +19,11 @@ READ_ALL = """
         with h5py.File(path) as file:
             data = h5py.h5d.open(file.id, name)
             try:
-                if data.dtype.hasobject:
+                if sys.argv[2] == "refused":
                     result = repr(h5py.Dataset(data)[()]).encode()
                 else:
-                    result = np.full(data.get_space().get_simple_extent_npoints() * data.get_type().get_size(), 7, "u1")
+                    elements = data.get_space().get_simple_extent_npoints()
+                    result = np.full(elements * data.get_type().get_size(), 7, "u1")
                     data.read(h5py.h5s.ALL, h5py.h5s.ALL, result, mtype=data.get_type())
                 print(path, name, hashlib.sha256(result).hexdigest())
             except Exception as error:
@@ -48,15 +50,18 @@ def test_every_dataset_reads_the_same_and_every_replicable_one_is_redirected(sit
     for path, name in datasets():
         try:
             dataset = inspect(path, name)
+            if not all(map(h5py.h5z.filter_avail, dataset.filters)):
+                raise SdsError("nobody has its filter")
         except SdsError:
             refused.append((path, name))
         else:
             replicable.append((path, name, {"order": range(len(dataset.shape))[::-1]}))
     assert len(replicable) > 500
     site.replicate(*replicable)
-    for listed, redirected in [([case[:2] for case in replicable], len(replicable)), (refused, 0)]:
-        (site.folder / "list").write_bytes(pickle.dumps(listed))
-        assert site.compare(python(READ_ALL, "list")).redirected == redirected
+    for kind, listed in {"replicable": replicable, "refused": refused}.items():
+        (site.folder / "list").write_bytes(pickle.dumps([case[:2] for case in listed]))
+        done = site.compare(python(READ_ALL, "list", kind))
+        assert done.redirected == (len(listed) if kind == "replicable" else 0)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +79,8 @@ def test_point_series_are_traced_optimized_and_redirected(site, pattern, name, o
         import netCDF4
         data, rng = {opener}(sys.argv[1])[sys.argv[2]], np.random.default_rng(int(sys.argv[3]))
         for _ in range(5):
-            print(np.asarray(data[:, rng.integers(data.shape[1]), rng.integers(data.shape[2])]).tobytes().hex())
+            y, x = rng.integers(data.shape[1:])
+            print(np.asarray(data[:, y, x]).tobytes().hex())
     """
     path = next(CORPUS.rglob(pattern))
     site.run(python(code, path, name, "1"), route="auto")

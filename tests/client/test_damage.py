@@ -51,7 +51,8 @@ def test_damage_in_mid_run(served, maps, harm):
         import glob
         data = h5py.File(sys.argv[1])["data"]
         print(data[:, 0, 0].tolist())
-        for path in glob.glob("home/r*/*/*") + glob.glob("home/routes/*") if "SDS_REPORT_FOLDER" in os.environ else []:
+        stored = glob.glob("home/r*/*/*") + glob.glob("home/routes/*")
+        for path in stored if "SDS_REPORT_FOLDER" in os.environ else []:
             {harm}
         print(data[:, 59, 89].tolist(), data[:, 58, 80].tolist())
     """

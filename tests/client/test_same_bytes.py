@@ -85,7 +85,8 @@ def test_h5py_indexing(served, maps):
         into = np.full((50, 50), -1.0)
         data.read_direct(into, np.s_[5, :20, 10:40], np.s_[1:41:2, 20:])
         blocks = h5py.MultiBlockSlice(start=1, stride=7, count=4, block=3)
-        for result in into, data[...], data[3, 4, 5], data[::7, 2::3], data[:, [1, 2, 9]], data[mask], data[blocks], data.astype("i2")[1]:
+        indices = ..., (3, 4, 5), np.s_[::7, 2::3], np.s_[:, [1, 2, 9]], mask, blocks
+        for result in into, data.astype("i2")[1], *(data[index] for index in indices):
             print(hashlib.sha256(result.tobytes()).hexdigest())
     """
     assert served.compare(python(code, maps)).redirected == 8
@@ -100,7 +101,8 @@ def test_reads_too_large_to_convert_or_scatter_in_one_part(site):
     code = """
         import hashlib
         data = h5py.File("large.h5")["data"]
-        spread, wider = np.zeros((5, 1100, 1000), data.dtype), np.ones((5, 1100, 501), [("c", "i1"), ("b", "f4")])
+        spread = np.zeros((5, 1100, 1000), data.dtype)
+        wider = np.ones((5, 1100, 501), [("c", "i1"), ("b", "f4")])
         data.read_direct(spread, dest_sel=np.s_[..., ::2])
         data.read_direct(wider, dest_sel=np.s_[..., 1:])
         for result in spread, wider, data.fields("b")[...]:
@@ -139,7 +141,8 @@ def test_links_and_names_that_are_not_utf8(site):
     site.sds("reorganize", "linking.h5", "--dataset", "external")
     assert site.sds("reorganize", target, "--dataset", "gr\udcfcn/hard").stdout.startswith("Found")
     code = r"""
-        for path, name in [(b"caf\xe9.h5", b"gr\xfcn/hard"), ("symbolic.h5", "soft"), ("linking.h5", "external")]:
+        names = {b"caf\xe9.h5": b"gr\xfcn/hard", "symbolic.h5": "soft", "linking.h5": "external"}
+        for path, name in names.items():
             with h5py.File(path) as file:
                 print(file[name][:, 1, 2].sum())
     """
@@ -175,7 +178,8 @@ def test_what_was_never_written_and_has_no_fill_value_stays_as_it_was(site):
     site.replicate(*[(site.folder / "holes.h5", name, {}) for name in ("never", "filled", "unallocated")])
     code = """
         file = h5py.File("holes.h5")
-        for name, rows, dtype in [("never", 20, "i4"), ("never", 40, "i4"), ("filled", 40, "i4"), ("unallocated", 40, [("b", "i4"), ("c", "i4")])]:
+        reads = [("never", 20, "i4"), ("never", 40, "i4"), ("filled", 40, "i4")]
+        for name, rows, dtype in [*reads, ("unallocated", 40, [("b", "i4"), ("c", "i4")])]:
             into = np.ones((rows, 10), dtype)
             file[name].read_direct(into, np.s_[:rows])
             print(into.tolist())

@@ -48,7 +48,8 @@ void use(const std::string& folder, const Manifest& manifest, const Route& route
   const Dataset& dataset = manifest.dataset;
   dataset.has_undefined_in(selection.bounds());
   for (const Layout* layout : {&manifest.layout, static_cast<const Layout*>(nullptr)}) {
-    predict(route.coefficients, read_cost({dataset, layout, route.striping, 1 << 20}, Access::of(selection)).features);
+    predict(route.coefficients,
+            read_cost({dataset, layout, route.striping, 1 << 20}, Access::of(selection)).features);
   }
   if (dataset.element_bytes > 4096) return;
   std::vector<std::byte> result(selection.elements() * dataset.element_bytes);
@@ -91,7 +92,8 @@ int main(int /*argc*/, char** argv) {
         use(folder, decode_manifest(mutated(manifest_message)), route);
       } else if (round % 3 == 1) {
         const Route mutant = decode_route(mutated(route_message));
-        for (const Route::Entry& entry : mutant.replicas) use(folder, decode_manifest(entry.manifest), mutant);
+        for (const Route::Entry& entry : mutant.replicas)
+          use(folder, decode_manifest(entry.manifest), mutant);
       } else {
         const std::string mutant = mutated(sealed_route);
         std::string_view bytes = mutant;

@@ -107,7 +107,7 @@ class Site:
         return self.environment | preload.variables(self.environment) | {"SDS_HOME": str(self.home.root)}
 
     def replicate(self, *wanted, ranks=1, memory=0):
-        """Builds (file, dataset, layout parts) in one MPI job: `sds reorganize` takes one layout at a time."""
+        """Builds (file, dataset, layout parts) in one job: `sds reorganize` takes one layout at a time."""
         time.sleep(
             seconds_until_settled([inspect(os.fsencode(path), os.fsencode(name)) for path, name, _ in wanted])
         )
@@ -127,7 +127,8 @@ class Site:
             store = Store(self.home, catalog, storage, settings.tile_cache)
             organizer = Organizer(catalog, settings, storage, store, Jobs(self.home, catalog))
             events = list(organizer.build(wishes, JobOptions(ranks=ranks, memory_bytes=memory)))
-        assert not [event.problem for event in events if event.problem]
+        problems = [event.problem for event in events if event.problem]
+        assert not problems, problems
         return [self.home.replica(event.built.manifest.id) for event in events if event.HasField("built")]
 
 

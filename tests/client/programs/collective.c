@@ -1,5 +1,5 @@
-// collective FILE OTHER: every rank makes three collective reads, and the first then reads the other file alone.
-// SDS_ROUTE is "never" on odd ranks, so that the ranks choose differently.
+// collective FILE OTHER: every rank makes three collective reads, and the first then reads the other file
+// alone. SDS_ROUTE is "never" on odd ranks, so that the ranks choose differently.
 #include <stdlib.h>
 
 #include "series.h"

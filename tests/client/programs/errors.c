@@ -1,7 +1,9 @@
 // errors FILE: one good read, nine bad ones, and a good one. Prints what the program can see of each.
 #include "series.h"
 
-static herr_t print_error(unsigned depth, const H5E_error2_t* error, void* unused) { return printf("  %s\n", error->func_name) < 0; }
+static herr_t print_error(unsigned depth, const H5E_error2_t* error, void* unused) {
+  return printf("  %s\n", error->func_name) < 0;
+}
 
 static herr_t handler(hid_t stack, void* unused) { return printf("handler\n") < 0; }
 
@@ -9,7 +11,8 @@ static void attempt(hid_t dataset, hid_t type, hid_t memory, hid_t file, hid_t t
   float values[4 * kSteps] = {0};
   const herr_t status = H5Dread(dataset, type, memory, file, transfer, with_buffer ? values : NULL);
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_DOWNWARD, print_error, NULL);
-  printf("%d %lx, %zd open\n", status, digest(values, sizeof values), H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_ALL));
+  printf("%d %lx, %zd open\n", status, digest(values, sizeof values),
+         H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_ALL));
 }
 
 int main(int argc, char** argv) {

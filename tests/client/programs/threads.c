@@ -8,7 +8,9 @@ static unsigned long sums[4];
 
 static herr_t read_many(hid_t group, const char* name, const H5L_info_t* info, void* sum) {
   const hid_t dataset = open_data(path);
-  for (int i = 0; i < 200; ++i) *(unsigned long*)sum += read_series(dataset, i % 60, (i * 7 + ((unsigned long*)sum - sums)) % 90, H5P_DEFAULT);
+  for (int i = 0; i < 200; ++i)
+    *(unsigned long*)sum +=
+        read_series(dataset, i % 60, (i * 7 + ((unsigned long*)sum - sums)) % 90, H5P_DEFAULT);
   return H5Dclose(dataset);
 }
 

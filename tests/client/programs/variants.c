@@ -5,7 +5,8 @@ hid_t H5EScreate(void);
 herr_t H5ESwait(hid_t, uint64_t, size_t*, hbool_t*);
 herr_t H5Dread_async(const char*, const char*, unsigned, hid_t, hid_t, hid_t, hid_t, hid_t, void*, hid_t);
 herr_t H5Dread_multi(size_t, hid_t*, hid_t*, hid_t*, hid_t*, hid_t, void**);
-herr_t H5Dread_multi_async(const char*, const char*, unsigned, size_t, hid_t*, hid_t*, hid_t*, hid_t*, hid_t, void**, hid_t);
+herr_t H5Dread_multi_async(const char*, const char*, unsigned, size_t, hid_t*, hid_t*, hid_t*, hid_t*, hid_t,
+                           void**, hid_t);
 
 static double values[3][kSteps];
 
@@ -24,7 +25,8 @@ int main(int argc, char** argv) {
   H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
   show(H5Dread_multi(3, datasets, types, memory, file, H5P_DEFAULT, buffers));
   show(H5Dread_multi(0, NULL, NULL, NULL, NULL, H5P_DEFAULT, NULL));
-  show(H5Dread_multi_async(__FILE__, __func__, __LINE__, 3, datasets, types, memory, file, H5P_DEFAULT, buffers, 0));
+  show(H5Dread_multi_async(__FILE__, __func__, __LINE__, 3, datasets, types, memory, file, H5P_DEFAULT,
+                           buffers, 0));
   show(H5Dread_async(__FILE__, __func__, __LINE__, data, types[0], packed, file[0], H5P_DEFAULT, values, 0));
 
   const hid_t events = H5EScreate();

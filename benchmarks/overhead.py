@@ -1,0 +1,92 @@
+"""What the client costs a program that gains nothing from it."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import h5py
+import numpy as np
+from bench import HERE, Bench, print_table, verdict
+
+from sds.client.preload import SHIM
+from sds.core.wording import size_text
+
+_MIB = 1 << 20
+
+
+def _compiled(bench: Bench) -> Path:
+    program = bench.folder / "small_reads"
+    flags = bench.run("pkg-config", "--cflags", "--libs", "hdf5-serial").split()
+    bench.run("gcc", "-O2", HERE / "small_reads.c", "-o", program, *flags)
+    return program
+
+
+def _small_reads(
+    bench: Bench, program: Path, path: Path, reads: int, mode: str, **environment: str
+) -> tuple[float, int]:
+    """Nanoseconds for each read, and the peak of resident bytes."""
+    nanoseconds, peak = bench.run(program, path, str(reads), mode, **environment).split()
+    return float(nanoseconds), int(peak)
+
+
+def _per_read(bench: Bench, program: Path, path: Path, case: str) -> list[str]:
+    plain, traced = [], []
+    for _ in range(3 * bench.repeats):
+        plain.append(_small_reads(bench, program, path, 300_000, "near")[0])
+        traced.append(_small_reads(bench, program, path, 300_000, "near", LD_PRELOAD=str(SHIM))[0])
+    if bench.listed("status")["redirected"] > 0:
+        sys.exit(f"{case}: reads were redirected, so this is not the cost of tracing")
+    added = median(traced) - median(plain)
+    return [case, f"{median(plain):.0f} ns", f"{added:+.0f} ns", "1 us", verdict(added <= 1000)]
+
+
+def _per_process() -> list[str]:
+    def seconds(environment: dict[str, str]) -> float:
+        began = time.perf_counter()
+        subprocess.run(["/bin/true"], env=environment, check=True)
+        return time.perf_counter() - began
+
+    pairs = [(seconds(dict(os.environ)), seconds(os.environ | {"LD_PRELOAD": str(SHIM)})) for _ in range(500)]
+    plain, added = median(a for a, _ in pairs) * 1e3, median(b - a for a, b in pairs) * 1e3
+    return ["a process with no HDF5", f"{plain:.2f} ms", f"{added:+.2f} ms", "1 ms", verdict(added <= 1)]
+
+
+def _memory(
+    bench: Bench, program: Path, path: Path, case: str, mode: str, route: str, limit: int
+) -> list[str]:
+    plain = _small_reads(bench, program, path, 100_000, mode)[1]
+    added = (
+        _small_reads(bench, program, path, 10_000_000, mode, LD_PRELOAD=str(SHIM), SDS_ROUTE=route)[1] - plain
+    )
+    return [case, size_text(plain), f"+{size_text(added)}", size_text(limit), verdict(added <= limit)]
+
+
+def main(bench: Bench) -> None:
+    program, large, many_axes = _compiled(bench), bench.folder / "large.h5", bench.folder / "many_axes.h5"
+    with h5py.File(large, "w") as file:
+        file["data"] = np.zeros((100_000, 1024), "f4")
+    with h5py.File(many_axes, "w") as file:
+        file["data"] = np.zeros((5,) * 8, "f4")
+    bench.reset()
+    rows = [_per_process(), _per_read(bench, program, large, "a read, with no replica")]
+    bench.sds("reorganize", large, "--dataset", "data", "--tile", "1024,1")
+    rows.append(_per_read(bench, program, large, "a read, where a replica is declined"))
+    rows.append(
+        _memory(bench, program, many_axes, "10 million reads of ever new shapes", "shapes", "auto", 8 * _MIB)
+    )
+    rows.append(
+        _memory(
+            bench,
+            program,
+            large,
+            "10 million reads through the tile cache",
+            "far",
+            "always",
+            (256 + 8) * _MIB,
+        )
+    )
+    print("What the client adds, in C against the system's HDF5.\n")
+    print_table(["case", "plain", "added", "target", ""], rows)

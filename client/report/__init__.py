@@ -1,0 +1,1 @@
+"""`sds report`: one HTML page that needs no script and no network."""
