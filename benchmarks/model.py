@@ -1,4 +1,4 @@
-"""Table I of Liu et al.: does each model pick the fastest of three transpositions, for reads it has not seen?"""
+"""Table I of Liu et al.: does each model pick the fastest of three transpositions for unseen reads?"""
 
 import random
 from collections.abc import Iterator

@@ -35,3 +35,8 @@ def served(_replicated_maps, tmp_path):
     """A site with a replica of `maps`."""
     shutil.copytree(_replicated_maps[0].home.root, tmp_path / "home")
     return Site(tmp_path, calibrated=False)
+
+
+@pytest.fixture
+def uncalibrated(tmp_path):
+    return Site(tmp_path, calibrated=False)

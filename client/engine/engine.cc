@@ -16,10 +16,15 @@ namespace {
 
 // One dataset's share of a call.
 struct Read {
+  Read() {}  // "= default" would zero all of it under value-initialization
+
   Request request;
   Handle handle;
   Choice choice;
-  bool routed = false;             // the router was asked
+  bool has_replicas = false;
+  bool routed = false;   // the router was asked
+  bool skipped = false;  // as the sampler allows
+  uint64_t usual_elements = 0;
   std::optional<bool> understood;  // whether `file` is valid; unset until that is needed
   Dataspace file;
   double seconds = 0;
@@ -81,6 +86,13 @@ bool understand_selection(const Hdf5& hdf5, Read& read) {
   return *(read.understood = read.file.extent == shape);
 }
 
+// A read of another size may be the slow one that the replica is for.
+bool has_usual_size(const Hdf5& hdf5, const Read& read) {
+  const Id space = read.request.file_space;
+  return hdf5.H5Iget_type(space) == h5::kSpaceId &&
+         static_cast<uint64_t>(hdf5.H5Sget_select_npoints(space)) == read.usual_elements;
+}
+
 // Without the filter, HDF5 would fail, and so must the read.
 bool has_filters(const Hdf5& hdf5, const KnownDataset& known) {
   const Dims& filters = known.dataset.filters;
@@ -130,6 +142,10 @@ bool Engine::has_replicas(Hdf5& hdf5, Read& read, double& time) {
     lock.emplace(mutex_);
     time = now();
   }
+  if (read.handle.known && environment_.log.empty()) {
+    read.skipped = read.handle.known->sampler.may_skip();
+    read.usual_elements = read.handle.known->sampler.elements();
+  }
   const bool off = environment_.routing == Environment::Routing::kNever;
   if (read.handle.refusal != Fallback::SERVED || off) {
     read.choice.outcome =
@@ -149,8 +165,11 @@ bool Engine::has_replicas(Hdf5& hdf5, Read& read, double& time) {
 }
 
 void Engine::try_replicas(const Hdf5& hdf5, Read& read, bool collective) {
-  const Quiet quiet(hdf5);
   Fallback& outcome = read.choice.outcome;
+  outcome = Fallback::ORIGINAL_IS_CHEAPER;
+  read.skipped = read.skipped && has_usual_size(hdf5, read);
+  if (read.skipped) return;
+  const Quiet quiet(hdf5);
   outcome = Fallback::UNSUPPORTED_SELECTION;
   if (!understand_selection(hdf5, read)) return;
   KnownDataset& known = *read.handle.known;
@@ -198,9 +217,16 @@ void Engine::record(Read& read, bool collective, double time) {
   const Lock lock(mutex_);
   spool_.count(read.choice.outcome);
   if (read.routed) known->router.settle(read.served() ? read.choice.replica.get() : nullptr, read.seconds);
-  if (selection != nullptr && selection->elements() > 0) {
-    registry_.charge(spool_.trace(
-        read.handle.known, {*selection, read.seconds, read.served(), environment_.processes, collective}));
+  if (read.skipped) {
+    known->sampler.skipped();
+    spool_.patterns_of(read.handle.known).repeat_last(read.seconds);
+  } else if (selection != nullptr && selection->elements() > 0) {
+    const Observation observation{*selection, read.seconds, read.served(), environment_.processes,
+                                  collective};
+    registry_.charge(spool_.patterns_of(read.handle.known).add(observation, spool_.process()));
+    const Fallback outcome = read.choice.outcome;
+    const bool by_choice = !read.routed || outcome == Fallback::ORIGINAL_IS_CHEAPER;
+    known->sampler.looked_at(selection->elements(), read.seconds, by_choice);
   }
   if (!environment_.log.empty()) {
     log_read(environment_.log, known != nullptr ? &known->dataset : nullptr, selection, read.choice,
@@ -227,9 +253,19 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
       read.choice.outcome = call.queued ? Fallback::EVENT_SET : Fallback::OLD_HDF5;
       continue;
     }
+    attempt(read, [&] { read.has_replicas = has_replicas(hdf5, read, time); });
+  }
+  for (Read& read : reads) {
+    if (!read.has_replicas) continue;
     attempt(read, [&] {
-      if (!has_replicas(hdf5, read, time)) return;
+      // HDF5 fails or not on such a call, depending on the chunks.
+      const auto is_twin = [&](const Read& other) { return other.handle.known == read.handle.known; };
+      if (std::count_if(reads.begin(), reads.end(), is_twin) > 1) {
+        read.choice.outcome = Fallback::UNSUPPORTED_SELECTION;
+        return;
+      }
       try_replicas(hdf5, read, collective);
+      if (read.skipped) return;
       const double began = std::exchange(time, now());
       if (read.served()) read.seconds = time - began;
     });
@@ -249,10 +285,11 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
   for (Read& read : reads) {
     attempt(read, [&] {
       if (!read.served()) read.seconds = forwarded_seconds / (reads.size() - served);
+      read.skipped = read.skipped && status >= 0 && Sampler::is_brisk(read.seconds);
       // After a failure, any call into HDF5 would clear the error stack that the program is about to read.
       if (status < 0) {
         read.understood = false;
-      } else if (read.handle.known && read.handle.refusal == Fallback::SERVED) {
+      } else if (!read.skipped && read.handle.known && read.handle.refusal == Fallback::SERVED) {
         understand_selection(hdf5, read);
       }
       record(read, collective, time);

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdio>
 
 #include "core/src/checksum.h"
@@ -38,7 +39,7 @@ std::string described(const Selection& selection) {
 }
 
 std::string microseconds(double seconds) {
-  return std::to_string(static_cast<uint64_t>(std::min(seconds, 1e9) * 1e6 + 0.5));
+  return std::to_string(std::llround(std::min(seconds, 1e9) * 1e6));
 }
 
 }  // namespace

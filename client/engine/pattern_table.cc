@@ -35,6 +35,15 @@ size_t PatternTable::add(const Observation& observation, int process) {
   return growth;
 }
 
+void PatternTable::repeat_last(double seconds) {
+  Pattern& pattern = last_->pattern;
+  if (pattern.reads == 0) changed_.push_back(&pattern);
+  pattern.reads += 1;
+  pattern.seconds += seconds;
+  pattern.moves += last_->moved;
+  if (last_->stepped != nullptr) last_->stepped->steps += 1;
+}
+
 void PatternTable::follow_position(Entry& entry, const Box& bounds) {
   size_t moved_axes = 0;
   size_t moved = 0;
@@ -51,12 +60,14 @@ void PatternTable::follow_position(Entry& entry, const Box& bounds) {
     step = std::max(start, entry.last_start[a]) - std::min(start, entry.last_start[a]);
     entry.last_start[a] = start;
   }
-  if (moved_axes == 0) return;
-  entry.pattern.moves += 1;
+  entry.moved = moved_axes > 0;
+  entry.stepped = nullptr;
+  entry.pattern.moves += entry.moved;
   // A loop goes on to the neighbour, or keeps its step.
   if (moved_axes == 1 && (step == bounds.size[moved] || step == entry.last_step)) {
-    entry.pattern.axes[moved].steps += 1;
-    entry.pattern.axes[moved].step = step;
+    entry.stepped = &entry.pattern.axes[moved];
+    entry.stepped->steps += 1;
+    entry.stepped->step = step;
   }
   if (moved_axes == 1) entry.last_step = step;
 }

@@ -20,6 +20,9 @@ class PatternTable {
   // Returns by how many bytes the table has grown. `process` differs after a fork.
   size_t add(const Observation& observation, int process);
 
+  // Counts one more read like the last, which HDF5 served.
+  void repeat_last(double seconds);
+
   // Those with reads since the last `clear_counts`.
   const std::vector<Pattern*>& changed() const { return changed_; }
   void clear_counts();
@@ -29,6 +32,8 @@ class PatternTable {
     Pattern pattern;
     std::vector<uint64_t> last_start;
     uint64_t last_step = 0;  // of the last move along one axis
+    bool moved = false;      // by the last read
+    Pattern::Axis* stepped = nullptr;
     int process = 0;
   };
 

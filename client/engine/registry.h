@@ -6,6 +6,7 @@
 #include "client/engine/identify.h"
 #include "client/engine/lock.h"
 #include "client/engine/router.h"
+#include "client/engine/sampler.h"
 #include "client/engine/spool.h"
 
 namespace sds {
@@ -24,6 +25,7 @@ struct KnownDataset : TracedDataset {
   Fallback refusal = Fallback::SERVED;
   std::shared_ptr<KnownSource> source;
   Router router;
+  Sampler sampler;
 };
 
 // An open dataset.

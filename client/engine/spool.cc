@@ -63,10 +63,10 @@ void Spool::count(pb::Fallback outcome) {
   pending_ = true;
 }
 
-size_t Spool::trace(const std::shared_ptr<TracedDataset>& traced, const Observation& observation) {
+PatternTable& Spool::patterns_of(const std::shared_ptr<TracedDataset>& traced) {
   release();
   if (traced->patterns.changed().empty()) changed_.push_back(traced);
-  return traced->patterns.add(observation, process_);
+  return traced->patterns;
 }
 
 void Spool::flush_if_affordable(double time) {

@@ -23,8 +23,8 @@ class Spool {
   explicit Spool(const Environment& environment);
 
   void count(pb::Fallback outcome);
-  // Returns by how many bytes the dataset's summary has grown.
-  size_t trace(const std::shared_ptr<TracedDataset>& traced, const Observation& observation);
+  // Where to add a read of this dataset.
+  PatternTable& patterns_of(const std::shared_ptr<TracedDataset>& traced);
 
   void flush_if_affordable(double time);
   void flush();

@@ -51,6 +51,7 @@ link_map* hdf5_bound_to(const link_map* caller) {
   };
   const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address(DT_SYMTAB));
   const auto* names = reinterpret_cast<const char*>(address(DT_STRTAB));
+  if (symbols == nullptr) return nullptr;
   const int sections[2][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
   for (const auto& [start, size] : sections) {
     const auto* relocations = reinterpret_cast<const ElfW(Rela)*>(address(start));

@@ -236,14 +236,13 @@ void add_copying(Features& features, const Placement& placement, const Access& a
     const Range& range = access.piece[a];
     return range.stride > 1 ? std::min<double>(range.block, covered.axes[a].taken) : covered.axes[a].taken;
   };
-  if (run(result_fastest) < 2 || run(tile_fastest) < 2) {
-    features[Feature::GATHERED_ELEMENTS] = elements;
-  } else if (result_fastest == tile_fastest) {
-    features[Feature::REPLICA_RUNS] = elements / run(result_fastest);
-  } else if (std::min(run(result_fastest), run(tile_fastest)) * placement.dataset.element_bytes < 32) {
-    features[Feature::GATHERED_ELEMENTS] = elements;  // narrower than the vectors
-  } else {
+  const double shortest = std::min(run(result_fastest), run(tile_fastest));
+  if (shortest >= 2 && result_fastest == tile_fastest) {
+    features[Feature::REPLICA_RUNS] = elements / shortest;
+  } else if (shortest >= 2 && shortest * placement.dataset.element_bytes >= 32) {  // as wide as the vectors
     features[Feature::TRANSPOSED_BYTES] = elements * placement.dataset.element_bytes;
+  } else {
+    features[Feature::GATHERED_ELEMENTS] = elements;
   }
 }
 

@@ -194,3 +194,19 @@ def test_the_tile_cache_keeps_to_its_setting(site):
     done = site.run(python(GROWTH.replace("READ", "tuple((row - 1).tolist())"), "a.h5", "5000"))
     assert 6 << 20 < int(done.stdout) < 9 << 20
     assert done.redirected == 5001
+
+
+def test_a_long_streak_of_small_reads_is_counted_in_full_and_does_not_hide_a_slow_one(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["data"] = np.zeros((300, 20_000), "u1")
+    site.replicate((site.folder / "a.h5", "data", {"tile": (300, 1)}))
+    code = """
+        data = h5py.File("a.h5")["data"]
+        for x in range(0, 20_000, 4):
+            data[0, x : x + 4]
+        data[:, 7]
+    """
+    done = site.run(python(code), route="auto")
+    column, small = sorted(site.listed("patterns"), key=lambda pattern: pattern["reads"])
+    assert (done.report["reads"], small["reads"], column["redirected"]) == (5001, 5000, 1)
+    assert "calls: line along axis 1" in small["pattern"]

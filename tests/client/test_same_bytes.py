@@ -123,9 +123,10 @@ def test_multi_and_async_reads(site, library):
     path = write_maps(site.folder / "two.h5")
     with h5py.File(path, "a") as file:
         file["other"] = -file["data"][...]
-    site.replicate((path, "data", SERIES_LAYOUT))
+        file["third"] = 2 * file["data"][...]
+    site.replicate((path, "data", SERIES_LAYOUT), (path, "third", {}))
     done = site.compare([compile_c("variants", site.folder, library), path], **ANY_VERSION)
-    assert [line.split()[0] for line in done.stdout.splitlines()] == ["0"] * 5 + ["-1"]
+    assert [line.split()[0] for line in done.stdout.splitlines()] == ["0"] * 5 + ["-1"] * 2
     assert done.redirected == 5
     assert (done.fallbacks["event_set"], done.fallbacks["no_replica"]) == (1, 3)
 

@@ -2,6 +2,7 @@
 
 from sds.models.demand import Site
 from sds.proto import model_pb2 as pb
+from sds.proto.trace_pb2 import Axis, Pattern
 
 _NANOSECONDS = {
     "CONSTANT": 3000,
@@ -33,3 +34,14 @@ CALIBRATION = pb.Calibration(
     bytes_per_second=1e9,
 )
 SITE = Site(COEFFICIENTS, b"", 256 << 20, 80_000, 2e8)
+
+
+def pattern(lengths, shape, reads=10, seconds=0.0, **counts):
+    """Reads that fell anywhere."""
+    axes = [
+        Axis(length=n, stride=1, block=1, high=extent, alignment=1)
+        for n, extent in zip(lengths, shape, strict=True)
+    ]
+    return Pattern(
+        axes=axes, pieces=1, reads=reads, seconds=seconds, **{"visitors": 1, "moves": reads} | counts
+    )

@@ -7,6 +7,7 @@ import sys
 import textwrap
 import time
 from contextlib import closing, contextmanager
+from itertools import zip_longest
 from pathlib import Path
 
 from sds.client import preload
@@ -39,6 +40,11 @@ class Run(subprocess.CompletedProcess):
         return self.report["fallbacks"]
 
 
+def _difference(done, expected):
+    pairs = zip_longest(done.stdout.splitlines(), expected.stdout.splitlines())
+    return next(pair for pair in pairs if pair[0] != pair[1])
+
+
 def python(code, *arguments):
     return [sys.executable, "-c", "import sys, os, h5py, numpy as np\n" + textwrap.dedent(code), *arguments]
 
@@ -47,7 +53,7 @@ class Site:
     def __init__(self, folder, calibrated=True):
         self.folder = folder
         self.home = Home(folder / "home")
-        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("SDS_")}
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith(("SDS_", "HDF5_"))}
         self.environment["SDS_HOME"] = str(self.home.root)
         if calibrated:  # with a fixed model, so that decisions do not depend on the load of the test machine
             with self.catalog() as catalog:
@@ -99,7 +105,7 @@ class Site:
         """Runs it without and with SDS. Both streams and the status must agree."""
         expected = self.plain(command, status=status, **options)
         done = self.run(command, route, status=expected.returncode, **options)
-        assert done.stdout.splitlines() == expected.stdout.splitlines()
+        assert done.stdout.splitlines() == expected.stdout.splitlines(), _difference(done, expected)
         assert done.stderr == expected.stderr
         return done
 

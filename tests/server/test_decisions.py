@@ -1,0 +1,71 @@
+"""From traced reads to replicas, with no hints unless a test is about those."""
+
+import h5py
+import numpy as np
+import pytest
+
+from support.data import read_series, write_maps
+from support.site import python, wait_for
+
+
+def test_the_whole_loop_with_a_real_calibration(uncalibrated, maps):
+    site = uncalibrated
+    assert site.run(read_series(maps), route="auto").fallbacks == {"no_replica": 3}
+    assert "Would build" in site.sds("optimize", "--dry-run").stdout
+    assert site.listed("replicas") == []
+    site.sds("optimize")
+    assert site.compare(read_series(maps), route="auto").redirected == 3
+    assert [job["state"] for job in site.listed("jobs")] == ["done", "done"]
+    assert "keep what there is" in site.sds("optimize").stdout
+    site.configure('model = "basic"')
+    assert site.listed("status")["model"]["name"] == "basic"
+
+
+def test_nothing_is_built_where_the_original_is_good(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["data"] = np.zeros((20, 300, 300))
+    site.run(python("data = h5py.File('a.h5')['data']; [data[t] for t in (3, 9, 1)]"))
+    assert "the original is good" in site.sds("optimize").stdout
+    assert site.listed("replicas") == []
+
+
+def test_a_hot_region_gets_a_partial_replica(site, maps):
+    code = """
+        data, rng = h5py.File(sys.argv[1])["data"], np.random.default_rng(int(sys.argv[2]))
+        print([data[:, rng.integers(10, 20), rng.integers(30, 40)].sum() for _ in range(100)])
+    """
+    site.run(python(code, maps, "1"))
+    site.sds("optimize")
+    (replica,) = site.listed("replicas")
+    assert replica["bytes"] < 40 * 60 * 90 * 4 / 10
+    assert site.compare(python(code, maps, "2"), route="auto").redirected == 100
+
+
+def test_the_budget_goes_to_the_dataset_that_gains_most(site):
+    for name, reads in [("a.h5", "100"), ("b.h5", "10000")]:
+        site.sds(
+            "hint", write_maps(site.folder / name), "--dataset", "data", "--shape", ":,1,1", "--reads", reads
+        )
+    site.configure('budget = "1M"')
+    assert "does not fit in the budget" in site.sds("optimize").stdout
+    assert [replica["sources"] for replica in site.listed("replicas")] == [[str(site.folder / "b.h5")]]
+    site.sds("hint", "b.h5", "--dataset", "data", "--shape", ":,1,1", "--reads", "0")
+    assert "Dropped" in site.sds("optimize").stdout
+    assert site.compare(read_series(site.folder / "a.h5"), route="auto").redirected == 3
+
+
+@pytest.fixture
+def running(site):
+    site.configure("evaluate_every_seconds = 0.2")
+    site.sds("server", "start")
+    yield site
+    site.sds("server", "stop")
+
+
+def test_a_running_server_builds_and_drops_unattended(running):
+    path = write_maps(running.folder / "a.h5")
+    running.run(read_series(path))
+    wait_for(lambda: list(running.home.routes.glob("?" * 16)))
+    assert running.compare(read_series(path), route="auto").redirected == 3
+    path.unlink()
+    wait_for(lambda: not list(running.home.replicas.iterdir()))

@@ -1,0 +1,52 @@
+"""There is no Lustre here: the outputs have the form that its manual documents."""
+
+import shutil
+
+import pytest
+
+from sds.proto.model_pb2 import Striping
+from sds.server.settings import Settings
+from sds.server.storage import Storage, parse_getstripe
+
+FILE = """/lustre/a.h5
+lmm_stripe_count:  2
+lmm_stripe_size:   4194304
+lmm_pattern:       raid0
+lmm_stripe_offset: 1
+\tobdidx\t\t objid\t\t objid\t\t group
+\t     1\t       690550\t      0xa8976\t             0
+"""
+FOLDER = "stripe_count:  -1 stripe_size:   1048576 pattern:       0 stripe_offset: -1\n"
+PROGRESSIVE = """  lcm_entry_count:   2
+    lcme_extent.e_end:   4194304
+      lmm_stripe_count:  1
+      lmm_stripe_size:   1048576
+    lcme_extent.e_end:   EOF
+      lmm_stripe_count:  16
+      lmm_stripe_size:   2097152
+"""
+OSTS = "OBDS:\n0: fs-OST0000_UUID ACTIVE\n1: fs-OST0001_UUID INACTIVE\n2: fs-OST0002_UUID ACTIVE\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [(FILE, Striping(count=2, bytes=4 << 20)), (PROGRESSIVE, Striping(count=16, bytes=2 << 20)), ("", None)],
+)
+def test_getstripe(output, expected):
+    assert parse_getstripe(output) == expected
+
+
+def test_lustre_comes_before_the_settings(tmp_path, monkeypatch):
+    settings = Settings(stripe_count=7, stripe_size="8M")
+    assert Storage(tmp_path, settings).replica_striping == Striping(count=7, bytes=8 << 20)
+    (tmp_path / "lfs").write_text(f"#!/bin/sh\n[ $1 = osts ] && echo '{OSTS}' || echo '{FOLDER}'\n")
+    (tmp_path / "lfs").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert Storage(tmp_path, settings).replica_striping == Striping(count=2, bytes=1 << 20)
+
+
+def test_no_budget_can_fill_the_disk(tmp_path):
+    free = shutil.disk_usage(tmp_path).free
+    assert Storage(tmp_path, Settings()).budget(0) < free / 4
+    assert Storage(tmp_path, Settings(budget="1P")).budget(0) < free
+    assert Storage(tmp_path, Settings(keep_free="1P")).budget(0) == 0
