@@ -289,6 +289,7 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
       // After a failure, any call into HDF5 would clear the error stack that the program is about to read.
       if (status < 0) {
         read.understood = false;
+        if (read.served()) read.choice.outcome = Fallback::INVALID_CALL;
       } else if (!read.skipped && read.handle.known && read.handle.refusal == Fallback::SERVED) {
         understand_selection(hdf5, read);
       }
