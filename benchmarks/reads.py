@@ -12,10 +12,11 @@ from workloads import FRAMES, WORKLOADS
 
 from sds.core.wording import seconds_text, size_text
 
+HEADER = ["workload", "plain HDF5", "SDS", "SDS, range", "speed-up", "target", ""]
 _MEMORY = 256 << 20
 
 
-def _read(
+def read(
     bench: Bench, name: str, path: Path, seed: int, under_sds: bool, cold: bool = True
 ) -> tuple[float, str]:
     if cold:
@@ -25,13 +26,13 @@ def _read(
     return result["seconds"], result["digest"]
 
 
-def _compare(bench: Bench, name: str, path: Path, target: float, cold: bool = True) -> list[str]:
+def compare(bench: Bench, name: str, path: Path, target: float, cold: bool = True) -> list[str]:
     plain, redirected = [], []
     for seed in range(2, 2 + bench.repeats):
         if not cold:
-            _read(bench, name, path, seed, under_sds=True, cold=False)
+            read(bench, name, path, seed, under_sds=True, cold=False)
         (before, expected), (after, digest) = (
-            _read(bench, name, path, seed, under, cold) for under in (False, True)
+            read(bench, name, path, seed, under, cold) for under in (False, True)
         )
         if digest != expected:
             sys.exit(f"{name}: SDS gave other bytes than HDF5, with seed {seed}")
@@ -58,7 +59,7 @@ def main(bench: Bench, names: Sequence[str]) -> None:
         workload = WORKLOADS[name]
         path = bench.input(workload.make)
         bench.reset()
-        _read(bench, name, path, 1, under_sds=True)
+        read(bench, name, path, 1, under_sds=True)
         evict(path)
         began = time.perf_counter()
         bench.sds("optimize", "--memory", str(_MEMORY))
@@ -70,19 +71,22 @@ def main(bench: Bench, names: Sequence[str]) -> None:
                 [
                     name,
                     *layout,
-                    replica["tile_order"],
+                    " ".join(
+                        f"{part} {replica[part]}" for part in ("split_fields", "sort_by") if replica[part]
+                    )
+                    + f" codec {replica['codec']}" * (replica["codec"] != "none"),
                     size_text(replica["bytes"]),
                     seconds_text(took),
                     size_text(peak),
                     verdict(peak < _MEMORY),
                 ]
             )
-        rows.append(_compare(bench, name, path, workload.target))
+        rows.append(compare(bench, name, path, workload.target))
         if workload.make is FRAMES.make:
-            rows += [_compare(bench, "frames", path, FRAMES.target, cold) for cold in (True, False)]
+            rows += [compare(bench, "frames", path, FRAMES.target, cold) for cold in (True, False)]
     print(f"Reads on a cold cache, medians of {bench.repeats} seeds. All digests match.\n")
-    print_table(["workload", "plain HDF5", "SDS", "SDS, range", "speed-up", "target", ""], rows)
+    print_table(HEADER, rows)
     print(
         "The replicas that `sds optimize --memory 256M` built, and each rank's growth over its idle size.\n"
     )
-    print_table(["workload", "order", "tile", "tile order", "size", "command", "memory", ""], builds)
+    print_table(["workload", "order", "tile", "other", "size", "command", "memory", ""], builds)

@@ -4,14 +4,24 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import compression
+import deinterleave
 import evaluation
 import model
 import overhead
 import reads
+import sorting
 from bench import Bench
 from workloads import WORKLOADS
 
-SECTIONS = {"overhead": overhead.main, "model": model.main, "evaluation": evaluation.main}
+SECTIONS = {
+    "overhead": overhead.main,
+    "model": model.main,
+    "evaluation": evaluation.main,
+    "sort": sorting.main,
+    "deinterleave": deinterleave.main,
+    "codecs": compression.main,
+}
 
 
 def main() -> None:
@@ -20,7 +30,7 @@ def main() -> None:
         "names", nargs="*", metavar="NAME", help=f"only these of: {', '.join([*WORKLOADS, *SECTIONS])}"
     )
     parser.add_argument(
-        "--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 6 GB)"
+        "--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 10 GB)"
     )
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()

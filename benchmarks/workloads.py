@@ -1,4 +1,4 @@
-"""Ordinary h5py and netCDF4 programs that know nothing of SDS, and their synthetic inputs.
+"""Ordinary h5py and netCDF4 programs, and their synthetic inputs.
 
     python workloads.py NAME FILE SEED     prints the seconds for opening and reading, and a digest
 
@@ -7,6 +7,7 @@ The seed moves the positions and keeps the shape of the reads.
 
 import hashlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,9 +20,12 @@ import netCDF4
 import numpy as np
 from numpy.typing import NDArray
 
+from sds.client import query
+
 Rng = np.random.Generator
 Array = NDArray[Any]
 GRID = (361, 720)
+COLUMNS = ["energy", "x", "y", "z", "ux", "uy", "uz"]
 
 
 def _weather(step: int, rng: Rng) -> Array:
@@ -71,6 +75,48 @@ def fine_chunks(path: Path, rng: Rng) -> None:
         data[:] = np.stack([_weather(step, rng) for step in range(96)])
 
 
+def records(path: Path, rng: Rng) -> None:
+    """Four million records of sixteen doubles."""
+    dtype, block = np.dtype([(f"m{number}", "f8") for number in range(16)]), 250_000
+    with h5py.File(path, "w") as file:
+        data = file.create_dataset("data", (16 * block,), dtype)
+        for at in range(0, len(data), block):
+            data[at : at + block] = rng.normal(size=block * 16).view(dtype)
+
+
+def particles(path: Path, rng: Rng) -> None:
+    with h5py.File(path, "w") as file:
+        for name in COLUMNS:
+            draw = rng.standard_exponential if name == "energy" else rng.standard_normal
+            file[f"particles/{name}"] = draw(32_000_000, dtype=np.float32)
+
+
+def _field(path: Path, rng: Rng) -> Iterator[Array]:
+    with h5py.File(path, "r") as file:
+        yield file["data"][f"m{rng.integers(16)}"]
+
+
+def _cut(rng: Rng) -> float:
+    """About a thousandth of the particles lie above it."""
+    return 6.9 + int(rng.integers(-5, 5)) / 100
+
+
+def _hits(path: Path, rng: Rng) -> Iterator[Array]:
+    with h5py.File(path, "r") as file:
+        keep = file["particles/energy"][...] > _cut(rng)
+        yield from (file[f"particles/{name}"][keep] for name in COLUMNS[1:])
+
+
+def _query(path: Path, rng: Rng) -> Iterator[Array]:
+    """The one program that knows of SDS, and uses it when it runs under it."""
+    if "LD_PRELOAD" in os.environ:
+        yield from query(path, "particles", f"energy > {_cut(rng)}", COLUMNS).values()
+        return
+    with h5py.File(path, "r") as file:
+        keep = file["particles/energy"][...] > _cut(rng)
+        yield from (file[f"particles/{name}"][...][keep] for name in COLUMNS)
+
+
 def _box(extent: tuple[int, ...], shape: tuple[int, ...], rng: Rng) -> tuple[slice, ...]:
     """At a random place. An extent of 0 is the whole axis."""
     sizes = [size or full for size, full in zip(extent, shape, strict=True)]
@@ -112,6 +158,10 @@ WORKLOADS = {
     "column": Workload(table, partial(_boxes, 1, [(0, 1)]), 5),
     "stride": Workload(fine_chunks, _every_other, 5),
     "loop": Workload(climate, _scalar_loop, 5),
+    "scan": Workload(climate, partial(_boxes, 1, [(0, 0, 0)]), 5),
+    "field": Workload(records, _field, 8),
+    "hits": Workload(particles, _hits, 1.5),
+    "query": Workload(particles, _query, 55),
 }
 # Read with the replicas that `alternating` got, which must not slow it.
 FRAMES = Workload(images, partial(_boxes, 200, [(1, 0, 0)]), 0.9)

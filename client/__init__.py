@@ -1,1 +1,20 @@
 """What users run: the preloaded libraries in lib/, the command line, and the Python API."""
+
+import sys
+from typing import TYPE_CHECKING
+
+__all__ = ["SdsError", "query"]
+
+from sds.core.errors import SdsError
+
+# A program that has NumPy pays for the import now, and not in its first query. `sds run` has neither.
+if TYPE_CHECKING or "numpy" in sys.modules:
+    from sds.client.queries.execution import query
+
+
+def __getattr__(name: str) -> object:
+    if name != "query":
+        raise AttributeError(name)
+    from sds.client.queries.execution import query
+
+    return query

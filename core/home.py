@@ -1,11 +1,15 @@
 """Where everything in SDS_HOME lives. client/engine knows `spool`, `routes` and `replicas` too."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sds.core.errors import SdsError
+
+if TYPE_CHECKING:
+    from sds.proto.service_pb2 import Replica
 
 
 class Home:
@@ -56,6 +60,19 @@ class Home:
 
 def replica_name(replica_id: int) -> str:
     return f"{replica_id:016x}"
+
+
+def find_replicas(replicas: Iterable["Replica"], ids: Iterable[str]) -> list["Replica"]:
+    """By their names, or unique beginnings of those."""
+    named = {replica_name(replica.manifest.id): replica for replica in replicas}
+    found = {}
+    for wanted in ids:
+        matches = [name for name in named if wanted and name.startswith(wanted.lower())]
+        if len(matches) != 1:
+            problem = "more than one replica's id begins with" if matches else "no replica has the id"
+            raise SdsError(f"{problem} {wanted!r}; `sds replicas` lists them")
+        found[matches[0]] = named[matches[0]]
+    return list(found.values())
 
 
 class JobFolder:

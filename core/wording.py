@@ -1,7 +1,7 @@
 """Sizes, times, names and layouts as users read and type them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `sds run` should not wait for protobuf
@@ -46,6 +46,14 @@ def name_text(name: bytes) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def names_text(names: Sequence[str], wanted: str, most: int = 20) -> str:
+    """All the names or, of many, those closest to the one that was wanted."""
+    import difflib
+
+    shown = names if len(names) <= most else [*difflib.get_close_matches(wanted, names, most, 0), "..."]
+    return ", ".join(name_text(name.encode(errors="surrogateescape")) for name in shown) or "none"
+
+
 def numbers_text(numbers: Iterable[int]) -> str:
     return ",".join(map(str, numbers))
 
@@ -56,8 +64,14 @@ def dataset_text(dataset: "Dataset") -> str:
 
 def layout_text(layout: "Layout", dataset: "Dataset") -> str:
     parts = [f"order {numbers_text(layout.order)}", f"tile {numbers_text(layout.tile)}"]
+    if layout.sort_by:
+        parts[0] = f"sorted by {name_text(layout.sort_by)}"
+    elif layout.split_fields:
+        parts.append("fields apart")
     if layout.tile_order:
         parts.append("hilbert")
+    if layout.codec:
+        parts.append(f"codec {('auto', 'speed', 'ratio')[layout.codec - 1]}")
     if layout.region.size != dataset.shape:
         spans = zip(layout.region.start, layout.region.size, strict=True)
         parts.append(f"region {','.join(f'{start}:{start + size}' for start, size in spans)}")

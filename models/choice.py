@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from sds.models.demand import Compression
 from sds.models.layouts import Layout
 
 MIN_SPEEDUP = 2.0  # of the reads that a new replica takes over; less is within the model's error
@@ -34,6 +35,7 @@ class Option:
     replica_id: int | None = None  # if it exists
     pinned: bool = False
     reason: Reason = Reason.NO_GAIN
+    compression: Compression = field(default_factory=Compression)
 
     @property
     def chosen(self) -> bool:
@@ -113,7 +115,6 @@ def choose(cases: Sequence[Case], budget: int, payback_runs: float) -> None:
     """
     for case in cases:
         for option in case.options:
-            if option.pinned:
-                option.reason = Reason.PINNED
-                budget -= option.size
+            option.reason = Reason.PINNED if option.pinned else Reason.NO_GAIN
+            budget -= option.size * option.pinned
     _fill(cases, budget, payback_runs)

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
+from typing import NamedTuple
 
 from sds.core.native import Workload
 from sds.models import patterns
 from sds.models.layouts import Layout
 from sds.proto.array_pb2 import Dataset
 from sds.proto.model_pb2 import INFLATED_BYTES
-from sds.proto.trace_pb2 import Pattern
+from sds.proto.trace_pb2 import Axis, Pattern
 
 _DECODE_FACTOR_RANGE = (0.25, 100.0)
+_SORTED_SHARE = 0.25  # as in client/queries
+_SECONDS_PER_QUERY = 5e-4
+_SECONDS_PER_SORTED_ROW = 3e-8  # of putting rows back in order
 _SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared by all its builds
 
 
@@ -24,6 +28,11 @@ class Site:
     tile_cache_bytes: int
     optimized_chunk_bytes: float
     build_bytes_per_second: float
+
+
+class Compression(NamedTuple):
+    stored_share: float = 1
+    decode_seconds_per_byte: float = 0
 
 
 class Demand:
@@ -40,7 +49,13 @@ class Demand:
         self.shape = tuple(dataset.shape)
         self.element_bytes = dataset.element_bytes
         whole_fits = prod(self.shape) * self.element_bytes <= budget
-        self.patterns = [patterns.generalized(pattern, self.shape, whole_fits) for pattern in traced]
+        self.patterns = [
+            pattern if pattern.key_shares else patterns.generalized(pattern, self.shape, whole_fits)
+            for pattern in traced
+        ]
+        self.reads = [
+            index for index, pattern in enumerate(traced) if not pattern.key_shares
+        ]  # the others are queries
         self._encoded = [pattern.SerializeToString() for pattern in self.patterns]
         measured = [patterns.original_mean_seconds(pattern) for pattern in traced]
 
@@ -84,22 +99,53 @@ class Demand:
             else self._workload_of([self._encoded[i] for i in indices])
         )
 
-    def predicted(self, layout: Layout) -> list[float]:
+    def _query_seconds(self, pattern: Pattern, layout: Layout, compression: Compression) -> float:
+        """A sorted replica turns it into one run of rows, of its columns and the row numbers."""
+        share = next((each.share for each in pattern.key_shares if each.key == layout.sort_by), 1)
+        if share > _SORTED_SHARE:
+            return inf
+        rows = min(self.shape[0], int(share * self.shape[0]) + layout.tile[0])
+        axis = Axis(length=rows, stride=1, block=1, high=self.shape[0], alignment=1)
+        run = Pattern(
+            axes=[axis],
+            reads=1,
+            visitors=1,
+            members=pattern.members + 1,
+            member_bytes=pattern.member_bytes + 4,
+        )
+        reading = self._workload_of([run.SerializeToString()]).replica_seconds(
+            *layout[:7], compression, False
+        )[0]
+        return reading + _SECONDS_PER_QUERY + rows * _SECONDS_PER_SORTED_ROW
+
+    def predicted(self, layout: Layout, compression: Compression) -> list[float]:
         """The model's seconds for one read of each pattern.
 
-        Infinite where the engine would not use the replica.
+        Infinite where the client would not use the replica.
         """
-        return self._workload.replica_seconds(*layout, True)
-
-    def seconds(self, layout: Layout) -> list[float]:
+        if layout.sort_by:
+            return [self._query_seconds(pattern, layout, compression) for pattern in self.patterns]
+        seconds = self._workload.replica_seconds(*layout[:7], compression, True)
         return [
-            total * min(1.0, replica / original)
-            for total, replica, original in zip(
-                self.original, self.predicted(layout), self.predicted_original, strict=True
+            inf if pattern.key_shares else each for pattern, each in zip(self.patterns, seconds, strict=True)
+        ]
+
+    def seconds(self, layout: Layout, compression: Compression = Compression()) -> list[float]:  # noqa: B008
+        """The model cannot predict a query's scan, so there the replica's time counts as it is."""
+        return [
+            min(total, replica * (pattern.reads if layout.sort_by else total / original))
+            for pattern, total, replica, original in zip(
+                self.patterns,
+                self.original,
+                self.predicted(layout, compression),
+                self.predicted_original,
+                strict=True,
             )
         ]
 
     def build_seconds(self, layout: Layout) -> float:
         size = prod(layout.size) * self.element_bytes
         decoding = self.site.coefficients[INFLATED_BYTES] if self.dataset.filters else 0.0
-        return _SECONDS_PER_BUILD + size * (1 / self.site.build_bytes_per_second + decoding)
+        return _SECONDS_PER_BUILD + size * (
+            (2 if layout.sort_by or layout.codec else 1) / self.site.build_bytes_per_second + decoding
+        )

@@ -1,7 +1,7 @@
 """Layouts as plain values, and the shapes from which a search or a request starts."""
 
 from collections.abc import Sequence
-from math import prod
+from math import isqrt, prod
 from typing import NamedTuple
 
 from sds.core.native import INDEX_RECORD_BYTES
@@ -10,6 +10,14 @@ from sds.proto import array_pb2
 Sizes = tuple[int, ...]
 
 DEFAULT_TILE_BYTES = 32 << 10
+# Compression gains from larger tiles.
+_TILE_BYTES = {
+    array_pb2.NONE: DEFAULT_TILE_BYTES,
+    array_pb2.AUTO: 128 << 10,
+    array_pb2.SPEED: 128 << 10,
+    array_pb2.RATIO: 512 << 10,
+}
+_SORTED_ROW_BYTES = 6  # its number and its bucket
 
 
 class Layout(NamedTuple):
@@ -20,6 +28,9 @@ class Layout(NamedTuple):
     tile_order: array_pb2.TileOrder.ValueType
     start: Sizes
     size: Sizes
+    split_fields: bool = False
+    codec: array_pb2.Codec.ValueType = array_pb2.NONE
+    sort_by: bytes = b""
 
     @classmethod
     def of(cls, message: array_pb2.Layout) -> "Layout":
@@ -30,15 +41,29 @@ class Layout(NamedTuple):
             message.tile_order,
             tuple(region.start),
             tuple(region.size),
+            message.split_fields,
+            message.codec,
+            message.sort_by,
         )
 
     def message(self) -> array_pb2.Layout:
         region = array_pb2.Box(start=self.start, size=self.size)
-        return array_pb2.Layout(order=self.order, tile=self.tile, tile_order=self.tile_order, region=region)
+        return array_pb2.Layout(
+            order=self.order,
+            tile=self.tile,
+            tile_order=self.tile_order,
+            region=region,
+            split_fields=self.split_fields,
+            codec=self.codec,
+            sort_by=self.sort_by,
+        )
 
-    def stored_bytes(self, element_bytes: int) -> int:
+    def stored_bytes(self, element_bytes: int, stored_share: float = 1) -> int:
+        """An estimate where fields are split, as it takes each for four bytes wide."""
+        element_bytes += _SORTED_ROW_BYTES * bool(self.sort_by)
+        fields = -(-element_bytes // 4) if self.split_fields else 1
         tiles = prod([-(-size // side) for size, side in zip(self.size, self.tile, strict=True)])
-        return prod(self.size) * element_bytes + tiles * INDEX_RECORD_BYTES
+        return int(prod(self.size) * element_bytes * stored_share) + tiles * fields * INDEX_RECORD_BYTES
 
 
 def order_by_coverage(lengths: Sequence[int], shape: Sequence[int]) -> Sizes:
@@ -65,10 +90,25 @@ def shrunk(tile: Sequence[int], elements: int) -> Sizes:
     return tuple(sides)
 
 
+def sorted_layout(dataset: array_pb2.Dataset, key: bytes) -> Layout:
+    """A query reads the key's index, and up to a tile of rows too many. The tile's size balances the two."""
+    rows = dataset.shape[0]
+    tile = 1 << min(16, max(8, isqrt(rows * INDEX_RECORD_BYTES // dataset.element_bytes).bit_length() - 1))
+    return Layout(
+        (0,), (min(tile, rows),), array_pb2.ROW_MAJOR, (0,), (rows,), split_fields=True, sort_by=key
+    )
+
+
 def completed(asked: array_pb2.Layout, dataset: array_pb2.Dataset) -> Layout:
     """Fills in what a request leaves out, where no traced reads tell better."""
     shape, order, tile = tuple(dataset.shape), tuple(asked.order), tuple(asked.tile)
-    elements = DEFAULT_TILE_BYTES // dataset.element_bytes
+    if asked.sort_by:
+        layout = sorted_layout(dataset, asked.sort_by)
+        return layout._replace(tile=tuple(map(min, tile, shape)) or layout.tile, codec=asked.codec)
+    split = asked.split_fields and bool(dataset.members)
+    elements = (
+        _TILE_BYTES[asked.codec] * (min(len(dataset.members), 16) if split else 1) // dataset.element_bytes
+    )
     if tile:
         tile = tuple(map(min, tile, shape))
         order = order or order_by_coverage(tile, shape)
@@ -76,4 +116,4 @@ def completed(asked: array_pb2.Layout, dataset: array_pb2.Dataset) -> Layout:
         tile = grown([1] * len(shape), shape, order, elements)
     else:  # favours no direction
         order, tile = tuple(range(len(shape))), shrunk(shape, 2 * elements)
-    return Layout(order, tile, asked.tile_order, (0,) * len(shape), shape)
+    return Layout(order, tile, asked.tile_order, (0,) * len(shape), shape, split, asked.codec)

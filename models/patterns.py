@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import gcd, prod
 
+from sds.core.wording import name_text
 from sds.proto.trace_pb2 import Pattern
 
 _COUNTS = ("reads", "seconds", "redirected", "redirected_seconds", "moves", "visitors")
@@ -11,6 +12,12 @@ _HOT_SHARE = 0.25  # of a dataset; for more than this, a partial replica saves t
 
 
 def add(total: Pattern, more: Pattern) -> None:
+    # A query that a replica served knows the share of only that replica's key, and gives 1 for others.
+    shares = {each.key: each.share for each in more.key_shares if each.share < 1 or not more.redirected}
+    for each in total.key_shares:
+        each.share += (
+            (shares.get(each.key, each.share) - each.share) * more.reads / (total.reads + more.reads)
+        )
     for name in _COUNTS:
         setattr(total, name, getattr(total, name) + getattr(more, name))
     total.processes, total.collective = more.processes, more.collective
@@ -85,8 +92,16 @@ def _figure(lengths: Sequence[int], shape: Sequence[int]) -> str:
 def name(pattern: Pattern, shape: Sequence[int]) -> str:
     axes = pattern.axes
     lengths = [axis.length for axis in axes]
+    if pattern.key_shares:
+        kind = "rows chosen by" if pattern.key_dataset else "query on"
+        return (
+            f"{kind} {', '.join(f'{name_text(each.key)} ({each.share:.2%})' for each in pattern.key_shares)}"
+        )
     if pattern.pieces > 1:
-        return f"{pattern.pieces:,.0f} {'points' if prod(lengths) == 1 else 'blocks'}, non-contiguous"
+        key = pattern.key_member or pattern.key_dataset
+        return (
+            f"{pattern.pieces:,.0f} {'points' if prod(lengths) == 1 else 'blocks'}, non-contiguous"
+        ) + f"; after all of {name_text(key)}" * bool(key)
     strided = any(axis.stride > 1 for axis in axes)
     first = next((a for a, length in enumerate(lengths) if length > 1), len(shape))
     contiguous = not strided and lengths[first + 1 :] == list(shape[first + 1 :])

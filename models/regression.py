@@ -25,7 +25,7 @@ TERMS = {
     "extended": [
         *(term for term in _COLLECTIVE if term != pb.BLOCK_GAP),
         pb.DEPTH_CONTENTION,
-        *(feature for feature in pb.Feature.values() if feature >= pb.SOURCE_GAPS),
+        *(feature for feature in pb.Feature.values() if pb.SOURCE_GAPS <= feature < pb.REPLICA_DECODING),
     ],
 }
 GOOD_PICK = 1.1  # times the fastest layout's time
@@ -57,6 +57,7 @@ def fit(name: str, measurements: Sequence[Measurement]) -> list[float]:
         scale = np.maximum(np.sqrt(terms @ weights * seconds), seconds / 2)
     coefficients = np.zeros(features.shape[1])
     coefficients[TERMS[name]] = weights
+    coefficients[pb.REPLICA_DECODING] = name == "extended"
     return [float(c) for c in coefficients]
 
 

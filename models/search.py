@@ -7,10 +7,19 @@ from math import prod
 from sds.core.native import INDEX_RECORD_BYTES
 from sds.models import patterns, smart_io
 from sds.models.demand import Demand
-from sds.models.layouts import DEFAULT_TILE_BYTES, Layout, Sizes, grown, order_by_coverage, shrunk
-from sds.proto.array_pb2 import HILBERT, ROW_MAJOR
+from sds.models.layouts import (
+    DEFAULT_TILE_BYTES,
+    Layout,
+    Sizes,
+    grown,
+    order_by_coverage,
+    shrunk,
+    sorted_layout,
+)
+from sds.proto.array_pb2 import HILBERT, NONE, ROW_MAJOR, Codec
 
 MIN_TILE_BYTES = 2 << 10  # below this, the index is more than 3% of the replica
+MIN_COMPRESSED_TILE_BYTES = 16 << 10  # below this, the solver's tables take much of the gain
 MAX_TILE_BYTES = 4 << 20  # above this, few tiles fit in the tile cache
 _SPECIALISTS = 4  # so many of a dataset's patterns each get a layout of their own
 _HILBERT_MARGIN = 0.9  # its cost is an estimate of a mean, so it has to win clearly
@@ -21,18 +30,28 @@ Arrangement = tuple[Sizes, Sizes]  # axis order and tile shape
 class _Search:
     """Climbs from the best of some seeds to a layout that no small change improves."""
 
-    def __init__(self, demand: Demand, indices: Sequence[int], start: Sizes, size: Sizes) -> None:
-        self.start, self.size = start, size
-        self._element_bytes = demand.element_bytes
+    def __init__(
+        self,
+        demand: Demand,
+        indices: Sequence[int],
+        start: Sizes,
+        size: Sizes,
+        split: bool,
+        least_bytes: int = MIN_TILE_BYTES,
+    ) -> None:
+        self.start, self.size, self.split = start, size, split
+        self._element_bytes = min(demand.element_bytes, 8) if split else demand.element_bytes
         self._replica_seconds = demand.workload(indices).replica_seconds
         self._weights = [demand.original[i] / demand.predicted_original[i] for i in indices]
-        self.fewest = min(prod(size), -(-MIN_TILE_BYTES // demand.element_bytes))
+        self.fewest = min(prod(size), -(-least_bytes // self._element_bytes))
         self.most = max(2 * self.fewest, MAX_TILE_BYTES // demand.element_bytes)
         self._costs: dict[Arrangement, float] = {}
 
     def cost(self, arrangement: Arrangement, tile_order: int = ROW_MAJOR) -> float:
         order, tile = arrangement
-        seconds = self._replica_seconds(order, tile, tile_order, self.start, self.size, False)
+        seconds = self._replica_seconds(
+            order, tile, tile_order, self.start, self.size, self.split, NONE, (1, 0), False
+        )
         total = (
             seconds[0]
             if len(seconds) == 1
@@ -80,7 +99,7 @@ class _Search:
             else:
                 stuck += 1
         curved = self.cost(best, HILBERT) < _HILBERT_MARGIN * self._known_cost(best)
-        return Layout(*best, HILBERT if curved else ROW_MAJOR, self.start, self.size)
+        return Layout(*best, HILBERT if curved else ROW_MAJOR, self.start, self.size, self.split)
 
 
 def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
@@ -119,33 +138,44 @@ def _region(demand: Demand, indices: Sequence[int]) -> tuple[Sizes, Sizes]:
 
 
 def _heaviest(demand: Demand) -> list[int]:
-    return sorted(range(len(demand.patterns)), key=demand.original.__getitem__, reverse=True)
+    return sorted(demand.reads, key=demand.original.__getitem__, reverse=True)
+
+
+def _takes_few_members(demand: Demand, index: int) -> bool:
+    return 0 < demand.patterns[index].member_bytes <= demand.element_bytes / 2
 
 
 def candidates(demand: Demand) -> list[Layout]:
-    """The best layout for each of the heaviest patterns, and the best compromise among all."""
+    """The best layout for each of the heaviest patterns, a compromise, and one for each key of queries."""
     heaviest = _heaviest(demand)
+    keys = [each.key for pattern in demand.patterns for each in pattern.key_shares if each.share < 1]
     found = []
     for index in heaviest[:_SPECIALISTS]:
-        search = _Search(demand, [index], *_region(demand, [index]))
+        search = _Search(demand, [index], *_region(demand, [index]), _takes_few_members(demand, index))
         found.append(search.climb(_seeds(demand, index, search)))
     if len(heaviest) > 1:
-        search = _Search(demand, range(len(heaviest)), *_region(demand, heaviest))
+        search = _Search(demand, demand.reads, *_region(demand, heaviest), found[0].split_fields)
         seeds = [search.fitted(layout.order, layout.tile) for layout in found]
         cube = shrunk(search.size, DEFAULT_TILE_BYTES // demand.element_bytes)
         compromise = search.climb([*seeds, search.fitted(found[0].order, cube)])
         # Light patterns often differ from a heavy one only in length or place, so its layout may suit them.
-        found += [compromise, Layout(*seeds[0], found[0].tile_order, search.start, search.size)]
-    return list(dict.fromkeys(found))
+        found += [compromise, Layout(*seeds[0], found[0].tile_order, search.start, search.size, search.split)]
+    return list(dict.fromkeys([*found, *(sorted_layout(demand.dataset, key) for key in keys)]))
 
 
-def best_whole(demand: Demand, order: Sizes) -> Layout:
+def best_whole(demand: Demand, order: Sizes, split: bool, compressed: bool) -> Layout:
     """One layout of the whole dataset for all its patterns, in this axis order if one is given."""
-    search = _Search(demand, range(len(demand.patterns)), (0,) * len(demand.shape), demand.shape)
+    least_bytes = MIN_COMPRESSED_TILE_BYTES if compressed else MIN_TILE_BYTES
+    search = _Search(demand, demand.reads, (0,) * len(demand.shape), demand.shape, split, least_bytes)
     seeds = [
         seed for index in _heaviest(demand)[:_SPECIALISTS] for seed in _seeds(demand, index, search, order)
     ]
     return search.climb([seed for seed in seeds if not order or seed[0] == order], keep_order=bool(order))
+
+
+def compressed(demand: Demand, layout: Layout, codec: Codec.ValueType) -> Layout:
+    elements = MIN_COMPRESSED_TILE_BYTES // (4 if layout.split_fields else demand.element_bytes)
+    return layout._replace(tile=grown(layout.tile, layout.size, layout.order, elements), codec=codec)
 
 
 def transpositions(demand: Demand) -> list[Layout]:

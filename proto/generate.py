@@ -34,11 +34,16 @@ def main(out: Path) -> None:
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # mypy plugins
     common = ["protoc", f"-Isds/proto={here}"]
     names = [f"sds/proto/{path.name}" for path in sorted(here.glob("*.proto"))]
-    messages = [f"--python_out={out}", f"--mypy_out=quiet:{out}", f"--descriptor_set_out={out}/set", *names]
+    messages = [
+        f"--python_out={out}",
+        f"--mypy_out=quiet:{out}",
+        f"--descriptor_set_out={out}/descriptors.bin",
+        *names,
+    ]
     service = [f"--grpc_python_out={out}", f"--mypy_grpc_out=quiet:{out}", "sds/proto/service.proto"]
     if protoc.main(common + messages) or protoc.main(common + service):
         sys.exit(1)
-    descriptors = FileDescriptorSet.FromString((out / "set").read_bytes())
+    descriptors = FileDescriptorSet.FromString((out / "descriptors.bin").read_bytes())
     (out / "proto" / "fields.h").write_text(field_numbers(descriptors))
 
 

@@ -1,3 +1,4 @@
+import os
 import resource
 import sys
 import traceback
@@ -17,6 +18,8 @@ except (ImportError, RuntimeError) as error:
 from sds.reorganizers.calibration import calibrate
 from sds.reorganizers.team import Team, TeamError
 
+_MAX_THREADS = 4
+
 
 def _resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
@@ -26,6 +29,12 @@ def _peak_bytes() -> int:
     # Not getrusage: its maximum survives exec, and so includes the server's size.
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
+
+
+def _threads() -> int:
+    """The processors that this rank may run on, shared among the ranks that may run on the same."""
+    place = MPI.Get_processor_name(), os.sched_getaffinity(0)
+    return max(1, min(_MAX_THREADS, len(place[1]) // MPI.COMM_WORLD.allgather(place).count(place)))
 
 
 def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
@@ -48,7 +57,14 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
 
 def main(folder: JobFolder) -> None:
     spec = JobSpec.FromString(folder.spec.read_bytes())
-    team = Team(MPI.COMM_WORLD, spec.memory_bytes, spec.memory_is_firm, folder.progress)
+    team = Team(
+        MPI.COMM_WORLD,
+        spec.memory_bytes,
+        spec.memory_is_firm,
+        folder.progress,
+        _threads(),
+        spec.storage_bytes_per_second,
+    )
     if team.size != spec.ranks:
         sys.exit(
             f"{FAILURE_MARK}{spec.ranks} ranks were started but each sees {team.size}; "

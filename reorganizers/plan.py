@@ -18,6 +18,7 @@ _BLOCK_BYTES = 16 << 20  # larger blocks only cost cache misses and page faults,
 _PIECE_BYTES = 256 << 10  # the least that is worth a request to storage
 _LIBRARY_BYTES = 24 << 20  # HDF5's metadata, MPI's buffers, the writer's
 _CHUNK_COPIES = 4  # that a filter pipeline may hold at once
+_TILE_COPIES = 2  # one is packed while another is written; encoding takes more
 _TILES_PER_BLOCK = 1 << 17
 
 
@@ -27,6 +28,10 @@ class Plan:
     write: Grid
     read: Grid | None  # None if one pass does it
     block_elements: int  # each of a rank's two buffers holds so many
+
+
+def library_bytes(memory_bytes: int) -> int:
+    return min(_LIBRARY_BYTES, memory_bytes // 4)
 
 
 def _unit_of_reading(dataset: Dataset, memory_bytes: int) -> Sizes:
@@ -61,8 +66,11 @@ def make_plan(dataset: Dataset, layout: Layout, ranks: int, memory_bytes: int, f
     unit = _unit_of_reading(dataset, memory_bytes)
     tile_elements = _clipped(tile, region.size)
     smallest = max(tile_elements, _clipped(unit, region.size))
-    fixed = (tile_elements + bool(dataset.filters) * _CHUNK_COPIES * prod(unit)) * element_bytes
-    room = (memory_bytes - min(_LIBRARY_BYTES, memory_bytes // 4) - fixed) // 2 // element_bytes
+    fixed = (
+        _TILE_COPIES * (4 if layout.codec else 1) * tile_elements
+        + bool(dataset.filters) * _CHUNK_COPIES * prod(unit)
+    ) * element_bytes
+    room = (memory_bytes - library_bytes(memory_bytes) - fixed) // 2 // element_bytes
     if room < smallest and firm:
         needed = fixed + 2 * smallest * element_bytes
         needed += min(_LIBRARY_BYTES, needed // 3)

@@ -102,6 +102,7 @@ def write_replica(
     transposed = buffer[: values.nbytes]
     native.copy_array(source, transposed.reshape(source.shape))
     folder.mkdir()
-    native.ReplicaWriter(folder, manifest, 0).write(origin, values.shape, transposed)
-    native.finish_replica(folder, manifest)
+    writer = native.ReplicaWriter(native.Replica(folder, manifest))
+    writer.write(origin, values.shape, transposed)
+    native.finish_replica(folder, manifest, [len(writer.close())])
     return Specimen(folder, dataset, layout)

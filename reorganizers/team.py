@@ -23,6 +23,8 @@ class Team:
     memory_bytes: int  # per rank
     memory_is_firm: bool
     progress_file: Path
+    threads: int  # that each rank may keep busy
+    storage_bytes_per_second: float
     share_of_job: tuple[float, float] = (0.0, 1.0)  # where the current task begins and ends
     chunks_read: int = 0
 

@@ -1,36 +1,28 @@
 """Builds a replica in any axis order and tile shape, out of core. plan.py has the method."""
 
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sds.core import native
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.plan import Plan, make_plan
-from sds.reorganizers.source_reader import SourceReader
+from sds.reorganizers.source_reader import Bytes, SourceFile, SourceReader
 from sds.reorganizers.team import Team
-
-Bytes = NDArray[np.uint8]
+from sds.reorganizers.tiles import TileWriter
 
 
 class _Rank:
     """One rank's share of the work. Its two buffers are all the memory that grows with the blocks."""
 
     def __init__(
-        self, team: Team, manifest: Manifest, plan: Plan, source: SourceReader, folder: Path
+        self, team: Team, manifest: Manifest, plan: Plan, source: SourceReader, tiles: TileWriter
     ) -> None:
-        self._team, self._manifest, self._plan, self._source, self._folder = (
-            team,
-            manifest,
-            plan,
-            source,
-            folder,
-        )
+        self._team, self._manifest, self._plan = team, manifest, plan
+        self._source, self._tiles = source, tiles
         self._element_bytes = manifest.dataset.element_bytes
         self._order = tuple(manifest.layout.order)
         self._plain = np.empty(plan.block_elements * self._element_bytes, np.uint8)
@@ -49,7 +41,7 @@ class _Rank:
         return transposed
 
     def _scratch(self, rank: int) -> Path:
-        return self._folder / "scratch" / str(rank)
+        return self._tiles.scratch / str(rank)
 
     def scatter(self, read: Grid) -> None:
         """The first pass. A block lies where it would if the rank's sparse scratch file held them all."""
@@ -100,14 +92,14 @@ class _Rank:
             if read
             else {}
         )
-        writer = native.ReplicaWriter(self._folder, self._manifest.SerializeToString(), team.rank)
         blocks = self._blocks_to_write()
         for number, block in enumerate(blocks):
             if read:
                 self._gather(block, read, owners)
             else:
                 self._read_transposed(block)
-            writer.write(*block, self._transposed[: block.elements * self._element_bytes])
+            records = self._transposed[: block.elements * self._element_bytes].reshape(block.elements, -1)
+            self._tiles.write_records(block, records, spare=self._plain)
             done = (number + 1) / len(blocks)
             team.report((1 + done) / 2 if read else done)
 
@@ -118,17 +110,16 @@ def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
             plan = make_plan(
                 manifest.dataset, manifest.layout, team.size, team.memory_bytes, team.memory_is_firm
             )
-            source = stack.enter_context(closing(SourceReader(manifest.dataset)))
-            (folder / "scratch").mkdir(parents=True, exist_ok=True)
-            rank = _Rank(team, manifest, plan, source, folder)
+            file = stack.enter_context(closing(SourceFile(manifest.dataset.source)))
+            source, tiles = (
+                SourceReader(file, manifest.dataset.name, team.threads),
+                TileWriter(team, manifest, folder),
+            )
+            rank = _Rank(team, manifest, plan, source, tiles)
             if plan.read:
                 rank.scatter(plan.read)
         with team.step():
             rank.write_tiles()
-            source.check_unchanged()
+            file.check_unchanged()
             team.chunks_read += source.chunks_read
-    with team.step():
-        if team.rank == 0:
-            shutil.rmtree(folder / "scratch")
-            manifest.subfile_bytes[:] = [(folder / f"tiles.{n}").stat().st_size for n in range(team.size)]
-            native.finish_replica(folder, manifest.SerializeToString())
+    tiles.finish()

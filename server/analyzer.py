@@ -144,6 +144,12 @@ class Analyzer:
             self._catalog.usages.put(dataset_key(dataset), usage)
         return usage
 
+    def note_stored_share(self, dataset: Dataset, share: float) -> None:
+        with self._catalog.transaction():
+            if usage := self.usage_of(dataset):
+                usage.stored_share = share
+                self._catalog.usages.put(dataset_key(dataset), usage)
+
     def hint(self, dataset: Dataset, request: HintRequest) -> Usage:
         """Replaces an earlier hint of the same shape."""
         pattern = _declared_pattern(dataset, request)

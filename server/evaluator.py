@@ -9,15 +9,16 @@ from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.source import is_current
 from sds.core.wording import dataset_text
 from sds.proto.array_pb2 import Dataset
-from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Usage
+from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica, Usage
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
 from sds.server.jobs import Events
 from sds.server.organizer import Organizer, Wish, seconds_until_settled
-from sds.server.recommender import Advice, Recommender
+from sds.server.recommender import Advice, Recommender, compression_of
 from sds.server.settings import Settings
 from sds.server.storage import Storage
 from sds.server.store import Store
+from sds.server.tables import Tables, check_sortable
 
 
 class Scope:
@@ -90,7 +91,14 @@ class Evaluator:
             usages[key] = usage
             if wanted and (follow_changes or self._attempted.get(key) != source):
                 buildable.add(key)
-        return list(usages.values()), buildable
+        regrouped = Tables().regrouped(usages.values())
+        for key in regrouped.keys() - usages.keys():
+            table = regrouped[key].dataset
+            if table in scope and (
+                follow_changes or self._attempted.get(key) != table.source.SerializeToString()
+            ):
+                buildable.add(key)
+        return list((usages | regrouped).values()), buildable
 
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
@@ -160,6 +168,8 @@ class Evaluator:
                 dataset = inspect(traced.source.path, traced.name, traced.address)
                 if (dataset.source, dataset.shape) != (traced.source, traced.shape):
                     raise SdsError(f"cannot replicate {dataset_text(traced)}: {SOURCE_CHANGED}")
+                for key in {option.layout.sort_by for option in advice.to_build} - {b""}:
+                    check_sortable(dataset, key)
             except SdsError as error:
                 yield Event(problem=str(error))
                 continue
@@ -169,3 +179,15 @@ class Evaluator:
             if event.HasField("built"):
                 self._attempted.pop(dataset_key(event.built.manifest.dataset), None)
             yield event
+            if event.built.manifest.layout.codec:
+                yield from self._learn_size(event.built)
+
+    def _learn_size(self, replica: Replica) -> Events:
+        """A compressed replica's size was a guess, so it may have broken the budget."""
+        self._analyzer.note_stored_share(
+            replica.manifest.dataset, compression_of(replica.manifest).stored_share
+        )
+        used = self._store.used_bytes()
+        if used > self._storage.budget(used):
+            self._store.drop(replica)
+            yield Event(dropped=replica, reason="it did not shrink enough to fit in the budget")

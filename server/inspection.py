@@ -1,18 +1,18 @@
 """Opens a source to learn what a build needs to know, or why there can be none."""
 
-import difflib
 import os
 from itertools import groupby, product
 from math import prod
 from pathlib import Path
 
 import h5py
-from h5py import h5d, h5o, h5s, h5t
+from h5py import h5d, h5g, h5o, h5s
 
 from sds.core.errors import SdsError
 from sds.core.source import source_behind
-from sds.core.wording import name_text
-from sds.proto.array_pb2 import Box, Dataset
+from sds.core.wording import name_text, names_text
+from sds.proto.array_pb2 import Box, Dataset, Member
+from sds.server.members import member_of, members_of, pointer_kind
 
 _MAX_UNDEFINED_BOXES = 256
 _MAX_LISTED_CHUNKS = 1 << 20
@@ -55,15 +55,27 @@ def _dataset_names(file: h5py.File) -> dict[int, bytes]:
     return names
 
 
-def _open_named(file: h5py.File, name: bytes) -> h5d.DatasetID | None:
+def _columns(group: h5g.GroupID) -> dict[bytes, h5d.DatasetID]:
+    """Its own datasets that have rows."""
+    children = {name: h5py.Group(group).get(name) for name in group}
+    return {
+        name: child.id for name, child in children.items() if isinstance(child, h5py.Dataset) and child.shape
+    }
+
+
+def _open_named(file: h5py.File, name: bytes) -> h5d.DatasetID | h5g.GroupID | None:
     try:
         found = h5o.open(file.id, name)
     except (KeyError, ValueError, RuntimeError, OSError):
         return None
-    return found if isinstance(found, h5d.DatasetID) else None
+    return (
+        found
+        if isinstance(found, h5d.DatasetID) or (isinstance(found, h5g.GroupID) and _columns(found))
+        else None
+    )
 
 
-def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.DatasetID, bytes]:
+def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.DatasetID | h5g.GroupID, bytes]:
     """The name that a program used may lead through a link or a mount that only it had."""
     found = _open_named(file, name)
     if found is None or found.fileno != file.id.fileno or h5o.get_info(found).addr != address:
@@ -77,26 +89,14 @@ def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.Dat
 def _missing(file: h5py.File, name: bytes) -> SdsError:
     names = [name_text(known) for known in _dataset_names(file).values()]
     wanted = "/" + name_text(name).lstrip("/")
-    closest = difflib.get_close_matches(wanted, names, n=6, cutoff=0)
-    has = f"it has {', '.join(closest)}{', ...' * (len(names) > len(closest))}" if names else "it has none"
-    return SdsError(f"{name_text(file.id.name)} has no dataset {wanted}; {has}")
-
-
-def _pointer_kind(element: h5t.TypeID) -> str:
-    kind = element.get_class()
-    if kind == h5t.REFERENCE:
-        return "references"
-    if kind == h5t.VLEN or (kind == h5t.STRING and element.is_variable_str()):
-        return "variable-length values"
-    if kind == h5t.ARRAY:
-        return _pointer_kind(element.get_super())
-    members = range(element.get_nmembers()) if kind == h5t.COMPOUND else ()
-    return next(filter(None, (_pointer_kind(element.get_member_type(member)) for member in members)), "")
+    return SdsError(
+        f"{name_text(file.id.name)} has no dataset {wanted}; it has {names_text(names, wanted, 6)}"
+    )
 
 
 def _obstacle(data: h5d.DatasetID) -> str:
     creation = data.get_create_plist()
-    if pointers := _pointer_kind(data.get_type()):
+    if pointers := pointer_kind(data.get_type()):
         return f"it holds {pointers}, and only fixed-size types can be replicated"
     if creation.get_layout() == h5d.VIRTUAL:
         return "it is a virtual dataset, whose data lies in other files; name those instead"
@@ -140,7 +140,36 @@ def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
     return boxes
 
 
-def _describe(file: h5py.File, data: h5d.DatasetID, name: bytes) -> Dataset:
+def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset:
+    """As a table. A column that replicas cannot hold is listed with no bytes."""
+    where, columns = f"cannot replicate {name_text(file.id.name)}:{name_text(name)}", _columns(group)
+    lengths = {data.shape[0]: child for child, data in columns.items()}
+    if len(lengths) > 1:
+        found = " and ".join(
+            f"{name_text(child)} has {rows:,} rows" for rows, child in list(lengths.items())[:2]
+        )
+        raise SdsError(f"{where}: its datasets differ in length, as {found}; name one dataset")
+    source = source_behind(file.id.get_vfd_handle())
+    table = Dataset(source=source, address=h5o.get_info(group).addr, name=name, shape=lengths, group=True)
+    for child, data in columns.items():
+        column = None if data.fileno != group.fileno or _obstacle(data) else _describe(file, data, child)
+        if column is None or column.undefined:
+            table.members.append(Member(name=child, offset=table.element_bytes))
+            continue
+        member = member_of(data.get_type(), child, table.element_bytes)
+        member.shape[:] = [*data.shape[1:], *member.shape]
+        member.bytes, member.address = member.bytes * prod(data.shape[1:]), column.address
+        table.members.append(member)
+        table.element_bytes += member.bytes
+        table.unallocated |= column.unallocated
+    if not table.element_bytes:
+        raise SdsError(f"{where}: none of its datasets has rows of a fixed-size type")
+    return table
+
+
+def _describe(file: h5py.File, data: h5d.DatasetID | h5g.GroupID, name: bytes) -> Dataset:
+    if isinstance(data, h5g.GroupID):
+        return _describe_group(file, data, name)
     if obstacle := _obstacle(data):
         raise SdsError(f"cannot replicate {name_text(file.id.name)}:{name_text(name)}: {obstacle}")
     creation = data.get_create_plist()
@@ -154,7 +183,10 @@ def _describe(file: h5py.File, data: h5d.DatasetID, name: bytes) -> Dataset:
         filters=[creation.get_filter(i)[0] for i in range(creation.get_nfilters())],
         stored_bytes=data.get_storage_size(),
         chunk_cache_bytes=data.get_access_plist().get_chunk_cache()[1],
+        members=members_of(data.get_type()),
     )
+    element = member_of(data.get_type())
+    dataset.dtype = "" if element.shape else element.dtype
     dataset.unallocated = dataset.stored_bytes == 0
     dataset.undefined.extend(_undefined(data, dataset))
     return dataset

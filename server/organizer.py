@@ -75,6 +75,7 @@ class Organizer:
             memory_bytes=options.memory_bytes or self._settings.memory,
             memory_is_firm=bool(options.memory_bytes) or "memory" in self._settings.model_fields_set,
             striping=self._storage.replica_striping,
+            storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
         )
 
     def _no_room(self, what: str, needed: int, room: int) -> str:
@@ -127,7 +128,9 @@ class Organizer:
                 layout=wish.layout.message(),
                 striping=spec.striping,
             )
-            spec.tasks.append(Task(reorganizer="transposer", manifest=manifest))
+            spec.tasks.append(
+                Task(reorganizer="sorter" if wish.layout.sort_by else "transposer", manifest=manifest)
+            )
 
         def harvest(folder: JobFolder, result: JobResult) -> Iterator[Event]:
             events = []
@@ -144,4 +147,4 @@ class Organizer:
             return iter(events)
 
         what = dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"
-        yield from self._jobs.run(f"Transposing {what}", spec, harvest)
+        yield from self._jobs.run(f"Reorganizing {what}", spec, harvest)

@@ -9,14 +9,18 @@ from sds.core.home import replica_name
 from sds.core.wording import seconds_text, size_text
 from sds.models import patterns, search, smart_io
 from sds.models.choice import MIN_SPEEDUP, Case, Option, Reason, choose
-from sds.models.demand import Demand, Site
+from sds.models.demand import Compression, Demand, Site
 from sds.models.layouts import Layout
-from sds.proto.array_pb2 import Dataset
+from sds.proto.array_pb2 import AUTO, RATIO, Codec, Dataset
 from sds.proto.model_pb2 import Calibration, Model
+from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Assessment, Replica, Usage
 from sds.server.catalog import dataset_key
 from sds.server.settings import Settings
 from sds.server.storage import Storage
+
+_DECODE_SECONDS_PER_BYTE = {AUTO: 0.5e-9, RATIO: 1e-9}  # before a job has measured it
+_CLEARLY = 0.9
 
 
 @dataclass
@@ -30,6 +34,26 @@ class Advice:
     @property
     def to_build(self) -> list[Option]:
         return [option for option in self.case.options if option.reason is Reason.BUILD]
+
+    def offer(self, option: Option) -> None:
+        if option.layout not in [known.layout for known in self.case.options]:
+            self.case.options.append(option)
+
+    def compressed(self, option: Option, codec: Codec.ValueType) -> Option:
+        """Until a replica shows better, the data is taken to shrink as in the source, or else by half."""
+        dataset = self.usage.dataset
+        in_source = (
+            dataset.stored_bytes / (prod(dataset.shape) * dataset.element_bytes) if dataset.filters else 0.5
+        )
+        compression = Compression(self.usage.stored_share or in_source, _DECODE_SECONDS_PER_BYTE[codec])
+        return _option(self.demand, search.compressed(self.demand, option.layout, codec), compression)
+
+
+def compression_of(manifest: Manifest) -> Compression:
+    if not manifest.layout.codec:
+        return Compression()
+    plain = prod(manifest.layout.region.size) * manifest.dataset.element_bytes
+    return Compression(max(1, sum(manifest.subfile_bytes)) / plain, manifest.decode_seconds_per_byte)
 
 
 def with_pattern_names(usage: Usage) -> Usage:
@@ -66,15 +90,30 @@ class Recommender:
         case = Case(demand.original)
         for replica in existing:
             layout = Layout.of(replica.manifest.layout)
+            compression = compression_of(replica.manifest)
+            seconds = demand.seconds(layout, compression)
             case.options.append(
-                Option(layout, replica.bytes, demand.seconds(layout), 0, replica.manifest.id, replica.pinned)
+                Option(
+                    layout,
+                    replica.bytes,
+                    seconds,
+                    0,
+                    replica.manifest.id,
+                    replica.pinned,
+                    compression=compression,
+                )
             )
-        if may_build and usage.patterns:
-            known = {option.layout for option in case.options}
-            case.options += [
-                _option(demand, layout) for layout in search.candidates(demand) if layout not in known
-            ]
-        return Advice(usage, demand, case)
+        advice = Advice(usage, demand, case)
+        for layout in search.candidates(demand) if may_build and usage.patterns else []:
+            option = _option(demand, layout)
+            if (
+                not layout.sort_by
+                and prod(layout.tile) * demand.element_bytes >= search.MIN_COMPRESSED_TILE_BYTES
+            ):
+                lighter = advice.compressed(option, AUTO)
+                option = lighter if sum(lighter.seconds) < _CLEARLY * sum(option.seconds) else option
+            advice.offer(option)
+        return advice
 
     def advise(
         self, usages: Sequence[Usage], replicas: Sequence[Replica], buildable: set[bytes]
@@ -91,7 +130,18 @@ class Recommender:
         advice = [
             self._advice(usage, existing.get(key, ()), key in buildable) for key, usage in by_key.items()
         ]
-        choose([each.case for each in advice], self._budget, self._settings.payback_runs)
+        cases = [each.case for each in advice]
+        choose(cases, self._budget, self._settings.payback_runs)
+        crowded = [
+            (each, o)
+            for each in advice
+            for o in each.case.options
+            if o.reason is Reason.NO_ROOM and o.replica_id is None
+        ]
+        for each, option in crowded:
+            each.offer(each.compressed(option, RATIO))
+        if crowded:
+            choose(cases, self._budget, self._settings.payback_runs)
         return advice
 
     def _verdict(self, case: Case) -> str:
@@ -126,13 +176,15 @@ class Recommender:
             result.candidates.append(_candidate(option))
         if with_transpositions and case.original:
             listed = {option.layout for option in case.options}
-            for layout in search.transpositions(demand):
+            for layout in search.transpositions(demand) if demand.reads else []:
                 if layout not in listed:
                     result.candidates.append(
                         _candidate(_option(demand, layout), "a plain transposition, for comparison")
                     )
             held = [
-                demand.predicted(option.layout) for option in case.options if option.replica_id is not None
+                demand.predicted(option.layout, option.compression)
+                for option in case.options
+                if option.replica_id is not None
             ]
             fastest = [
                 min(each[index] for each in held) if held else inf for index in range(len(case.original))
@@ -140,17 +192,20 @@ class Recommender:
             result.predicted_replica.extend(seconds if seconds < inf else 0 for seconds in fastest)
         return result
 
-    def best_whole(self, dataset: Dataset, usage: Usage, order: Sequence[int]) -> Layout:
+    def best_whole(self, dataset: Dataset, usage: Usage, asked: Layout) -> Layout:
         demand = self.demand(Usage(dataset=dataset, patterns=usage.patterns))
-        return search.best_whole(demand, tuple(order))
+        best = search.best_whole(demand, asked.order, asked.split_fields, bool(asked.codec))
+        return best._replace(tile_order=asked.tile_order or best.tile_order, codec=asked.codec)
 
 
-def _option(demand: Demand, layout: Layout) -> Option:
+def _option(demand: Demand, layout: Layout, compression: Compression = Compression()) -> Option:  # noqa: B008
+    size = layout.stored_bytes(demand.element_bytes, compression.stored_share)
     return Option(
         layout,
-        layout.stored_bytes(demand.element_bytes),
-        demand.seconds(layout),
+        size,
+        demand.seconds(layout, compression),
         demand.build_seconds(layout),
+        compression=compression,
     )
 
 

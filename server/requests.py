@@ -18,6 +18,7 @@ from sds.server.evaluator import Evaluator
 from sds.server.jobs import Events
 from sds.server.organizer import Organizer, Wish, seconds_until_settled
 from sds.server.store import Store
+from sds.server.tables import check_sortable
 
 
 def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
@@ -41,6 +42,15 @@ def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
         )
     if asked.tile_order not in array_pb2.TileOrder.values():
         raise SdsError("the tile order is unknown; use row-major or hilbert")
+    if asked.codec not in array_pb2.Codec.values():
+        raise SdsError("the codec is unknown; use none, auto, speed or ratio")
+    if asked.split_fields and not dataset.members:
+        raise SdsError(
+            f"{dataset_text(dataset)} has no compound type, so it has no fields to split; "
+            "leave out --split-fields"
+        )
+    if asked.sort_by:
+        check_sortable(dataset, asked.sort_by)
 
 
 class Requests:
@@ -49,10 +59,12 @@ class Requests:
 
     def _layout(self, asked: array_pb2.Layout, dataset: Dataset) -> layouts.Layout:
         usage = self._analyzer.usage_of(dataset)
-        if asked.tile or not usage or not usage.patterns:
-            return layouts.completed(asked, dataset)
-        best = self._evaluator.recommender().best_whole(dataset, usage, asked.order)
-        return best._replace(tile_order=asked.tile_order or best.tile_order)
+        layout = layouts.completed(asked, dataset)
+        if asked.tile or asked.sort_by or not usage or all(pattern.key_shares for pattern in usage.patterns):
+            return layout
+        return self._evaluator.recommender().best_whole(
+            dataset, usage, layout._replace(order=tuple(asked.order))
+        )
 
     def reorganize(self, request: ReorganizeRequest) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
@@ -104,10 +116,21 @@ def _inspect_all(
 ) -> tuple[list[Dataset], list[Event]]:
     from sds.server.inspection import inspect
 
-    datasets, problems = {}, {}
+    datasets: dict[bytes, Dataset] = {}
+    problems = {}
     for file, name in named:
         try:
             dataset = inspect(file, name)
+            if dataset.group and not asked.sort_by:  # its columns are apart as they are
+                columns = [
+                    inspect(dataset.source.path, dataset.name + b"/" + m.name)
+                    for m in dataset.members
+                    if m.bytes
+                ]
+                for column in columns:
+                    _check(array_pb2.Layout(order=asked.order, tile=asked.tile, codec=asked.codec), column)
+                datasets |= {dataset_key(column): column for column in columns}
+                continue
             _check(asked, dataset)
             datasets[dataset_key(dataset)] = dataset  # two links may lead to one dataset
         except SdsError as error:

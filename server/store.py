@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sds.core import native
 from sds.core.errors import SdsError
-from sds.core.home import Home, replica_name
+from sds.core.home import Home, find_replicas, replica_name
 from sds.core.source import is_current
 from sds.core.wording import dataset_text, name_text
 from sds.proto.array_pb2 import Source
@@ -55,15 +55,7 @@ class Store:
         return sum(replica.bytes for replica in self.replicas())
 
     def find(self, ids: Sequence[str]) -> list[Replica]:
-        named = {replica_name(replica.manifest.id): replica for replica in self.replicas()}
-        found = {}
-        for wanted in ids:
-            matches = [name for name in named if wanted and name.startswith(wanted.lower())]
-            if len(matches) != 1:
-                problem = "more than one replica's id begins with" if matches else "no replica has the id"
-                raise SdsError(f"{problem} {wanted!r}; `sds replicas` lists them")
-            found[matches[0]] = named[matches[0]]
-        return list(found.values())
+        return find_replicas(self.replicas(), ids)
 
     def publish(self, built: Path, pinned: bool) -> Replica:
         """Takes over a job's finished folder. `write_routes` then makes it known to the engine."""

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sds.client.cli import building, listing, running
+from sds.client.cli import building, data, listing, running
 from sds.core.errors import SdsError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ All state lives in SDS_HOME, by default ~/.local/state/sds.""",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (running.commands, building.commands, listing.commands):
+for commands in (running.commands, building.commands, data.commands, listing.commands):
     app.add_typer(commands)
 app.add_typer(running.server, name="server")
 

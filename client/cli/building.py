@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sds.client.cli.options import Json, Memory, Paths, Ranks, encoded, memory_bytes, numbers
+from sds.client.cli.options import File, Json, Memory, Paths, Ranks, encoded, memory_bytes, numbers
 from sds.core.errors import SdsError
 from sds.core.home import replica_name
 from sds.core.wording import dataset_text, name_text, size_text
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from sds.proto.service_pb2 import JobOptions
 
 commands = typer.Typer()
-File = Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="An HDF5 or netCDF-4 file.")]
 
 
 class TileOrder(StrEnum):
@@ -26,6 +25,9 @@ class TileOrder(StrEnum):
 
 class Codec(StrEnum):
     NONE = "none"
+    AUTO = "auto"
+    SPEED = "speed"
+    RATIO = "ratio"
 
 
 def _job_options(ranks: int | None, memory: str | None) -> "JobOptions":
@@ -70,7 +72,21 @@ def reorganize(
     tile_order: Annotated[
         TileOrder, typer.Option(help="The order in which tiles are stored.")
     ] = TileOrder.ROW_MAJOR,
-    codec: Annotated[Codec, typer.Option(help="How tiles are compressed.")] = Codec.NONE,
+    codec: Annotated[
+        Codec,
+        typer.Option(help="Compress tiles: for the least read time here, for fast decoding, or for size."),
+    ] = Codec.NONE,
+    split_fields: Annotated[
+        bool, typer.Option("--split-fields", help="Store the members of a compound type apart.")
+    ] = False,
+    sort_by: Annotated[
+        str,
+        typer.Option(
+            metavar="COLUMN",
+            show_default=False,
+            help="Sort a table's rows. NAME may then be a group of columns.",
+        ),
+    ] = "",
     ranks: Ranks = None,
     memory: Memory = None,
 ) -> None:
@@ -88,6 +104,9 @@ def reorganize(
         order=numbers("--order", order, "2,0,1"),
         tile=numbers("--tile", tile, "64,8,8"),
         tile_order=array_pb2.TileOrder.Value(tile_order.name),
+        codec=array_pb2.Codec.Value(codec.name),
+        split_fields=split_fields,
+        sort_by=os.fsencode(sort_by),
     )
     request = ReorganizeRequest(
         files=encoded(files),

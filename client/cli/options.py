@@ -14,6 +14,7 @@ Paths = Annotated[
     list[Path] | None,
     typer.Argument(metavar="[PATH]...", help="Only these files, or those in these folders.", readable=False),
 ]
+File = Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="An HDF5 or netCDF-4 file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Ranks = Annotated[
     int | None,

@@ -5,10 +5,11 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from math import prod
 
 from sds.core.home import replica_name
 from sds.core.wording import dataset_text, layout_text, name_text, seconds_text, size_text
-from sds.proto.array_pb2 import Dataset, Layout, TileOrder
+from sds.proto.array_pb2 import Codec, Dataset, Layout, TileOrder
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.service_pb2 import Job, Replica, Status, Usage
 from sds.proto.trace_pb2 import Fallback, Pattern
@@ -28,10 +29,15 @@ class Table:
         self.rows.append(cells)
 
     def text(self, indent: str = "") -> str:
+        return (
+            self.aligned([[title.upper() for title in self.header], *self.rows], indent)
+            if self.rows
+            else self.when_empty
+        )
+
+    @staticmethod
+    def aligned(lines: Sequence[Sequence[str]], indent: str = "") -> str:
         """Never wrapped or cut, so that an id or a path can be copied."""
-        if not self.rows:
-            return self.when_empty
-        lines = [[title.upper() for title in self.header], *self.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join(indent + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -53,6 +59,9 @@ def layout_record(layout: Layout) -> Record:
         "tile": list(layout.tile),
         "tile_order": TileOrder.Name(layout.tile_order).lower().replace("_", "-"),
         "region": {"start": list(layout.region.start), "size": list(layout.region.size)},
+        "codec": Codec.Name(layout.codec).lower(),
+        "split_fields": layout.split_fields,
+        "sort_by": os.fsdecode(layout.sort_by) or None,
     }
 
 
@@ -100,7 +109,7 @@ def patterns(usages: Iterable[Usage]) -> Table:
 
 def replicas(listed: Iterable[Replica]) -> Table:
     table = Table(
-        ["id", "size", "dataset", "layout", "notes"],
+        ["id", "size", "ratio", "codec", "dataset", "layout", "notes"],
         "There are no replicas. `sds optimize` builds those that traced reads call for.",
     )
     for replica in listed:
@@ -108,6 +117,7 @@ def replicas(listed: Iterable[Replica]) -> Table:
         facts = {
             "path": os.fsdecode(replica.path),
             "bytes": replica.bytes,
+            "ratio": prod(manifest.layout.region.size) * manifest.dataset.element_bytes / replica.bytes,
             "created": replica.created,
             "pinned": replica.pinned,
             "stale": replica.stale,
@@ -116,6 +126,8 @@ def replicas(listed: Iterable[Replica]) -> Table:
             {"id": name} | dataset_record(manifest.dataset) | layout_record(manifest.layout) | facts,
             name,
             size_text(replica.bytes),
+            f"{facts['ratio']:.2f}",
+            Codec.Name(manifest.layout.codec).lower(),
             dataset_text(manifest.dataset),
             layout_text(manifest.layout, manifest.dataset),
             ", ".join(["pinned"] * replica.pinned + ["stale"] * replica.stale),

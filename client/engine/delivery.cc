@@ -16,6 +16,7 @@ struct Conversion {
   uint64_t to_bytes;
   bool needed = false;
   bool needs_background = false;  // the bytes that it leaves alone, such as members that the file lacks
+  std::vector<Target> targets = {};
 };
 
 // Produces the selected elements part by part, in the memory type.
@@ -36,7 +37,7 @@ class Parts {
       const uint64_t bytes = part.elements() * element_bytes;
       if (bytes > kMaxTemporaryBytes) throw std::bad_alloc();
       if (bytes > capacity_) data_ = std::make_unique_for_overwrite<std::byte[]>(capacity_ = bytes);
-      outcome_ = fetch_(part, data_.get());
+      outcome_ = fetch_(part, conversion_.targets, data_.get());
       std::byte* background =
           conversion_.needs_background ? background_ + produced_ * conversion_.to_bytes : nullptr;
       if (outcome_ == Fallback::SERVED && conversion_.needed &&
@@ -80,7 +81,7 @@ Fallback check_transfer(const Hdf5& hdf5, Id transfer, const Conversion& convers
   return Fallback::SERVED;
 }
 
-Fallback plan(const Hdf5& hdf5, const Dataset& dataset, Conversion& conversion) {
+Fallback plan(const Hdf5& hdf5, bool unallocated, Conversion& conversion) {
   const int equal = hdf5.H5Tequal(conversion.from, conversion.to);
   if (equal < 0) return Fallback::INVALID_CALL;
   if (equal > 0) return Fallback::SERVED;
@@ -92,13 +93,13 @@ Fallback plan(const Hdf5& hdf5, const Dataset& dataset, Conversion& conversion) 
   conversion.needs_background = data->needs_background != 0;
   conversion.to_bytes = hdf5.H5Tget_size(conversion.to);
   // Where nothing is stored, HDF5 converts one fill value, without the background.
-  return dataset.unallocated && conversion.needs_background ? Fallback::UNWRITTEN_DATA : Fallback::SERVED;
+  return unallocated && conversion.needs_background ? Fallback::UNWRITTEN_DATA : Fallback::SERVED;
 }
 
 Fallback deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
                         const Fetch& fetch, std::byte* to) {
   if (!conversion.needs_background && conversion.to_bytes >= conversion.from_bytes) {
-    const Fallback outcome = fetch(selection, to);
+    const Fallback outcome = fetch(selection, conversion.targets, to);
     if (outcome != Fallback::SERVED || !conversion.needed) return outcome;
     const int status =
         hdf5.H5Tconvert(conversion.from, conversion.to, selection.elements(), to, nullptr, h5::kDefault);
@@ -137,13 +138,20 @@ Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
 
 }  // namespace
 
-Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, const Selection& selection,
-                 const Fetch& fetch) {
+Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, bool unallocated,
+                 const Selection& selection, const MemberChoice& members, const Fetch& fetch) {
   const Owned file_type(hdf5, hdf5.H5Dget_type(request.dataset));
   Conversion conversion{file_type, request.memory_type, dataset.element_bytes, dataset.element_bytes};
-  if (const Fallback reason = plan(hdf5, dataset, conversion); reason != Fallback::SERVED) return reason;
+  if (const Fallback reason = plan(hdf5, unallocated, conversion); reason != Fallback::SERVED) return reason;
   if (const Fallback reason = check_transfer(hdf5, request.transfer, conversion); reason != Fallback::SERVED)
     return reason;
+  if (conversion.needed) conversion.targets = members.direct_targets(hdf5, file_type, request.memory_type);
+  if (conversion.targets.empty()) {
+    conversion.targets = members.record_targets(dataset);
+  } else {
+    conversion.needed = conversion.needs_background = false;
+    conversion.from_bytes = conversion.to_bytes;
+  }
 
   const Id space = request.memory_space == h5::kWholeSpace ? request.file_space : request.memory_space;
   std::optional<uint64_t> offset = 0;

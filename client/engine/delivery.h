@@ -5,6 +5,7 @@
 
 #include "client/engine/dataspace.h"
 #include "client/engine/identify.h"
+#include "client/engine/members.h"
 
 namespace sds {
 
@@ -18,12 +19,11 @@ struct Request {
   void* buffer;
 };
 
-// Packs a part of the file selection, in the file's type. Returns SERVED or why it could not, and never
-// throws.
-using Fetch = std::function<Fallback(const Selection& part, std::byte* to)>;
+// Reads the next part of the file selection. Returns SERVED or why it could not, and never throws.
+using Fetch = std::function<Fallback(const Selection& part, std::span<const Target> targets, std::byte* to)>;
 
 // Needs a Quiet. On anything but SERVED, only bytes that the real read overwrites have changed.
-Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, const Selection& selection,
-                 const Fetch& fetch);
+Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, bool unallocated,
+                 const Selection& selection, const MemberChoice& members, const Fetch& fetch);
 
 }  // namespace sds

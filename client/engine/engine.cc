@@ -27,6 +27,8 @@ struct Read {
   uint64_t usual_elements = 0;
   std::optional<bool> understood;  // whether `file` is valid; unset until that is needed
   Dataspace file;
+  MemberChoice members;
+  size_t rows_fetched = 0;  // from a sorted replica
   double seconds = 0;
 
   bool served() const { return choice.outcome == Fallback::SERVED; }
@@ -51,7 +53,7 @@ class Engine {
  private:
   bool has_replicas(Hdf5& hdf5, Read& read, double& time);
   void try_replicas(const Hdf5& hdf5, Read& read, bool collective);
-  Fallback fetch(const Read& read, const Selection& part, std::byte* to) noexcept;
+  Fallback fetch(Read& read, const Selection& part, std::span<const Target> targets, std::byte* to) noexcept;
   void record(Read& read, bool collective, double time);
 
   Mutex mutex_;
@@ -59,6 +61,7 @@ class Engine {
   Registry registry_;
   Spool spool_;
   ReplicaReader reader_;
+  RowFinder row_finder_;
 };
 
 Engine* Engine::instance;
@@ -83,6 +86,7 @@ bool understand_selection(const Hdf5& hdf5, Read& read) {
   } else if (hdf5.H5Iget_type(space) != h5::kSpaceId || !read.file.describe(hdf5, space)) {
     return false;
   }
+  read.members = MemberChoice(hdf5, read.handle.known->dataset, read.request.memory_type);
   return *(read.understood = read.file.extent == shape);
 }
 
@@ -177,7 +181,9 @@ void Engine::try_replicas(const Hdf5& hdf5, Read& read, bool collective) {
   Choice choice;
   {
     const Lock lock(mutex_);
-    choice = known.router.choose(read.file.selection, environment_.processes, collective, always);
+    choice = known.router.choose(
+        {read.file.selection, read.members.share(), environment_.processes, collective, always}, reader_,
+        row_finder_);
   }
   const Fallback chosen = std::exchange(choice.outcome, Fallback::OUT_OF_RESOURCES);  // should the rest throw
   read.choice = std::move(choice);
@@ -191,24 +197,48 @@ void Engine::try_replicas(const Hdf5& hdf5, Read& read, bool collective) {
   } else if (!has_filters(hdf5, known)) {
     outcome = Fallback::MISSING_FILTER;
   } else {
-    outcome = deliver(hdf5, read.request, read.choice.replica->manifest.dataset, read.file.selection,
-                      [this, &read](const Selection& part, std::byte* to) { return fetch(read, part, to); });
+    const auto fetch_part = [this, &read](auto&&... arguments) { return fetch(read, arguments...); };
+    outcome = deliver(hdf5, read.request, known.dataset, read.choice.replica->manifest.dataset.unallocated,
+                      read.file.selection, read.members, fetch_part);
   }
 }
 
-Fallback Engine::fetch(const Read& read, const Selection& part, std::byte* to) noexcept {
+Fallback Engine::fetch(Read& read, const Selection& part, std::span<const Target> targets,
+                       std::byte* to) noexcept {
   const Lock lock(mutex_);
-  try {
-    reader_.read(*read.choice.replica, part, to);
-    return Fallback::SERVED;
-  } catch (const std::system_error& error) {
-    if (is_shortage(error)) return Fallback::OUT_OF_RESOURCES;
-  } catch (const Damaged&) {
-  } catch (const std::exception&) {
-    return Fallback::OUT_OF_RESOURCES;
+  const Choice& choice = read.choice;
+  const Fallback outcome = reading([&] {
+    if (choice.positions.empty()) return reader_.read(*choice.replica, part, targets, to);
+    const uint64_t row_elements = read.file.selection.elements() / choice.positions.size();
+    std::vector<Target> in_record;
+    for (const Target& t : targets)
+      in_record.push_back(
+          {choice.record_offset + t.from, t.bytes * row_elements, t.to, t.stride * row_elements});
+    const auto first = choice.positions.begin() + read.rows_fetched;
+    read.rows_fetched += part.elements() / row_elements;
+    reader_.read(*choice.replica, Selection::points(1, {first, choice.positions.begin() + read.rows_fetched}),
+                 in_record, to);
+  });
+  if (outcome == Fallback::DAMAGED_REPLICA) read.handle.known->router.distrust(choice.replica.get());
+  return outcome;
+}
+
+// A program that reads a column whole, and then some rows of a table of that length, has sifted them by it.
+const Key* follow_key(const Read& read) {
+  constexpr size_t kMaxNameBytes = 1024;
+  const Dataset& dataset = read.handle.known->dataset;
+  Key& key = read.handle.known->source->last_key;
+  const Selection& selection = read.file.selection;
+  if (selection.kind() != Selection::Kind::kSlab) {
+    const bool related = key.rows == dataset.shape[0] && (key.member.empty() || key.dataset == dataset.name);
+    return related && !read.choice.rows_are_scattered ? &key : nullptr;
   }
-  read.handle.known->router.distrust(read.choice.replica.get());
-  return Fallback::DAMAGED_REPLICA;
+  const Member* member = read.members.only();
+  const bool column = member != nullptr ? member->name.size() < kMaxNameBytes : dataset.members.empty();
+  if (column && dataset.shape.size() == 1 && selection.elements() == dataset.shape[0]) {
+    key = {dataset.name, member != nullptr ? member->name : "", dataset.shape[0]};
+  }
+  return nullptr;
 }
 
 void Engine::record(Read& read, bool collective, double time) {
@@ -221,8 +251,8 @@ void Engine::record(Read& read, bool collective, double time) {
     known->sampler.skipped();
     spool_.patterns_of(read.handle.known).repeat_last(read.seconds);
   } else if (selection != nullptr && selection->elements() > 0) {
-    const Observation observation{*selection, read.seconds, read.served(), environment_.processes,
-                                  collective};
+    const Observation observation{*selection, read.seconds,         read.served(),   environment_.processes,
+                                  collective, read.members.share(), follow_key(read)};
     registry_.charge(spool_.patterns_of(read.handle.known).add(observation, spool_.process()));
     const Fallback outcome = read.choice.outcome;
     const bool by_choice = !read.routed || outcome == Fallback::ORIGINAL_IS_CHEAPER;

@@ -45,6 +45,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
 
 // clang-format off
 #define SDS_HDF5_REQUIRED(X) \
+  X(int, H5free_memory, void*) \
   X(int, H5get_libversion, unsigned*, unsigned*, unsigned*) \
   X(int, H5Dgather, Id, const void*, Id, size_t, void*, void*, void*) \
   X(Id, H5Dget_access_plist, Id) \
@@ -93,6 +94,9 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Tequal, Id, Id) \
   X(void*, H5Tfind, Id, Id, h5::ConversionData**) \
   X(int, H5Tget_class, Id) \
+  X(int, H5Tget_member_index, Id, const char*) \
+  X(char*, H5Tget_member_name, Id, unsigned) \
+  X(size_t, H5Tget_member_offset, Id, unsigned) \
   X(Id, H5Tget_member_type, Id, unsigned) \
   X(int, H5Tget_nmembers, Id) \
   X(size_t, H5Tget_size, Id) \

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <memory>
 
+#include "client/engine/members.h"
+
 namespace sds {
 namespace {
 
@@ -124,6 +126,7 @@ Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Dataset& description) {
   const Owned type(hdf5, hdf5.H5Dget_type(dataset));
   if (const Fallback reason = check_type(hdf5, type); reason != Fallback::SERVED) return reason;
   description.element_bytes = hdf5.H5Tget_size(type);
+  description.members = members_of(hdf5, type);
   // Before the dataspace: asking a virtual dataset for that opens the files behind it.
   if (const Fallback reason = describe_storage(hdf5, dataset, description); reason != Fallback::SERVED)
     return reason;

@@ -2,12 +2,20 @@
 
 #include <numeric>
 
+#include "core/src/checksum.h"
+
 namespace sds {
 
 size_t PatternTable::add(const Observation& observation, int process) {
   const Slab& piece = observation.selection.typical_piece();
   const Box& bounds = observation.selection.bounds();
-  const uint64_t key = pattern_key(piece, observation.selection.pieces());
+  uint64_t key = pattern_key(piece, observation.selection.pieces());
+  if (observation.members.count > 0) key = checksum(&observation.members, sizeof observation.members, key);
+  const Key* sifted_by = observation.key;
+  if (sifted_by != nullptr) {
+    for (const std::string* name : {&sifted_by->dataset, &sifted_by->member})
+      key = checksum(name->data(), name->size(), key);
+  }
   if (last_ == nullptr || last_->pattern.key != key) last_ = &entries_[key];
   Pattern& pattern = last_->pattern;
   size_t growth = 0;
@@ -19,8 +27,12 @@ size_t PatternTable::add(const Observation& observation, int process) {
     last_->last_start.assign(bounds.start.begin(), bounds.start.end());
     pattern.key = key;
     pattern.pieces = observation.selection.pieces();
+    pattern.members = observation.members;
+    if (sifted_by != nullptr)
+      std::tie(pattern.key_dataset, pattern.key_member) = std::tie(sifted_by->dataset, sifted_by->member);
     pattern.axes = std::move(axes);
     growth = sizeof(Entry) + 96 + pattern.axes.capacity() * (sizeof(Pattern::Axis) + sizeof(uint64_t));
+    growth += pattern.key_dataset.size() + pattern.key_member.size();
   }
   if (pattern.reads == 0) changed_.push_back(&pattern);
   if (last_->process != process) pattern.visitors = 1;

@@ -7,12 +7,21 @@
 
 namespace sds {
 
+// A column that was read whole, and by which the program may go on to choose rows.
+struct Key {
+  std::string dataset;
+  std::string member;
+  uint64_t rows = 0;
+};
+
 struct Observation {
   const Selection& selection;
   double seconds;
   bool redirected;
   uint64_t processes;
   bool collective;
+  MemberShare members;
+  const Key* key;  // may be null
 };
 
 class PatternTable {

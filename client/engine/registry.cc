@@ -31,12 +31,12 @@ Handle Registry::identify(Hdf5& hdf5, Id dataset) {
     handle.refusal = handle.known->refusal;
   }
   const Lock lock(mutex_);
-  handles_.emplace(Key{epoch, dataset}, handle);
+  handles_.emplace(Numbers{epoch, dataset}, handle);
   charge(kEntryBytes);
   return handle;
 }
 
-Registry::OpenFile Registry::file_of(const Hdf5& hdf5, Id dataset, const Key& key) {
+Registry::OpenFile Registry::file_of(const Hdf5& hdf5, Id dataset, const Numbers& key) {
   if (const Lock lock(mutex_); files_.contains(key)) return files_[key];
   FileIdentity identity;
   OpenFile file{identify_file(hdf5, dataset, identity), nullptr, identity.descriptor};
@@ -69,6 +69,7 @@ std::shared_ptr<KnownDataset> Registry::dataset_of(const Hdf5& hdf5, Id dataset,
   source->slow_names += now() - began > kSlowNameSeconds;
   const Lock lock(mutex_);
   charge(sizeof(KnownDataset) + 3 * kEntryBytes + source->source.path.size() + known->dataset.name.size());
+  for (const Member& member : known->dataset.members) charge(2 * sizeof(Member) + member.name.size());
   return datasets_[key] = known;
 }
 

@@ -17,6 +17,7 @@ struct KnownSource {
 
   Source source;
   RouteFile route_file;
+  Key last_key;                     // needs the lock
   std::atomic<int> slow_names = 0;  // look-ups that took long
 };
 
@@ -56,20 +57,20 @@ class Registry {
     std::shared_ptr<KnownSource> source;
     int descriptor = -1;
   };
-  using Key = std::pair<uint64_t, uint64_t>;
+  using Numbers = std::pair<uint64_t, uint64_t>;
   struct Hash {
-    size_t operator()(const Key& key) const { return key.first * 0x9e3779b97f4a7c15 + key.second; }
+    size_t operator()(const Numbers& key) const { return key.first * 0x9e3779b97f4a7c15 + key.second; }
   };
 
-  OpenFile file_of(const Hdf5& hdf5, Id dataset, const Key& key);
+  OpenFile file_of(const Hdf5& hdf5, Id dataset, const Numbers& key);
   std::shared_ptr<KnownDataset> dataset_of(const Hdf5& hdf5, Id dataset,
                                            const std::shared_ptr<KnownSource>& source, uint64_t address);
 
   Mutex& mutex_;
   const std::string& home_;
   size_t bytes_ = 0;
-  std::unordered_map<Key, Handle, Hash> handles_;  // by epoch and identifier
-  std::unordered_map<Key, OpenFile, Hash> files_;  // by epoch and file number
+  std::unordered_map<Numbers, Handle, Hash> handles_;  // by epoch and identifier
+  std::unordered_map<Numbers, OpenFile, Hash> files_;  // by epoch and file number
   std::unordered_map<uint64_t, std::shared_ptr<KnownSource>> sources_;
   std::map<std::tuple<const Hdf5*, const KnownSource*, uint64_t>, std::shared_ptr<KnownDataset>> datasets_;
 };

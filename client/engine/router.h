@@ -6,23 +6,51 @@
 #pragma once
 
 #include "client/engine/route_file.h"
-#include "core/src/replica.h"
+#include "core/src/row_finder.h"
 
 namespace sds {
+
+struct Question {
+  const Selection& selection;
+  MemberShare members;
+  uint64_t processes;
+  bool collective;
+  bool always;  // any replica comes before the original
+};
 
 struct Choice {
   pb::Fallback outcome = pb::Fallback::NO_REPLICA;
   std::shared_ptr<const Replica> replica;  // if the outcome is SERVED
   double original_seconds = 0;             // predicted
   double replica_seconds = 0;              // of the best one
+  // If the replica is sorted: where the selected rows are, and where this dataset's row is in each record.
+  std::vector<uint64_t> positions = {};
+  uint64_t record_offset = 0;
+  bool rows_are_scattered = false;  // in a sorted replica that was tried
 };
+
+// Runs a read of a replica, and tells how it went.
+template <class Read>
+pb::Fallback reading(const Read& read) noexcept {
+  try {
+    read();
+    return pb::Fallback::SERVED;
+  } catch (const std::system_error& error) {
+    return is_shortage(error) ? pb::Fallback::OUT_OF_RESOURCES : pb::Fallback::DAMAGED_REPLICA;
+  } catch (const Damaged&) {
+    return pb::Fallback::DAMAGED_REPLICA;
+  } catch (const std::exception&) {
+    return pb::Fallback::OUT_OF_RESOURCES;
+  }
+}
 
 // Used under the engine's lock.
 class Router {
  public:
   // Takes up the route's replicas of `dataset`, unless it is the route of last time. False if there are none.
   bool follow(const std::shared_ptr<const Route>& route, const Dataset& dataset, const std::string& home);
-  Choice choose(const Selection& selection, uint64_t processes, bool collective, bool always);
+  // Only sorted replicas need the reader, to find out whether they help.
+  Choice choose(const Question& question, ReplicaReader& reader, RowFinder& finder);
   // Tells how long the read took, and who served it: null for the original.
   void settle(const Replica* served_by, double seconds);
   void distrust(const Replica* replica);
@@ -38,9 +66,12 @@ class Router {
     Seconds predicted;
     double forgone = 0;  // seconds that it would have saved since then
     bool served_last = false;
+    uint64_t record_offset = 0;
   };
 
   Seconds estimate(Candidate& candidate, const Access& access) const;
+  void try_sorted(const Question& question, const Seconds& to_beat, ReplicaReader& reader, RowFinder& finder,
+                  Choice& choice);
   static bool check_manifest(Candidate& candidate);
 
   std::shared_ptr<const Route> route_;

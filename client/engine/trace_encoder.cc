@@ -53,6 +53,14 @@ void encode(const Pattern& pattern, Builder<pb::Pattern>&& to) {
   to.add_double(pb::Pattern::visitors, pattern.visitors);
   to.add_uint64(pb::Pattern::processes, pattern.processes);
   to.add_bool(pb::Pattern::collective, pattern.collective);
+  if (pattern.members.count > 0) {
+    to.add_uint64(pb::Pattern::members, pattern.members.count);
+    to.add_uint64(pb::Pattern::member_bytes, pattern.members.bytes);
+  }
+  if (!pattern.key_dataset.empty()) {
+    to.add_bytes(pb::Pattern::key_dataset, pattern.key_dataset);
+    to.add_bytes(pb::Pattern::key_member, pattern.key_member);
+  }
 }
 
 template <class Fill>

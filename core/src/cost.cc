@@ -246,31 +246,35 @@ void add_copying(Features& features, const Placement& placement, const Access& a
   }
 }
 
-// Only in row-major order can the tiles be asked for before the index is read.
-double round_trips(const Layout& layout) { return layout.tile_order == pb::TileOrder::ROW_MAJOR ? 1 : 2; }
+double round_trips(const Layout& layout) { return layout.has_predictable_places() ? 1 : 2; }
 
 Cost replica_cost(const Placement& placement, const Access& access) {
   const Layout& layout = *placement.layout;
   const Coverage covered = coverage(access, layout.region, layout.tile);
-  const double tile_bytes = covered.cell_elements * placement.dataset.element_bytes;
+  const bool split = layout.split_fields && access.members.count > 0;
+  const double fields = split ? access.members.count : 1;
+  const double field_bytes = (split ? access.members.bytes : placement.dataset.element_bytes) / fields;
+  const double tile_bytes = covered.cell_elements * field_bytes;
+  const double stored = std::max(1.0, tile_bytes * placement.compression.stored_share);
   const bool curved = layout.tile_order == pb::TileOrder::HILBERT;
-  const Runs tiles = curved ? hilbert_runs(covered, layout, tile_bytes)
-                            : cell_runs(covered, layout.region, layout.order, tile_bytes);
+  const Runs tiles = curved ? hilbert_runs(covered, layout, stored)
+                            : cell_runs(covered, layout.region, layout.order, stored);
   Runs records = cell_runs(covered, layout.region, layout.order, sizeof(IndexRecord));
   records.join(kIndexGapBytes);
 
   Cost cost;
   Features& features = cost.features;
-  cost.footprint = covered.cells * tile_bytes;
-  features[Feature::BLOCK_DEPTH] =
-      (curved ? scattered_depth(tiles, placement.striping) : block_depth(tiles, placement.striping)) +
-      block_depth(records, placement.striping);
+  cost.footprint = fields * covered.cells * tile_bytes;
+  const double depth =
+      curved ? scattered_depth(tiles, placement.striping) : block_depth(tiles, placement.striping);
+  features[Feature::BLOCK_DEPTH] = fields * (depth + block_depth(records, placement.striping));
   features[Feature::REPLICA_DEPTH] = features[Feature::BLOCK_DEPTH];
   features[Feature::REPLICA_WAITS] = round_trips(layout);
-  features[Feature::REPLICA_GAPS] = tiles.count() + records.count() - 2;
-  features[Feature::REPLICA_READS] = tiles.count() + records.count();
-  features[Feature::REPLICA_BYTES] = cost.footprint + records.count() * records.bytes;
-  features[Feature::TILES] = covered.cells;
+  features[Feature::REPLICA_READS] = fields * (tiles.count() + records.count());
+  features[Feature::REPLICA_GAPS] = features[Feature::REPLICA_READS] - 2;
+  features[Feature::REPLICA_BYTES] = fields * (covered.cells * stored + records.count() * records.bytes);
+  features[Feature::REPLICA_DECODING] = cost.footprint * placement.compression.decode_seconds_per_byte;
+  features[Feature::TILES] = fields * covered.cells;
   add_copying(features, placement, access, covered);
   return cost;
 }
@@ -281,10 +285,14 @@ Cost piece_cost(const Placement& placement, const Access& access) {
                                          : chunked_cost(placement, access);
 }
 
-Access whole_of(const Box& box) {
+// The same members, everywhere within its bounds.
+Access whole_of(const Access& access) {
+  const Box& box = access.bounds;
   Slab slab;
   for (size_t a = 0; a < box.size.size(); ++a) slab.push_back(Range::dense(box.start[a], box.size[a]));
-  return Access::of(Selection(slab));
+  Access whole = Access::of(Selection(slab));
+  whole.members = access.members;
+  return whole;
 }
 
 void take(Features& features, Tier tier, const Features& from, double factor) {
@@ -307,7 +315,7 @@ double fetched_share(const Cost& part, const Cost& whole) {
 Cost pieces_cost(const Placement& placement, const Access& access) {
   Cost cost = piece_cost(placement, access);
   if (access.pieces <= 1) return cost;
-  const double share = fetched_share(cost, piece_cost(placement, whole_of(access.bounds)));
+  const double share = fetched_share(cost, piece_cost(placement, whole_of(access)));
   const double fresh = access.pieces * new_share(share, access.pieces);
   const bool sieved = placement.layout == nullptr && placement.dataset.chunk.empty();
   Features& features = cost.features;
@@ -329,7 +337,14 @@ void complete(Features& features, const Placement& placement, const Access& acce
   Dims lengths;
   for (const Range& range : access.piece) lengths.push_back(range.length);
   const Layout* layout = placement.layout;
-  const double bytes = access.pieces * product(lengths) * placement.dataset.element_bytes;
+  const double elements = access.pieces * product(lengths);
+  const MemberShare& members = access.members;
+  const double bytes = elements * (members.count > 0 ? members.bytes : placement.dataset.element_bytes);
+  // Members are picked out of records, or put together into them, one by one.
+  const bool split = layout != nullptr && layout->split_fields;
+  if (split ? members.count > 1 : members.bytes < placement.dataset.element_bytes) {
+    features[Feature::GATHERED_ELEMENTS] += elements * members.count;
+  }
   const double processes = access.processes;
   const double aggregators = access.collective ? std::min<double>(processes, placement.striping.count) : 0;
   const double contention = (access.collective ? aggregators : processes) / placement.striping.count;
@@ -364,6 +379,7 @@ Access mean_access(const Pattern& pattern) {
   access.bounds = pattern.bounds();
   access.processes = pattern.processes;
   access.collective = pattern.collective;
+  access.members = pattern.members;
   return access;
 }
 
@@ -433,7 +449,7 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
     if (single.footprint <= placement.cache_bytes) take(features, Tier::kFetch, swept.features, 1 / turns);
   }
 
-  const Cost whole = piece_cost(placement, whole_of(access.bounds));
+  const Cost whole = piece_cost(placement, whole_of(access));
   const double loops = pattern.reads / turns / std::max(pattern.visitors, 1e-9);
   const double fresh = new_share(fetched_share(swept, whole), loops);
   features.scale(Tier::kStorage, fresh);

@@ -19,6 +19,7 @@ enum class Tier {
 };
 
 constexpr Tier tier_of(pb::Feature feature) {
+  if (feature == pb::Feature::REPLICA_DECODING) return Tier::kFetch;
   if (feature == pb::Feature::CONSTANT || feature >= pb::Feature::CHUNKS) return Tier::kCall;
   return feature >= pb::Feature::SOURCE_READS ? Tier::kFetch : Tier::kStorage;
 }
@@ -42,12 +43,18 @@ struct Seconds {
 };
 Seconds predict(const Features& coefficients, const Features& features);
 
+struct Compression {
+  double stored_share = 1;
+  double decode_seconds_per_byte = 0;
+};
+
 // Where a dataset's elements can be read from. It refers to its arguments, which must outlive it.
 struct Placement {
   const Dataset& dataset;
   const Layout* layout;  // of a replica; null for the original
   Striping striping;
   uint64_t cache_bytes;  // HDF5's chunk cache, or the tile cache
+  Compression compression = {};
 };
 
 // One read.
@@ -58,6 +65,7 @@ struct Access {
   Box bounds;  // within which the pieces are scattered
   uint64_t processes = 1;
   bool collective = false;
+  MemberShare members;
 
   static Access of(const Selection& selection);
 };

@@ -16,12 +16,15 @@ inline std::string subfile_name(uint64_t number) { return "tiles." + std::to_str
 // Records that are closer than this are fetched by one read.
 constexpr uint64_t kIndexGapBytes = 4096;
 
-// The index holds one record for each tile, by tile number.
+constexpr uint64_t kHasBounds = 1;  // flags of a record; encoding.h has the others
+constexpr uint64_t kHasNan = 2;
+
+// The index holds one record for each tile, by tile number, field after field.
 struct IndexRecord {
   uint64_t tile;
-  uint64_t offset;
+  uint64_t offset;  // of a constant tile, its value
   uint64_t tile_checksum;
-  uint64_t minimum;  // meaningful only with a flag that says so; no flag is defined yet
+  uint64_t minimum;  // NaN apart, in the field's type and this machine's byte order
   uint64_t maximum;
   uint32_t length;
   uint32_t subfile;

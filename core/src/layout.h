@@ -23,6 +23,14 @@ struct Layout {
   Dims tile;
   pb::TileOrder tile_order = pb::TileOrder::ROW_MAJOR;
   Box region;
+  bool split_fields = false;
+  pb::Codec codec = pb::Codec::NONE;
+  bool sorted = false;
+
+  // Whether a tile's place in the subfiles follows from its number, without the index.
+  bool has_predictable_places() const {
+    return tile_order == pb::TileOrder::ROW_MAJOR && !split_fields && codec == pb::Codec::NONE;
+  }
 };
 
 Dims source_order(size_t rank);

@@ -35,7 +35,7 @@ class Field {
   void append_sums_to(std::vector<uint64_t>& sums) {
     for (uint64_t value : as(pbf_wire_type::length_delimited).get_packed_uint64()) {
       const uint64_t before = sums.empty() ? 0 : sums.back();
-      require(value <= kMaxDatasetBytes - before, "its subfiles are too large");
+      require(value <= kMaxDatasetBytes - before, "its parts are too large");
       sums.push_back(before + value);
     }
   }
@@ -111,6 +111,40 @@ uint64_t address_in(std::string_view manifest) {
   return address;
 }
 
+bool is_sorted(std::string_view manifest) {
+  bool sorted = false;
+  with_field(manifest, pb::Manifest::layout, [&](Field layout) {
+    with_field(layout.bytes(), pb::Layout::sort_by, [&](Field field) { sorted = !field.bytes().empty(); });
+  });
+  return sorted;
+}
+
+Member decode_member(std::string_view message) {
+  Member member;
+  for_each_field<pb::Member>(message, [&](pb::Member tag, Field field) {
+    // clang-format off
+    switch (tag) {
+      case pb::Member::name: member.name = field.bytes(); break;
+      case pb::Member::offset: member.offset = field.integer(); break;
+      case pb::Member::bytes: member.bytes = field.integer(); break;
+      case pb::Member::address: member.address = field.integer(); break;
+      default: field.skip();
+    }
+    // clang-format on
+  });
+  return member;
+}
+
+void check_members(const Dataset& dataset) {
+  uint64_t end = 0;
+  for (const Member& member : dataset.members) {
+    require(end <= member.offset && member.offset <= dataset.element_bytes &&
+                member.bytes <= dataset.element_bytes - member.offset,
+            "its members overlap or lie outside the record");
+    end = member.offset + member.bytes;
+  }
+}
+
 Pattern::Axis decode_axis(std::string_view message) {
   Pattern::Axis axis;
   for_each_field<pb::Axis>(message, [&](pb::Axis tag, Field field) {
@@ -172,6 +206,8 @@ Dataset decode_dataset(std::string_view message) {
       case pb::Dataset::chunk_cache_bytes: dataset.chunk_cache_bytes = field.integer(); break;
       case pb::Dataset::undefined: undefined.push_back(field.bytes()); break;
       case pb::Dataset::unallocated: dataset.unallocated = field.integer() != 0; break;
+      case pb::Dataset::members: dataset.members.push_back(decode_member(field.bytes())); break;
+      case pb::Dataset::group: dataset.group = field.integer() != 0; break;
       case pb::Dataset::decode_factor: dataset.decode_factor = field.amount(); break;
       default: field.skip();
     }
@@ -182,6 +218,7 @@ Dataset decode_dataset(std::string_view message) {
   require(dataset.chunk.empty() || (dataset.chunk.size() == dataset.shape.size() &&
                                     fits(dataset.chunk, dataset.element_bytes, kMaxDatasetBytes)),
           "its dataset has impossible chunks");
+  check_members(dataset);
   for (std::string_view encoded : undefined) {
     const Box box = decode_box(encoded);
     check_box(box, dataset.shape);
@@ -198,7 +235,10 @@ void check_layout(const Layout& layout, const Dataset& dataset) {
   require(layout.tile.size() == axes.size() && fits(layout.tile, dataset.element_bytes, kMaxTileBytes),
           "its tile shape is impossible");
   require(static_cast<uint32_t>(layout.tile_order) < pb::kTileOrderCount, "its tile order is unknown");
+  require(static_cast<uint32_t>(layout.codec) < pb::kCodecCount, "its codec is unknown");
   check_box(layout.region, dataset.shape);
+  require(!layout.sorted || (axes.size() == 1 && layout.split_fields && layout.region == dataset.whole()),
+          "it is sorted, but not a whole table");
 }
 
 Layout decode_layout(std::string_view message, const Dataset& dataset) {
@@ -210,6 +250,9 @@ Layout decode_layout(std::string_view message, const Dataset& dataset) {
       case pb::Layout::order: field.append_to(layout.order); break;
       case pb::Layout::tile: field.append_to(layout.tile); break;
       case pb::Layout::tile_order: layout.tile_order = static_cast<pb::TileOrder>(field.integer()); break;
+      case pb::Layout::split_fields: layout.split_fields = field.integer() != 0; break;
+      case pb::Layout::codec: layout.codec = static_cast<pb::Codec>(field.integer()); break;
+      case pb::Layout::sort_by: layout.sorted = !field.bytes().empty(); break;
       case pb::Layout::region: layout.region = decode_box(field.bytes()); break;
       default: throw Damaged("its layout is from a later release");  // skipping it would give wrong bytes
     }
@@ -229,6 +272,8 @@ Pattern decode_pattern(std::string_view message, const Dataset& dataset) {
       case pb::Pattern::reads: pattern.reads = field.amount(); break;
       case pb::Pattern::visitors: pattern.visitors = field.amount(); break;
       case pb::Pattern::processes: pattern.processes = std::max<uint64_t>(1, field.integer()); break;
+      case pb::Pattern::members: pattern.members.count = std::min(field.integer(), dataset.element_bytes); break;
+      case pb::Pattern::member_bytes: pattern.members.bytes = std::min(field.integer(), dataset.element_bytes); break;
       case pb::Pattern::collective: pattern.collective = field.integer() != 0; break;
       default: field.skip();  // the cost does not depend on the rest
     }
@@ -264,6 +309,8 @@ Manifest decode_manifest(std::string_view message) {
       case pb::Manifest::dataset: dataset = field.bytes(); break;
       case pb::Manifest::layout: layout = field.bytes(); break;
       case pb::Manifest::subfile_bytes: field.append_sums_to(manifest.subfile_ends); break;
+      case pb::Manifest::bucket_rows: field.append_sums_to(manifest.bucket_ends); break;
+      case pb::Manifest::decode_seconds_per_byte: manifest.decode_seconds_per_byte = field.amount(); break;
       case pb::Manifest::striping: manifest.striping = decode_striping(field.bytes()); break;
       default: field.skip();
     }
@@ -283,7 +330,7 @@ Route decode_route(std::string_view message) {
         break;
       case pb::Route::replicas: {
         const std::string_view manifest = field.bytes();
-        route.replicas.push_back({address_in(manifest), std::string(manifest)});
+        route.replicas.push_back({address_in(manifest), is_sorted(manifest), std::string(manifest)});
         break;
       }
       case pb::Route::model:

@@ -15,12 +15,15 @@ struct Manifest {
   Layout layout;
   std::vector<uint64_t> subfile_ends;  // were the subfiles laid end to end
   Striping striping;
+  std::vector<uint64_t> bucket_ends;
+  double decode_seconds_per_byte = 0;
 };
 
 // A route may list thousands of replicas, so they stay encoded until their dataset is read.
 struct Route {
   struct Entry {
     uint64_t address;
+    bool sorted;
     std::string manifest;
   };
 

@@ -1,11 +1,18 @@
 // Reads of about the same shape, summarized. See proto/trace.proto for the fields.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "core/src/selection.h"
 
 namespace sds {
+
+// How much of each record a read takes. Both are 0 if the type has no members.
+struct MemberShare {
+  uint64_t count = 0;
+  uint64_t bytes = 0;
+};
 
 struct Pattern {
   struct Axis {
@@ -30,6 +37,9 @@ struct Pattern {
   double visitors = 0;
   uint64_t processes = 1;
   bool collective = false;
+  MemberShare members;
+  std::string key_dataset;
+  std::string key_member;
 
   Box bounds() const;
 };

@@ -27,6 +27,13 @@ struct Source {
   bool operator==(const Source&) const = default;
 };
 
+struct Member {
+  std::string name;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+  uint64_t address = 0;
+};
+
 struct Dataset {
   Source source;
   uint64_t address = 0;
@@ -40,6 +47,8 @@ struct Dataset {
   std::vector<uint64_t> undefined;  // box after box, each its start and then its size
   bool unallocated = false;
   double decode_factor = 1;
+  std::vector<Member> members;
+  bool group = false;
 
   Box whole() const { return {Dims(shape.size(), 0), shape}; }
   bool has_undefined_in(const Box& box) const;

@@ -3,7 +3,10 @@
 #include <sys/resource.h>
 
 #include <cstring>
+#include <mutex>
 #include <numeric>
+
+#include "core/src/threads.h"
 
 namespace sds {
 namespace {
@@ -11,6 +14,11 @@ namespace {
 constexpr uint64_t kIndexFile = UINT64_MAX;
 constexpr uint64_t kReadBytes = 256 << 10;  // stays in the processor's cache from the read to the copy
 constexpr uint64_t kKeptBufferBytes = 4 << 20;
+constexpr uint64_t kWindowBytes = 16 << 20;  // that storage is asked for ahead of the reading
+constexpr uint64_t kRecordBytes = sizeof(IndexRecord);
+// Less work does not repay starting a thread.
+constexpr uint64_t kRawBytesPerThread = 1 << 20;
+constexpr uint64_t kEncodedBytesPerThread = 256 << 10;
 constexpr uint64_t kReadaheadBytes = 1 << 20;
 
 size_t descriptor_allowance() {
@@ -19,17 +27,22 @@ size_t descriptor_allowance() {
   return std::clamp<rlim_t>(limit.rlim_cur / 64, 3, 64);
 }
 
-void check(const IndexRecord& record, const Replica& replica, uint64_t tile) {
+void check(const IndexRecord& record, const Replica& replica, uint64_t tile, uint64_t bytes) {
+  const Storage storage = Encoding::of(record.flags).storage;
+  const bool fits = storage == Storage::kRaw
+                        ? record.length == bytes
+                        : record.length < bytes && (record.length == 0) == (storage == Storage::kConstant);
+  const bool placed = record.length == 0 || (record.subfile < replica.manifest.subfile_ends.size() &&
+                                             record.offset <= INT64_MAX / 2);
   if (record.record_checksum != record.expected_checksum(replica.manifest.id) || record.tile != tile ||
-      record.length != product(replica.grid.box(tile).size) * replica.grid.element_bytes() ||
-      record.subfile >= replica.manifest.subfile_ends.size() || record.offset > INT64_MAX / 2) {
+      !fits || !placed) {
     throw Damaged("the index is damaged at tile " + std::to_string(tile));
   }
 }
 
 }  // namespace
 
-TileLoader::TileLoader() : max_files_(descriptor_allowance()) {}
+TileLoader::TileLoader() : max_files_(descriptor_allowance()), workspaces_(1) {}
 
 TileLoader::OpenFile& TileLoader::open(const Replica& replica, uint64_t number) {
   auto found = std::find_if(files_.begin(), files_.end(), [&](const OpenFile& file) {
@@ -68,6 +81,7 @@ void TileLoader::add_extent(const Extent& next, uint64_t gap, uint64_t limit) {
 uint64_t TileLoader::request_extents(const Replica& replica) {
   uint64_t total = 0;
   for (const Extent& extent : extents_) {
+    if (total >= kWindowBytes) break;
     OpenFile& file = open(replica, extent.file);
     const bool follows = extent.offset == file.requested_end && extents_.size() == 1;
     file.requested_end = extent.offset + extent.bytes;
@@ -86,7 +100,7 @@ uint64_t TileLoader::request_extents(const Replica& replica) {
 
 // In row-major order a tile's place follows from its number, so it can be on its way while the index is read.
 uint64_t TileLoader::request_in_advance(const Replica& replica, std::span<const uint64_t> tiles) {
-  if (replica.manifest.layout.tile_order != pb::TileOrder::ROW_MAJOR) return 0;
+  if (!replica.manifest.layout.has_predictable_places()) return 0;
   const std::vector<uint64_t>& ends = replica.manifest.subfile_ends;
   extents_.clear();
   for (uint64_t tile : tiles) {
@@ -96,26 +110,82 @@ uint64_t TileLoader::request_in_advance(const Replica& replica, std::span<const 
         static_cast<size_t>(std::upper_bound(ends.begin(), ends.end(), before) - ends.begin());
     const uint64_t offset = before - (subfile > 0 ? ends[subfile - 1] : 0);
     add_extent({subfile, offset, product(box.size) * replica.grid.element_bytes(), nullptr, 0, 0}, 0,
-               UINT64_MAX);
+               kWindowBytes);
   }
   return request_extents(replica);
 }
 
-template <class Use>
-void TileLoader::read_extents(const Replica& replica, const Use& use) {
-  for (const Extent& extent : extents_) {
-    if (extent.place == nullptr && buffer_bytes_ < extent.bytes) {
-      buffer_ = std::make_unique_for_overwrite<std::byte[]>(std::max(extent.bytes, kReadBytes));
-      buffer_bytes_ = std::max(extent.bytes, kReadBytes);
+void TileLoader::read_records(const Replica& replica, std::span<const uint64_t> tiles) {
+  wanted_.resize(tiles.size());
+  for (const Extent& extent : records_) {
+    std::byte* data = workspaces_[0].stored.reserve(extent.bytes);
+    open(replica, kIndexFile).file.read(extent.offset, data, extent.bytes);
+    for (size_t i = extent.first; i < extent.last; ++i) {
+      wanted_[i] = {{}, i, replica.bytes_of(tiles[i]), nullptr};
+      std::memcpy(&wanted_[i].record, data + (tiles[i] * kRecordBytes - extent.offset), kRecordBytes);
+      check(wanted_[i].record, replica, tiles[i], wanted_[i].bytes);
     }
-    std::byte* data = extent.place != nullptr ? extent.place : buffer_.get();
-    open(replica, extent.file).file.read(extent.offset, data, extent.bytes);
-    for (size_t item = extent.first; item < extent.last; ++item) use(item, extent, data);
   }
 }
 
+void TileLoader::hand_over(const Replica& replica, const Wanted& wanted, const std::byte* stored,
+                           Workspace& workspace, Receiver& receiver) {
+  const IndexRecord& record = wanted.record;
+  if (record.length > 0 && checksum(stored, record.length) != record.tile_checksum) {
+    throw Damaged("tile " + std::to_string(record.tile) + " has a wrong checksum");
+  }
+  const Encoding encoding = Encoding::of(record.flags);
+  if (encoding.storage != Storage::kRaw) {
+    std::byte* decoded = wanted.place != nullptr ? wanted.place : workspace.decoded.reserve(wanted.bytes);
+    const Lanes lanes(replica.box_of(record.tile).size, replica.manifest.layout.order,
+                      replica.field_of(record.tile).bytes);
+    if (encoding.storage == Storage::kConstant) {
+      fill_lanes(record.offset, lanes, decoded);
+    } else {
+      workspace.decoder.decode(encoding, {stored, record.length}, lanes, decoded);
+    }
+    stored = decoded;
+  }
+  receiver.receive(wanted.position, {stored, wanted.bytes}, wanted.place != nullptr);
+}
+
+// Threads take the extents in turn, so that reading, page faults and decoding overlap.
+void TileLoader::read_subfile(const Replica& replica, std::span<const Extent> extents, uint64_t requested,
+                              Receiver& receiver) {
+  const File& file = open(replica, extents[0].file).file;
+  uint64_t work = 0;
+  for (size_t i = extents.front().first; i < extents.back().last; ++i) {
+    const bool raw = wanted_[i].record.length == wanted_[i].bytes;
+    work += wanted_[i].bytes * (raw ? 1 : kRawBytesPerThread / kEncodedBytesPerThread);
+  }
+  const size_t threads = useful_threads(std::min<uint64_t>(work / kRawBytesPerThread, extents.size()));
+  workspaces_.resize(std::max(threads, workspaces_.size()));
+
+  std::mutex window_mutex;
+  size_t unrequested = 0;
+  uint64_t on_their_way = 0;  // bytes of the extents that were requested and are not yet taken
+  while (unrequested < extents.size() && on_their_way < requested)
+    on_their_way += extents[unrequested++].bytes;
+  run_on_threads(extents.size(), threads, [&](size_t thread, size_t number) {
+    const Extent& extent = extents[number];
+    for (const std::lock_guard lock(window_mutex); true; ++unrequested) {
+      if (unrequested == extents.size() || (on_their_way >= kWindowBytes && unrequested > number)) {
+        on_their_way -= extent.bytes;
+        break;
+      }
+      file.start_reading(extents[unrequested].offset, extents[unrequested].bytes);
+      on_their_way += extents[unrequested].bytes;
+    }
+    Workspace& workspace = workspaces_[thread];
+    std::byte* data = extent.place != nullptr ? extent.place : workspace.stored.reserve(extent.bytes);
+    file.read(extent.offset, data, extent.bytes);
+    for (const Wanted& wanted : std::span(wanted_).subspan(extent.first, extent.last - extent.first)) {
+      hand_over(replica, wanted, data + (wanted.record.offset - extent.offset), workspace, receiver);
+    }
+  });
+}
+
 void TileLoader::load(const Replica& replica, std::span<const uint64_t> tiles, Receiver& receiver) {
-  constexpr uint64_t kRecordBytes = sizeof(IndexRecord);
   extents_.clear();
   for (size_t i = 0; i < tiles.size(); ++i) {
     add_extent({kIndexFile, tiles[i] * kRecordBytes, kRecordBytes, nullptr, i, i + 1}, kIndexGapBytes - 1,
@@ -123,53 +193,63 @@ void TileLoader::load(const Replica& replica, std::span<const uint64_t> tiles, R
   }
   request_extents(replica);
   records_.swap(extents_);
-  const uint64_t requested = request_in_advance(replica, tiles);
+  uint64_t requested = request_in_advance(replica, tiles);
   if (requested > 0) receiver.while_waiting(requested);
-  records_.swap(extents_);
-  wanted_.resize(tiles.size());
-  read_extents(replica, [&](size_t i, const Extent& extent, const std::byte* data) {
-    wanted_[i].position = i;
-    std::memcpy(&wanted_[i].record, data + (tiles[i] * kRecordBytes - extent.offset), kRecordBytes);
-    check(wanted_[i].record, replica, tiles[i]);
-  });
+  read_records(replica, tiles);
 
   std::sort(wanted_.begin(), wanted_.end(), [](const Wanted& a, const Wanted& b) {
-    return std::pair(a.record.subfile, a.record.offset) < std::pair(b.record.subfile, b.record.offset);
+    const auto place = [](const IndexRecord& r) { return std::tuple(r.length == 0, r.subfile, r.offset); };
+    return place(a.record) < place(b.record);
   });
   extents_.clear();
   for (size_t i = 0; i < wanted_.size(); ++i) {
-    const auto& [record, position] = wanted_[i];
-    add_extent({record.subfile, record.offset, record.length, receiver.place_for(position), i, i + 1}, 0,
-               kReadBytes);
-  }
-  if (requested == 0) receiver.while_waiting(request_extents(replica));
-  read_extents(replica, [&](size_t i, const Extent& extent, const std::byte* data) {
-    const auto& [record, position] = wanted_[i];
-    const std::span tile(data + (record.offset - extent.offset), record.length);
-    if (checksum(tile.data(), tile.size()) != record.tile_checksum) {
-      throw Damaged("tile " + std::to_string(record.tile) + " has a wrong checksum");
+    const IndexRecord& record = wanted_[i].record;
+    wanted_[i].place = receiver.place_for(wanted_[i].position);
+    std::byte* straight = record.length == wanted_[i].bytes ? wanted_[i].place : nullptr;
+    if (record.length == 0) {
+      hand_over(replica, wanted_[i], nullptr, workspaces_[0], receiver);
+    } else {
+      add_extent({record.subfile, record.offset, record.length, straight, i, i + 1}, 0, kReadBytes);
     }
-    receiver.receive(position, tile, extent.place != nullptr);
-  });
-  if (buffer_bytes_ > kKeptBufferBytes) {
-    buffer_.reset();
-    buffer_bytes_ = 0;
   }
+  if (requested == 0) receiver.while_waiting(requested = request_extents(replica));
+  for (size_t first = 0, last = 1; first < extents_.size(); first = last++) {
+    uint64_t bytes = extents_[first].bytes;
+    while (last < extents_.size() && extents_[last].file == extents_[first].file)
+      bytes += extents_[last++].bytes;
+    read_subfile(replica, std::span(extents_).subspan(first, last - first), requested, receiver);
+    requested -= std::min(requested, bytes);
+  }
+  workspaces_.resize(1);
+  if (workspaces_[0].stored.capacity() + workspaces_[0].decoded.capacity() > kKeptBufferBytes)
+    workspaces_[0] = {};
+}
+
+std::vector<IndexRecord> TileLoader::read_index(const Replica& replica, uint64_t field) {
+  const uint64_t first = field * replica.tiles_per_field;
+  const File& index = open(replica, kIndexFile).file;
+  if (index.size_at_open() / kRecordBytes < first + replica.tiles_per_field)
+    throw Damaged("the index is truncated");
+  std::vector<IndexRecord> records(replica.tiles_per_field);
+  index.read(first * kRecordBytes, reinterpret_cast<std::byte*>(records.data()),
+             records.size() * kRecordBytes);
+  for (uint64_t i = 0; i < records.size(); ++i)
+    check(records[i], replica, first + i, replica.bytes_of(first + i));
+  return records;
 }
 
 void TileLoader::prepare(const Replica& replica) {
   open(replica, kIndexFile);
   open(replica, 0);
-  buffer_ = std::make_unique<std::byte[]>(buffer_bytes_ = kReadBytes);
+  std::memset(workspaces_[0].stored.reserve(kReadBytes), 0, kReadBytes);
 }
 
 void TileLoader::verify(const Replica& replica) {
-  const uint64_t tile_bytes = product(replica.grid.box(0).size) * replica.grid.element_bytes();
-  const uint64_t at_once = std::clamp<uint64_t>((16 << 20) / tile_bytes, 1, 4096);
+  const uint64_t count = replica.tiles_per_field * replica.fields.size();
   std::vector<uint64_t> tiles;
   Receiver discard;
-  for (uint64_t done = 0; done < replica.grid.tile_count(); done += tiles.size()) {
-    tiles.resize(std::min(at_once, replica.grid.tile_count() - done));
+  for (uint64_t done = 0; done < count; done += tiles.size()) {
+    tiles.resize(std::min<uint64_t>(4096, count - done));
     std::iota(tiles.begin(), tiles.end(), done);
     load(replica, tiles, discard);
   }

@@ -3,14 +3,15 @@
 #include <memory>
 #include <span>
 
+#include "core/src/decoder.h"
 #include "core/src/file.h"
 #include "core/src/index.h"
 #include "core/src/replica.h"
 
 namespace sds {
 
-// Fetches tiles from storage and verifies them. It keeps a few descriptors open, whatever the number of
-// replicas. For one thread at a time.
+// Fetches tiles from storage, verifies and decodes them. It keeps a few descriptors open, whatever the number
+// of replicas. For one thread at a time.
 class TileLoader {
  public:
   // A position is an index into the tiles given to `load`. This base class discards them.
@@ -21,15 +22,16 @@ class TileLoader {
     virtual void while_waiting(uint64_t /*bytes*/) {}
     // Where to read the tile to; null for the loader's own buffer.
     virtual std::byte* place_for(size_t /*position*/) { return nullptr; }
-    // `data` is verified, and valid during the call.
+    // `data` is verified, and valid during the call. Several threads may make it at once.
     virtual void receive(size_t /*position*/, std::span<const std::byte> /*data*/, bool /*in_place*/) {}
   };
 
   TileLoader();
+  TileLoader(const TileLoader&) = delete;
 
-  // `tiles` ascend, and should be few enough to be requested from storage all at once. They are received in
-  // storage order. Throws Damaged or std::system_error.
+  // `tiles` are positions in the index, and ascend. Throws Damaged or std::system_error.
   void load(const Replica& replica, std::span<const uint64_t> tiles, Receiver& receiver);
+  std::vector<IndexRecord> read_index(const Replica& replica, uint64_t field);
   // Reads every tile.
   void verify(const Replica& replica);
   // Does now what the first load would do only once.
@@ -49,6 +51,8 @@ class TileLoader {
   struct Wanted {
     IndexRecord record;
     size_t position;
+    uint64_t bytes;    // when decoded
+    std::byte* place;  // from the receiver
   };
   // One read, which serves items [first, last).
   struct Extent {
@@ -60,12 +64,22 @@ class TileLoader {
     size_t last;
   };
 
+  // What one thread works with.
+  struct Workspace {
+    Buffer stored;
+    Buffer decoded;
+    Decoder decoder;
+  };
+
   OpenFile& open(const Replica& replica, uint64_t number);
   void add_extent(const Extent& next, uint64_t gap, uint64_t limit);
   uint64_t request_extents(const Replica& replica);
   uint64_t request_in_advance(const Replica& replica, std::span<const uint64_t> tiles);
-  template <class Use>
-  void read_extents(const Replica& replica, const Use& use);
+  void read_records(const Replica& replica, std::span<const uint64_t> tiles);
+  void read_subfile(const Replica& replica, std::span<const Extent> extents, uint64_t requested,
+                    Receiver& receiver);
+  static void hand_over(const Replica& replica, const Wanted& wanted, const std::byte* stored,
+                        Workspace& workspace, Receiver& receiver);
 
   size_t max_files_;
   uint64_t uses_ = 0;
@@ -73,8 +87,7 @@ class TileLoader {
   std::vector<Wanted> wanted_;
   std::vector<Extent> extents_;
   std::vector<Extent> records_;  // holds the index's extents while `extents_` has the tiles'
-  std::unique_ptr<std::byte[]> buffer_;
-  size_t buffer_bytes_ = 0;
+  std::vector<Workspace> workspaces_;
 };
 
 }  // namespace sds

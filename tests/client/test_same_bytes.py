@@ -46,6 +46,8 @@ def write_random_dataset(file, name, dtype, rng):
         "order": rng.permutation(len(tile)).tolist(),
         "tile": tile,
         "tile_order": HILBERT * int(rng.integers(2)),
+        "split_fields": bool(rng.integers(3)),
+        "codec": int(rng.integers(4)),
     }
 
 

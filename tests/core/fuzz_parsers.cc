@@ -7,7 +7,8 @@
 #include <fstream>
 #include <random>
 
-#include "core/src/replica_reader.h"
+#include "core/src/encoder.h"
+#include "core/src/row_finder.h"
 #include "core/src/seal.h"
 
 namespace {
@@ -51,11 +52,30 @@ void use(const std::string& folder, const Manifest& manifest, const Route& route
     predict(route.coefficients,
             read_cost({dataset, layout, route.striping, 1 << 20}, Access::of(selection)).features);
   }
-  if (dataset.element_bytes > 4096) return;
+  if (dataset.element_bytes > 4096 || product(manifest.layout.tile) > 1 << 20) return;
   std::vector<std::byte> result(selection.elements() * dataset.element_bytes);
   ReplicaReader reader;
   reader.set_cache_limit(route.tile_cache_bytes);
-  reader.read(Replica(folder, manifest), selection, result.data());
+  const Replica replica(folder, manifest);
+  const Target whole = Target::whole(dataset.element_bytes);
+  reader.read(replica, selection, {&whole, 1}, result.data());
+  if (manifest.layout.sorted) RowFinder().find(reader, replica, {below(dataset.shape[0])}, 1e5);
+}
+
+// Every solver and predictor, on a mutant of what the encoder made.
+void decode_mutant() {
+  Dims size;
+  for (uint64_t rank = 1 + below(3); rank > 0; --rank) size.push_back(1 + below(14));
+  const Lanes lanes(size, source_order(size.size()), 1 + below(16));
+  std::vector<std::byte> tile(lanes.bytes());
+  for (std::byte& byte : tile) byte = static_cast<std::byte>(below(3) == 0);
+  Encoding encoding = Encoding::of(random_bits());
+  encoding.storage = Storage::kEncoded;
+  static Encoder encoder;
+  std::vector<std::byte> stored;
+  encoder.encode(encoding, lanes, tile.data(), stored);
+  const std::string mutant = mutated({reinterpret_cast<const char*>(stored.data()), stored.size()});
+  Decoder().decode(encoding, std::as_bytes(std::span(mutant)), lanes, tile.data());
 }
 
 void write_index(const std::string& folder, std::string index, uint64_t replica) {
@@ -88,6 +108,8 @@ int main(int /*argc*/, char** argv) {
       if (round >= rounds - rounds / 10) {
         write_index(folder, mutated(index), manifest.id);
         use(folder, manifest, route);
+      } else if (round % 4 == 3) {
+        decode_mutant();
       } else if (round % 3 == 0) {
         use(folder, decode_manifest(mutated(manifest_message)), route);
       } else if (round % 3 == 1) {

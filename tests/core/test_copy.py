@@ -38,3 +38,21 @@ def test_strided_copy_changes_exactly_the_target(data, shape, element_bytes):
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "aarch64"), reason="other machines use plain loops")
 def test_a_vector_unit_is_in_use():
     assert native.simd_target() in ("AVX2", "SSSE3", "NEON")
+
+
+@pytest.mark.parametrize("fields", [2, 3, 4, 8, 16])
+@pytest.mark.parametrize("width", [1, 2, 4, 8])
+@pytest.mark.parametrize("size", [3000, 9 << 20], ids=["cached", "streamed"])
+def test_records_are_taken_apart_and_put_together(fields, width, size):
+    count = size // (fields * width) // 64 * 64 + 17 * (size < 1 << 20)
+    records = np.frombuffer(np.random.default_rng(0).bytes(count * fields * width), np.uint8).reshape(
+        count, fields, width
+    )
+    apart, together = (
+        np.zeros(records.size + 8, np.uint8)[8:].reshape(fields, count, width),
+        np.zeros_like(records),
+    )
+    native.copy_array(records.swapaxes(0, 1), apart)
+    native.copy_array(apart.swapaxes(0, 1), together)
+    assert np.array_equal(apart.view(f"u{width}"), records.view(f"u{width}").swapaxes(0, 1))
+    assert np.array_equal(together, records)

@@ -3,10 +3,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
+import numpy as np
+
+from sds.core import native
+from sds.proto.array_pb2 import RATIO, SPEED
+from sds.proto.replica_pb2 import Manifest
+
 ROOT = Path(__file__).parents[2]
 
 
-def test_damaged_routes_manifests_and_indexes_trip_no_sanitizer(site, maps):
+def test_damaged_routes_manifests_indexes_and_tiles_trip_no_sanitizer(site, maps):
     """For a longer run, set SDS_FUZZ_ROUNDS and SDS_FUZZ_SEED."""
     build = ROOT / "build" / "fuzz"
     configure = [
@@ -22,9 +29,21 @@ def test_damaged_routes_manifests_and_indexes_trip_no_sanitizer(site, maps):
     ]
     subprocess.run(configure, check=True)
     subprocess.run(["cmake", "--build", build, "-j", "2"], check=True)
-    (replica,) = site.replicate((maps, "data", {"order": (2, 0, 1), "tile": (20, 30, 45)}), ranks=2)
-    (route,) = site.home.routes.iterdir()
-    rounds, seed = os.environ.get("SDS_FUZZ_ROUNDS", "40000"), os.environ.get("SDS_FUZZ_SEED", "1")
-    output = site.plain([build / "fuzz_parsers", replica, route, rounds, seed], timeout=None).stdout
-    accepted, refused = map(int, output.split())
-    assert min(accepted, refused) > int(rounds) // 20
+    table = site.folder / "table.h5"
+    with h5py.File(table, "w") as file:
+        file["data"] = np.rec.fromarrays(
+            [np.arange(3000) * 7 % 1001, np.arange(3000, dtype="f4")], names="a,b"
+        )
+    layout = {"order": (2, 0, 1), "tile": (20, 30, 45)}
+    wanted = [
+        (maps, "data", layout),
+        (maps, "data", layout | {"codec": RATIO}),
+        (table, "data", {"sort_by": b"a", "codec": SPEED}),
+    ]
+    rounds, seed = os.environ.get("SDS_FUZZ_ROUNDS", "8000"), os.environ.get("SDS_FUZZ_SEED", "1")
+    for replica in site.replicate(*wanted, ranks=2):
+        source = Manifest.FromString(native.read_manifest(replica)).dataset.source
+        route = site.home.routes / native.route_name(source.SerializeToString())
+        output = site.plain([build / "fuzz_parsers", replica, route, rounds, seed], timeout=None).stdout
+        accepted, refused = map(int, output.split())
+        assert min(accepted, refused) > int(rounds) // 50

@@ -9,25 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sds.core import native
-from sds.proto.array_pb2 import HILBERT, ROW_MAJOR, Box, Dataset, Layout
-from sds.proto.replica_pb2 import Manifest
-from support.data import flip
-
-
-def write(folder, values, order, tile, tile_order=ROW_MAJOR, replica_id=7):
-    """`values` has a last axis of bytes."""
-    shape, origin = values.shape[:-1], [0] * len(order)
-    layout = Layout(order=order, tile=tile, tile_order=tile_order, region=Box(start=origin, size=shape))
-    dataset = Dataset(shape=shape, element_bytes=values.shape[-1])
-    manifest = Manifest(
-        id=replica_id, dataset=dataset, layout=layout, subfile_bytes=[values.size]
-    ).SerializeToString()
-    folder.mkdir(exist_ok=True)
-    native.ReplicaWriter(folder, manifest, 0).write(
-        origin, shape, values.transpose(*order, len(order)).flatten()
-    )
-    native.finish_replica(folder, manifest)
-    return native.Replica(folder)
+from sds.proto.array_pb2 import HILBERT, ROW_MAJOR
+from support.data import flip, write_replica
 
 
 def random_bytes(*shape):
@@ -50,7 +33,9 @@ def test_any_hyperslab_of_any_layout(data, shape, element_bytes):
     reader = native.ReplicaReader()
     reader.set_cache_limit(data.draw(st.sampled_from([0, 2000, 1 << 20])))
     with tempfile.TemporaryDirectory() as folder:
-        replica = write(Path(folder), values, order, tile, data.draw(st.sampled_from([ROW_MAJOR, HILBERT])))
+        replica = write_replica(
+            Path(folder), values, order, tile, data.draw(st.sampled_from([ROW_MAJOR, HILBERT]))
+        )
         for _ in range(4):
             hyperslab = [data.draw(ranges(extent)) for extent in shape]
             indices = [
@@ -67,7 +52,7 @@ def test_a_read_of_more_tiles_than_one_batch_holds(tmp_path):
     values = random_bytes(600, 500, 2)
     result = np.zeros(values.size, np.uint8)
     native.ReplicaReader().read(
-        write(tmp_path, values, (1, 0), (2, 1)), [(0, 1, 600, 1), (0, 1, 500, 1)], result
+        write_replica(tmp_path, values, (1, 0), (2, 1)), [(0, 1, 600, 1), (0, 1, 500, 1)], result
     )
     assert result.tobytes() == values.tobytes()
 
@@ -75,7 +60,7 @@ def test_a_read_of_more_tiles_than_one_batch_holds(tmp_path):
 def test_only_the_tiles_that_hold_a_selected_element_are_loaded(tmp_path):
     reader = native.ReplicaReader()
     reader.read(
-        write(tmp_path, random_bytes(100, 100, 1), (0, 1), (10, 10)),
+        write_replica(tmp_path, random_bytes(100, 100, 1), (0, 1), (10, 10)),
         [(0, 30, 4, 1), (5, 1, 10, 1)],
         np.zeros(40, np.uint8),
     )
@@ -84,7 +69,7 @@ def test_only_the_tiles_that_hold_a_selected_element_are_loaded(tmp_path):
 
 @pytest.mark.parametrize(("limit", "loads"), [(1 << 20, 2), (0, 50)])
 def test_a_loop_over_one_tile_is_served_by_the_cache(tmp_path, limit, loads):
-    replica, reader = write(tmp_path, random_bytes(50, 8, 4), (1, 0), (50, 2)), native.ReplicaReader()
+    replica, reader = write_replica(tmp_path, random_bytes(50, 8, 4), (1, 0), (50, 2)), native.ReplicaReader()
     reader.set_cache_limit(limit)
     for step in range(50):
         reader.read(replica, [(step, 1, 1, 1), (3, 1, 1, 1)], np.zeros(4, np.uint8))
@@ -93,7 +78,7 @@ def test_a_loop_over_one_tile_is_served_by_the_cache(tmp_path, limit, loads):
 
 @pytest.mark.parametrize("name", ["manifest", "index", "tiles.0"])
 def test_every_flipped_byte_and_every_truncation_is_noticed(tmp_path, name):
-    write(tmp_path, random_bytes(6, 5, 2), (1, 0), (3, 3))
+    write_replica(tmp_path, random_bytes(6, 5, 2), (1, 0), (3, 3))
     native.verify_replica(tmp_path)
     intact = (tmp_path / name).read_bytes()
     for offset in range(len(intact)):
@@ -107,8 +92,8 @@ def test_every_flipped_byte_and_every_truncation_is_noticed(tmp_path, name):
 
 
 def test_the_files_of_another_replica_do_not_pass(tmp_path):
-    write(tmp_path / "a", random_bytes(6, 6, 1), (0, 1), (3, 3), replica_id=1)
-    write(tmp_path / "b", random_bytes(6, 6, 1) + 1, (0, 1), (3, 3), replica_id=2)
+    write_replica(tmp_path / "a", random_bytes(6, 6, 1), (0, 1), (3, 3), replica_id=1)
+    write_replica(tmp_path / "b", random_bytes(6, 6, 1) + 1, (0, 1), (3, 3), replica_id=2)
     for name in ("index", "tiles.0"):
         (tmp_path / "b" / name).replace(tmp_path / "a" / name)
     with pytest.raises(native.DamagedError, match="index"):

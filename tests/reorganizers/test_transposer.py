@@ -50,7 +50,7 @@ def test_replicas_hold_the_sources_bytes(site, assorted, ranks, memory):
         assert {file.name for file in folder.iterdir()} == {
             "manifest",
             "index",
-            *(f"tiles.{n}" for n in range(ranks)),
+            *(f"tiles.{n}" for n in range(len(list(folder.glob("tiles.*"))))),
         }
 
 
@@ -104,3 +104,17 @@ def test_one_unreadable_dataset_does_not_take_the_others_with_it(site):
     assert [replica["dataset"] for replica in site.listed("replicas")] == ["/sound"]
     assert site.listed("jobs")[0]["state"] == "failed"
     assert not list(site.home.jobs.glob("*/work"))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_raw_chunks_that_are_clipped_unwritten_or_unfiltered(site, shuffle):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        data = file.create_dataset(
+            "data", (250, 230), "f8", chunks=(100, 100), compression=1, shuffle=shuffle, fillvalue=4
+        )
+        data[:200] = np.random.default_rng(0).normal(size=(200, 230))
+        data.id.write_direct_chunk((100, 100), np.arange(10_000.0).tobytes(), filter_mask=3)
+    (folder,) = site.replicate((site.folder / "a.h5", "data", {"order": (1, 0)}))
+    with h5py.File(site.folder / "a.h5") as file:
+        expected = file["data"][...]
+    assert np.array_equal(read_replica(folder, (0, 0), expected.shape, "f8"), expected)

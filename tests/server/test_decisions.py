@@ -69,3 +69,23 @@ def test_a_running_server_builds_and_drops_unattended(running):
     assert running.compare(read_series(path), route="auto").redirected == 3
     path.unlink()
     wait_for(lambda: not list(running.home.replicas.iterdir()))
+
+
+def test_what_does_not_fit_in_the_budget_is_compressed(site, maps):
+    site.run(read_series(maps))
+    site.configure('budget = "400K"')
+    site.sds("optimize")
+    (replica,) = site.listed("replicas")
+    assert replica["codec"] == "ratio" and replica["bytes"] < 400 << 10
+    assert site.compare(read_series(maps), route="auto").redirected == 3
+    assert "keep what there is" in site.sds("optimize").stdout
+
+
+def test_data_that_will_not_shrink_to_fit_is_tried_once(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["data"] = np.random.default_rng(0).integers(0, 256, (200, 100, 100), "u1")
+    site.sds("hint", "a.h5", "--dataset", "data", "--shape", ":,1,1")
+    site.configure('budget = "1.5M"')
+    assert "did not shrink enough" in site.sds("optimize").stdout
+    assert "does not fit in the budget" in site.sds("optimize").stdout
+    assert (site.listed("replicas"), len(site.listed("jobs"))) == ([], 1)

@@ -4,6 +4,8 @@ import h5py
 import numpy as np
 
 from sds.core import native
+from sds.proto.array_pb2 import NONE, ROW_MAJOR, Box, Dataset, Layout
+from sds.proto.replica_pb2 import Manifest
 from support.site import python
 
 SERIES_LAYOUT = {"order": (1, 2, 0), "tile": (40, 4, 4)}
@@ -43,3 +45,19 @@ def flip(path, offset):
         byte = file.read(1)[0]
         file.seek(offset)
         file.write(bytes([byte ^ 0x10]))
+
+
+def write_replica(folder, values, order, tile, tile_order=ROW_MAJOR, replica_id=7, codec=NONE, **options):
+    """`values` has a last axis of bytes."""
+    shape, origin = values.shape[:-1], [0] * len(order)
+    layout = Layout(
+        order=order, tile=tile, tile_order=tile_order, region=Box(start=origin, size=shape), codec=codec
+    )
+    dataset = Dataset(shape=shape, element_bytes=values.shape[-1])
+    manifest = Manifest(id=replica_id, dataset=dataset, layout=layout)
+    folder.mkdir(exist_ok=True)
+    writer = native.ReplicaWriter(native.Replica(folder, manifest.SerializeToString()), **options)
+    writer.write(origin, shape, values.transpose(*order, len(order)).flatten())
+    manifest.subfile_bytes.extend(writer.close())
+    native.finish_replica(folder, manifest.SerializeToString(), [len(manifest.subfile_bytes)])
+    return native.Replica(folder)

@@ -25,6 +25,7 @@ _NANOSECONDS = {
     "GATHERED_ELEMENTS": 1.5,
     "TRANSPOSED_BYTES": 0.3,
     "RESULT_BYTES": 0.05,
+    "REPLICA_DECODING": 1e9,
 }
 COEFFICIENTS = [_NANOSECONDS.get(name, 0) / 1e9 for name in pb.Feature.keys()]  # noqa: SIM118
 CALIBRATION = pb.Calibration(

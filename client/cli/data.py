@@ -1,0 +1,77 @@
+"""The commands that give data."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sds.client.cli.options import File
+
+commands = typer.Typer()
+
+_ROWS_ON_A_TERMINAL = 40
+
+
+@commands.command(context_settings={"ignore_unknown_options": True})  # a condition may begin with a minus
+def query(
+    file: File,
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A compound dataset, or a group of datasets of one length.")
+    ],
+    where: Annotated[
+        str, typer.Argument(metavar="CONDITION", help='Such as "energy > 6.9 and -1 < x <= 1".')
+    ],
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="By default, all.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", readable=False, help="Ending in .h5, .npz or .csv."),
+    ] = None,
+) -> None:
+    """Find the rows of a table that meet a condition, in their original order.
+
+    It works with no replica and no server. Queries are traced, so `sds optimize` can sort for them.
+    """
+    from sds.client.queries.execution import query
+    from sds.client.queries.output import row_count, table_text, writer_for
+    from sds.client.saving import saving
+
+    wanted = (
+        None if columns is None else [column.strip() for column in columns.strip().rstrip(",").split(",")]
+    )
+    if output is not None:
+        write = writer_for(output)
+        with saving(output, [file]) as path:
+            write(result := query(file, name, where, wanted), path)
+        print(f"Wrote {row_count(result):,} rows to {output}", file=sys.stderr)
+        return
+    result, limit = query(file, name, where, wanted), _ROWS_ON_A_TERMINAL if sys.stdout.isatty() else None
+    print(table_text(result, limit))
+    if limit is not None:
+        print(
+            f"{row_count(result):,} rows" + "; --output or a pipe gets them all" * (row_count(result) > limit)
+        )
+
+
+@commands.command()
+def export(
+    replica_id: Annotated[str, typer.Argument(metavar="ID", help="From `sds replicas`.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The HDF5 file to write.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Write a replica as an ordinary HDF5 file, with the source's attributes and its tiles as chunks."""
+    from sds.client.connection import connect
+    from sds.client.export import export
+    from sds.client.saving import saving
+    from sds.core.errors import SdsError
+    from sds.core.home import find_replicas
+    from sds.proto.service_pb2 import ListRequest
+
+    with connect() as server:
+        (replica,) = find_replicas(server.ListReplicas(ListRequest()).replicas, [replica_id])
+    with saving(file, [Path(os.fsdecode(replica.manifest.dataset.source.path))]) as path:
+        if file.exists() and not force:
+            raise SdsError(f"{file} exists; give another name, or --force")
+        export(replica.manifest, Path(os.fsdecode(replica.path)), path)
+    print(f"Wrote {file}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Value queries over tables. They need no server, and no replica."""

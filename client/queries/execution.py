@@ -1,0 +1,301 @@
+"""Answers a query from a sorted replica, else with the bounds of tiles, else by a scan."""
+
+import fcntl
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from math import prod
+from typing import Protocol
+
+import numpy as np
+
+from sds.client.queries.expression import Bounds, Condition
+from sds.client.queries.stored import ROW_NUMBER, Spans, StoredColumns, manifests_of
+from sds.client.queries.tracing import trace_query
+from sds.core import native
+from sds.core.columns import Array, is_number
+from sds.core.errors import SdsError
+from sds.core.home import Home
+from sds.core.source import source_behind
+from sds.core.wording import name_text, names_text
+from sds.proto.array_pb2 import Dataset
+from sds.proto.replica_pb2 import Manifest
+
+Result = dict[str, Array]
+
+_BATCH_BYTES = 16 << 20
+_SORTED_SHARE = 0.25  # for more of the rows, putting them back in order costs what was saved
+_SAMPLED_ROWS = 1 << 16
+
+
+class Columns(Protocol):
+    dataset: Dataset
+    tile_rows: int
+
+    def empty(self, name: str) -> Array: ...
+    def bounds(self, name: str) -> Bounds | None: ...
+    def read(self, names: Sequence[str], spans: Spans) -> Result: ...
+
+
+class _Plan:
+    """Which rows have to be looked at, given who holds each column."""
+
+    def __init__(
+        self, holders: Mapping[str, Columns], condition: Condition, outputs: Sequence[str] | None
+    ) -> None:
+        self._holders, self._condition = holders, condition
+        self.tested = condition.columns(holders)
+        self.outputs = list(
+            dict.fromkeys([name for name in holders if name != ROW_NUMBER] if outputs is None else outputs)
+        )
+        self.needed = list(dict.fromkeys([*self.tested, *self.outputs]))
+        self._check()
+        self.rows = holders[self.tested[0]].dataset.shape[0]
+        self.row_bytes = sum(prod(each.shape[1:]) * each.itemsize for each in map(self._empty, self.needed))
+        self.spans = self._candidate_spans()
+        self.share = sum(end - first for first, end in self.spans) / max(self.rows, 1)
+        self._sampled: list[Result] = []
+
+    def _empty(self, name: str) -> Array:
+        return self._holders[name].empty(name)
+
+    def _check(self) -> None:
+        for name in self.needed:
+            if name not in self._holders or name == ROW_NUMBER:
+                raise SdsError(
+                    f"the table has no column {name!r}; "
+                    f"it has {names_text([n for n in self._holders if n != ROW_NUMBER], name)}"
+                )
+        if not self.tested:
+            raise SdsError("the condition names no column; write it like: energy > 6.9")
+        for name in self.tested:
+            if self._empty(name).ndim > 1 or self._empty(name).dtype.kind not in "biufS":
+                raise SdsError(
+                    f"the column {name!r} cannot be compared; "
+                    "only single numbers and fixed-length strings can"
+                )
+        lengths = {self._holders[name].dataset.shape[0]: name for name in self.needed}
+        if len(lengths) > 1:
+            found = " and ".join(f"{name} has {rows:,} rows" for rows, name in lengths.items())
+            raise SdsError(f"the columns differ in length: {found}; ask for columns of one length")
+        self._condition.mask(
+            {name: self._empty(name) for name in self.tested}
+        )  # a mistake shows even if no row is read
+
+    def _candidate_spans(self) -> Spans:
+        found = {name: self._holders[name].bounds(name) for name in self.tested}
+        sides = {name: self._holders[name].tile_rows for name, bounds in found.items() if bounds}
+        edges = [np.arange(0, self.rows, side) for side in set(sides.values())] or [
+            np.zeros(min(self.rows, 1), int)
+        ]
+        starts = edges[0] if len(edges) == 1 else np.unique(np.concatenate(edges))
+        for name, bounds in found.items():
+            if bounds and len(edges) > 1:
+                found[name] = Bounds(*(each[starts // sides[name]] for each in bounds))
+        wanted = np.concatenate([[False], self._condition.may_hold(found, len(starts)), [False]])
+        turns = np.append(starts, self.rows)[np.flatnonzero(wanted[1:] != wanted[:-1])].tolist()
+        return list(zip(turns[::2], turns[1::2], strict=True))
+
+    def _batches(self) -> Iterator[Spans]:
+        """They are cut between chunks, so that none is decoded twice."""
+        side = max(self._holders[name].tile_rows for name in self.needed)
+        most = max(1, _BATCH_BYTES // self.row_bytes // side) * side
+        batch, rows = [], 0
+        for first, end in self.spans:
+            while first < end:
+                batch.append((first, min(end, (first // most + 1) * most)))
+                rows, first = rows + batch[-1][1] - first, batch[-1][1]
+                if rows >= most:
+                    yield batch
+                    batch, rows = [], 0
+        if batch:
+            yield batch
+
+    def run(self, sampling: bool = False) -> Result:
+        by_holder = defaultdict(list)
+        in_key_order = ROW_NUMBER in self._holders
+        kept = [*self.outputs, *[ROW_NUMBER] * in_key_order]
+        for name in dict.fromkeys([*self.tested, *kept]):
+            by_holder[self._holders[name]].append(name)
+        testing = {self._holders[name] for name in self.tested}
+        parts: list[Result] = []
+        for spans in self._batches():
+            values = {n: v for holder in testing for n, v in holder.read(by_holder[holder], spans).items()}
+            hits = np.flatnonzero(self._condition.mask(values))
+            if sampling:
+                step = 1 + int(self.rows * self.share) // _SAMPLED_ROWS
+                self._sampled.append({name: values[name][::step].copy() for name in self.tested})
+            if not len(hits):
+                continue
+            for holder in by_holder.keys() - testing:
+                values |= holder.read(by_holder[holder], spans)
+            if in_key_order:
+                hits = hits[np.argsort(values[ROW_NUMBER][hits])]
+            parts.append({name: values[name].take(hits, axis=0) for name in kept})
+        if len(parts) < 2:
+            return {name: parts[0][name] if parts else self._empty(name) for name in self.outputs}
+        joined = {
+            name: np.concatenate([part.pop(name) for part in parts], dtype=self._empty(name).dtype)
+            for name in kept
+        }
+        if in_key_order:
+            order = np.argsort(joined.pop(ROW_NUMBER), kind="stable")
+            return {name: joined.pop(name).take(order, axis=0) for name in self.outputs}
+        return joined
+
+    def key_shares(self) -> dict[str, float]:
+        """For each tested column, the share of rows that its values alone do not rule out."""
+        shares = dict.fromkeys(self.tested, self.share)
+        for name in self.tested:
+            if self._sampled and is_number(self._empty(name).dtype):
+                values = np.concatenate([sample[name] for sample in self._sampled])
+                known = dict.fromkeys(self.tested) | {name: Bounds(values, values, False)}
+                shares[name] *= float(self._condition.may_hold(known, len(values)).mean())
+            elif not is_number(self._empty(name).dtype):
+                shares[name] = 1
+        return shares
+
+
+class _Query:
+    def __init__(self, path: bytes, name: bytes, condition: Condition, outputs: Sequence[str] | None) -> None:
+        self._path, self._name, self._condition, self._outputs = path, name, condition, outputs
+        self._home, self._began = Home.from_environment(), time.perf_counter()
+        self._routing = os.environ.get("SDS_ROUTE") or "auto"
+
+    def manifests(self) -> list[Manifest]:
+        """Opening the file shows the right to read it, and its lock that HDF5 is not writing it."""
+        try:
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise SdsError(
+                f"cannot open {name_text(self._path)}: {error.strerror}; check the path"
+            ) from error
+        try:
+            with suppress(OSError):  # some file systems have no locks
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return []
+            return (
+                manifests_of(self._home, source_behind(descriptor))
+                if self._routing in ("auto", "always")
+                else []
+            )
+        finally:
+            os.close(descriptor)
+
+    def _traced(
+        self, result: Result, table: Dataset, plan: _Plan, shares: Mapping[str, float], redirected: bool
+    ) -> Result:
+        trace_query(
+            self._home,
+            table,
+            plan.needed,
+            plan.row_bytes,
+            shares,
+            time.perf_counter() - self._began,
+            redirected,
+        )
+        return result
+
+    def _from_sorted(self, manifests: Sequence[Manifest]) -> Result | None:
+        plans = []
+        for manifest in manifests:
+            stored, key = StoredColumns(self._home, manifest), os.fsdecode(manifest.layout.sort_by)
+            needed = [
+                *self._condition.columns(stored.names),
+                *(stored.names if self._outputs is None else self._outputs),
+            ]
+            if all(map(stored.holds, needed)) and (key in self._condition.names or self._routing == "always"):
+                plans.append(
+                    (
+                        _Plan(
+                            dict.fromkeys([*stored.names, ROW_NUMBER], stored), self._condition, self._outputs
+                        ),
+                        key,
+                        stored,
+                    )
+                )
+        if not plans:
+            return None
+        plan, key, stored = min(plans, key=lambda each: each[0].share)
+        if (
+            plan.share > _SORTED_SHARE
+            and plan.share * plan.rows > 2 * stored.tile_rows
+            and self._routing != "always"
+        ):
+            return None
+        return self._traced(
+            plan.run(), stored.dataset, plan, dict.fromkeys(plan.tested, 1.0) | {key: plan.share}, True
+        )
+
+    def answer(self, manifests: Sequence[Manifest]) -> Result:
+        # With the name that the replica was built by, HDF5 is not needed at all.
+        path = b"/" + self._name.strip(b"/")
+        named = [each for each in manifests if each.layout.sort_by and each.dataset.name == path]
+        if (result := self._from_sorted(named)) is not None:
+            return result
+        from sds.client.queries import original
+
+        with original.open_file(self._path) as file:
+            found, columns = original.open_table(file, self._name)
+            table = original.describe(found, 0, 0)
+            if (
+                result := self._from_sorted(
+                    [m for m in _held(table, manifests) if m.layout.sort_by and m not in named]
+                )
+            ) is not None:
+                return result
+            holders: dict[str, Columns] = dict(columns)
+            for holder in set(columns.values()):
+                unsorted = [
+                    manifest for manifest in _held(holder.dataset, manifests) if not manifest.layout.sort_by
+                ]
+                if unsorted:
+                    best = max(unsorted, key=lambda manifest: manifest.layout.split_fields)
+                    stored = StoredColumns(self._home, best, holder.own_name)
+                    holders |= {name: stored for name in holder.names if stored.holds(name)}
+            plan = _Plan(holders, self._condition, self._outputs)
+            result = plan.run(sampling=True)
+            table.shape[0], table.element_bytes = (
+                plan.rows,
+                sum(holder.row_bytes for holder in set(columns.values())),
+            )
+            sortable = table.group or not next(iter(columns.values())).own_name
+            shares = plan.key_shares() if sortable else dict.fromkeys(plan.tested, 1.0)
+            return self._traced(
+                result,
+                table,
+                plan,
+                shares,
+                all(isinstance(holders[name], StoredColumns) for name in plan.needed),
+            )
+
+
+def _held(dataset: Dataset, manifests: Sequence[Manifest]) -> list[Manifest]:
+    return [
+        m for m in manifests if (m.dataset.source, m.dataset.address) == (dataset.source, dataset.address)
+    ]
+
+
+def query(
+    file: str | bytes | os.PathLike[str], name: str | bytes, where: str, columns: Sequence[str] | None = None
+) -> Result:
+    """The rows of a table that meet a condition, in their original order: `values[mask]` for each column.
+
+    `name` is a one-dimensional dataset, whose members are the columns, or a group of datasets of one length.
+    `where` has comparisons, which may be chained, `and`, `or`, `not` and parentheses. A mistake
+    raises SdsError.
+    """
+    asked = _Query(
+        os.fsencode(file),
+        os.fsencode(name),
+        Condition(where),
+        [columns] if isinstance(columns, str) else columns,
+    )
+    try:
+        return asked.answer(asked.manifests())
+    except (native.DamagedError, OSError):
+        return asked.answer([])

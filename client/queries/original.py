@@ -1,0 +1,93 @@
+"""A table's columns as HDF5 gives them."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from math import prod
+
+import h5py
+import numpy as np
+from h5py import h5o
+
+from sds.client.queries.stored import Spans
+from sds.core.columns import Array
+from sds.core.errors import SdsError
+from sds.core.source import source_behind
+from sds.core.wording import name_text
+from sds.proto.array_pb2 import Dataset
+
+
+class OriginalColumns:
+    """The members of one dataset or, if it has a `name`, the dataset itself."""
+
+    def __init__(self, data: h5py.Dataset, name: str = "") -> None:
+        self._data, self.own_name = data, name
+        self.names: list[str] = [name] if name else list(data.dtype.names)
+        self.tile_rows: int = data.chunks[0] if data.chunks else 1
+        self.row_bytes: int = data.id.get_type().get_size() * prod(data.shape[1:])
+        self.dataset = describe(data, len(data), self.row_bytes)
+        creation = data.id.get_create_plist()
+        if not all(h5py.h5z.filter_avail(creation.get_filter(n)[0]) for n in range(creation.get_nfilters())):
+            import hdf5plugin  # noqa: F401  (registers its filters, and is slow to import)
+
+    def empty(self, name: str) -> Array:
+        return np.empty(
+            (0, *self._data.shape[1:]), self._data.dtype if self.own_name else self._data.dtype[name]
+        )
+
+    def bounds(self, name: str) -> None:
+        return None
+
+    def read(self, names: Sequence[str], spans: Spans) -> dict[str, Array]:
+        view = self._data if self.own_name else self._data.fields(list(names))
+        try:
+            parts = [view[first:end] for first, end in spans]
+        except OSError as error:
+            raise SdsError(
+                f"HDF5 cannot read {self._data.name} ({error}); check the file with h5dump"
+            ) from error
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=parts[0].dtype)
+        return {name: values if self.own_name else values[name] for name in names}
+
+
+def describe(found: h5py.Dataset | h5py.Group, rows: int, record_bytes: int) -> Dataset:
+    return Dataset(
+        source=source_behind(h5py.h5i.get_file_id(found.id).get_vfd_handle()),
+        address=h5o.get_info(found.id).addr,
+        name=h5py.h5i.get_name(found.id),
+        shape=[rows],
+        element_bytes=record_bytes,
+        group=isinstance(found, h5py.Group),
+    )
+
+
+def open_file(path: bytes) -> h5py.File:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        cause = f"HDF5 cannot open it ({error})" if h5py.is_hdf5(path) else "it is not an HDF5 file"
+        raise SdsError(f"cannot query {name_text(path)}: {cause}") from error
+
+
+def open_table(file: h5py.File, name: bytes) -> tuple[h5py.Dataset | h5py.Group, dict[str, OriginalColumns]]:
+    """The table, and who has each of its columns."""
+    found, columns = None, {}
+    with suppress(KeyError, ValueError):
+        found = file[name]
+    if isinstance(found, h5py.Group):
+        for child in found.id:
+            data = found.get(child)
+            if isinstance(data, h5py.Dataset) and data.shape:
+                columns[os.fsdecode(child)] = OriginalColumns(data, os.fsdecode(child))
+    elif isinstance(found, h5py.Dataset) and found.ndim == 1:
+        holder = OriginalColumns(
+            found, "" if found.dtype.names else os.fsdecode(name.rstrip(b"/").rpartition(b"/")[2])
+        )
+        columns = dict.fromkeys(holder.names, holder)
+    if not columns:
+        where = f"{name_text(file.id.name)}:{name_text(name)}"
+        what = "does not exist" if found is None else "is not a table"
+        raise SdsError(
+            f"{where} {what}; name a one-dimensional dataset, or a group of datasets of one length"
+        )
+    return found, columns

@@ -1,0 +1,83 @@
+"""A table's columns as a replica holds them."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from sds.client.queries.expression import Bounds
+from sds.core import native
+from sds.core.columns import Array, dtype_of, is_number, stored_bounds
+from sds.core.home import Home
+from sds.proto.array_pb2 import Member, Source
+from sds.proto.replica_pb2 import Manifest, Route
+
+Spans = list[tuple[int, int]]  # of rows: the first, and the one after the last
+ROW_NUMBER = "/"  # no column has this name
+
+
+def manifests_of(home: Home, source: Source) -> list[Manifest]:
+    """Of the replicas that hold the whole of a one-dimensional dataset or a table."""
+    try:
+        stored = (home.routes / native.route_name(source.SerializeToString())).read_bytes()
+        found = native.unseal(native.Format.ROUTE, stored)
+    except (OSError, native.DamagedError):
+        return []
+    return [
+        manifest
+        for manifest in (Route.FromString(found[0]).replicas if found else [])
+        if manifest.dataset.source == source
+        and len(manifest.dataset.shape) == 1
+        and manifest.layout.region.size == manifest.dataset.shape
+        and not manifest.dataset.undefined
+    ]
+
+
+class StoredColumns:
+    """Reading raises DamagedError or OSError. A dataset with no members is the column `name`."""
+
+    def __init__(self, home: Home, manifest: Manifest, name: str = "") -> None:
+        dataset = self.dataset = manifest.dataset
+        self.tile_rows = manifest.layout.tile[0]
+        self._replica = native.Replica(home.replica(manifest.id), manifest.SerializeToString())
+        self._reader, self._fields = native.ReplicaReader(), self._replica.fields
+        members = {os.fsdecode(member.name): member for member in dataset.members}
+        self._members = (
+            members if not name else {name: Member(bytes=dataset.element_bytes, dtype=dataset.dtype)}
+        )
+        self.names = list(self._members)
+        if manifest.layout.sort_by:
+            offset, width = self._fields[-2]
+            self._members[ROW_NUMBER] = Member(offset=offset, bytes=width, dtype=f"'u{width}'")
+
+    def holds(self, name: str) -> bool:
+        return name in self._members and bool(self._members[name].dtype)
+
+    def empty(self, name: str) -> Array:
+        member = self._members[name]
+        return np.empty((0, *member.shape), dtype_of(member.dtype))
+
+    def bounds(self, name: str) -> Bounds | None:
+        """By tile."""
+        member = self._members[name]
+        if (
+            not is_number(dtype := dtype_of(member.dtype))
+            or (member.offset, member.bytes) not in self._fields
+        ):
+            return None
+        index = self._reader.read_index(self._replica, self._fields.index((member.offset, member.bytes)))
+        found = stored_bounds(index, dtype)
+        return Bounds(*found) if found else None
+
+    def read(self, names: Sequence[str], spans: Spans) -> dict[str, Array]:
+        rows, columns, end = sum(last - first for first, last in spans), [], 0
+        members = [self._members[name] for name in names]
+        for member in members:
+            columns.append((member.offset, member.bytes, end))
+            end += -(-rows * member.bytes // 64) * 64
+        packed = np.empty(end, np.uint8)
+        self._reader.read_columns(self._replica, spans, columns, packed)
+        return {
+            name: np.ndarray((rows, *member.shape), dtype_of(member.dtype), packed, place)
+            for name, member, (_, _, place) in zip(names, members, columns, strict=True)
+        }

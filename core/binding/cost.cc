@@ -1,0 +1,135 @@
+#include <cmath>
+
+#include "core/binding/common.h"
+
+namespace sds {
+namespace {
+
+// A dataset's patterns, decoded once, to be costed under many layouts.
+class Workload {
+ public:
+  Workload(const nb::bytes& dataset, const std::vector<nb::bytes>& patterns,
+           const std::vector<double>& coefficients, const nb::bytes& source_striping,
+           const nb::bytes& replica_striping, uint64_t tile_cache_bytes)
+      : dataset_(decode_dataset(view(dataset))),
+        source_striping_(decode_striping(view(source_striping))),
+        replica_striping_(decode_striping(view(replica_striping))),
+        tile_cache_bytes_(tile_cache_bytes) {
+    std::copy_n(coefficients.begin(), std::min<size_t>(coefficients.size(), pb::kFeatureCount),
+                coefficients_.values.begin());
+    for (const nb::bytes& pattern : patterns) patterns_.push_back(decode_pattern(view(pattern), dataset_));
+    for (const Pattern& pattern : patterns_)
+      original_.push_back(predict(coefficients_, pattern_features(original(), pattern)));
+  }
+
+  std::vector<std::array<double, 3>> original_seconds() const {
+    std::vector<std::array<double, 3>> result;
+    for (const Seconds& seconds : original_) result.push_back({seconds.storage, seconds.fetch, seconds.call});
+    return result;
+  }
+
+  std::vector<double> replica_seconds(const Sizes& order, const Sizes& tile, uint32_t tile_order,
+                                      const Sizes& start, const Sizes& size, bool split_fields,
+                                      uint32_t codec, const std::pair<double, double>& compression,
+                                      bool as_routed) const {
+    const Layout layout{
+        dims_of(order), dims_of(tile),   pb::TileOrder{tile_order}, {dims_of(start), dims_of(size)},
+        split_fields,   pb::Codec{codec}};
+    check_layout(layout, dataset_);
+    std::vector<double> result(patterns_.size(), HUGE_VAL);
+    for (size_t i = 0; i < patterns_.size(); ++i) {
+      if (!layout.region.contains(patterns_[i].bounds())) continue;
+      const Placement placement{
+          dataset_, &layout, replica_striping_, tile_cache_bytes_, {compression.first, compression.second}};
+      const Seconds seconds = predict(coefficients_, pattern_features(placement, patterns_[i]));
+      if (!as_routed || is_better(seconds, original_[i])) result[i] = seconds.cold();
+    }
+    return result;
+  }
+
+ private:
+  Placement original() const { return {dataset_, nullptr, source_striping_, dataset_.chunk_cache_bytes}; }
+
+  Dataset dataset_;
+  Striping source_striping_;
+  Striping replica_striping_;
+  uint64_t tile_cache_bytes_;
+  Features coefficients_;
+  std::vector<Pattern> patterns_;
+  std::vector<Seconds> original_;
+};
+
+std::vector<double> read_features(const nb::bytes& dataset_message,
+                                  const std::optional<nb::bytes>& layout_message, const Hyperslab& hyperslab,
+                                  const nb::bytes& striping, uint64_t processes, bool collective, bool warm) {
+  const Dataset dataset = decode_dataset(view(dataset_message));
+  std::optional<Layout> layout;
+  if (layout_message) layout = decode_layout(view(*layout_message), dataset);
+  Access access = Access::of(selection_of(hyperslab, layout ? layout->region : dataset.whole()));
+  access.processes = processes;
+  access.collective = collective;
+  const Placement placement{dataset, layout ? &*layout : nullptr, decode_striping(view(striping)),
+                            dataset.chunk_cache_bytes};
+  Features features = read_cost(placement, access).features;
+  if (warm) features.scale(Tier::kStorage, 0);
+  return {features.values.begin(), features.values.end()};
+}
+
+Runs runs_of(uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops) {
+  Runs runs;
+  runs.offset = offset;
+  runs.bytes = bytes;
+  for (const auto& [count, stride] : loops) runs.repeat(count, stride);
+  return runs;
+}
+
+}  // namespace
+
+void bind_cost(nb::module_& m) {
+  m.def("read_features", &read_features, "dataset"_a, "layout"_a.none(), "hyperslab"_a,
+        "striping"_a = nb::bytes(""), "processes"_a = 1, "collective"_a = false, "warm"_a = false,
+        "The features of one read from a replica or, with no layout, from the original.");
+  m.def(
+      "block_depth",
+      [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops,
+         const nb::bytes& striping) {
+        return block_depth(runs_of(offset, bytes, loops), decode_striping(view(striping)));
+      },
+      "offset"_a, "length"_a, "loops"_a, "striping"_a,
+      "Of a run that (count, stride) loops repeat, innermost first.");
+  m.def(
+      "concurrency",
+      [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops,
+         const nb::bytes& striping) {
+        return concurrency(runs_of(offset, bytes, loops), decode_striping(view(striping)));
+      },
+      "offset"_a, "length"_a, "loops"_a, "striping"_a);
+  m.def(
+      "pattern_key",
+      [](const std::vector<std::array<uint64_t, 3>>& axes) {
+        Slab slab;
+        for (const auto& [length, stride, block] : axes) slab.push_back({0, length, stride, block, 0});
+        return pattern_key(slab, 1);
+      },
+      "axes"_a, "Of a hyperslab with this length, stride and block on each axis.");
+  m.def(
+      "check_activity",
+      [](const nb::bytes& dataset_message, const std::vector<nb::bytes>& patterns) {
+        const Dataset dataset = decode_dataset(view(dataset_message));
+        for (const nb::bytes& pattern : patterns) decode_pattern(view(pattern), dataset);
+      },
+      "dataset"_a, "patterns"_a, "Raises DamagedError unless the patterns can be costed.");
+  nb::class_<Workload>(m, "Workload")
+      .def(nb::init<const nb::bytes&, const std::vector<nb::bytes>&, const std::vector<double>&,
+                    const nb::bytes&, const nb::bytes&, uint64_t>(),
+           "dataset"_a, "patterns"_a, "coefficients"_a, "source_striping"_a, "replica_striping"_a,
+           "tile_cache_bytes"_a)
+      .def("original_seconds", &Workload::original_seconds,
+           "Of each pattern's mean read: storage, fetch and call.")
+      .def("replica_seconds", &Workload::replica_seconds, "order"_a, "tile"_a, "tile_order"_a, "start"_a,
+           "size"_a, "split_fields"_a, "codec"_a, "compression"_a, "as_routed"_a,
+           "Of each pattern's mean read. Infinite outside the region and, as routed, where the engine would "
+           "decline.");
+}
+
+}  // namespace sds

@@ -1,0 +1,29 @@
+// sds.core.native: the core, for Python.
+#include <system_error>
+
+#include "core/binding/common.h"
+#include "core/src/file.h"
+
+namespace sds {
+namespace {
+
+void translate_system_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::system_error& error) {
+    const nb::object arguments = nb::make_tuple(error.code().value(), error.code().message());
+    PyErr_SetObject(PyExc_OSError, arguments.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace sds
+
+NB_MODULE(native, m) {  // NOLINT(performance-unnecessary-value-param)
+  const nanobind::exception<sds::Damaged> damaged(m, "DamagedError");
+  nanobind::register_exception_translator(sds::translate_system_error);
+  sds::bind_reading(m);
+  sds::bind_writing(m);
+  sds::bind_kernels(m);
+  sds::bind_cost(m);
+}

@@ -1,0 +1,71 @@
+"""Writes blocks of records as tiles: splits their fields, and notes the bounds of one-dimensional columns."""
+
+import shutil
+from pathlib import Path
+
+from sds.core import native
+from sds.core.columns import dtype_of, is_number, tile_bounds
+from sds.proto.replica_pb2 import Manifest
+from sds.reorganizers.blocks import Box
+from sds.reorganizers.source_reader import Bytes
+from sds.reorganizers.team import Team
+
+
+class TileWriter:
+    """One rank's part of a replica. It makes the folder, and `scratch` in it."""
+
+    def __init__(self, team: Team, manifest: Manifest, folder: Path) -> None:
+        self._team, self._manifest, self._folder = team, manifest, folder
+        self.scratch = folder / "scratch"
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        replica = native.Replica(folder, manifest.SerializeToString())
+        self.fields = replica.fields
+        self._writer = native.ReplicaWriter(replica, team.rank, team.threads, team.storage_bytes_per_second)
+        dataset = manifest.dataset
+        types = {
+            (member.offset, member.bytes): member.dtype for member in dataset.members if not member.shape
+        }
+        types = (types or {(0, dataset.element_bytes): dataset.dtype}) if len(dataset.shape) == 1 else {}
+        self._numbers = {
+            field: dtype_of(text) for field, text in types.items() if text and is_number(dtype_of(text))
+        }
+
+    def write_field(self, block: Box, field: int, data: Bytes) -> None:
+        dtype = self._numbers.get(self.fields[field])
+        bounds = (
+            None
+            if dtype is None
+            else tile_bounds(data.reshape(-1).view(dtype), self._manifest.layout.tile[0])
+        )
+        self._writer.write(*block, data, field, bounds)
+
+    def write_records(self, block: Box, records: Bytes, spare: Bytes) -> None:
+        """Each row of `records` is one, in the layout's axis order. `spare` is at least as large."""
+        count, record_bytes = records.shape
+        fields = [(offset, width) for offset, width in self.fields if offset < record_bytes]
+        if len(fields) == 1:
+            return self.write_field(block, 0, records)
+        alike = len({width for _, width in fields}) == 1
+        if alike:  # one pass of the deinterleaving kernel does it
+            apart = spare[: records.size].reshape(len(fields), count, -1)
+            native.copy_array(records.reshape(count, len(fields), -1).swapaxes(0, 1), apart)
+        for number, (offset, width) in enumerate(fields):
+            column = spare[offset * count : (offset + width) * count].reshape(count, width)
+            if not alike:
+                native.copy_array(records[:, offset : offset + width], column)
+            self.write_field(block, number, column)
+        return None
+
+    def finish(self) -> None:
+        """Collective."""
+        team, manifest = self._team, self._manifest
+        with team.step():
+            own = self._writer.close(), self._writer.decode_seconds
+        subfiles, seconds = zip(*team.comm.allgather(own), strict=True)
+        manifest.subfile_bytes[:] = [size for sizes in subfiles for size in sizes]
+        region_bytes = Box((), tuple(manifest.layout.region.size)).elements * sum(self.fields[-1])
+        manifest.decode_seconds_per_byte = sum(seconds) / region_bytes
+        with team.step():
+            if team.rank == 0:
+                shutil.rmtree(self.scratch)
+                native.finish_replica(self._folder, manifest.SerializeToString(), list(map(len, subfiles)))
