@@ -43,6 +43,9 @@ target_include_directories(core PUBLIC ${CMAKE_SOURCE_DIR})
 target_include_directories(core SYSTEM PUBLIC ${generated})
 target_compile_options(core PRIVATE ${warnings})
 set_source_files_properties(core/src/lanes.cc core/src/sorting.cc PROPERTIES COMPILE_OPTIONS -O3)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_source_files_properties(core/src/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS "-O3;-mavx2")
+endif()
 
 # Static and hidden, so that they neither displace a program's own copies nor bind to those.
 foreach(solver zstd lz4 deflate)

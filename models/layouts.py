@@ -114,6 +114,9 @@ def completed(asked: array_pb2.Layout, dataset: array_pb2.Dataset) -> Layout:
         order = order or order_by_coverage(tile, shape)
     elif order:  # a plain transposition
         tile = grown([1] * len(shape), shape, order, elements)
+    elif asked.codec:  # such tiles keep long repeats, and are decoded straight into a scan's result
+        order = tuple(range(len(shape)))
+        tile = grown([1] * len(shape), shape, order, 2 * elements)
     else:  # favours no direction
         order, tile = tuple(range(len(shape))), shrunk(shape, 2 * elements)
     return Layout(order, tile, asked.tile_order, (0,) * len(shape), shape, split, asked.codec)

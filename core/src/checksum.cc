@@ -8,7 +8,12 @@
 
 namespace sds {
 
+uint64_t checksum_with_avx2(const void* data, size_t bytes, uint64_t seed);
+
 uint64_t checksum(const void* data, size_t bytes, uint64_t seed) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return checksum_with_avx2(data, bytes, seed);
+#endif
   return XXH3_64bits_withSeed(data, bytes, seed);
 }
 
