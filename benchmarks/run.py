@@ -7,6 +7,7 @@ from pathlib import Path
 import compression
 import deinterleave
 import evaluation
+import merging
 import model
 import overhead
 import reads
@@ -21,6 +22,7 @@ SECTIONS = {
     "sort": sorting.main,
     "deinterleave": deinterleave.main,
     "codecs": compression.main,
+    "merging": merging.main,
 }
 
 

@@ -15,9 +15,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import dask.array  # noqa: F401  (so that importing it is not timed)
 import h5py
 import netCDF4
 import numpy as np
+import xarray
 from numpy.typing import NDArray
 
 from sds.client import query
@@ -40,6 +42,27 @@ def climate(path: Path, rng: Rng) -> None:
         data = file.create_dataset("data", (365, *GRID), "f4", chunks=(1, *GRID), compression=1, shuffle=True)
         for step in range(len(data)):
             data[step] = _weather(step, rng)
+
+
+def steps(path: Path, rng: Rng, count: int = 120) -> None:
+    """A folder with one netCDF-4 file for each map."""
+    path.mkdir()
+    for step in range(count):
+        with netCDF4.Dataset(path / f"step_{step}.nc", "w") as file:
+            for name, size in zip("tyx", (1, *GRID), strict=True):
+                file.createDimension(name, size)
+            file.createVariable(
+                "data", "f4", tuple("tyx"), compression="zlib", complevel=1, chunksizes=(1, *GRID)
+            )[0] = _weather(step, rng)
+
+
+def plain_steps(path: Path, rng: Rng, count: int = 120) -> None:
+    path.mkdir()
+    for step in range(count):
+        with h5py.File(path / f"step_{step}.h5", "w") as file:
+            file.create_dataset(
+                "data", data=_weather(step, rng)[None], chunks=(1, *GRID), compression=1, shuffle=True
+            )
 
 
 def cube(path: Path, rng: Rng) -> None:
@@ -89,6 +112,23 @@ def particles(path: Path, rng: Rng) -> None:
         for name in COLUMNS:
             draw = rng.standard_exponential if name == "energy" else rng.standard_normal
             file[f"particles/{name}"] = draw(32_000_000, dtype=np.float32)
+
+
+def _in_order(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir(), key=lambda path: (len(path.name), path.name))
+
+
+def _files(folder: Path, rng: Rng) -> Iterator[Array]:
+    y, x = map(int, rng.integers(GRID))
+    for path in _in_order(folder):
+        with h5py.File(path, "r") as file:
+            yield file["data"][:, y, x]
+
+
+def _mfdataset(folder: Path, rng: Rng) -> Iterator[Array]:
+    y, x = map(int, rng.integers(GRID))
+    with xarray.open_mfdataset(_in_order(folder), combine="nested", concat_dim="t") as files:
+        yield files["data"][:, y, x].values
 
 
 def _field(path: Path, rng: Rng) -> Iterator[Array]:
@@ -159,6 +199,8 @@ WORKLOADS = {
     "stride": Workload(fine_chunks, _every_other, 5),
     "loop": Workload(climate, _scalar_loop, 5),
     "scan": Workload(climate, partial(_boxes, 1, [(0, 0, 0)]), 5),
+    "files": Workload(plain_steps, _files, 5),
+    "mfdataset": Workload(steps, _mfdataset, 1),
     "field": Workload(records, _field, 8),
     "hits": Workload(particles, _hits, 1.5),
     "query": Workload(particles, _query, 55),

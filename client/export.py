@@ -12,7 +12,7 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.home import replica_name
-from sds.core.source import source_behind
+from sds.core.source import is_current, source_behind, sources_of
 from sds.core.wording import dataset_text
 from sds.proto.replica_pb2 import Manifest
 
@@ -45,12 +45,13 @@ def _create_like(
 ) -> h5d.DatasetID:
     creation, links = h5p.create(h5p.DATASET_CREATE), h5p.create(h5p.LINK_CREATE)
     links.set_create_intermediate_group(True)
-    if original.shape:
+    scalar = not original.shape and shape == (1,)
+    if not scalar:
         creation.set_chunk(tuple(map(min, chunk, shape)))
-    if original.shape and compress:  # the filters that every HDF5 has
+    if not scalar and compress:  # the filters that every HDF5 has
         creation.set_shuffle()
         creation.set_deflate(1)
-    space = h5s.create_simple(shape) if original.shape else h5s.create(h5s.SCALAR)
+    space = h5s.create(h5s.SCALAR) if scalar else h5s.create_simple(shape)
     created = h5d.create(file.id, name, original.id.get_type().copy(), space, dcpl=creation, lcpl=links)
     _copy_attributes(original, h5py.Dataset(created))
     return created
@@ -67,8 +68,9 @@ def _write(
 
 def _write_array(manifest: Manifest, replica: native.Replica, source: h5py.File, file: h5py.File) -> None:
     dataset, layout = manifest.dataset, manifest.layout
+    name = manifest.steps[0].dataset.name if manifest.steps else dataset.name
     shape, block = tuple(layout.region.size), list(map(min, layout.tile, layout.region.size))
-    target = _create_like(source[dataset.name], file, dataset.name, shape, tuple(block), bool(layout.codec))
+    target = _create_like(source[name], file, name, shape, tuple(block), bool(layout.codec))
     if shape != tuple(dataset.shape):
         h5py.Dataset(target).attrs["sds_region_start"] = list(layout.region.start)
     if layout.sort_by:
@@ -111,7 +113,7 @@ def export(manifest: Manifest, folder: Path, path: Path) -> None:
 
     The source gives type and attributes.
     """
-    dataset = manifest.dataset
+    dataset = manifest.steps[0].dataset if manifest.steps else manifest.dataset
     stale = SdsError(
         f"{dataset_text(dataset)} has changed or is gone, so its replica is stale; build another"
     )
@@ -120,7 +122,9 @@ def export(manifest: Manifest, folder: Path, path: Path) -> None:
     except OSError as error:
         raise stale from error
     with source, h5py.File(path, "w") as file:
-        if source_behind(source.id.get_vfd_handle()) != dataset.source:
+        if source_behind(source.id.get_vfd_handle()) != dataset.source or not all(
+            map(is_current, sources_of(manifest))
+        ):
             raise stale
         try:
             (_write_group if dataset.group else _write_array)(manifest, native.Replica(folder), source, file)

@@ -3,6 +3,7 @@
 import os
 
 from sds.proto.array_pb2 import Source
+from sds.proto.replica_pb2 import Manifest
 
 
 def source_of(real_path: bytes, status: os.stat_result) -> Source:
@@ -24,3 +25,13 @@ def is_current(source: Source) -> bool:
         return source == source_of(source.path, os.stat(source.path))  # noqa: PTH116
     except OSError:
         return False
+
+
+def sources_of(manifest: Manifest) -> list[Source]:
+    by_path = {step.dataset.source.path: step.dataset.source for step in manifest.steps}
+    return list(by_path.values()) or [manifest.dataset.source]
+
+
+def is_live(manifest: Manifest) -> bool:
+    """A merged replica serves its other steps when one has changed."""
+    return any(map(is_current, sources_of(manifest)))

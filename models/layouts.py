@@ -5,6 +5,7 @@ from math import isqrt, prod
 from typing import NamedTuple
 
 from sds.core.native import INDEX_RECORD_BYTES
+from sds.models import star
 from sds.proto import array_pb2
 
 Sizes = tuple[int, ...]
@@ -97,6 +98,19 @@ def sorted_layout(dataset: array_pb2.Dataset, key: bytes) -> Layout:
     return Layout(
         (0,), (min(tile, rows),), array_pb2.ROW_MAJOR, (0,), (rows,), split_fields=True, sort_by=key
     )
+
+
+def star_tile(dataset: array_pb2.Dataset, memory: int) -> Sizes:
+    """For a merged replica.
+
+    A job's block should hold thousands of tiles, so each gets that share of the memory.
+    """
+    steps, *space = dataset.shape
+    axes = sum(extent > 1 for extent in space)
+    depth, level = star.aggregation(
+        min(DEFAULT_TILE_BYTES, memory / 4096), steps, dataset.element_bytes, axes
+    )
+    return depth, *(min(extent, 1 << level) for extent in space)
 
 
 def completed(asked: array_pb2.Layout, dataset: array_pb2.Dataset) -> Layout:

@@ -3,6 +3,7 @@ import resource
 import sys
 import traceback
 from importlib.metadata import entry_points
+from math import prod
 from pathlib import Path
 
 from sds.core.errors import FAILURE_MARK, NO_MPI
@@ -15,6 +16,7 @@ try:
 except (ImportError, RuntimeError) as error:
     sys.exit(f"{error}\n{FAILURE_MARK}{NO_MPI.format('mpi4py cannot load its library')}")
 
+from sds.reorganizers.bundles import partition
 from sds.reorganizers.calibration import calibrate
 from sds.reorganizers.team import Team, TeamError
 
@@ -43,13 +45,24 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
     idle = _resident_bytes()
     if spec.calibrate:
         result.calibration.CopyFrom(calibrate(team, folder.work, spec.striping))
-    for number, task in enumerate(spec.tasks):
-        team.share_of_job = (number / len(spec.tasks), (number + 1) / len(spec.tasks))
+    world = team.comm
+    sizes = [
+        prod(task.manifest.layout.region.size) * task.manifest.dataset.element_bytes for task in spec.tasks
+    ]
+    groups = partition(spec.partitioning, sizes, world.allgather(MPI.Get_processor_name()))
+    colour, group = next((number, group) for number, group in enumerate(groups) if world.rank in group.ranks)
+    team.comm, team.reports, errors = world.Split(colour), world.rank == 0, {}
+    for done, number in enumerate(group.tasks):
+        task = spec.tasks[number]
+        team.share_of_job = (done / len(group.tasks), (done + 1) / len(group.tasks))
         try:
             reorganizers[task.reorganizer](team, task.manifest, folder.replica(task.manifest.id))
-            result.errors.append("")
         except TeamError as error:
-            result.errors.append(str(error))
+            errors[number] = str(error)
+    team.comm = world
+    team.wait_for_all()
+    errors = {number: error for own in world.allgather(errors) for number, error in own.items()}
+    result.errors.extend(errors.get(number, "") for number in range(len(spec.tasks)))
     result.peak_bytes = team.comm.allreduce(_peak_bytes() - idle, MPI.MAX)
     result.chunks_read = team.comm.allreduce(team.chunks_read)
     return result
@@ -77,7 +90,7 @@ def main(folder: JobFolder) -> None:
     except Exception as error:  # the other ranks would wait for this one for ever
         traceback.print_exc()
         print(f"{FAILURE_MARK}a rank failed with {error!r}", file=sys.stderr, flush=True)
-        team.comm.Abort(1)
+        MPI.COMM_WORLD.Abort(1)
     if team.rank == 0:
         folder.result.write_bytes(result.SerializeToString())
 

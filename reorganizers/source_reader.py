@@ -79,6 +79,9 @@ class SourceReader:
         self._shuffled = _shuffled_bytes(self._id) if chunk_bytes >= _RAW_CHUNK_BYTES else None
         self._threads = threads if chunk_bytes <= _THREADED_CHUNK_BYTES else 1
 
+    def check_unchanged(self) -> None:
+        self._file.check_unchanged()
+
     def _read_through_hdf5(self, part: Box, box: Box, out: Bytes) -> None:
         memory = h5s.create_simple(box.size)
         if self._id.rank:  # a scalar is selected as it is
@@ -118,8 +121,10 @@ class SourceReader:
         self.chunks_read += self._chunks.count(box) if self._chunked else 0
         if self._shuffled is None:
             left = list(self._batches.cut(box))
+        elif (threads := min(self._threads, self._chunks.count(box))) == 1:
+            left = self._inflate(list(self._chunks.cut(box)), box, out)
         else:
-            parts, threads = list(self._chunks.cut(box)), self._threads
+            parts = list(self._chunks.cut(box))
             with ThreadPoolExecutor(threads) as pool:
                 shares = pool.map(lambda n: self._inflate(parts[n::threads], box, out), range(threads))
                 left = [part for share in shares for part in share]

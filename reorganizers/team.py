@@ -27,6 +27,7 @@ class Team:
     storage_bytes_per_second: float
     share_of_job: tuple[float, float] = (0.0, 1.0)  # where the current task begins and ends
     chunks_read: int = 0
+    reports: bool = True  # only one of the teams that work at the same time does
 
     @property
     def rank(self) -> int:
@@ -57,7 +58,7 @@ class Team:
 
     def report(self, done: float) -> None:
         """The first rank's progress stands for all, as the work is dealt evenly."""
-        if self.rank == 0:
+        if self.rank == 0 and self.reports:
             begin, end = self.share_of_job
             descriptor = os.open(self.progress_file, os.O_WRONLY | os.O_CREAT, 0o666)
             try:

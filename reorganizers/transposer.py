@@ -1,8 +1,9 @@
 """Builds a replica in any axis order and tile shape, out of core. plan.py has the method."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -15,11 +16,18 @@ from sds.reorganizers.team import Team
 from sds.reorganizers.tiles import TileWriter
 
 
+class Elements(Protocol):
+    chunks_read: int
+
+    def read(self, box: Box, out: Bytes) -> None: ...
+    def check_unchanged(self) -> None: ...
+
+
 class _Rank:
     """One rank's share of the work. Its two buffers are all the memory that grows with the blocks."""
 
     def __init__(
-        self, team: Team, manifest: Manifest, plan: Plan, source: SourceReader, tiles: TileWriter
+        self, team: Team, manifest: Manifest, plan: Plan, source: Elements, tiles: TileWriter
     ) -> None:
         self._team, self._manifest, self._plan = team, manifest, plan
         self._source, self._tiles = source, tiles
@@ -104,22 +112,29 @@ class _Rank:
             team.report((1 + done) / 2 if read else done)
 
 
-def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
+def transpose_from(
+    opened: Callable[[], AbstractContextManager[Elements]], team: Team, manifest: Manifest, folder: Path
+) -> None:
     with ExitStack() as stack:
         with team.step():
             plan = make_plan(
                 manifest.dataset, manifest.layout, team.size, team.memory_bytes, team.memory_is_firm
             )
-            file = stack.enter_context(closing(SourceFile(manifest.dataset.source)))
-            source, tiles = (
-                SourceReader(file, manifest.dataset.name, team.threads),
-                TileWriter(team, manifest, folder),
-            )
+            source, tiles = stack.enter_context(opened()), TileWriter(team, manifest, folder)
             rank = _Rank(team, manifest, plan, source, tiles)
             if plan.read:
                 rank.scatter(plan.read)
         with team.step():
             rank.write_tiles()
-            file.check_unchanged()
+            source.check_unchanged()
             team.chunks_read += source.chunks_read
     tiles.finish()
+
+
+def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
+    @contextmanager
+    def opened() -> Iterator[Elements]:
+        with closing(SourceFile(manifest.dataset.source)) as file:
+            yield SourceReader(file, manifest.dataset.name, team.threads)
+
+    transpose_from(opened, team, manifest, folder)

@@ -18,6 +18,7 @@ from sds.proto.service_pb2 import Job, Replica, SpoolMark, Totals, Usage
 
 _VERSION = b"1"
 ONLY = b""  # the key in a table of one row
+MERGED = bytes(16)  # begins the keys of merged replicas, which have many sources
 
 Row = TypeVar("Row", bound=Message)
 
@@ -32,7 +33,8 @@ def dataset_key(dataset: Dataset) -> bytes:
 
 
 def replica_key(replica: Replica) -> bytes:
-    return dataset_key(replica.manifest.dataset) + replica.manifest.id.to_bytes(8, "big")
+    prefix = MERGED if replica.manifest.steps else dataset_key(replica.manifest.dataset)
+    return prefix + replica.manifest.id.to_bytes(8, "big")
 
 
 class Table(Generic[Row]):

@@ -1,12 +1,10 @@
 """One round of the loop: take in traces, recommend, drop, build."""
 
-import os
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import is_current
+from sds.core.source import is_current, is_live
 from sds.core.wording import dataset_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica, Usage
@@ -15,30 +13,13 @@ from sds.server.catalog import dataset_key
 from sds.server.jobs import Events
 from sds.server.organizer import Organizer, Wish, seconds_until_settled
 from sds.server.recommender import Advice, Recommender, compression_of
+from sds.server.scope import Scope
+from sds.server.series import find_series
 from sds.server.settings import Settings
+from sds.server.steps import Series, alike, series_of, step_identity
 from sds.server.storage import Storage
 from sds.server.store import Store
 from sds.server.tables import Tables, check_sortable
-
-
-class Scope:
-    """The files and folders that a command names. None means everything."""
-
-    def __init__(self, paths: Sequence[bytes]) -> None:
-        self._roots = [os.path.realpath(path) for path in paths]
-
-    def __contains__(self, dataset: Dataset) -> bool:
-        path = dataset.source.path
-        return not self._roots or any(
-            path == root or path.startswith(root.rstrip(b"/") + b"/") for root in self._roots
-        )
-
-    def require_existing(self) -> None:
-        from sds.server.inspection import require_hdf5
-
-        for root in self._roots:
-            if not Path(os.fsdecode(root)).is_dir():
-                require_hdf5(root)
 
 
 class Evaluator:
@@ -49,9 +30,9 @@ class Evaluator:
     ) -> None:
         self._settings, self._storage, self._store = settings, storage, store
         self._analyzer, self._organizer = analyzer, organizer
-        self._attempted: dict[
-            bytes, bytes
-        ] = {}  # by dataset_key: the source that an unattended build failed on
+        # By dataset_key: the source that an unattended build failed on.
+        self._attempted: dict[bytes, bytes] = {}
+        self._series: dict[bytes, Series] = {}  # those that this evaluation has found, by dataset_key
 
     def recommender(self) -> Recommender:
         calibration, model = self._organizer.calibration, self._organizer.model
@@ -75,7 +56,9 @@ class Evaluator:
         self._analyzer.forget(usage)
         return self._analyzer.add(dataset, usage.patterns)
 
-    def _usages(self, scope: Scope, follow_changes: bool, keep: bool) -> tuple[list[Usage], set[bytes]]:
+    def _usages(
+        self, scope: Scope, replicas: Iterable[Replica], follow_changes: bool, keep: bool
+    ) -> tuple[list[Usage], set[bytes]]:
         """All usages, and the keys of those that may get a replica."""
         usages, buildable = {}, set()
         current: dict[bytes, bool] = {}
@@ -98,14 +81,26 @@ class Evaluator:
                 follow_changes or self._attempted.get(key) != table.source.SerializeToString()
             ):
                 buildable.add(key)
-        return list((usages | regrouped).values()), buildable
+        manifests = [replica.manifest for replica in replicas]
+        merged = [manifest for manifest in manifests if manifest.steps]
+        own = {step_identity(manifest.dataset) for manifest in manifests}
+        held, new = find_series(
+            list(regrouped.values()), merged, own, lambda usage: dataset_key(usage.dataset) in buildable
+        )
+        self._series = {dataset_key(usage.dataset): series for usage, series in new}
+        scope.series |= {series.dataset.source.path for _, series in new} | {
+            m.dataset.source.path for m in merged if scope.has(m)
+        }
+        return [
+            *(usage for usage in regrouped.values() if usage.patterns),
+            *held,
+            *(usage for usage, _ in new),
+        ], buildable | self._series.keys()
 
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
-        usages, buildable = self._usages(scope, follow_changes=True, keep=False)
-        replicas = [
-            replica for replica in self._store.replicas() if is_current(replica.manifest.dataset.source)
-        ]
+        replicas = [replica for replica in self._store.replicas() if is_live(replica.manifest)]
+        usages, buildable = self._usages(scope, replicas, follow_changes=True, keep=False)
         if not buildable and not any(replica.manifest.dataset in scope for replica in replicas):
             return
         yield from self._organizer.calibrate_if_needed()
@@ -120,16 +115,16 @@ class Evaluator:
         self._analyzer.take_in()
         replicas = {}
         for replica in self._store.replicas():
-            if is_current(replica.manifest.dataset.source) and self._store.is_in_place(replica):
+            if is_live(replica.manifest) and self._store.is_in_place(replica):
                 replicas[replica.manifest.id] = replica
-            elif replica.manifest.dataset in scope:
+            elif scope.has(replica.manifest):
                 if act:
                     self._store.drop(replica)
                 yield Event(dropped=replica, reason="its source has changed, or its files are gone")
         if act:
             self._store.remove_orphans()
-            self._store.write_routes([replica.manifest.dataset.source for replica in replicas.values()])
-        usages, buildable = self._usages(scope, follow_changes=not unattended, keep=act)
+            self._store.write_routes([replica.manifest for replica in replicas.values()])
+        usages, buildable = self._usages(scope, replicas.values(), follow_changes=not unattended, keep=act)
         if not buildable and not replicas:
             return
         yield from self._organizer.calibrate_if_needed()
@@ -154,15 +149,16 @@ class Evaluator:
         if act:
             yield from self._build([advice for advice in all_advice if advice.to_build], request.options)
 
-    def _build(self, wanted: Sequence[Advice], options: JobOptions) -> Events:
-        if not wanted:
-            return
+    def _traced(self, advice: Advice) -> list[Dataset]:
+        series = self._series.get(dataset_key(advice.usage.dataset))
+        return [step.dataset for step in series.steps] if series else [advice.usage.dataset]
+
+    def _wishes(self, advice: Advice, wishes: list[Wish]) -> Iterator[Event]:
+        """Adds to `wishes`, now that the sources are opened."""
         from sds.server.inspection import inspect
 
-        time.sleep(seconds_until_settled([advice.usage.dataset for advice in wanted]))
-        wishes = []
-        for advice in wanted:
-            traced = advice.usage.dataset
+        datasets = []
+        for traced in self._traced(advice):
             self._attempted[dataset_key(traced)] = traced.source.SerializeToString()
             try:
                 dataset = inspect(traced.source.path, traced.name, traced.address)
@@ -172,21 +168,43 @@ class Evaluator:
                     check_sortable(dataset, key)
             except SdsError as error:
                 yield Event(problem=str(error))
-                continue
-            dataset.decode_factor = traced.decode_factor
-            wishes += [Wish(dataset, option.layout) for option in advice.to_build]
+            else:
+                dataset.decode_factor = advice.usage.dataset.decode_factor
+                datasets.append(dataset)
+        if datasets and dataset_key(advice.usage.dataset) in self._series:
+            datasets, left_out = alike(datasets)
+            yield from (Event(note=reason) for reason in left_out)
+            series = series_of(datasets, new_axis=len(advice.usage.dataset.shape) > len(datasets[0].shape))
+            for layout in (option.layout for option in advice.to_build):
+                all_steps = layout._replace(
+                    start=(0, *layout.start[1:]), size=(series.dataset.shape[0], *layout.size[1:])
+                )
+                wishes.append(Wish(series.dataset, all_steps, steps=series.steps))
+        else:
+            wishes += [Wish(dataset, option.layout) for dataset in datasets for option in advice.to_build]
+
+    def _build(self, wanted: Sequence[Advice], options: JobOptions) -> Events:
+        if not wanted:
+            return
+        time.sleep(seconds_until_settled([dataset for advice in wanted for dataset in self._traced(advice)]))
+        wishes: list[Wish] = []
+        for advice in wanted:
+            yield from self._wishes(advice, wishes)
         for event in self._organizer.build(wishes, options):
             if event.HasField("built"):
-                self._attempted.pop(dataset_key(event.built.manifest.dataset), None)
+                for dataset in [
+                    event.built.manifest.dataset,
+                    *(step.dataset for step in event.built.manifest.steps),
+                ]:
+                    self._attempted.pop(dataset_key(dataset), None)
             yield event
             if event.built.manifest.layout.codec:
                 yield from self._learn_size(event.built)
 
     def _learn_size(self, replica: Replica) -> Events:
         """A compressed replica's size was a guess, so it may have broken the budget."""
-        self._analyzer.note_stored_share(
-            replica.manifest.dataset, compression_of(replica.manifest).stored_share
-        )
+        for dataset in [step.dataset for step in replica.manifest.steps[:1]] or [replica.manifest.dataset]:
+            self._analyzer.note_stored_share(dataset, compression_of(replica.manifest).stored_share)
         used = self._store.used_bytes()
         if used > self._storage.budget(used):
             self._store.drop(replica)

@@ -1,6 +1,7 @@
 """Opens a source to learn what a build needs to know, or why there can be none."""
 
 import os
+import re
 from itertools import groupby, product
 from math import prod
 from pathlib import Path
@@ -190,6 +191,16 @@ def _describe(file: h5py.File, data: h5d.DatasetID | h5g.GroupID, name: bytes) -
     dataset.unallocated = dataset.stored_bytes == 0
     dataset.undefined.extend(_undefined(data, dataset))
     return dataset
+
+
+def matching(path: bytes, pattern: bytes) -> list[bytes]:
+    """The datasets whose names fit a pattern with * in it, unless one has that very name."""
+    if b"*" not in pattern:
+        return [pattern]
+    wanted = re.compile(b"[^/]*".join(map(re.escape, (b"/" + pattern.strip(b"/")).split(b"*"))))
+    with _opened(path) as file:
+        names = [] if _open_named(file, pattern) else _dataset_names(file).values()
+    return [name for name in names if wanted.fullmatch(name)] or [pattern]
 
 
 def inspect(path: bytes, name: bytes, address: int | None = None) -> Dataset:

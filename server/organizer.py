@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.home import JobFolder
-from sds.core.source import is_current
+from sds.core.source import is_current, sources_of
 from sds.core.wording import dataset_text, size_text
 from sds.models.layouts import Layout
 from sds.proto.array_pb2 import Dataset
 from sds.proto.job_pb2 import JobResult, JobSpec, Task
 from sds.proto.model_pb2 import Calibration, Model
-from sds.proto.replica_pb2 import Manifest
+from sds.proto.replica_pb2 import Manifest, Step
 from sds.proto.service_pb2 import Event, JobOptions
 from sds.server.catalog import ONLY, Catalog
 from sds.server.jobs import Events, Jobs
@@ -33,6 +33,7 @@ class Wish:
     dataset: Dataset  # as inspected
     layout: Layout
     pinned: bool = False
+    steps: Sequence[Step] = ()
 
     @property
     def size(self) -> int:
@@ -42,22 +43,15 @@ class Wish:
 def seconds_until_settled(datasets: Sequence[Dataset]) -> float:
     """What was learnt of a source before it settled has to be looked up again."""
     newest = max(dataset.source.ctime_ns for dataset in datasets) / 1e9
-    return min(
-        max(0, newest + SETTLE_SECONDS - time.time()), SETTLE_SECONDS
-    )  # the file server's clock may be ahead
+    return min(max(0, newest + SETTLE_SECONDS - time.time()), SETTLE_SECONDS)  # its clock may be ahead
 
 
 class Organizer:
     def __init__(
         self, catalog: Catalog, settings: Settings, storage: Storage, store: Store, jobs: Jobs
     ) -> None:
-        self._catalog, self._settings, self._storage, self._store, self._jobs = (
-            catalog,
-            settings,
-            storage,
-            store,
-            jobs,
-        )
+        self._catalog, self._settings, self._storage = catalog, settings, storage
+        self._store, self._jobs = store, jobs
         self.calibration = catalog.calibration.get(ONLY)
         store.use_model(self.model)
 
@@ -72,11 +66,15 @@ class Organizer:
         default = min(len(os.sched_getaffinity(0)), _DEFAULT_RANKS, useful_ranks)
         return JobSpec(
             ranks=options.ranks or self._settings.ranks or default,
-            memory_bytes=options.memory_bytes or self._settings.memory,
+            memory_bytes=self.memory_bytes(options),
             memory_is_firm=bool(options.memory_bytes) or "memory" in self._settings.model_fields_set,
             striping=self._storage.replica_striping,
+            partitioning=self._settings.partitioning,
             storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
         )
+
+    def memory_bytes(self, options: JobOptions) -> int:
+        return options.memory_bytes or self._settings.memory
 
     def _no_room(self, what: str, needed: int, room: int) -> str:
         return (
@@ -120,30 +118,34 @@ class Organizer:
                 room -= wish.size
         if not affordable:
             return
-        spec = self._spec(options, useful_ranks=1 + max(wish.size for wish in affordable) // _BYTES_PER_RANK)
+        spec = self._spec(options, useful_ranks=1 + sum(wish.size for wish in affordable) // _BYTES_PER_RANK)
         for wish in affordable:
             manifest = Manifest(
                 id=secrets.randbits(64),
                 dataset=wish.dataset,
                 layout=wish.layout.message(),
                 striping=spec.striping,
+                steps=wish.steps,
             )
             spec.tasks.append(
-                Task(reorganizer="sorter" if wish.layout.sort_by else "transposer", manifest=manifest)
+                Task(
+                    reorganizer="merger" if wish.steps else "sorter" if wish.layout.sort_by else "transposer",
+                    manifest=manifest,
+                )
             )
 
         def harvest(folder: JobFolder, result: JobResult) -> Iterator[Event]:
             events = []
             for wish, task, error in zip(affordable, spec.tasks, result.errors, strict=True):
                 try:
-                    if error or not is_current(wish.dataset.source):
+                    if error or not all(map(is_current, sources_of(task.manifest))):
                         raise SdsError(error or SOURCE_CHANGED)
                     events.append(
                         Event(built=self._store.publish(folder.replica(task.manifest.id), wish.pinned))
                     )
                 except SdsError as problem:
                     events.append(Event(problem=f"cannot replicate {dataset_text(wish.dataset)}: {problem}"))
-            self._store.write_routes([wish.dataset.source for wish in affordable])
+            self._store.write_routes([task.manifest for task in spec.tasks])
             return iter(events)
 
         what = dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"

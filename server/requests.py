@@ -1,22 +1,22 @@
 """Builds the replicas that a user asks for by hand."""
 
 import time
-from collections.abc import Sequence
 from math import prod
 
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import is_current
 from sds.core.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
-from sds.proto.service_pb2 import Event, ReorganizeRequest
+from sds.proto.replica_pb2 import Manifest
+from sds.proto.service_pb2 import Event, ReorganizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
 from sds.server.evaluator import Evaluator
 from sds.server.jobs import Events
 from sds.server.organizer import Organizer, Wish, seconds_until_settled
+from sds.server.steps import MAX_STEPS, alike, in_natural_order, series_of, step_identity, wants_new_axis
 from sds.server.store import Store
 from sds.server.tables import check_sortable
 
@@ -66,73 +66,120 @@ class Requests:
             dataset, usage, layout._replace(order=tuple(asked.order))
         )
 
+    def _merging(self, datasets: list[Dataset], request: ReorganizeRequest, wishes: list[Wish]) -> Events:
+        """Steps that a replica in such a layout holds already are not built again."""
+        asked = request.layout
+        datasets, left_out = alike(in_natural_order(datasets))
+        yield from (Event(note=reason) for reason in left_out)
+        rank, one_length = (
+            len(asked.order or asked.tile),
+            len({dataset.shape[0] for dataset in datasets}) == 1,
+        )
+        new_axis = one_length and rank > len(datasets[0].shape) if rank else wants_new_axis(datasets)
+        _check(asked, series_of(datasets, new_axis).dataset)
+        missing = {step_identity(dataset): dataset for dataset in datasets}
+        for replica in self._store.replicas():
+            held = {step_identity(step.dataset) for step in replica.manifest.steps} & missing.keys()
+            if held and _satisfies(replica.manifest, asked) and not self._store.damage(replica):
+                missing = {key: dataset for key, dataset in missing.items() if key not in held}
+                yield self._found(replica)
+        for first in range(0, len(missing), MAX_STEPS):
+            series = series_of(list(missing.values())[first : first + MAX_STEPS], new_axis)
+            filled = array_pb2.Layout(
+                tile=()
+                if asked.tile
+                else layouts.star_tile(series.dataset, self._organizer.memory_bytes(request.options))
+            )
+            filled.MergeFrom(asked)
+            wishes.append(Wish(series.dataset, layouts.completed(filled, series.dataset), True, series.steps))
+
+    def _found(self, replica: Replica) -> Event:
+        self._store.pin(replica)
+        self._store.write_routes([replica.manifest])
+        return Event(built=replica, reason="it was there already")
+
+    def _copying(self, dataset: Dataset, asked: array_pb2.Layout, wishes: list[Wish]) -> Events:
+        layout = self._layout(asked, dataset)
+        for replica in self._store.replicas_of(dataset):
+            twin = layouts.Layout.of(replica.manifest.layout) == layout
+            if replica.manifest.dataset.source != dataset.source or (twin and self._store.damage(replica)):
+                self._store.drop(replica)
+            elif twin:
+                yield self._found(replica)
+                return
+        wishes.append(Wish(dataset, layout, pinned=True))
+
     def reorganize(self, request: ReorganizeRequest) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
-        named = [(file, name) for file in request.files for name in request.datasets]
-        datasets, problems = _inspect_all(named, request.layout)
-        yield from problems
-        if not datasets:
-            return
-        unsettled = seconds_until_settled(datasets)
-        yield from self._organizer.calibrate_if_needed()
-        if unsettled:
-            time.sleep(seconds_until_settled(datasets))
-            again, problems = _inspect_all(
-                [(dataset.source.path, dataset.name) for dataset in datasets], request.layout
-            )
-            yield from problems
-            sources = {dataset.source.SerializeToString() for dataset in datasets}
-            datasets = [dataset for dataset in again if dataset.source.SerializeToString() in sources]
-            for dataset in again:
-                if dataset not in datasets:
-                    yield Event(problem=f"cannot replicate {dataset_text(dataset)}: {SOURCE_CHANGED}")
+        runs, problems = _inspect_all(request)
+        if runs:
+            unsettled = seconds_until_settled([dataset for run in runs for dataset in run])
+            yield from self._organizer.calibrate_if_needed()
+        if runs and unsettled:
+            seen = [dataset for run in runs for dataset in run]
+            time.sleep(seconds_until_settled(seen))
+            runs, problems = _inspect_all(request)
+            settled = set(map(step_identity, seen))
+            changed = [dataset for run in runs for dataset in run if step_identity(dataset) not in settled]
+            problems += [f"cannot replicate {dataset_text(dataset)}: {SOURCE_CHANGED}" for dataset in changed]
+            runs = [[dataset for dataset in run if step_identity(dataset) in settled] for run in runs]
+        yield from (Event(problem=problem) for problem in dict.fromkeys(problems))
         self._analyzer.take_in()
-
-        keys = {dataset_key(dataset) for dataset in datasets}
-        existing = {}
-        for replica in self._store.replicas():
-            held = replica.manifest.dataset
-            if dataset_key(held) in keys and is_current(held.source) and self._store.is_in_place(replica):
-                existing[dataset_key(held), layouts.Layout.of(replica.manifest.layout)] = replica
-            elif dataset_key(held) in keys:
-                self._store.drop(replica)
-        wishes = []
-        for dataset in datasets:
-            layout = self._layout(request.layout, dataset)
-            twin = existing.get((dataset_key(dataset), layout))
-            if twin is not None and not self._store.damage(twin):
-                self._store.pin(twin)
-                self._store.write_routes([dataset.source])
-                yield Event(built=twin, reason="it was there already")
-                continue
-            if twin is not None:
-                self._store.drop(twin)
-            wishes.append(Wish(dataset, layout, pinned=True))
+        wishes: list[Wish] = []
+        for run in filter(None, runs):
+            try:
+                yield from (
+                    self._merging(run, request, wishes)
+                    if len(run) > 1
+                    else self._copying(run[0], request.layout, wishes)
+                )
+            except SdsError as error:
+                yield Event(problem=str(error))
         yield from self._organizer.build(wishes, request.options)
 
 
-def _inspect_all(
-    named: Sequence[tuple[bytes, bytes]], asked: array_pb2.Layout
-) -> tuple[list[Dataset], list[Event]]:
-    from sds.server.inspection import inspect
+def _satisfies(manifest: Manifest, asked: array_pb2.Layout) -> bool:
+    held, shape = manifest.layout, manifest.dataset.shape
+    return (
+        held.region.size == shape
+        and (not asked.order or asked.order == held.order)
+        and (not asked.tile or list(map(min, asked.tile, shape)) == held.tile)
+        and (asked.tile_order, asked.codec, asked.split_fields)
+        == (held.tile_order, held.codec, held.split_fields)
+    )
 
-    datasets: dict[bytes, Dataset] = {}
-    problems = {}
-    for file, name in named:
-        try:
-            dataset = inspect(file, name)
-            if dataset.group and not asked.sort_by:  # its columns are apart as they are
-                columns = [
-                    inspect(dataset.source.path, dataset.name + b"/" + m.name)
-                    for m in dataset.members
-                    if m.bytes
-                ]
-                for column in columns:
-                    _check(array_pb2.Layout(order=asked.order, tile=asked.tile, codec=asked.codec), column)
-                datasets |= {dataset_key(column): column for column in columns}
-                continue
-            _check(asked, dataset)
-            datasets[dataset_key(dataset)] = dataset  # two links may lead to one dataset
-        except SdsError as error:
-            problems[str(error)] = Event(problem=str(error))
-    return list(datasets.values()), list(problems.values())
+
+def _inspect_all(request: ReorganizeRequest) -> tuple[list[list[Dataset]], list[str]]:
+    """The datasets of each replica to be built, which are several if they are steps, and the problems."""
+    from sds.server.inspection import inspect, matching
+
+    asked, problems = request.layout, []
+    runs: dict[frozenset[bytes], list[Dataset]] = {}  # two links may lead to one dataset
+    for pattern in request.datasets:
+        found: dict[bytes, Dataset] = {}
+        for file in request.files:
+            try:
+                found |= {
+                    dataset_key(each): each
+                    for each in (inspect(file, name) for name in matching(file, pattern))
+                }
+            except SdsError as error:
+                problems.append(str(error))
+        if len(found) > 1 and not asked.sort_by and not any(dataset.group for dataset in found.values()):
+            runs[frozenset(found)] = list(found.values())
+            continue
+        for dataset in found.values():
+            try:
+                apart = dataset.group and not asked.sort_by  # its columns are apart as they are
+                names = [dataset.name + b"/" + member.name for member in dataset.members if member.bytes]
+                for each in [inspect(dataset.source.path, name) for name in names] if apart else [dataset]:
+                    _check(
+                        array_pb2.Layout(order=asked.order, tile=asked.tile, codec=asked.codec)
+                        if apart
+                        else asked,
+                        each,
+                    )
+                    runs[frozenset([dataset_key(each)])] = [each]
+            except SdsError as error:
+                problems.append(str(error))
+    return list(runs.values()), problems

@@ -11,17 +11,18 @@ import grpc
 from sds.core.errors import SdsError
 from sds.core.home import Home
 from sds.core.native import simd_target
-from sds.core.source import is_current
+from sds.core.source import is_live
 from sds.proto import service_pb2 as pb
 from sds.proto.service_pb2_grpc import SdsServicer
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import ONLY, Catalog
-from sds.server.evaluator import Evaluator, Scope
+from sds.server.evaluator import Evaluator
 from sds.server.jobs import Events, Jobs
 from sds.server.lifetime import Lifetime
 from sds.server.organizer import Organizer
 from sds.server.recommender import with_pattern_names
 from sds.server.requests import Requests
+from sds.server.scope import Scope
 from sds.server.settings import Settings
 from sds.server.storage import Storage
 from sds.server.store import Store
@@ -65,7 +66,7 @@ class Service(SdsServicer):
 
     def _for_reply(self, replica: pb.Replica) -> pb.Replica:
         replica.path = os.fsencode(self._home.replica(replica.manifest.id))
-        replica.stale = not is_current(replica.manifest.dataset.source)
+        replica.stale = not is_live(replica.manifest)
         return replica
 
     @contextmanager
@@ -140,9 +141,7 @@ class Service(SdsServicer):
         with self._answering(context):
             scope = Scope(request.paths)
             replicas = sorted(self._store.replicas(), key=lambda replica: replica.created)
-            return pb.ReplicaList(
-                replicas=[self._for_reply(r) for r in replicas if r.manifest.dataset in scope]
-            )
+            return pb.ReplicaList(replicas=[self._for_reply(r) for r in replicas if scope.has(r.manifest)])
 
     def ListJobs(self, request: pb.ListRequest, context: Context) -> pb.JobList:
         with self._answering(context):

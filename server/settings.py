@@ -30,6 +30,7 @@ class Settings(BaseModel):
     stripe_count: Annotated[int, Field(ge=1, le=1 << 20)] = 1
     stripe_size: Annotated[Size, Field(ge=4096)] = 1 << 20
     tile_cache: Size = 256 << 20
+    partitioning: Literal["bps", "lps", "ips", "serial"] = "bps"
     ranks: Annotated[int, Field(ge=1, le=MAX_RANKS)] | None = None
     memory: Annotated[Size, Field(gt=0)] = 256 << 20
 

@@ -4,19 +4,20 @@ import os
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.home import Home, find_replicas, replica_name
-from sds.core.source import is_current
+from sds.core.source import is_live, sources_of
 from sds.core.wording import dataset_text, name_text
-from sds.proto.array_pb2 import Source
+from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.model_pb2 import Model
 from sds.proto.replica_pb2 import Manifest, Route
 from sds.proto.service_pb2 import Event, Job, Replica
-from sds.server.catalog import ONLY, Catalog, replica_key, source_key
+from sds.server.catalog import MERGED, ONLY, Catalog, dataset_key, replica_key, source_key
 from sds.server.storage import Storage
 
 
@@ -51,6 +52,9 @@ class Store:
     def replicas(self) -> list[Replica]:
         return self._catalog.replicas.rows()
 
+    def replicas_of(self, dataset: Dataset) -> list[Replica]:
+        return self._catalog.replicas.rows(dataset_key(dataset))
+
     def used_bytes(self) -> int:
         return sum(replica.bytes for replica in self.replicas())
 
@@ -80,7 +84,7 @@ class Store:
     def drop(self, replica: Replica) -> None:
         with self._lock:
             self._catalog.replicas.delete(replica_key(replica))
-            self.write_routes([replica.manifest.dataset.source])
+            self.write_routes([replica.manifest])
             shutil.rmtree(self._home.replica(replica.manifest.id), ignore_errors=True)
 
     def damage(self, replica: Replica) -> str:
@@ -98,7 +102,7 @@ class Store:
         for replica in replicas:
             yield Event(job=progress)
             dataset, name = replica.manifest.dataset, replica_name(replica.manifest.id)
-            if not is_current(dataset.source):
+            if not is_live(replica.manifest):
                 self.drop(replica)
                 yield Event(dropped=replica, reason="its source has changed")
             elif damage := self.damage(replica):
@@ -110,7 +114,7 @@ class Store:
                     )
                 )
             else:
-                sound.append(dataset.source)
+                sound.append(replica.manifest)
             progress.progress += replica.bytes / total
         for source in self.write_routes(sound):
             yield Event(
@@ -124,22 +128,33 @@ class Store:
     def _route_path(self, source: Source) -> Path:
         return self._home.routes / native.route_name(source.SerializeToString())
 
-    def write_routes(self, sources: Sequence[Source]) -> list[Source]:
-        """Returns the sources whose routes were not as they should be.
+    def write_routes(self, changed: Sequence[Manifest]) -> list[Source]:
+        """Of the sources of these replicas. Returns those whose routes were not as they should be.
 
         A route needs no sync: it is checksummed.
         """
         rewritten = []
         with self._lock:
-            for path, source in {self._route_path(source): source for source in sources}.items():
+            merged = defaultdict(list)
+            for replica in self._catalog.replicas.rows(MERGED):
+                for source in sources_of(replica.manifest):
+                    merged[self._route_path(source)].append(replica.manifest.id)
+            for path, source in {
+                self._route_path(s): s for manifest in changed for s in sources_of(manifest)
+            }.items():
                 siblings = self._catalog.replicas.rows(source_key(source.path))
                 manifests = [
                     replica.manifest for replica in siblings if replica.manifest.dataset.source == source
                 ]
-                if not manifests:
+                if not manifests and path not in merged:
                     path.unlink(missing_ok=True)
                     continue
-                route = Route(source=source, replicas=manifests, striping=self._storage.striping(source.path))
+                route = Route(
+                    source=source,
+                    replicas=manifests,
+                    merged=merged.get(path),
+                    striping=self._storage.striping(source.path),
+                )
                 route.MergeFrom(self._terms)
                 sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
                 if not path.is_file() or path.read_bytes() != sealed:
@@ -156,7 +171,7 @@ class Store:
             terms = Route(striping=self._storage.replica_striping)
             terms.MergeFrom(self._terms)
             if self._catalog.route_terms.get(ONLY) != terms:
-                self.write_routes([replica.manifest.dataset.source for replica in self.replicas()])
+                self.write_routes([replica.manifest for replica in self.replicas()])
                 self._catalog.route_terms.put(ONLY, terms)
 
     def remove_orphans(self) -> None:
@@ -167,7 +182,7 @@ class Store:
                 if _is_named_by_hash(folder):
                     shutil.rmtree(folder, ignore_errors=True)
             for route in set(self._home.routes.iterdir()) - {
-                self._route_path(m.dataset.source) for m in manifests
+                self._route_path(source) for m in manifests for source in sources_of(m)
             }:
                 if _is_named_by_hash(route):
                     route.unlink()

@@ -92,6 +92,8 @@ def reorganize(
 ) -> None:
     """Build a replica in a layout of your choice, and wait for it.
 
+    Several files, or a NAME with * such as 'step_*/temp', are time steps: they are merged into one replica.
+
     What you leave out is chosen for the traced reads, if there are any. The replica is kept until its source
     changes or you drop it.
     """

@@ -66,11 +66,12 @@ def export(
     from sds.client.saving import saving
     from sds.core.errors import SdsError
     from sds.core.home import find_replicas
+    from sds.core.source import sources_of
     from sds.proto.service_pb2 import ListRequest
 
     with connect() as server:
         (replica,) = find_replicas(server.ListReplicas(ListRequest()).replicas, [replica_id])
-    with saving(file, [Path(os.fsdecode(replica.manifest.dataset.source.path))]) as path:
+    with saving(file, [Path(os.fsdecode(source.path)) for source in sources_of(replica.manifest)]) as path:
         if file.exists() and not force:
             raise SdsError(f"{file} exists; give another name, or --force")
         export(replica.manifest, Path(os.fsdecode(replica.path)), path)

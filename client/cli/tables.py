@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from sds.core.home import replica_name
+from sds.core.source import sources_of
 from sds.core.wording import dataset_text, layout_text, name_text, seconds_text, size_text
 from sds.proto.array_pb2 import Codec, Dataset, Layout, TileOrder
 from sds.proto.model_pb2 import Calibration, Model
@@ -115,6 +116,8 @@ def replicas(listed: Iterable[Replica]) -> Table:
     for replica in listed:
         manifest, name = replica.manifest, replica_name(replica.manifest.id)
         facts = {
+            "sources": [os.fsdecode(source.path) for source in sources_of(manifest)],
+            "steps": len(manifest.steps),
             "path": os.fsdecode(replica.path),
             "bytes": replica.bytes,
             "ratio": prod(manifest.layout.region.size) * manifest.dataset.element_bytes / replica.bytes,
@@ -130,7 +133,11 @@ def replicas(listed: Iterable[Replica]) -> Table:
             Codec.Name(manifest.layout.codec).lower(),
             dataset_text(manifest.dataset),
             layout_text(manifest.layout, manifest.dataset),
-            ", ".join(["pinned"] * replica.pinned + ["stale"] * replica.stale),
+            ", ".join(
+                [f"{len(manifest.steps):,} steps"] * bool(manifest.steps)
+                + ["pinned"] * replica.pinned
+                + ["stale"] * replica.stale
+            ),
         )
     return table
 

@@ -52,6 +52,7 @@ class Engine {
 
  private:
   bool has_replicas(Hdf5& hdf5, Read& read, double& time);
+  bool follow_route(KnownDataset& known);
   void try_replicas(const Hdf5& hdf5, Read& read, bool collective);
   Fallback fetch(Read& read, const Selection& part, std::span<const Target> targets, std::byte* to) noexcept;
   void record(Read& read, bool collective, double time);
@@ -62,6 +63,7 @@ class Engine {
   Spool spool_;
   ReplicaReader reader_;
   RowFinder row_finder_;
+  SeriesTable series_;
 };
 
 Engine* Engine::instance;
@@ -158,13 +160,20 @@ bool Engine::has_replicas(Hdf5& hdf5, Read& read, double& time) {
   }
   KnownDataset& known = *read.handle.known;
   RouteFile& file = known.source->route_file;
+  if (!file.was_looked_for()) file.borrow(series_.route_of_sibling(known.source->source), time);
   file.refresh(time);
+  const bool found = follow_route(known) || (file.give_back() && follow_route(known));
+  read.choice.outcome = file.route() ? known.router.absence() : file.absence();
+  return found;
+}
+
+bool Engine::follow_route(KnownDataset& known) {
+  const auto& route = known.source->route_file.route();
   const size_t before = known.router.replica_count();
-  read.choice.outcome = file.absence();
-  if (!known.router.follow(file.route(), known.dataset, environment_.home)) return false;
+  if (!known.router.follow(route, known.dataset, environment_.home, series_)) return false;
   if (known.router.replica_count() != before)
     registry_.charge(known.router.replica_count() * 2 * sizeof(Replica));
-  reader_.set_cache_limit(file.route()->tile_cache_bytes);
+  reader_.set_cache_limit(route->tile_cache_bytes);
   return true;
 }
 
@@ -181,9 +190,12 @@ void Engine::try_replicas(const Hdf5& hdf5, Read& read, bool collective) {
   Choice choice;
   {
     const Lock lock(mutex_);
-    choice = known.router.choose(
-        {read.file.selection, read.members.share(), environment_.processes, collective, always}, reader_,
-        row_finder_);
+    const Question question{read.file.selection, read.members.share(), environment_.processes, collective,
+                            always};
+    choice = known.router.choose(question, reader_, row_finder_);
+    if (choice.outcome != Fallback::SERVED && known.source->route_file.give_back() && follow_route(known)) {
+      choice = known.router.choose(question, reader_, row_finder_);
+    }
   }
   const Fallback chosen = std::exchange(choice.outcome, Fallback::OUT_OF_RESOURCES);  // should the rest throw
   read.choice = std::move(choice);
@@ -208,6 +220,10 @@ Fallback Engine::fetch(Read& read, const Selection& part, std::span<const Target
   const Lock lock(mutex_);
   const Choice& choice = read.choice;
   const Fallback outcome = reading([&] {
+    if (choice.first_step) {
+      const bool new_axis = choice.replica->manifest.dataset.shape.size() > read.file.extent.size();
+      return reader_.read(*choice.replica, part.placed(*choice.first_step, new_axis), targets, to);
+    }
     if (choice.positions.empty()) return reader_.read(*choice.replica, part, targets, to);
     const uint64_t row_elements = read.file.selection.elements() / choice.positions.size();
     std::vector<Target> in_record;

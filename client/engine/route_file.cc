@@ -15,6 +15,18 @@ constexpr double kSecondsBetweenLooks = 1;
 RouteFile::RouteFile(const std::string& home, const Source& source)
     : source_(source), path_(home.empty() ? "" : home + "/routes/" + hexadecimal(source.key())) {}
 
+void RouteFile::borrow(std::shared_ptr<const Route> route, double time) {
+  if (!route) return;
+  route_ = std::move(route);
+  next_look_ = time + kSecondsBetweenLooks;
+}
+
+bool RouteFile::give_back() {
+  if (!route_ || route_->source == source_) return false;
+  refresh(next_look_);
+  return true;
+}
+
 void RouteFile::refresh(double time) {
   if (time < next_look_) return;
   next_look_ = time + kSecondsBetweenLooks;

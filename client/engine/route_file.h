@@ -13,6 +13,11 @@ class RouteFile {
   RouteFile(const std::string& home, const Source& source);
 
   void refresh(double time);
+  bool was_looked_for() const { return next_look_ > 0; }
+  // Makes do with a sibling step's route, which names their merged replica, until the next look.
+  void borrow(std::shared_ptr<const Route> route, double time);
+  // If the route is a borrowed one, looks for its own now and returns true.
+  bool give_back();
   // Null if there is none. It stays the same object for as long as the file's content does.
   const std::shared_ptr<const Route>& route() const { return route_; }
   // Why there is none.

@@ -33,15 +33,24 @@ void round_out(const Box& box, const Dims& cell, const Dims* origin, Box& rounde
   }
 }
 
+bool is_same(const Dataset& a, const Dataset& b) {
+  return a.source == b.source && a.address == b.address && a.shape == b.shape &&
+         a.element_bytes == b.element_bytes;
+}
+
+bool has_room_for(const Dataset& merged, uint64_t first, const Dataset& step) {
+  const bool new_axis = merged.shape.size() > step.shape.size();
+  return merged.element_bytes == step.element_bytes && first < merged.shape[0] &&
+         (new_axis ? 1 : step.shape[0]) <= merged.shape[0] - first &&
+         std::equal(merged.shape.begin() + 1, merged.shape.end(), step.shape.begin() + (new_axis ? 0 : 1),
+                    step.shape.end());
+}
+
 // Where the dataset's bytes begin in each record of the replica, if that holds them.
 std::optional<uint64_t> place_in(const Manifest& manifest, const Dataset& dataset) {
   const Dataset& held = manifest.dataset;
+  if (!held.group) return is_same(held, dataset) ? std::optional<uint64_t>(0) : std::nullopt;
   if (!(held.source == dataset.source)) return std::nullopt;
-  if (!held.group) {
-    const bool same = held.address == dataset.address && held.shape == dataset.shape &&
-                      held.element_bytes == dataset.element_bytes;
-    return same ? std::optional<uint64_t>(0) : std::nullopt;
-  }
   const uint64_t row_bytes = product(dataset.shape) / dataset.shape[0] * dataset.element_bytes;
   for (const Member& member : held.members) {
     if (member.address == dataset.address && member.bytes == row_bytes && held.shape[0] == dataset.shape[0])
@@ -52,11 +61,42 @@ std::optional<uint64_t> place_in(const Manifest& manifest, const Dataset& datase
 
 }  // namespace
 
+// `described` is a manifest's account of the dataset, which has more than the engine asks HDF5 for. A group's
+// has none.
+Router::Candidate& Router::add(std::shared_ptr<const Replica> replica, const Dataset* described,
+                               const Dataset& dataset) {
+  if (candidates_.empty() || described != nullptr) {
+    original_ = std::make_unique<Dataset>(described != nullptr ? *described : dataset);
+    original_->chunk_cache_bytes = dataset.chunk_cache_bytes;
+    original_cell_ = cell_of(*original_);
+  }
+  if (candidates_.empty()) candidates_.emplace_back();
+  candidates_.emplace_back().replica = std::move(replica);
+  return candidates_.back();
+}
+
+void Router::add_steps(const Series& series, const Dataset& dataset) {
+  if (!series.replica) absence_ = Fallback::DAMAGED_REPLICA;
+  for (auto [found, end] = series.steps.equal_range(dataset.source.key()); found != end; ++found) {
+    const Step& step = *found->second;
+    Dataset held;
+    if (step.address != dataset.address ||
+        reading([&] { held = decode_dataset(step.dataset); }) != Fallback::SERVED)
+      continue;
+    if (!is_same(held, dataset) || !has_room_for(series.replica->manifest.dataset, step.first, dataset))
+      continue;
+    Candidate& candidate = add(series.replica, &held, dataset);
+    candidate.standing = series.standing;
+    candidate.first_step = step.first;
+  }
+}
+
 bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& dataset,
-                    const std::string& home) {
+                    const std::string& home, SeriesTable& series) {
   if (route == route_) return !candidates_.empty();
   route_ = route;
   candidates_.clear();
+  absence_ = Fallback::NO_REPLICA;
   for (size_t i = 0; route && i < route->replicas.size(); ++i) {
     if (route->replicas[i].address != dataset.address && !route->replicas[i].sorted) continue;
     Manifest manifest;
@@ -67,19 +107,15 @@ bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& da
     }
     const auto record_offset = place_in(manifest, dataset);
     if (!record_offset) continue;
-    // A manifest knows more of the dataset than the engine has asked for, unless it is a group's.
-    if (candidates_.empty() || !manifest.dataset.group) {
-      original_ = std::make_unique<Dataset>(manifest.dataset.group ? dataset : manifest.dataset);
-      original_->chunk_cache_bytes = dataset.chunk_cache_bytes;
-      original_cell_ = cell_of(*original_);
-    }
-    if (candidates_.empty()) candidates_.emplace_back();
     std::string folder = home + "/replicas/" + hexadecimal(manifest.id);
-    candidates_.emplace_back().replica =
-        std::make_shared<const Replica>(std::move(folder), std::move(manifest));
-    candidates_.back().encoded = route->replicas[i].manifest;
-    candidates_.back().record_offset = *record_offset;
+    const auto replica = std::make_shared<const Replica>(std::move(folder), std::move(manifest));
+    const Dataset& held = replica->manifest.dataset;
+    Candidate& candidate = add(replica, held.group ? nullptr : &held, dataset);
+    candidate.encoded = route->replicas[i].manifest;
+    candidate.record_offset = *record_offset;
   }
+  for (size_t i = 0; route && i < route->merged.size(); ++i)
+    add_steps(series.open(route->merged[i], route, home), dataset);
   return !candidates_.empty();
 }
 
@@ -90,26 +126,28 @@ Seconds Router::estimate(Candidate& candidate, const Access& access) const {
                           : Placement{*original_, nullptr, route_->striping, original_->chunk_cache_bytes};
   const Cost cost = read_cost(placement, access);
   candidate.predicted = predict(route_->coefficients, cost.features);
-  candidate.repeats = !candidate.loaded.size.empty() && candidate.loaded.contains(access.bounds);
+  candidate.repeats =
+      !candidate.standing->loaded.size.empty() && candidate.standing->loaded.contains(access.bounds);
   if (cost.footprint > placement.cache_bytes || access.pieces > 1) {
-    candidate.loaded = {};
+    candidate.standing->loaded = {};
     candidate.repeats = false;
   } else if (!candidate.repeats) {
     round_out(access.bounds, manifest != nullptr ? manifest->layout.tile : original_cell_,
-              manifest != nullptr ? &manifest->layout.region.start : nullptr, candidate.loaded);
+              manifest != nullptr ? &manifest->layout.region.start : nullptr, candidate.standing->loaded);
   }
 
   Seconds seconds = candidate.predicted;
   const double loading = seconds.storage + seconds.fetch;
   if (!candidate.repeats || loading <= 0) return seconds;
-  const double unpaid = candidate.served_last ? 0 : std::max(0.0, 1 - candidate.forgone / loading);
+  const double unpaid =
+      candidate.standing->served_last ? 0 : std::max(0.0, 1 - candidate.standing->forgone / loading);
   seconds.storage *= unpaid;
   seconds.fetch *= unpaid;
   return seconds;
 }
 
 bool Router::check_manifest(Candidate& candidate) {
-  if (candidate.trust == Candidate::Trust::kUnchecked) {
+  if (candidate.standing->trust == Standing::Trust::kUnchecked) {
     bool intact = false;
     try {
       intact = read_manifest(candidate.replica->folder) == candidate.encoded;
@@ -117,9 +155,9 @@ bool Router::check_manifest(Candidate& candidate) {
     } catch (const std::system_error& error) {
       if (is_shortage(error)) throw;
     }
-    candidate.trust = intact ? Candidate::Trust::kChecked : Candidate::Trust::kDamaged;
+    candidate.standing->trust = intact ? Standing::Trust::kChecked : Standing::Trust::kDamaged;
   }
-  return candidate.trust == Candidate::Trust::kChecked;
+  return candidate.standing->trust == Standing::Trust::kChecked;
 }
 
 // The cost grows with the share of the table that has to be looked through, which only the search finds out.
@@ -155,7 +193,7 @@ void Router::try_sorted(const Question& question, const Seconds& to_beat, Replic
     const std::vector<uint64_t>* positions = nullptr;
     const Fallback outcome =
         reading([&] { positions = finder.find(reader, replica, std::move(rows), most); });
-    if (outcome == Fallback::DAMAGED_REPLICA) candidate.trust = Candidate::Trust::kDamaged;
+    if (outcome == Fallback::DAMAGED_REPLICA) candidate.standing->trust = Standing::Trust::kDamaged;
     if (outcome != Fallback::SERVED && !choice.replica) choice.outcome = outcome;
     choice.rows_are_scattered = positions == nullptr;
     if (positions != nullptr)
@@ -172,10 +210,14 @@ Choice Router::choose(const Question& question, ReplicaReader& reader, RowFinder
   if (candidates_.empty()) return choice;  // another thread has just found the route gone
   const bool nothing = selection.elements() == 0;
   if (!nothing && original_->has_undefined_in(selection.bounds())) return {Fallback::UNWRITTEN_DATA, nullptr};
-  Access access = Access::of(selection);
-  access.processes = question.processes;
-  access.collective = question.collective;
-  access.members = question.members;
+  const auto access_of = [&](const Selection& wanted) {
+    Access result = Access::of(wanted);
+    result.processes = question.processes;
+    result.collective = question.collective;
+    result.members = question.members;
+    return result;
+  };
+  const Access access = access_of(selection);
   const Seconds original = nothing ? Seconds{} : estimate(candidates_[0], access);
   choice.original_seconds = original.cold();
   Seconds best = original;
@@ -183,14 +225,20 @@ Choice Router::choose(const Question& question, ReplicaReader& reader, RowFinder
     candidate.repeats = false;
     if (candidate.replica->manifest.layout.sorted) continue;
     if (choice.outcome == Fallback::NO_REPLICA) choice.outcome = Fallback::OUTSIDE_REGION;
-    if (!nothing && !candidate.replica->manifest.layout.region.contains(access.bounds)) continue;
-    const Seconds seconds = nothing ? Seconds{} : estimate(candidate, access);
+    const Box& region = candidate.replica->manifest.layout.region;
+    const Access within =
+        candidate.first_step
+            ? access_of(selection.placed(*candidate.first_step, region.size.size() > original_->shape.size()))
+            : access;
+    if (!nothing && !region.contains(within.bounds)) continue;
+    const Seconds seconds = nothing ? Seconds{} : estimate(candidate, within);
     if (choice.replica && seconds.cold() >= choice.replica_seconds) continue;
     if (!question.always && !is_better(seconds, original)) {
       if (choice.outcome == Fallback::OUTSIDE_REGION)
         choice = {Fallback::ORIGINAL_IS_CHEAPER, nullptr, original.cold(), seconds.cold()};
     } else if (check_manifest(candidate)) {
       choice = {Fallback::SERVED, candidate.replica, original.cold(), seconds.cold()};
+      choice.first_step = candidate.first_step;
       best = seconds;
     } else if (!choice.replica) {
       choice.outcome = Fallback::DAMAGED_REPLICA;
@@ -203,15 +251,16 @@ Choice Router::choose(const Question& question, ReplicaReader& reader, RowFinder
 
 void Router::settle(const Replica* served_by, double seconds) {
   for (Candidate& candidate : candidates_) {
-    candidate.served_last = candidate.replica.get() == served_by;
-    candidate.forgone =
-        candidate.repeats ? candidate.forgone + std::max(0.0, seconds - candidate.predicted.call) : 0;
+    candidate.standing->served_last = candidate.replica.get() == served_by;
+    candidate.standing->forgone =
+        candidate.repeats ? candidate.standing->forgone + std::max(0.0, seconds - candidate.predicted.call)
+                          : 0;
   }
 }
 
 void Router::distrust(const Replica* replica) {
   for (Candidate& candidate : candidates_) {
-    if (candidate.replica.get() == replica) candidate.trust = Candidate::Trust::kDamaged;
+    if (candidate.replica.get() == replica) candidate.standing->trust = Standing::Trust::kDamaged;
   }
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "client/engine/route_file.h"
+#include "client/engine/series_table.h"
 #include "core/src/row_finder.h"
 
 namespace sds {
@@ -26,7 +27,8 @@ struct Choice {
   // If the replica is sorted: where the selected rows are, and where this dataset's row is in each record.
   std::vector<uint64_t> positions = {};
   uint64_t record_offset = 0;
-  bool rows_are_scattered = false;  // in a sorted replica that was tried
+  std::optional<uint64_t> first_step = {};  // if the replica is merged: where this dataset begins in it
+  bool rows_are_scattered = false;          // in a sorted replica that was tried
 };
 
 // Runs a read of a replica, and tells how it went.
@@ -48,27 +50,29 @@ pb::Fallback reading(const Read& read) noexcept {
 class Router {
  public:
   // Takes up the route's replicas of `dataset`, unless it is the route of last time. False if there are none.
-  bool follow(const std::shared_ptr<const Route>& route, const Dataset& dataset, const std::string& home);
+  bool follow(const std::shared_ptr<const Route>& route, const Dataset& dataset, const std::string& home,
+              SeriesTable& series);
   // Only sorted replicas need the reader, to find out whether they help.
   Choice choose(const Question& question, ReplicaReader& reader, RowFinder& finder);
   // Tells how long the read took, and who served it: null for the original.
   void settle(const Replica* served_by, double seconds);
   void distrust(const Replica* replica);
+  pb::Fallback absence() const { return absence_; }
   size_t replica_count() const { return candidates_.size(); }
 
  private:
   struct Candidate {
-    std::shared_ptr<const Replica> replica;  // null for the original
-    std::string_view encoded;                // the route's copy of the manifest
-    enum class Trust { kUnchecked, kChecked, kDamaged } trust = Trust::kUnchecked;
-    Box loaded;            // what it would have in its cache, had it served the last read
-    bool repeats = false;  // that holds all of this read
+    std::shared_ptr<const Replica> replica;                             // null for the original
+    std::string_view encoded;                                           // the route's copy of the manifest
+    std::shared_ptr<Standing> standing = std::make_shared<Standing>();  // all steps of a series share it
+    bool repeats = false;  // what it has loaded holds all of this read
     Seconds predicted;
-    double forgone = 0;  // seconds that it would have saved since then
-    bool served_last = false;
+    std::optional<uint64_t> first_step;
     uint64_t record_offset = 0;
   };
 
+  Candidate& add(std::shared_ptr<const Replica> replica, const Dataset* described, const Dataset& dataset);
+  void add_steps(const Series& series, const Dataset& dataset);
   Seconds estimate(Candidate& candidate, const Access& access) const;
   void try_sorted(const Question& question, const Seconds& to_beat, ReplicaReader& reader, RowFinder& finder,
                   Choice& choice);
@@ -78,6 +82,7 @@ class Router {
   std::vector<Candidate> candidates_;  // the original is first, unless there is no replica
   std::unique_ptr<Dataset> original_;
   Dims original_cell_;
+  pb::Fallback absence_ = pb::Fallback::NO_REPLICA;
 };
 
 }  // namespace sds

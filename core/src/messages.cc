@@ -39,6 +39,9 @@ class Field {
       sums.push_back(before + value);
     }
   }
+  void append_fixed_to(std::vector<uint64_t>& values) {
+    for (uint64_t value : as(pbf_wire_type::length_delimited).get_packed_fixed64()) values.push_back(value);
+  }
   // Coefficients of features from a later release are left out.
   void read_into(Features& features) {
     size_t index = 0;
@@ -117,6 +120,16 @@ bool is_sorted(std::string_view manifest) {
     with_field(layout.bytes(), pb::Layout::sort_by, [&](Field field) { sorted = !field.bytes().empty(); });
   });
   return sorted;
+}
+
+Step decode_step(std::string_view message) {
+  Step step;
+  with_field(message, pb::Step::first, [&](Field field) { step.first = field.integer(); });
+  with_field(message, pb::Step::dataset, [&](Field field) { step.dataset = field.bytes(); });
+  with_field(step.dataset, pb::Dataset::address, [&](Field field) { step.address = field.integer(); });
+  with_field(step.dataset, pb::Dataset::source,
+             [&](Field field) { step.source_key = decode_source(field.bytes()).key(); });
+  return step;
 }
 
 Member decode_member(std::string_view message) {
@@ -311,6 +324,7 @@ Manifest decode_manifest(std::string_view message) {
       case pb::Manifest::subfile_bytes: field.append_sums_to(manifest.subfile_ends); break;
       case pb::Manifest::bucket_rows: field.append_sums_to(manifest.bucket_ends); break;
       case pb::Manifest::decode_seconds_per_byte: manifest.decode_seconds_per_byte = field.amount(); break;
+      case pb::Manifest::steps: manifest.steps.push_back(decode_step(field.bytes())); break;
       case pb::Manifest::striping: manifest.striping = decode_striping(field.bytes()); break;
       default: field.skip();
     }
@@ -333,6 +347,9 @@ Route decode_route(std::string_view message) {
         route.replicas.push_back({address_in(manifest), is_sorted(manifest), std::string(manifest)});
         break;
       }
+      case pb::Route::merged:
+        field.append_fixed_to(route.merged);
+        break;
       case pb::Route::model:
         with_field(field.bytes(), pb::Model::coefficients, [&](Field f) { f.read_into(route.coefficients); });
         break;

@@ -9,6 +9,14 @@
 
 namespace sds {
 
+// There may be thousands, so a step's dataset stays encoded until it is read.
+struct Step {
+  uint64_t source_key = 0;
+  uint64_t address = 0;
+  uint64_t first = 0;
+  std::string dataset;
+};
+
 struct Manifest {
   uint64_t id = 0;
   Dataset dataset;
@@ -17,6 +25,7 @@ struct Manifest {
   Striping striping;
   std::vector<uint64_t> bucket_ends;
   double decode_seconds_per_byte = 0;
+  std::vector<Step> steps;
 };
 
 // A route may list thousands of replicas, so they stay encoded until their dataset is read.
@@ -29,6 +38,7 @@ struct Route {
 
   Source source;
   std::vector<Entry> replicas;
+  std::vector<uint64_t> merged;
   Features coefficients;
   Striping striping;
   uint64_t tile_cache_bytes = 0;

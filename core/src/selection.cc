@@ -107,6 +107,25 @@ Selection::Piece Selection::piece(size_t index) const {
   return result;
 }
 
+Selection Selection::placed(uint64_t first, bool new_axis) const {
+  if (elements_ == 0) return {};
+  if (kind_ == Kind::kSlab) {
+    Slab slab(new_axis ? 1 : 0, Range::dense(0, 1));
+    for (const Range& range : slab_) slab.push_back(range);
+    slab[0].start += first;
+    return Selection(slab);
+  }
+  const size_t rank = slab_.size();
+  std::vector<uint64_t> moved;
+  for (auto at = coordinates_.begin(); at != coordinates_.end(); at += rank) {
+    moved.push_back(first + (new_axis ? 0 : *at));
+    moved.insert(moved.end(), new_axis ? at : at + 1, at + rank);
+  }
+  const size_t moved_rank = new_axis ? rank + 1 : rank;
+  if (kind_ == Kind::kPoints) return points(moved_rank, std::move(moved));
+  return blocks(moved_rank, std::move(moved)).value_or(Selection());  // they are in order still
+}
+
 Selection Selection::part(uint64_t first, uint64_t limit) const {
   if (kind_ == Kind::kBlocks || elements_ <= limit) return *this;
   if (kind_ == Kind::kPoints) {

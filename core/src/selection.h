@@ -65,6 +65,9 @@ class Selection {
   // The next at most `limit` elements from `first` on, which must be where the part before ended. A list of
   // blocks is not split.
   Selection part(uint64_t first, uint64_t limit) const;
+  // The same elements in a larger array, where these begin at `first` on the first axis, which may be a new
+  // one.
+  Selection placed(uint64_t first, bool new_axis) const;
 
  private:
   void summarize(size_t rank, size_t points_per_piece);

@@ -112,7 +112,7 @@ class Site:
     def preloaded(self):
         return self.environment | preload.variables(self.environment) | {"SDS_HOME": str(self.home.root)}
 
-    def replicate(self, *wanted, ranks=1, memory=0):
+    def replicate(self, *wanted, ranks=1, memory=0, partitioning="serial"):
         """Builds (file, dataset, layout parts) in one job: `sds reorganize` takes one layout at a time."""
         time.sleep(
             seconds_until_settled([inspect(os.fsencode(path), os.fsencode(name)) for path, name, _ in wanted])
@@ -128,7 +128,7 @@ class Site:
                 )
             )
         with self.catalog() as catalog:
-            settings = Settings()
+            settings = Settings(partitioning=partitioning)
             storage = Storage(self.home.replicas, settings)
             store = Store(self.home, catalog, storage, settings.tile_cache)
             organizer = Organizer(catalog, settings, storage, store, Jobs(self.home, catalog))

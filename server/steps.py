@@ -1,0 +1,88 @@
+"""Lays time steps end to end, as one dataset that a replica can hold."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from sds.core.wording import dataset_text, numbers_text
+from sds.proto.array_pb2 import Dataset, Source
+from sds.proto.replica_pb2 import Step
+
+MAX_STEPS = 50_000  # in one replica, whose manifest lists them
+
+
+@dataclass
+class Series:
+    dataset: Dataset  # its source and name are only labels
+    steps: list[Step]
+
+
+def natural(text: bytes) -> list[bytes | int]:
+    """A key by which step_9 comes before step_10."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(rb"(\d+)", text))]
+
+
+def in_natural_order(datasets: Sequence[Dataset]) -> list[Dataset]:
+    return sorted(datasets, key=lambda dataset: (natural(dataset.source.path), natural(dataset.name)))
+
+
+def _label(texts: Sequence[bytes]) -> bytes:
+    """The first, with * for each number or word that varies."""
+    parts = [re.split(rb"(\d+|/)", text) for text in texts]
+    return b"".join(same[0] if len(set(same)) == 1 else b"*" for same in zip(*parts, strict=False))
+
+
+def step_identity(dataset: Dataset) -> tuple[bytes, int]:
+    return dataset.source.SerializeToString(), dataset.address
+
+
+def kind_of(dataset: Dataset) -> Hashable:
+    """Steps of one kind can be merged. They may differ in length on the first axis."""
+    members = tuple(member.SerializeToString() for member in dataset.members)
+    return tuple(dataset.shape[1:]), dataset.element_bytes, dataset.dtype, members
+
+
+def alike(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
+    """Those of the most common kind, and why each of the others is left out."""
+    kind = Counter(map(kind_of, datasets)).most_common(1)[0][0]
+    kept = [dataset for dataset in datasets if kind_of(dataset) == kind]
+    reasons = []
+    for dataset in (dataset for dataset in datasets if kind_of(dataset) != kind):
+        shapes = f"shape is {numbers_text(dataset.shape)}, not {numbers_text(kept[0].shape)}"
+        cause = shapes if dataset.shape[1:] != kept[0].shape[1:] else "type is not that of the other steps"
+        reasons.append(f"Left out {dataset_text(dataset)}: its {cause}.")
+    return kept, reasons
+
+
+def wants_new_axis(datasets: Sequence[Dataset]) -> bool:
+    """Otherwise the first axis is time already."""
+    return len({dataset.shape[0] for dataset in datasets}) == 1 and datasets[0].shape[0] > 1
+
+
+def series_of(datasets: Sequence[Dataset], new_axis: bool) -> Series:
+    first = datasets[0]
+    firsts = [0, *accumulate(1 if new_axis else dataset.shape[0] for dataset in datasets)]
+    digest = hashlib.blake2b(repr(list(map(step_identity, datasets))).encode(), digest_size=8).digest()
+    merged = Dataset(
+        source=Source(
+            path=_label([d.source.path for d in datasets]),
+            size=sum({d.source.path: d.source.size for d in datasets}.values()),
+        ),
+        address=int.from_bytes(digest),
+        name=_label([dataset.name for dataset in datasets]),
+        shape=[firsts[-1], *first.shape[1 - new_axis :]],
+        element_bytes=first.element_bytes,
+        chunk=[1] * new_axis + list(first.chunk) if first.chunk else (),
+        filters=first.filters,
+        stored_bytes=sum(dataset.stored_bytes for dataset in datasets),
+        chunk_cache_bytes=first.chunk_cache_bytes,
+        members=first.members,
+        unallocated=any(dataset.unallocated for dataset in datasets),
+    )
+    steps = [Step(dataset=dataset, first=at) for dataset, at in zip(datasets, firsts, strict=False)]
+    for step in steps:
+        step.dataset.ClearField("members")
+    return Series(merged, steps)
