@@ -47,9 +47,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(core/src/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS "-O3;-mavx2")
 endif()
 
-# Static and hidden, so that they neither displace a program's own copies nor bind to those.
+# Static and hidden, so that they neither displace a program's own copies nor bind to those. Where there is no
+# archive, as in conda, the environment's shared library is the program's too.
 foreach(solver zstd lz4 deflate)
-  find_library(${solver}_archive lib${solver}.a)
+  find_library(${solver}_archive NAMES lib${solver}.a ${solver})
   if(NOT ${solver}_archive)
     message(FATAL_ERROR "lib${solver}.a is missing. On Debian: apt-get install libzstd-dev liblz4-dev libdeflate-dev")
   endif()

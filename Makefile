@@ -15,7 +15,7 @@ demo: setup
 	$(BIN)/sds demo
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
 bench: setup debian-test
 	$(BIN)/python benchmarks/run.py $(ARGS)

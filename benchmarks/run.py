@@ -11,6 +11,7 @@ import merging
 import model
 import overhead
 import reads
+import serving
 import sorting
 from bench import Bench
 from workloads import WORKLOADS
@@ -23,6 +24,7 @@ SECTIONS = {
     "deinterleave": deinterleave.main,
     "codecs": compression.main,
     "merging": merging.main,
+    "server": serving.main,
 }
 
 

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from sds.client.preload import without_client
@@ -18,6 +19,8 @@ from sds.core.errors import SdsError
 from sds.core.home import Home
 
 if TYPE_CHECKING:
+    import grpc
+
     from sds.proto.service_pb2_grpc import SdsStub
 
 _SERVER = [sys.executable, "-P", "-m", "sds.server"]
@@ -35,7 +38,14 @@ def is_listening(home: Home) -> bool:
 
 
 def _spawn(home: Home, *options: str) -> subprocess.Popen[str]:
-    with home.server_log.open("a") as log:
+    try:
+        descriptor = home.open_shared(home.server_log, os.O_WRONLY | os.O_APPEND)
+    except OSError as error:
+        raise SdsError(
+            f"no server runs on {home.root}, and you cannot start one ({error.strerror}); "
+            "ask its owner, or set another SDS_HOME"
+        ) from error
+    with os.fdopen(descriptor, "a") as log:
         return subprocess.Popen(
             [*_SERVER, "--announce", *options],
             stdin=subprocess.DEVNULL,
@@ -82,7 +92,7 @@ def _ensure_server(home: Home, *options: str) -> subprocess.Popen[str] | None:
 def _wait_until_gone(home: Home, seconds: float = _START_SECONDS) -> None:
     """Gives up after a while, since another command may have started the next server already."""
     deadline = time.monotonic() + seconds
-    with home.server_lock.open("a") as lock:
+    with os.fdopen(home.open_shared(home.server_lock)) as lock:
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -91,20 +101,47 @@ def _wait_until_gone(home: Home, seconds: float = _START_SECONDS) -> None:
 
 
 @contextmanager
-def _stub(home: Home) -> Iterator["SdsStub"]:
+def _channel(home: Home, remote: str) -> Iterator["grpc.Channel"]:
     import grpc
-
-    from sds.proto.service_pb2_grpc import SdsStub
 
     options = [
         ("grpc.max_receive_message_length", -1),
         ("grpc.enable_http_proxy", 0),
         ("grpc.use_local_subchannel_pool", 1),
     ]
-    with home.socket() as path, grpc.insecure_channel(f"unix:{path}", options) as channel:
+    if not remote:
+        with home.socket() as path, grpc.insecure_channel(f"unix:{path}", options) as channel:
+            yield channel
+        return
+    try:
+        authority = (
+            Path(os.environ["SDS_CERTIFICATE"]).read_bytes() if os.environ.get("SDS_CERTIFICATE") else None
+        )
+    except OSError as error:
+        raise SdsError(f"cannot read SDS_CERTIFICATE: {error.strerror}") from error
+    token = grpc.access_token_call_credentials(os.environ.get("SDS_TOKEN", "").strip())
+    with grpc.secure_channel(
+        remote, grpc.composite_channel_credentials(grpc.ssl_channel_credentials(authority), token), options
+    ) as channel:
+        yield channel
+
+
+@contextmanager
+def _stub(home: Home, remote: str = "") -> Iterator["SdsStub"]:
+    import grpc
+
+    from sds.proto.service_pb2_grpc import SdsStub
+
+    with _channel(home, remote) as channel:
         try:
             yield SdsStub(channel)
         except grpc.RpcError as error:
+            if remote and error.code() == grpc.StatusCode.UNAVAILABLE:
+                raise SdsError(f"cannot reach {remote}; check SDS_SERVER and SDS_CERTIFICATE") from error
+            if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                raise SdsError(
+                    f"the request is past the server's limits ({error.details()}); ask for less at once"
+                ) from error
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                 raise SdsError(
                     f"the server stopped during the command; try again, or see {home.server_log}"
@@ -124,9 +161,13 @@ def _ask_to_stop(home: Home, only_if_unused: bool) -> bool:
 def connect(home: Home | None = None) -> Iterator["SdsStub"]:
     """The calls of proto/service.proto. A failed call raises SdsError."""
     home = home or Home.from_environment()
+    if remote := os.environ.get("SDS_SERVER"):
+        with _stub(home, remote) as stub:
+            yield stub
+        return
     home.create()
     try:
-        lease = home.commands_lock.open("a+")
+        lease = os.fdopen(home.open_shared(home.commands_lock))
     except OSError as error:
         raise home.unusable(error) from error
     with lease:

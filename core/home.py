@@ -1,8 +1,10 @@
 """Where everything in SDS_HOME lives. client/engine knows `spool`, `routes` and `replicas` too."""
 
 import os
+import pwd
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,14 +35,44 @@ class Home:
         state = Path(os.environ.get("XDG_STATE_HOME", ""))
         return cls((state if state.is_absolute() else Path.home() / ".local" / "state") / "sds")
 
+    @property
+    def group(self) -> int | None:
+        """The group that shares it, if an admin has opened it to one."""
+        try:
+            status = self.root.stat()
+        except OSError:
+            return None
+        meant = bool(status.st_mode & stat.S_ISGID)
+        with suppress(KeyError):
+            meant = meant or (
+                bool(status.st_mode & stat.S_IWGRP) and status.st_gid != pwd.getpwuid(status.st_uid).pw_gid
+            )
+        return status.st_gid if meant and status.st_mode & stat.S_IXGRP else None
+
+    @property
+    def umask(self) -> int:
+        """The group gets the rights that it has in the home itself."""
+        return 0o077 if self.group is None else 0o007 if self.root.stat().st_mode & stat.S_IWGRP else 0o027
+
     def create(self) -> None:
         try:
             # Private: a replica holds its source's data.
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             for folder in (self.spool, self.routes, self.replicas, self.catalog, self.jobs, self.run):
-                folder.mkdir(mode=0o700, exist_ok=True)
+                with suppress(FileExistsError):
+                    folder.mkdir(mode=0o700)
+                    if (group := self.group) is not None:
+                        os.chown(folder, -1, group)
+                        folder.chmod(0o2770 if folder == self.spool else 0o2777 & ~self.umask)
         except OSError as error:
             raise self.unusable(error) from error
+
+    def open_shared(self, path: Path, flags: int = os.O_RDONLY) -> int:
+        """A lock or a log, created for all who may use the home."""
+        with suppress(FileExistsError, PermissionError):
+            path.touch(exist_ok=False)
+            path.chmod(0o666 & ~self.umask)
+        return os.open(path, flags)
 
     def unusable(self, error: OSError) -> SdsError:
         return SdsError(f"cannot use {self.root}: {error.strerror}; set SDS_HOME to a folder you can write")
@@ -83,6 +115,8 @@ class JobFolder:
         self.spec = root / "spec"
         self.result = root / "result"
         self.progress = root / "progress"
+        self.script = root / "run"
+        self.ended = root / "ended"  # sooner there than the scheduler is asked
         self.log = root / "log"
         self.work = root / "work"  # removed when the job is over
 

@@ -144,8 +144,12 @@ class Demand:
         ]
 
     def build_seconds(self, layout: Layout) -> float:
-        size = prod(layout.size) * self.element_bytes
-        decoding = self.site.coefficients[INFLATED_BYTES] if self.dataset.filters else 0.0
-        return _SECONDS_PER_BUILD + size * (
-            (2 if layout.sort_by or layout.codec else 1) / self.site.build_bytes_per_second + decoding
-        )
+        return build_seconds(self.dataset, layout, self.site.coefficients, self.site.build_bytes_per_second)
+
+
+def build_seconds(
+    dataset: Dataset, layout: Layout, coefficients: Sequence[float], bytes_per_second: float
+) -> float:
+    writing = (2 if layout.sort_by or layout.codec else 1) / bytes_per_second
+    decoding = coefficients[INFLATED_BYTES] if dataset.filters else 0.0
+    return _SECONDS_PER_BUILD + prod(layout.size) * dataset.element_bytes * (writing + decoding)

@@ -92,7 +92,9 @@ def main(folder: JobFolder) -> None:
         print(f"{FAILURE_MARK}a rank failed with {error!r}", file=sys.stderr, flush=True)
         MPI.COMM_WORLD.Abort(1)
     if team.rank == 0:
-        folder.result.write_bytes(result.SerializeToString())
+        whole = folder.result.with_suffix(".new")
+        whole.write_bytes(result.SerializeToString())
+        whole.replace(folder.result)
 
 
 main(JobFolder(Path(sys.argv[1])))

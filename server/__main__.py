@@ -7,17 +7,23 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import grpc
 
 from sds.core.errors import SdsError
 from sds.core.home import Home
 from sds.proto.service_pb2_grpc import add_SdsServicer_to_server
-from sds.server.catalog import Catalog
+from sds.server.access import ACCESS
+from sds.server.catalog import open_catalog
 from sds.server.lifetime import AlreadyServedError, Lifetime
+from sds.server.logs import log_to_standard_error
 from sds.server.service import Service
 from sds.server.settings import load_settings
+
+_THREADS = 128
+_OPTIONS = [("grpc.max_receive_message_length", 16 << 20)]
 
 _log = logging.getLogger("sds.server")
 
@@ -39,27 +45,45 @@ def _announce(line: str) -> None:
 
 def serve(home: Home, transient: bool, announce: bool) -> None:
     home.create()
+    os.umask(home.umask)
     lifetime = Lifetime(home, transient)
     settings = load_settings(home.settings)
+    ACCESS.roots, ACCESS.group = tuple(Path(root).resolve() for root in settings.roots), home.group
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=lifetime.over.set).start())
     with (
-        closing(Catalog(home.catalog)) as catalog,
+        closing(open_catalog(home.catalog)) as catalog,
         home.socket() as socket,
-        ThreadPoolExecutor(64) as threads,
+        ThreadPoolExecutor(_THREADS) as threads,
+        ExitStack() as stopping,
     ):
         service = Service(home, settings, catalog, lifetime)
-        server = grpc.server(threads)
-        add_SdsServicer_to_server(service, server)
-        server.add_insecure_port(f"unix:{socket}")
-        server.start()
+        stopping.callback(service.close)
+        servers = [grpc.server(threads, options=_OPTIONS, maximum_concurrent_rpcs=_THREADS - 2)]
+        servers[0].add_insecure_port(f"unix:{socket}")
+        Path(socket).chmod(0o600 if home.group is None else 0o660)
+        if not transient:
+            from sds.server import endpoints
+
+            servers += [endpoints.tcp_server(settings, threads, _OPTIONS)] if settings.listen else []
+            for server in servers:
+                endpoints.add_health_and_reflection(server)
+            if settings.metrics:
+                endpoints.serve_metrics(settings.metrics, service.status)
+        for server in servers:
+            add_SdsServicer_to_server(service, server)
+            server.start()
         if not transient:
             threads.submit(_evaluate_periodically, service, lifetime, settings.evaluate_every_seconds)
             _log.info("serving %s", home.root)
         if announce:
             _announce("ready")
         lifetime.wait()
-        server.stop(grace=0.2).wait()
+        if not transient:  # a transient server ends because its commands have, and their jobs end with them
+            service.close()
+        for server in servers:
+            server.stop(grace=0.2).wait()
+        threads.shutdown()
 
 
 def main() -> None:
@@ -67,8 +91,7 @@ def main() -> None:
     parser.add_argument("--transient", action="store_true", help="stop when no command is using the server")
     parser.add_argument("--announce", action="store_true")
     arguments = parser.parse_args()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("sds").setLevel(logging.INFO)
+    log_to_standard_error()
     home = Home.from_environment()
     try:
         serve(home, arguments.transient, arguments.announce)

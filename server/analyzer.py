@@ -1,11 +1,12 @@
 """Takes traces from the spool into the catalog, each exactly once."""
 
 import os
+import stat
 import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -19,7 +20,7 @@ from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
 from sds.proto.trace_pb2 import Axis, Pattern, Trace
 from sds.server.catalog import ONLY, Catalog, dataset_key
 
-_FILES_PER_TRANSACTION = 100
+_FILES_PER_TRANSACTION = 50
 _ABANDONED_SECONDS = 3600  # the client starts a new file after ten minutes, so this one's writer is gone
 _MAX_TRACE_BYTES = 256 << 20
 _MAX_PATTERNS = 64  # for each dataset
@@ -52,14 +53,15 @@ class Analyzer:
         if not self._lock.acquire(blocking=not only_if_quick):
             return
         try:
-            files = sorted(self._spool.glob("*.trace"))
+            with os.scandir(self._spool) as entries:
+                traces = (Path(entry.path) for entry in entries if entry.name.endswith(".trace"))
+                files = list(islice(traces, _FILES_PER_TRANSACTION + 1 if only_if_quick else None))
             if only_if_quick and len(files) > _FILES_PER_TRANSACTION:
                 return
             for first in range(0, len(files), _FILES_PER_TRANSACTION):
                 self._take_files(files[first : first + _FILES_PER_TRANSACTION])
-            with (
-                self._catalog.transaction()
-            ):  # a mark outlives its file, so that a crash counts nothing twice
+            # A mark outlives its file, so that a crash counts nothing twice.
+            with self._catalog.transaction():
                 for name, _ in self._catalog.spool_marks.items():
                     if not (self._spool / os.fsdecode(name)).exists():
                         self._catalog.spool_marks.delete(name)
@@ -76,7 +78,11 @@ class Analyzer:
                 name = os.fsencode(file.name)
                 offset = (catalog.spool_marks.get(name) or SpoolMark()).offset
                 try:
-                    abandoned = time.time() - file.stat().st_mtime > _ABANDONED_SECONDS
+                    status = file.lstat()
+                    if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_TRACE_BYTES:
+                        damaged.append(file)
+                        continue
+                    abandoned = time.time() - status.st_mtime > _ABANDONED_SECONDS
                     with file.open("rb") as stream:
                         stream.seek(offset)
                         stored = stream.read(_MAX_TRACE_BYTES)
@@ -87,7 +93,7 @@ class Analyzer:
                     self._add_trace(trace, usages, totals)
                 if taken:
                     catalog.spool_marks.put(name, SpoolMark(offset=offset + taken))
-                if broken or (abandoned and taken < len(stored) < _MAX_TRACE_BYTES):
+                if broken or (abandoned and taken < len(stored)):
                     damaged.append(file)
                 elif taken == len(stored) and (abandoned or (traces and traces[-1].last)):
                     finished.append(file)

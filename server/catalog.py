@@ -1,9 +1,12 @@
 """The server's durable state: tables of messages in one transactional Berkeley DB."""
 
+import errno
 import hashlib
+import logging
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -35,6 +38,17 @@ def dataset_key(dataset: Dataset) -> bytes:
 def replica_key(replica: Replica) -> bytes:
     prefix = MERGED if replica.manifest.steps else dataset_key(replica.manifest.dataset)
     return prefix + replica.manifest.id.to_bytes(8, "big")
+
+
+class DamagedCatalogError(SdsError):
+    pass
+
+
+def _failure(error: Any) -> SdsError:
+    number, text = error.args[0], error.args[-1]
+    if number in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EIO, errno.EFBIG):
+        return SdsError(f"cannot use the catalog: {text}; check the space and rights in SDS_HOME")
+    return DamagedCatalogError(f"the catalog has failed: {text}; restart the server, which recovers it")
 
 
 class Table(Generic[Row]):
@@ -70,6 +84,13 @@ class Table(Generic[Row]):
                 cursor.close()
         return [(key[len(self._prefix) :], self._row.FromString(stored)) for key, stored in found]
 
+    def count(self) -> int:
+        with self._catalog.transaction() as txn, closing(self._catalog.database.cursor(txn)) as cursor:
+            entry, count = cursor.set_range(self._prefix, dlen=0, doff=0), 0
+            while entry and entry[0].startswith(self._prefix):
+                entry, count = cursor.next(dlen=0, doff=0), count + 1
+        return count
+
     def rows(self, prefix: bytes = b"") -> list[Row]:
         return [row for _, row in self.items(prefix)]
 
@@ -97,9 +118,9 @@ class Catalog:
                 if version is None:
                     self.database.put(b"version", _VERSION, txn=txn)
         except db.DBError as error:
-            raise SdsError(
-                f"cannot open the catalog: {error.args[-1]}; check the space and rights in {folder}"
-            ) from error
+            with suppress(db.DBError):
+                self._environment.close()
+            raise _failure(error) from error
         if version not in (None, _VERSION):
             raise SdsError(
                 f"the catalog in {folder} is from a later release of SDS; upgrade, or set another SDS_HOME"
@@ -119,20 +140,36 @@ class Catalog:
             if self._txn is not None:
                 yield self._txn
                 return
-            self._txn = txn = self._environment.txn_begin()
             try:
-                yield txn
-            except BaseException:
-                txn.abort()
-                raise
-            else:
+                self._txn = txn = self._environment.txn_begin()
+                try:
+                    yield txn
+                except BaseException:
+                    txn.abort()
+                    raise
                 txn.commit()
                 self._environment.txn_checkpoint(1024)  # after so many kilobytes of log
+            except db.DBError as error:
+                raise _failure(error) from error
             finally:
                 self._txn = None
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock, suppress(db.DBError):  # the log has all that was committed
             self._environment.txn_checkpoint()
             self.database.close()
             self._environment.close()
+
+
+def open_catalog(folder: Path) -> Catalog:
+    """A catalog that recovery cannot mend is set aside. The store then makes a new one from the manifests."""
+    try:
+        return Catalog(folder)
+    except DamagedCatalogError as error:
+        aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
+        for file in filter(Path.is_file, folder.iterdir()):
+            file.rename(aside / file.name)
+        logging.getLogger(__name__).warning(
+            "the catalog was set aside in %s", aside, extra={"error": str(error)}
+        )
+        return Catalog(folder)

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.source import is_current, is_live
 from sds.core.wording import dataset_text
+from sds.models.layouts import Layout
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica, Usage
+from sds.server.access import ACCESS
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
 from sds.server.jobs import Events
@@ -37,9 +39,11 @@ class Evaluator:
     def recommender(self) -> Recommender:
         calibration, model = self._organizer.calibration, self._organizer.model
         assert calibration is not None and model is not None
-        return Recommender(
-            calibration, model, self._settings, self._storage, self._storage.budget(self._store.used_bytes())
+        promised = sum(
+            Layout.of(m.layout).stored_bytes(m.dataset.element_bytes) for m in self._organizer.pending()
         )
+        budget = max(0, self._storage.budget(self._store.used_bytes()) - promised)
+        return Recommender(calibration, model, self._settings, self._storage, budget)
 
     def _follow_change(self, usage: Usage, keep: bool) -> Usage | None:
         """Carries patterns over to what the file now has under the same name, if that has the same shape."""
@@ -62,9 +66,16 @@ class Evaluator:
         """All usages, and the keys of those that may get a replica."""
         usages, buildable = {}, set()
         current: dict[bytes, bool] = {}
+        building = {
+            dataset_key(d)
+            for m in self._organizer.pending()
+            for d in [m.dataset, *(step.dataset for step in m.steps)]
+        }
         for usage in self._analyzer.usages():
             source = usage.dataset.source.SerializeToString()
-            wanted = usage.dataset in scope
+            if ACCESS.refusal(usage.dataset.source.path):
+                continue
+            wanted = usage.dataset in scope and dataset_key(usage.dataset) not in building
             if wanted and source not in current:
                 current[source] = is_current(usage.dataset.source)
             if wanted and not current[source]:
@@ -77,8 +88,10 @@ class Evaluator:
         regrouped = Tables().regrouped(usages.values())
         for key in regrouped.keys() - usages.keys():
             table = regrouped[key].dataset
-            if table in scope and (
-                follow_changes or self._attempted.get(key) != table.source.SerializeToString()
+            if (
+                table in scope
+                and key not in building
+                and (follow_changes or self._attempted.get(key) != table.source.SerializeToString())
             ):
                 buildable.add(key)
         manifests = [replica.manifest for replica in replicas]
@@ -113,6 +126,8 @@ class Evaluator:
         """Unattended, a changed file gets no new replica until it is read again, and no build is retried."""
         scope, act = Scope(request.paths), not request.dry_run
         self._analyzer.take_in()
+        if act:
+            yield from self._store.drop_forbidden()
         replicas = {}
         for replica in self._store.replicas():
             if is_live(replica.manifest) and self._store.is_in_place(replica):
@@ -125,7 +140,7 @@ class Evaluator:
             self._store.remove_orphans()
             self._store.write_routes([replica.manifest for replica in replicas.values()])
         usages, buildable = self._usages(scope, replicas.values(), follow_changes=not unattended, keep=act)
-        if not buildable and not replicas:
+        if not buildable and not replicas and not self._organizer.pending():
             return
         yield from self._organizer.calibrate_if_needed()
         recommender = self.recommender()
@@ -147,7 +162,10 @@ class Evaluator:
                 self._store.drop(event.dropped)
             yield event
         if act:
+            earlier = list(self._organizer.jobs.pending())
             yield from self._build([advice for advice in all_advice if advice.to_build], request.options)
+            for number in [] if unattended else earlier:
+                yield from self._organizer.jobs.follow(number)
 
     def _traced(self, advice: Advice) -> list[Dataset]:
         series = self._series.get(dataset_key(advice.usage.dataset))

@@ -13,6 +13,7 @@ from sds.core.errors import SdsError
 from sds.core.source import source_behind
 from sds.core.wording import name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member
+from sds.server.access import ACCESS
 from sds.server.members import member_of, members_of, pointer_kind
 
 _MAX_UNDEFINED_BOXES = 256
@@ -21,6 +22,7 @@ _MAX_DATASET_BYTES = 1 << 60
 
 
 def require_hdf5(path: bytes) -> None:
+    ACCESS.require(path)
     shown, file_path = name_text(path), Path(os.fsdecode(path))
     try:
         if file_path.exists() and not file_path.is_file():

@@ -1,9 +1,14 @@
-"""Runs one MPI job from its folder, and keeps its record."""
+"""Queues MPI jobs, sees each through on a thread of its own, and keeps their records."""
 
+import logging
 import shutil
+import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+from google.protobuf.message import DecodeError
 
 from sds.core.errors import SdsError
 from sds.core.home import Home, JobFolder
@@ -11,76 +16,262 @@ from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.service_pb2 import Event, Job
 from sds.server import launcher
 from sds.server.catalog import Catalog
+from sds.server.settings import Settings
+from sds.server.storage import Storage
 
+MAX_UNFINISHED = 50
 _JOBS_KEPT = 200
+_TICK_SECONDS = 0.1
+_LEAST_WALL_SECONDS = 600
+_WALL_MARGIN = 5  # over the model's estimate; it doubles with each retry
 
 Events = Generator[Event, None, None]
-Harvest = Callable[[JobFolder, JobResult], Iterator[Event]]
+Harvest = Callable[[JobSpec, JobFolder, JobResult], Iterable[Event]]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Unfinished:
+    job: Job
+    spec: JobSpec
+    folder: JobFolder
+    events: list[Event] = field(default_factory=list)
+    followers: int = 0
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    over: threading.Event = field(default_factory=threading.Event)
+
+
+class _LeftRunningError(Exception):
+    """The server stops, and the next one will find the job again."""
+
+
+def _result(folder: JobFolder) -> JobResult | None:
+    with suppress(OSError, DecodeError):
+        return JobResult.FromString(folder.result.read_bytes())
+    return None
 
 
 class Jobs:
-    """Callers run one job at a time."""
+    """`harvest` takes what it wants from a job's work folder before that is removed.
 
-    def __init__(self, home: Home, catalog: Catalog) -> None:
-        self._home, self._catalog = home, catalog
-        self._running: Job | None = None
-        for job in catalog.jobs.rows():
-            if job.state == Job.RUNNING:
+    It may be called twice.
+    """
+
+    def __init__(
+        self, home: Home, catalog: Catalog, settings: Settings, storage: Storage, harvest: Harvest
+    ) -> None:
+        self._home, self._catalog, self._settings, self._harvest = home, catalog, settings, harvest
+        self._storage = storage
+        self._unfinished: dict[int, _Unfinished] = {}
+        self._lock = threading.Lock()
+        self._slots = threading.Semaphore(settings.max_jobs)
+        self._closing = threading.Event()
+
+    def resume(self) -> None:
+        """Takes up what the last server left. What has a result is published before this returns."""
+        jobs = [job for job in self._catalog.jobs.rows() if job.state in (Job.QUEUED, Job.RUNNING)]
+        for folder in {work.parent for work in self._home.jobs.glob("*/work")} - {
+            self._folder(job).root for job in jobs
+        }:
+            launcher.kill_leftovers(JobFolder(folder))
+            shutil.rmtree(JobFolder(folder).work, ignore_errors=True)
+        for job in jobs:
+            run = _Unfinished(job, JobSpec(), self._folder(job))
+            with suppress(OSError, DecodeError):
+                run.spec.ParseFromString(run.folder.spec.read_bytes())
+            if _result(run.folder) is not None:
+                self._see_through(run)
+            elif job.scheduler != "local" and run.spec.ranks:
+                self._start(run)
+            else:
+                launcher.kill_leftovers(run.folder)
                 job.state, job.error = Job.FAILED, "the server stopped while it ran"
-                self._finish(job)
+                self._finish(run)
+
+    def close(self) -> None:
+        """Cancels local jobs, and leaves the scheduler's to the next server."""
+        self._closing.set()
+        for run in list(self._unfinished.values()):
+            run.over.wait()
 
     def all(self) -> list[Job]:
-        running = self._running
-        return [running if running and running.id == job.id else job for job in self._catalog.jobs.rows()]
+        live = {number: run.job for number, run in list(self._unfinished.items())}
+        return [live.get(job.id, job) for job in self._catalog.jobs.rows()]
+
+    def pending(self) -> dict[int, JobSpec]:
+        return {number: run.spec for number, run in list(self._unfinished.items())}
+
+    def find(self, number: int) -> Job:
+        if not (found := [job for job in self.all() if job.id == number]):
+            raise SdsError(f"there is no job {number}; `sds jobs` lists them")
+        return found[0]
+
+    def log(self, number: int) -> str:
+        return launcher.log_of(self._folder(self.find(number)))
+
+    def cancel(self, number: int) -> Job:
+        if (run := self._unfinished.get(self.find(number).id)) is None:
+            raise SdsError(f"job {number} has ended already")
+        run.cancelled.set()
+        run.over.wait()
+        return run.job
+
+    def run(self, title: str, spec: JobSpec) -> Events:
+        """Closing it cancels the job, unless someone else waits for it too."""
+        launcher.require_tools(self._settings)
+        with self._lock:
+            if len(self._unfinished) >= MAX_UNFINISHED:
+                raise SdsError(f"{MAX_UNFINISHED} jobs are waiting, which is the limit; try again later")
+            run = self._begin(title, spec)
+            self._start(run)
+        yield from self._follow(run, needs_it=True)
+
+    def follow(self, number: int, needs_it: bool = False) -> Events:
+        run = self._unfinished.get(number)
+        yield from self._follow(run, needs_it) if run else [Event(job=self.find(number))]
+
+    def _follow(self, run: _Unfinished, needs_it: bool) -> Events:
+        run.followers += needs_it
+        try:
+            yield Event(job=run.job)
+            while not run.over.wait(_TICK_SECONDS):
+                yield Event(job=run.job)
+        finally:
+            run.followers -= needs_it
+            if needs_it and not run.followers and not self._closing.is_set():
+                run.cancelled.set()
+        if run.job.state in (Job.QUEUED, Job.RUNNING):
+            raise SdsError(
+                f"the server stopped, and job {run.job.id} goes on; "
+                f"`sds jobs --follow {run.job.id}` waits for it"
+            )
+        yield from run.events
+        if run.job.state != Job.DONE and not run.events:
+            raise SdsError(run.job.error or f"job {run.job.id} was cancelled")
+        yield Event(job=run.job)
 
     def _folder(self, job: Job) -> JobFolder:
         return JobFolder(self._home.jobs / str(job.id))
 
-    def _begin(self, title: str, spec: JobSpec) -> Job:
+    def _save(self, job: Job) -> None:
+        self._catalog.jobs.put(job.id.to_bytes(8, "big"), job)
+
+    def _begin(self, title: str, spec: JobSpec) -> _Unfinished:
         earlier = self._catalog.jobs.items()
-        job = Job(
-            id=earlier[-1][1].id + 1 if earlier else 1, title=title, ranks=spec.ranks, started=time.time()
-        )
         for key, old in earlier[: max(0, len(earlier) + 1 - _JOBS_KEPT)]:
-            shutil.rmtree(self._folder(old).root, ignore_errors=True)
-            self._catalog.jobs.delete(key)
-        self._catalog.jobs.put(job.id.to_bytes(8, "big"), job)
-        self._running = job
-        return job
-
-    def _finish(self, job: Job) -> None:
-        shutil.rmtree(self._folder(job).work, ignore_errors=True)
-        self._running = None
-        self._catalog.jobs.put(job.id.to_bytes(8, "big"), job)
-
-    def run(self, title: str, spec: JobSpec, harvest: Harvest) -> Events:
-        """`harvest` takes what it wants from the job's work folder before that is removed."""
-        launcher.require_mpi()
-        job = self._begin(title, spec)
+            if old.id not in self._unfinished:
+                shutil.rmtree(self._folder(old).root, ignore_errors=True)
+                self._catalog.jobs.delete(key)
+        job = Job(
+            id=earlier[-1][1].id + 1 if earlier else 1,
+            state=Job.QUEUED,
+            title=title,
+            ranks=spec.ranks,
+            started=time.time(),
+        )
+        job.scheduler, job.calibrates = self._settings.scheduler, spec.calibrate
         folder = self._folder(job)
-        try:
-            shutil.rmtree(folder.root, ignore_errors=True)
-            folder.work.mkdir(parents=True)
-            folder.spec.write_bytes(spec.SerializeToString())
-            with closing(launcher.run_ranks(folder, spec.ranks)) as ticks:
-                for _ in ticks:
+        shutil.rmtree(folder.root, ignore_errors=True)
+        folder.root.mkdir()
+        folder.spec.write_bytes(spec.SerializeToString())
+        self._save(job)
+        return _Unfinished(job, spec, folder)
+
+    def _start(self, run: _Unfinished) -> None:
+        self._unfinished[run.job.id] = run
+        threading.Thread(target=self._see_through, args=[run]).start()
+
+    def _is_wanted(self, run: _Unfinished) -> bool:
+        run.job.seconds = time.time() - run.job.started
+        if self._closing.is_set() and run.job.scheduler != "local" and not run.cancelled.is_set():
+            raise _LeftRunningError
+        return not run.cancelled.is_set() and not self._closing.is_set()
+
+    def _attempt(self, run: _Unfinished) -> None:
+        job, folder = run.job, run.folder
+        with closing(launcher.Launch(job.scheduler, self._settings, folder)) as launch:
+            if job.native_id:
+                launch.attach(job.native_id)
+            else:
+                shutil.rmtree(folder.work, ignore_errors=True)
+                folder.work.mkdir()
+                if run.spec.tasks:
+                    self._storage.spread(folder.work, job.ranks)
+                for stale in (folder.ended, folder.progress):
+                    stale.unlink(missing_ok=True)
+                wall_seconds = (
+                    max(_LEAST_WALL_SECONDS, _WALL_MARGIN * run.spec.estimated_seconds) * 2**job.attempts
+                )
+                job.native_id, job.attempts = launch.submit(job.ranks, wall_seconds), job.attempts + 1
+            try:
+                self._save(job)
+                while not (ended := launch.wait(_TICK_SECONDS)) and self._is_wanted(run):
+                    job.state = Job.RUNNING if folder.log.exists() else Job.QUEUED
                     with suppress(OSError, ValueError):  # no progress yet
                         job.progress = float(folder.progress.read_text())
-                    job.seconds = time.time() - job.started
-                    yield Event(job=job)
-            if not folder.result.exists():
-                raise launcher.failure(folder)
-            result = JobResult.FromString(folder.result.read_bytes())
-            job.peak_bytes, job.chunks_read, job.simd = result.peak_bytes, result.chunks_read, result.simd
-            for event in harvest(folder, result):
-                job.error = job.error or event.problem
-                yield event
-            job.state, job.progress = Job.FAILED if job.error else Job.DONE, 1
-        except Exception as error:
-            job.state, job.error = Job.FAILED, str(error) if isinstance(error, SdsError) else repr(error)
-            raise
+            except _LeftRunningError:
+                raise
+            except Exception:
+                launch.kill()
+                raise
+            if not ended or _result(folder) is None:
+                launch.kill()
+
+    def _obtain_result(self, run: _Unfinished) -> JobResult | None:
+        """None if the job was cancelled."""
+        if (result := _result(run.folder)) is not None:
+            return result
+        while not (has_slot := self._slots.acquire(timeout=_TICK_SECONDS)) and not run.job.native_id:
+            if not self._is_wanted(run):
+                return None
+        try:
+            while True:
+                self._attempt(run)
+                if (result := _result(run.folder)) is not None or not self._is_wanted(run):
+                    return result
+                error, may_retry = launcher.failure(run.folder)
+                if not may_retry or run.job.attempts > self._settings.retries:
+                    raise error
+                _log.warning("trying again after: %s", error, extra={"job": run.job.id})
+                run.job.ClearField("native_id")
         finally:
-            job.state = job.state or Job.CANCELLED
-            job.seconds = time.time() - job.started
-            self._finish(job)
-        yield Event(job=job)
+            if has_slot:
+                self._slots.release()
+
+    def _see_through(self, run: _Unfinished) -> None:
+        job = run.job
+        try:
+            if (result := self._obtain_result(run)) is not None:
+                job.peak_bytes, job.chunks_read, job.simd = result.peak_bytes, result.chunks_read, result.simd
+                run.events = list(self._harvest(run.spec, run.folder, result))
+                job.error, job.progress = (
+                    next((event.problem for event in run.events if event.problem), ""),
+                    1,
+                )
+            job.state = Job.CANCELLED if result is None else Job.FAILED if job.error else Job.DONE
+        except _LeftRunningError:
+            run.over.set()
+            return
+        except (SdsError, OSError) as error:
+            job.state, job.error = (
+                Job.FAILED,
+                str(self._home.unusable(error) if isinstance(error, OSError) else error),
+            )
+        except Exception as error:
+            _log.exception("a job failed", extra={"job": job.id})
+            job.state, job.error = (
+                Job.FAILED,
+                (f"the server failed with {error!r}; see {self._home.server_log}"),
+            )
+        self._finish(run)
+
+    def _finish(self, run: _Unfinished) -> None:
+        job = run.job
+        job.seconds = time.time() - job.started
+        shutil.rmtree(run.folder.work, ignore_errors=True)
+        _log.info("job %s", Job.State.Name(job.state).lower(), extra={"job": job.id, "error": job.error})
+        with suppress(SdsError):  # the disk is full; the next start finds the job
+            self._save(job)
+        self._unfinished.pop(job.id, None)
+        run.over.set()

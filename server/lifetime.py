@@ -1,6 +1,7 @@
 """Keeps a home to one server, and ends a transient server when the last command has left."""
 
 import fcntl
+import os
 import threading
 import time
 
@@ -16,10 +17,10 @@ class Lifetime:
     def __init__(self, home: Home, transient: bool) -> None:
         self.transient = transient
         self.over = threading.Event()
-        self._server_lock = home.server_lock.open("a")
-        self._commands_lock = home.commands_lock.open("a")
+        self._server_lock = home.open_shared(home.server_lock, os.O_RDWR)
+        self._commands_lock = home.open_shared(home.commands_lock, os.O_RDWR)
         deadline = time.monotonic() + (0 if transient else _HANDOVER_SECONDS)
-        while not _try_lock(self._server_lock.fileno()):
+        while not _try_lock(self._server_lock):
             if time.monotonic() >= deadline:
                 raise AlreadyServedError(
                     f"a server is already running on {home.root}; `sds server stop` ends it"
@@ -28,7 +29,7 @@ class Lifetime:
 
     def is_unused(self) -> bool:
         """Once it is, it stays so: new commands wait until this process has gone."""
-        return self.transient and _try_lock(self._commands_lock.fileno())
+        return self.transient and _try_lock(self._commands_lock)
 
     def wait(self) -> None:
         while not self.over.wait(0.2):

@@ -7,15 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.home import JobFolder
+from sds.core.home import Home, JobFolder
 from sds.core.source import is_current, sources_of
 from sds.core.wording import dataset_text, size_text
+from sds.models.demand import build_seconds
 from sds.models.layouts import Layout
+from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
 from sds.proto.job_pb2 import JobResult, JobSpec, Task
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.replica_pb2 import Manifest, Step
 from sds.proto.service_pb2 import Event, JobOptions
+from sds.server.access import ACCESS
 from sds.server.catalog import ONLY, Catalog
 from sds.server.jobs import Events, Jobs
 from sds.server.settings import MAX_RANKS, Settings
@@ -32,7 +35,7 @@ _CALIBRATION_BYTES = 256 << 20
 class Wish:
     dataset: Dataset  # as inspected
     layout: Layout
-    pinned: bool = False
+    asked: array_pb2.Layout | None = None  # by hand
     steps: Sequence[Step] = ()
 
     @property
@@ -48,12 +51,14 @@ def seconds_until_settled(datasets: Sequence[Dataset]) -> float:
 
 class Organizer:
     def __init__(
-        self, catalog: Catalog, settings: Settings, storage: Storage, store: Store, jobs: Jobs
+        self, catalog: Catalog, settings: Settings, storage: Storage, store: Store, home: Home
     ) -> None:
         self._catalog, self._settings, self._storage = catalog, settings, storage
-        self._store, self._jobs = store, jobs
+        self._store, self.jobs = store, Jobs(home, catalog, settings, storage, self._harvest)
         self.calibration = catalog.calibration.get(ONLY)
         store.use_model(self.model)
+        store.recover()
+        self.jobs.resume()
 
     @property
     def model(self) -> Model | None:
@@ -86,29 +91,70 @@ class Organizer:
         if (room := self._storage.room()) < _CALIBRATION_BYTES:
             raise SdsError(self._no_room("calibration", _CALIBRATION_BYTES, room))
 
-        def harvest(_folder: JobFolder, result: JobResult) -> Iterator[Event]:
-            from sds.models.regression import fit_all  # most commands need no NumPy
-
-            calibration = Calibration(created=time.time(), models=fit_all(result.calibration.measurements))
-            calibration.MergeFrom(result.calibration)
-            del calibration.measurements[:]
-            self._catalog.calibration.put(ONLY, calibration)
-            self.calibration = calibration
-            self._store.use_model(self.model)
-            yield Event(calibration=calibration)
-
         spec = self._spec(options, useful_ranks=4)
         spec.calibrate = True
-        yield from self._jobs.run("Measuring this storage", spec, harvest)
+        yield from self.jobs.run("Measuring this storage", spec)
 
     def calibrate_if_needed(self) -> Events:
+        for number in [
+            number for number, spec in self.jobs.pending().items() if spec.calibrate and self.model is None
+        ]:
+            yield from self.jobs.follow(number, needs_it=True)
         if self.model is None:
             yield from self.calibrate(JobOptions())
 
+    def pending(self) -> list[Manifest]:
+        """Of the replicas that are being built."""
+        return [task.manifest for spec in self.jobs.pending().values() for task in spec.tasks]
+
+    def _calibrated(self, measured: Calibration) -> Event:
+        from sds.models.regression import fit_all  # most commands need no NumPy
+
+        calibration = Calibration(created=time.time(), models=fit_all(measured.measurements))
+        calibration.MergeFrom(measured)
+        del calibration.measurements[:]
+        self._catalog.calibration.put(ONLY, calibration)
+        self.calibration = calibration
+        self._store.use_model(self.model)
+        return Event(calibration=calibration)
+
+    def _harvest(self, spec: JobSpec, folder: JobFolder, result: JobResult) -> Iterator[Event]:
+        if spec.calibrate:
+            yield self._calibrated(result.calibration)
+        for task, error in zip(spec.tasks, result.errors, strict=True):
+            try:
+                sources = sources_of(task.manifest)
+                if error or not all(map(is_current, sources)):
+                    raise SdsError(error or SOURCE_CHANGED)
+                for source in sources:
+                    ACCESS.require(source.path)
+                yield Event(built=self._store.publish(folder.replica(task.manifest.id)))
+            except SdsError as problem:
+                yield Event(problem=f"cannot replicate {dataset_text(task.manifest.dataset)}: {problem}")
+        self._store.write_routes([task.manifest for task in spec.tasks])
+
+    def _estimate(self, wish: Wish) -> float:
+        """Seconds on one rank."""
+        assert self.calibration is not None and self.model is not None
+        return build_seconds(
+            wish.dataset, wish.layout, self.model.coefficients, self.calibration.build_bytes_per_second
+        )
+
     def build(self, wishes: Sequence[Wish], options: JobOptions) -> Events:
-        """One job builds them all. Their sources must have settled."""
+        """One job builds them all, but for those that another is building already.
+
+        Their sources must have settled.
+        """
+        building = {
+            _identity(task.manifest.dataset, Layout.of(task.manifest.layout)): number
+            for number, spec in self.jobs.pending().items()
+            for task in spec.tasks
+        }
+        others = {
+            building[key] for wish in wishes if (key := _identity(wish.dataset, wish.layout)) in building
+        }
         room, affordable = self._storage.room(), []
-        for wish in wishes:
+        for wish in (wish for wish in wishes if _identity(wish.dataset, wish.layout) not in building):
             if 2 * wish.size > room:  # with its scratch files
                 yield Event(
                     problem=self._no_room(f"building {dataset_text(wish.dataset)}", 2 * wish.size, room)
@@ -116,37 +162,30 @@ class Organizer:
             else:
                 affordable.append(wish)
                 room -= wish.size
-        if not affordable:
-            return
-        spec = self._spec(options, useful_ranks=1 + sum(wish.size for wish in affordable) // _BYTES_PER_RANK)
-        for wish in affordable:
+        if affordable:
+            what = (
+                dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"
+            )
+            yield from self.jobs.run(f"Reorganizing {what}", self._building_spec(affordable, options))
+        for number in others:
+            yield from self.jobs.follow(number, needs_it=True)
+
+    def _building_spec(self, wishes: Sequence[Wish], options: JobOptions) -> JobSpec:
+        spec = self._spec(options, useful_ranks=1 + sum(wish.size for wish in wishes) // _BYTES_PER_RANK)
+        spec.estimated_seconds = sum(map(self._estimate, wishes)) / spec.ranks**0.5  # ranks share the storage
+        for wish in wishes:
             manifest = Manifest(
                 id=secrets.randbits(64),
                 dataset=wish.dataset,
                 layout=wish.layout.message(),
                 striping=spec.striping,
                 steps=wish.steps,
+                asked=wish.asked,
             )
-            spec.tasks.append(
-                Task(
-                    reorganizer="merger" if wish.steps else "sorter" if wish.layout.sort_by else "transposer",
-                    manifest=manifest,
-                )
-            )
+            reorganizer = "merger" if wish.steps else "sorter" if wish.layout.sort_by else "transposer"
+            spec.tasks.append(Task(reorganizer=reorganizer, manifest=manifest))
+        return spec
 
-        def harvest(folder: JobFolder, result: JobResult) -> Iterator[Event]:
-            events = []
-            for wish, task, error in zip(affordable, spec.tasks, result.errors, strict=True):
-                try:
-                    if error or not all(map(is_current, sources_of(task.manifest))):
-                        raise SdsError(error or SOURCE_CHANGED)
-                    events.append(
-                        Event(built=self._store.publish(folder.replica(task.manifest.id), wish.pinned))
-                    )
-                except SdsError as problem:
-                    events.append(Event(problem=f"cannot replicate {dataset_text(wish.dataset)}: {problem}"))
-            self._store.write_routes([task.manifest for task in spec.tasks])
-            return iter(events)
 
-        what = dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"
-        yield from self._jobs.run(f"Reorganizing {what}", spec, harvest)
+def _identity(dataset: Dataset, layout: Layout) -> tuple[bytes, int, Layout]:
+    return dataset.source.SerializeToString(), dataset.address, layout

@@ -91,7 +91,9 @@ class Requests:
                 else layouts.star_tile(series.dataset, self._organizer.memory_bytes(request.options))
             )
             filled.MergeFrom(asked)
-            wishes.append(Wish(series.dataset, layouts.completed(filled, series.dataset), True, series.steps))
+            wishes.append(
+                Wish(series.dataset, layouts.completed(filled, series.dataset), asked, series.steps)
+            )
 
     def _found(self, replica: Replica) -> Event:
         self._store.pin(replica)
@@ -101,13 +103,15 @@ class Requests:
     def _copying(self, dataset: Dataset, asked: array_pb2.Layout, wishes: list[Wish]) -> Events:
         layout = self._layout(asked, dataset)
         for replica in self._store.replicas_of(dataset):
-            twin = layouts.Layout.of(replica.manifest.layout) == layout
+            # Traces may have changed the defaults since the same request was last made.
+            repeated = replica.manifest.HasField("asked") and replica.manifest.asked == asked
+            twin = repeated or layouts.Layout.of(replica.manifest.layout) == layout
             if replica.manifest.dataset.source != dataset.source or (twin and self._store.damage(replica)):
                 self._store.drop(replica)
             elif twin:
                 yield self._found(replica)
                 return
-        wishes.append(Wish(dataset, layout, pinned=True))
+        wishes.append(Wish(dataset, layout, asked))
 
     def reorganize(self, request: ReorganizeRequest) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""

@@ -9,15 +9,16 @@ from contextlib import closing, contextmanager
 import grpc
 
 from sds.core.errors import SdsError
-from sds.core.home import Home
+from sds.core.home import Home, replica_name
 from sds.core.native import simd_target
 from sds.core.source import is_live
 from sds.proto import service_pb2 as pb
 from sds.proto.service_pb2_grpc import SdsServicer
+from sds.server import checkup
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import ONLY, Catalog
 from sds.server.evaluator import Evaluator
-from sds.server.jobs import Events, Jobs
+from sds.server.jobs import Events
 from sds.server.lifetime import Lifetime
 from sds.server.organizer import Organizer
 from sds.server.recommender import with_pattern_names
@@ -37,27 +38,33 @@ class Service(SdsServicer):
         self._storage = Storage(home.replicas, settings)
         self._store = Store(home, catalog, self._storage, settings.tile_cache)
         self._analyzer = Analyzer(catalog, home.spool, settings.half_life_days * 86400)
-        self._jobs = Jobs(home, catalog)
-        self._organizer = Organizer(catalog, settings, self._storage, self._store, self._jobs)
+        self._organizer = Organizer(catalog, settings, self._storage, self._store, home)
+        self._jobs = self._organizer.jobs
+        self.close = self._jobs.close
         self._evaluator = Evaluator(settings, self._storage, self._store, self._analyzer, self._organizer)
         self._requests = Requests(self._store, self._analyzer, self._organizer, self._evaluator)
-        self._turn = threading.Lock()  # for whatever may start a job
+        self._turn = threading.Lock()  # for deciding what to build; it is given up once a build is queued
 
     def _in_turn(self, events: Events, wanted: Callable[[], bool]) -> Events:
         with closing(events):
             if not self._turn.acquire(blocking=False):
-                yield pb.Event(note="Waiting for the server to finish another build")
+                yield pb.Event(note="Waiting for the server to finish another request")
                 while not self._turn.acquire(timeout=0.1):
                     if not wanted():
                         return
+            has_turn = True
             try:
                 for event in events:
+                    if has_turn and event.job.id and not event.job.calibrates:
+                        has_turn = False
+                        self._turn.release()
                     if not wanted():
                         break
                     yield self._with_paths(event)
             finally:
                 events.close()
-                self._turn.release()
+                if has_turn:
+                    self._turn.release()
 
     def _with_paths(self, event: pb.Event) -> pb.Event:
         if event.HasField("built"):
@@ -91,6 +98,7 @@ class Service(SdsServicer):
 
     def evaluate_unattended(self) -> None:
         if not self._settings.build_unattended:
+            self._store.drop_forbidden()
             self._analyzer.take_in()
             return
         events = self._evaluator.optimize(pb.OptimizeRequest(), unattended=True)
@@ -98,7 +106,11 @@ class Service(SdsServicer):
             if event.problem:
                 _log.warning("%s", event.problem)
             elif (kind := event.WhichOneof("kind")) in ("built", "dropped"):
-                _log.info("%s replica %016x %s", kind, getattr(event, kind).manifest.id, event.reason)
+                _log.info(
+                    "%s a replica",
+                    kind,
+                    extra={"replica": replica_name(getattr(event, kind).manifest.id), "reason": event.reason},
+                )
 
     def Optimize(self, request: pb.OptimizeRequest, context: Context) -> Iterator[pb.Event]:
         return self._stream(self._evaluator.optimize(request), context, Scope(request.paths))
@@ -147,24 +159,48 @@ class Service(SdsServicer):
         with self._answering(context):
             return pb.JobList(jobs=self._jobs.all())
 
+    def FollowJob(self, request: pb.JobRequest, context: Context) -> Iterator[pb.Event]:
+        with self._answering(context):
+            yield from map(self._with_paths, self._jobs.follow(request.id))
+
+    def GetJobLog(self, request: pb.JobRequest, context: Context) -> pb.JobLog:
+        with self._answering(context):
+            return pb.JobLog(text=self._jobs.log(request.id))
+
+    def CancelJob(self, request: pb.JobRequest, context: Context) -> pb.Job:
+        with self._answering(context):
+            return self._jobs.cancel(request.id)
+
+    def Check(self, request: pb.StatusRequest, context: Context) -> pb.FindingList:
+        with self._answering(context):
+            return pb.FindingList(findings=checkup.findings(self._settings, self._storage))
+
+    def status(self) -> pb.Status:
+        self._analyzer.take_in(only_if_quick=not self._lifetime.transient)
+        with self._catalog.transaction():  # one wait for the catalog
+            replicas, datasets, totals = (
+                self._store.replicas(),
+                self._catalog.usages.count(),
+                self._catalog.totals.get(ONLY),
+            )
+        used = sum(replica.bytes for replica in replicas)
+        return pb.Status(
+            home=os.fsencode(self._home.root),
+            pid=os.getpid(),
+            transient=self._lifetime.transient,
+            datasets=datasets,
+            replicas=len(replicas),
+            replica_bytes=used,
+            budget_bytes=self._storage.budget(used),
+            running_jobs=len(self._jobs.pending()),
+            totals=totals,
+            model=self._organizer.model,
+            simd=simd_target(),
+        )
+
     def GetStatus(self, request: pb.StatusRequest, context: Context) -> pb.Status:
         with self._answering(context):
-            self._analyzer.take_in(only_if_quick=not self._lifetime.transient)
-            replicas = self._store.replicas()
-            used = sum(replica.bytes for replica in replicas)
-            return pb.Status(
-                home=os.fsencode(self._home.root),
-                pid=os.getpid(),
-                transient=self._lifetime.transient,
-                datasets=len(self._catalog.usages.items()),
-                replicas=len(replicas),
-                replica_bytes=used,
-                budget_bytes=self._storage.budget(used),
-                running_jobs=sum(job.state == pb.Job.RUNNING for job in self._jobs.all()),
-                totals=self._catalog.totals.get(ONLY),
-                model=self._organizer.model,
-                simd=simd_target(),
-            )
+            return self.status()
 
     def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopReply:
         if not request.only_if_unused or self._lifetime.is_unused():

@@ -45,14 +45,28 @@ class Storage:
                 self._known.clear()
             found = parse_getstripe(self._ask_lustre("getstripe", *options, path))
             if found is not None and found.count == 0:
-                found.count = len(
-                    re.findall(r"^\d+: .* ACTIVE$", self._ask_lustre("osts", path), re.MULTILINE)
-                )
+                found.count = self._active_osts(path)
             self._known[path] = Striping(
                 count=(found and found.count) or self._settings.stripe_count,
                 bytes=(found and found.bytes) or self._settings.stripe_size,
             )
         return self._known[path]
+
+    def spread(self, folder: Path, subfiles: int) -> None:
+        """Gives a folder's files narrow stripes. Lustre starts each on the next OST, so they cover all."""
+        if self._lfs:
+            osts = self._active_osts(os.fsencode(folder))
+            self._ask_lustre(
+                "setstripe",
+                "--stripe-count",
+                str(max(1, -(-osts // subfiles))),
+                "--stripe-index",
+                "-1",
+                os.fsencode(folder),
+            )
+
+    def _active_osts(self, path: bytes) -> int:
+        return len(re.findall(r"^\d+: .* ACTIVE$", self._ask_lustre("osts", path), re.MULTILINE))
 
     def room(self) -> int:
         """The bytes that SDS may still write."""

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sds.core import native
@@ -17,6 +18,7 @@ from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.model_pb2 import Model
 from sds.proto.replica_pb2 import Manifest, Route
 from sds.proto.service_pb2 import Event, Job, Replica
+from sds.server.access import ACCESS
 from sds.server.catalog import MERGED, ONLY, Catalog, dataset_key, replica_key, source_key
 from sds.server.storage import Storage
 
@@ -61,21 +63,66 @@ class Store:
     def find(self, ids: Sequence[str]) -> list[Replica]:
         return find_replicas(self.replicas(), ids)
 
-    def publish(self, built: Path, pinned: bool) -> Replica:
-        """Takes over a job's finished folder. `write_routes` then makes it known to the engine."""
-        if damage := _damage(built):
-            raise SdsError(f"the new replica is damaged ({damage}); check the storage of SDS_HOME")
-        files = list(built.iterdir())
-        for path in [*files, built]:
-            _sync(path)
-        manifest = Manifest.FromString(native.read_manifest(built))
-        size = sum(file.stat().st_size for file in files)
-        replica = Replica(manifest=manifest, bytes=size, created=time.time(), pinned=pinned)
-        with self._lock:
-            built.rename(self._home.replica(manifest.id))
-            _sync(self._home.replicas)
-            self._catalog.replicas.put(replica_key(replica), replica)
+    def _enter(self, folder: Path) -> Replica:
+        manifest = Manifest.FromString(native.read_manifest(folder))
+        size = sum(file.stat().st_size for file in folder.iterdir())
+        replica = Replica(
+            manifest=manifest, bytes=size, created=time.time(), pinned=manifest.HasField("asked")
+        )
+        self._catalog.replicas.put(replica_key(replica), replica)
         return replica
+
+    def publish(self, built: Path) -> Replica:
+        """Takes over a job's finished folder, unless it did so before a crash. `write_routes` comes next."""
+        place = self._home.replicas / built.name
+        if not place.exists():
+            if damage := _damage(built):
+                raise SdsError(f"the new replica is damaged ({damage}); check the storage of SDS_HOME")
+            for path in [*built.iterdir(), built]:
+                _sync(path)
+        with self._lock:
+            if not place.exists():
+                built.rename(place)
+            _sync(self._home.replicas)
+            return self._enter(place)
+
+    def recover(self) -> None:
+        """Brings the catalog, the folders and the routes into step, after a crash or the loss of the catalog.
+
+        Only verified replicas ever get into their folder, and a dropped one leaves it first.
+        """
+        known = {replica_name(replica.manifest.id): replica for replica in self.replicas()}
+        adopted = []
+        for folder in self._home.replicas.iterdir():
+            if folder.name in known or not _is_named_by_hash(folder):
+                continue
+            try:
+                if replica_name(Manifest.FromString(native.read_manifest(folder)).id) != folder.name:
+                    raise native.DamagedError
+                adopted.append(self._enter(folder).manifest)
+            except (native.DamagedError, FileNotFoundError):
+                shutil.rmtree(folder, ignore_errors=True)
+        if not self._terms.HasField("model"):
+            self._take_model_from_routes()
+        self.write_routes(adopted)
+        self.drop_forbidden()
+
+    def _take_model_from_routes(self) -> None:
+        for path in self._home.routes.iterdir():
+            with suppress(OSError, native.DamagedError):
+                if found := native.unseal(native.Format.ROUTE, path.read_bytes()):
+                    return self._terms.model.CopyFrom(Route.FromString(found[0]).model)
+        return None
+
+    def drop_forbidden(self) -> list[Event]:
+        events = []
+        for replica in self.replicas():
+            if reason := next(
+                filter(None, (ACCESS.refusal(source.path) for source in sources_of(replica.manifest))), ""
+            ):
+                self.drop(replica)
+                events.append(Event(dropped=replica, reason=reason))
+        return events
 
     def pin(self, replica: Replica) -> None:
         replica.pinned = True
@@ -83,9 +130,14 @@ class Store:
 
     def drop(self, replica: Replica) -> None:
         with self._lock:
+            folder = self._home.replica(replica.manifest.id)
+            with suppress(FileNotFoundError):
+                folder.rename(folder.with_suffix(".dropped"))
+            shutil.rmtree(
+                folder.with_suffix(".dropped"), ignore_errors=True
+            )  # first, as the disk may be full
             self._catalog.replicas.delete(replica_key(replica))
             self.write_routes([replica.manifest])
-            shutil.rmtree(self._home.replica(replica.manifest.id), ignore_errors=True)
 
     def damage(self, replica: Replica) -> str:
         """Reads all of it. Empty if it is sound."""
@@ -166,8 +218,9 @@ class Store:
     def use_model(self, model: Model | None) -> None:
         """Rewrites all routes if the model or the settings differ from what they carry."""
         with self._lock:
-            if model is not None:
-                self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
+            if model is None:
+                return
+            self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
             terms = Route(striping=self._storage.replica_striping)
             terms.MergeFrom(self._terms)
             if self._catalog.route_terms.get(ONLY) != terms:
@@ -175,12 +228,9 @@ class Store:
                 self._catalog.route_terms.put(ONLY, terms)
 
     def remove_orphans(self) -> None:
-        """Removes the folders and routes that the catalog does not know, as a crash can leave them."""
+        """Removes the routes that the catalog does not know."""
         with self._lock:
             manifests = [replica.manifest for replica in self.replicas()]
-            for folder in set(self._home.replicas.iterdir()) - {self._home.replica(m.id) for m in manifests}:
-                if _is_named_by_hash(folder):
-                    shutil.rmtree(folder, ignore_errors=True)
             for route in set(self._home.routes.iterdir()) - {
                 self._route_path(source) for m in manifests for source in sources_of(m)
             }:

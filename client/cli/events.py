@@ -34,11 +34,12 @@ def follow(events: Iterable[Event]) -> Iterator[Event]:
     task = None
     try:
         for event in events:
-            if event.HasField("job") and event.job.state == Job.RUNNING:
+            if event.HasField("job") and event.job.state in (Job.QUEUED, Job.RUNNING):
                 if task is None:
                     task = bar.add_task(event.job.title, total=1)
                     bar.start()
-                bar.update(task, completed=event.job.progress)
+                title = f"{'Queued: ' * (event.job.state == Job.QUEUED)}{event.job.title}"
+                bar.update(task, completed=event.job.progress, description=title)
                 continue
             if task is not None:
                 bar.remove_task(task)

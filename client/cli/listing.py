@@ -35,14 +35,35 @@ def replicas(paths: Paths = None, as_json: Json = False) -> None:
 
 
 @commands.command()
-def jobs(as_json: Json = False) -> None:
-    """List the latest MPI jobs."""
-    from sds.client.cli import tables
+def jobs(
+    follow: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**18, metavar="ID", help="Wait for this job, and show its progress."),
+    ] = None,
+    log: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**18, metavar="ID", help="Print what this job's ranks have printed."),
+    ] = None,
+    cancel: Annotated[
+        int | None, typer.Option(min=1, max=10**18, metavar="ID", help="Cancel this job.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the latest MPI jobs, or follow or cancel one."""
+    from sds.client.cli import events, tables
     from sds.client.connection import connect
-    from sds.proto.service_pb2 import ListRequest
+    from sds.proto.service_pb2 import JobRequest, ListRequest
 
     with connect() as server:
-        tables.jobs(server.ListJobs(ListRequest()).jobs).show(as_json)
+        if cancel:
+            server.CancelJob(JobRequest(id=cancel))
+        if follow:
+            events.show(server.FollowJob(JobRequest(id=follow)))
+        if log:
+            print(server.GetJobLog(JobRequest(id=log)).text, end="")
+            return
+        listed = server.ListJobs(ListRequest()).jobs
+    tables.jobs(job for job in listed if not (cancel or follow) or job.id in (cancel, follow)).show(as_json)
 
 
 @commands.command()

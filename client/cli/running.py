@@ -52,6 +52,22 @@ def demo() -> None:
     demo()
 
 
+@commands.command(context_settings={"allow_interspersed_args": False})
+def doctor(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- CMD...]", help="A program to run once.")
+    ] = None,
+) -> None:
+    """Check the home, MPI and the scheduler, and whether a program's HDF5 can be intercepted."""
+    from sds.client.cli.doctor import findings
+
+    good = True
+    for finding in findings(command or []):
+        print(f"{'ok' if finding.good else 'PROBLEM':9}{finding.subject:11}{finding.text}", flush=True)
+        good &= finding.good
+    raise typer.Exit(0 if good else 1)
+
+
 @server.command("run")
 def run_server() -> None:
     """Run the server in the foreground, until SIGTERM or Ctrl-C."""
@@ -75,7 +91,7 @@ def start() -> None:
 
 @server.command()
 def stop() -> None:
-    """Stop the server, and cancel its job."""
+    """Stop the server. Local jobs are cancelled, and a scheduler's go on."""
     from sds.client import connection
 
     print(

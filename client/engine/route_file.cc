@@ -7,6 +7,7 @@
 #include "core/src/checksum.h"
 #include "core/src/file.h"
 #include "core/src/seal.h"
+#include "core/src/trust.h"
 
 namespace sds {
 
@@ -32,6 +33,10 @@ void RouteFile::refresh(double time) {
   next_look_ = time + kSecondsBetweenLooks;
   absence_ = pb::Fallback::NO_REPLICA;
   if (access(path_.c_str(), R_OK) != 0) return route_.reset();  // the usual case, and a first throw is slow
+  if (!is_trusted_home(path_.substr(0, path_.rfind("/routes/")))) {
+    absence_ = pb::Fallback::UNTRUSTED_HOME;
+    return route_.reset();
+  }
   try {
     const std::string stored = read_small_file(path_);
     const uint64_t fingerprint = checksum(stored.data(), stored.size());

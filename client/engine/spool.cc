@@ -10,6 +10,7 @@
 #include "client/engine/trace_encoder.h"
 #include "core/src/checksum.h"
 #include "core/src/file.h"
+#include "core/src/trust.h"
 
 namespace sds {
 namespace {
@@ -29,7 +30,8 @@ Spool::Output::Output(const std::string& folder) : path_(folder), folder_length_
 
 bool Spool::Output::append(std::string_view bytes) {
   if (folder_length_ == 0) return false;
-  if (path_.size() == folder_length_) {
+  const bool fresh = path_.size() == folder_length_;
+  if (fresh) {
     struct {
       char host[64];
       timespec time;
@@ -41,6 +43,7 @@ bool Spool::Output::append(std::string_view bytes) {
     path_ += name;
   }
   const bool written = append_to_file(path_.c_str(), bytes);
+  if (written && fresh) chmod(path_.c_str(), 0640);  // for the server of a shared home, whatever the umask
   if (!written) abandon();
   return written;
 }
@@ -52,7 +55,8 @@ void Spool::Output::append_outcomes(std::string& buffer, bool last) {
 }
 
 Spool::Spool(const Environment& environment)
-    : trace_file_(environment.home.empty() ? "" : environment.home + "/spool"),
+    : trace_file_(
+          environment.home.empty() || !is_trusted_home(environment.home) ? "" : environment.home + "/spool"),
       report_file_(environment.report_folder) {
   buffer_.reserve(kBufferBytes);
   restart();

@@ -20,7 +20,7 @@ def manifests_of(home: Home, source: Source) -> list[Manifest]:
     """Of the replicas that hold the whole of a one-dimensional dataset or a table."""
     try:
         stored = (home.routes / native.route_name(source.SerializeToString())).read_bytes()
-        found = native.unseal(native.Format.ROUTE, stored)
+        found = native.unseal(native.Format.ROUTE, stored) if native.is_trusted_home(home.root) else None
     except (OSError, native.DamagedError):
         return []
     return [

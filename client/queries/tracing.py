@@ -57,8 +57,11 @@ def trace_query(
         native.seal(native.Format.TRACE, trace.SerializeToString()),
         f"{secrets.token_hex(8)}.trace",
     )
-    for folder in filter(None, [home.spool, os.environ.get("SDS_REPORT_FOLDER")]):
+    for folder in filter(
+        None, [home.spool if native.is_trusted_home(home.root) else None, os.environ.get("SDS_REPORT_FOLDER")]
+    ):
         with suppress(OSError, SdsError):
             if not home.spool.is_dir():
                 home.create()
             Path(folder, name).write_bytes(sealed)
+            Path(folder, name).chmod(0o640)  # for the server of a shared home

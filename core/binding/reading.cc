@@ -3,6 +3,7 @@
 #include "core/binding/common.h"
 #include "core/src/replica_reader.h"
 #include "core/src/seal.h"
+#include "core/src/trust.h"
 
 namespace sds {
 namespace {
@@ -65,6 +66,8 @@ void bind_reading(nb::module_& m) {
   m.def(
       "verify_replica", [](const Path& folder) { TileLoader().verify(Replica::open(folder)); }, "folder"_a,
       Unlocked());
+  m.def(
+      "is_trusted_home", [](const Path& home) { return is_trusted_home(home); }, "home"_a);
   m.attr("HAS_BOUNDS") = kHasBounds;
   m.attr("HAS_NAN") = kHasNan;
 

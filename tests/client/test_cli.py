@@ -116,3 +116,10 @@ def test_run_and_help_import_nothing_heavy():
     code = "import sys, sds.client.cli, sds.client.run; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True).split()
     assert not {"numpy", "grpc", "h5py", "google.protobuf", "rich"} & set(imported)
+
+
+def test_doctor(site, maps):
+    assert "can be intercepted: 3 reads" in site.sds("doctor", "--", *read_series(maps)).stdout
+    assert "no H5Dread was intercepted" in site.sds("doctor", "--", "true", status=1).stdout
+    site.configure('launcher = "true"')
+    assert "PROBLEM  MPI" in site.sds("doctor", status=1).stdout

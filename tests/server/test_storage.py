@@ -50,3 +50,22 @@ def test_no_budget_can_fill_the_disk(tmp_path):
     assert Storage(tmp_path, Settings()).budget(0) < free / 4
     assert Storage(tmp_path, Settings(budget="1P")).budget(0) < free
     assert Storage(tmp_path, Settings(keep_free="1P")).budget(0) == 0
+
+
+def test_subfiles_are_spread_over_the_osts(site, maps):
+    (site.folder / "lfs").write_text(
+        f"#!/bin/sh\necho \"$@\" >>{site.folder}/calls\n[ $1 != osts ] || echo '{OSTS}'\n"
+    )
+    (site.folder / "lfs").chmod(0o755)
+    site.sds(
+        "reorganize",
+        maps,
+        "--dataset",
+        "data",
+        "--ranks",
+        "2",
+        PATH=f"{site.folder}:{site.environment['PATH']}",
+    )
+    assert (f"setstripe --stripe-count 1 --stripe-index -1 {site.home.jobs}/1/work") in (
+        site.folder / "calls"
+    ).read_text()

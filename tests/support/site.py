@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -17,7 +18,6 @@ from sds.proto.array_pb2 import Box, Layout
 from sds.proto.service_pb2 import JobOptions
 from sds.server.catalog import ONLY, Catalog
 from sds.server.inspection import inspect
-from sds.server.jobs import Jobs
 from sds.server.organizer import Organizer, Wish, seconds_until_settled
 from sds.server.settings import Settings
 from sds.server.storage import Storage
@@ -52,6 +52,7 @@ def python(code, *arguments):
 class Site:
     def __init__(self, folder, calibrated=True):
         self.folder = folder
+        folder.mkdir(exist_ok=True)
         self.home = Home(folder / "home")
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(("SDS_", "HDF5_"))}
         self.environment["SDS_HOME"] = str(self.home.root)
@@ -124,14 +125,16 @@ class Site:
             region = parts.get("region", Box(start=layout.start, size=layout.size))
             wishes.append(
                 Wish(
-                    dataset, layout._replace(start=tuple(region.start), size=tuple(region.size)), pinned=True
+                    dataset,
+                    layout._replace(start=tuple(region.start), size=tuple(region.size)),
+                    Layout(**parts),
                 )
             )
         with self.catalog() as catalog:
             settings = Settings(partitioning=partitioning)
             storage = Storage(self.home.replicas, settings)
             store = Store(self.home, catalog, storage, settings.tile_cache)
-            organizer = Organizer(catalog, settings, storage, store, Jobs(self.home, catalog))
+            organizer = Organizer(catalog, settings, storage, store, self.home)
             events = list(organizer.build(wishes, JobOptions(ranks=ranks, memory_bytes=memory)))
         problems = [event.problem for event in events if event.problem]
         assert not problems, problems
@@ -156,3 +159,8 @@ def processes_using(home):
         except OSError:
             continue
     return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -1,0 +1,70 @@
+"""The server touches only sources below its roots and, in a shared home, those that the group can read."""
+
+import os
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sds.core.errors import SdsError
+from sds.core.wording import name_text
+
+_READ, _SEARCH = 4, 1
+_NAMED_USER, _OWNING_GROUP, _NAMED_GROUP, _MASK, _OTHERS = 0x02, 0x04, 0x08, 0x10, 0x20  # tags of a POSIX ACL
+
+
+def _entries(path: Path) -> list[tuple[int, int, int]]:
+    """The tag, the rights and the id of each."""
+    status = path.stat()
+    entries = [(_OWNING_GROUP, status.st_mode >> 3 & 7, 0), (_OTHERS, status.st_mode & 7, 0)]
+    with suppress(OSError):
+        entries = list(struct.iter_unpack("<HHI", os.getxattr(path, "system.posix_acl_access")[4:]))
+    mask = next((rights for tag, rights, _ in entries if tag == _MASK), 7)
+    return [
+        (tag, rights if tag == _OTHERS else rights & mask, status.st_gid if tag == _OWNING_GROUP else who)
+        for tag, rights, who in entries
+    ]
+
+
+def _grants(path: Path, group: int, right: int) -> bool:
+    """To every member, who may also be any named user, or in any other group."""
+    entries = _entries(path)
+    own = [rights for tag, rights, who in entries if tag in (_OWNING_GROUP, _NAMED_GROUP) and who == group]
+    deciding = (_NAMED_USER,) if own else (_NAMED_USER, _OWNING_GROUP, _NAMED_GROUP, _OTHERS)
+    return (not own or any(rights & right for rights in own)) and all(
+        rights & right for tag, rights, _ in entries if tag in deciding
+    )
+
+
+@dataclass
+class Access:
+    roots: tuple[Path, ...] = ()  # resolved; none means anywhere
+    group: int | None = None
+
+    def refusal(self, path: bytes) -> str:
+        """Empty if there is none. A file that is gone is no one's to refuse."""
+        if not self.roots and self.group is None:
+            return ""
+        real = Path(os.fsdecode(os.path.realpath(path)))
+        if self.roots and not any(map(real.is_relative_to, self.roots)):
+            return (
+                f"{name_text(path)} is not below the server's roots; add its folder to `roots` in config.toml"
+            )
+        for part in [*reversed(real.parents), real] if self.group is not None else []:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                assert self.group is not None
+                if not _grants(part, self.group, _READ if part == real else _SEARCH):
+                    return (
+                        f"SDS_HOME is shared by group {self.group}, and not all of it can read "
+                        f"{name_text(os.fsencode(part))}; "
+                        "grant that, or use a private SDS_HOME"
+                    )
+        return ""
+
+    def require(self, path: bytes) -> None:
+        if refusal := self.refusal(path):
+            raise SdsError(refusal)
+
+
+# Of the one home that this process serves. Every opening of a source asks it.
+ACCESS = Access()

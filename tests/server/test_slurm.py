@@ -1,0 +1,104 @@
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.data import read_series
+from support.site import SDS, Site, wait_for
+from support.slurm import cluster
+
+pytestmark = pytest.mark.xdist_group("slurm")
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with cluster() as environment:
+        yield environment
+
+
+@pytest.fixture
+def site(tmp_path, slurm):
+    folder = tmp_path / """it's "odd" $(touch ran) `touch ran`\n#SBATCH x"""
+    folder.mkdir()
+    site = Site(folder)
+    site.environment |= slurm | {"PATH": f"{SDS.parent}:{os.environ['PATH']}"}
+    site.configure('scheduler = "slurm"\npoll_seconds = 1\nqueue = "main"')
+    yield site
+    site.sds("server", "stop")
+
+
+def test_a_slurm_job_builds_a_replica_that_a_later_job_reads(site, maps):
+    assert "slurm" in site.sds("doctor").stdout
+    site.sds("reorganize", maps, "--dataset", "data", "--order", "1,2,0", "--ranks", "2")
+    (job,) = site.listed("jobs")
+    shown = site.plain(["scontrol", "show", "job", job["native_id"]]).stdout
+    assert "NumTasks=2" in shown and "Partition=main" in shown and "TimeLimit=00:11:00" in shown
+    assert site.run(["srun", "-n", "2", *read_series(maps)]).redirected == 6
+    site.plain(
+        ["sbatch", "--wait", "--output=out", DEPLOY / "analysis.sbatch", *read_series(maps)], SDS_LOG="log"
+    )
+    assert (site.folder / "log").read_text().count("from=replica") == 6
+    assert not list(site.folder.parent.rglob("ran"))
+
+
+def queued(site, maps, *options):
+    """Returns the command that waits for the job, and the job."""
+    known = len(site.listed("jobs"))
+    command = subprocess.Popen(
+        [SDS, "reorganize", maps, "--dataset", "data", *options],
+        env=site.environment,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    return command, wait_for(lambda: site.listed("jobs")[known:])[0]["id"]
+
+
+def native_id(site, number):
+    return wait_for(lambda: site.listed("jobs")[number - 1]["native_id"])
+
+
+def test_jobs_outlive_the_server_wait_their_turn_and_can_be_cancelled(site, maps):
+    site.configure('scheduler = "slurm"\npoll_seconds = 1\nqueue = "held"\nmax_jobs = 2')
+    site.sds("server", "start")
+    commands, numbers = zip(
+        *(queued(site, maps, "--tile", f"40,{side},{side}") for side in (2, 3, 4)), strict=True
+    )
+    first, second = native_id(site, 1), native_id(site, 2)
+    assert (numbers, site.listed("jobs")[2]["native_id"]) == ((1, 2, 3), "")
+    site.sds("jobs", "--cancel", "3")
+    assert "cancelled" in commands[2].communicate()[1]
+
+    os.kill(site.listed("status")["pid"], signal.SIGKILL)
+    assert all("server stopped" in command.communicate()[1] for command in commands[:2])
+    site.plain(["scontrol", "update", f"job={first}", "partition=main"])
+    wait_for((site.home.jobs / "1" / "ended").exists)
+    assert [job["state"] for job in site.listed("jobs")] == ["done", "queued", "cancelled"]
+    assert site.run(read_series(maps)).redirected == 3
+
+    site.plain(["scontrol", "update", f"job={second}", "partition=main"])
+    assert "done" in site.sds("jobs", "--follow", "2").stdout
+    assert len(site.listed("replicas")) == 2
+
+
+def test_a_job_that_the_scheduler_ends_is_tried_once_more(site, maps):
+    site.configure('scheduler = "slurm"\npoll_seconds = 1\nqueue = "held"')
+    command, number = queued(site, maps)
+    first = native_id(site, number)
+    site.plain(["scancel", first])
+    second = wait_for(lambda: (found := native_id(site, number)) != first and found)
+    assert "TimeLimit=00:21:00" in site.plain(["scontrol", "show", "job", second]).stdout
+    site.plain(["scancel", second])
+    assert "the MPI job failed" in command.communicate()[1]
+    assert [(job["state"], job["attempts"]) for job in site.listed("jobs")] == [("failed", 2)]
+
+
+def test_a_wrong_queue_and_a_wrong_launcher_are_named(site, maps):
+    site.configure('scheduler = "slurm"\nqueue = "nowhere"')
+    assert "partition" in site.refusal("reorganize", maps, "--dataset", "data")
+    assert "no queue nowhere" in site.sds("doctor", status=1).stdout
+    site.configure('scheduler = "slurm"\nlauncher = "srun --mpi=none"')
+    assert "each sees 1" in site.refusal("reorganize", maps, "--dataset", "data", "--ranks", "2")
+    assert "each sees 1" in site.sds("jobs", "--log", "2").stdout
