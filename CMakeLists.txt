@@ -59,6 +59,8 @@ endforeach()
 target_link_options(core PUBLIC LINKER:--exclude-libs,ALL)
 
 if(SDS_FUZZ)
+  # Unrolled and instrumented, these kernels take minutes to compile.
+  set_source_files_properties(core/src/transpose.cc PROPERTIES COMPILE_OPTIONS -O0)
   add_executable(fuzz_parsers tests/core/fuzz_parsers.cc)
   target_link_libraries(fuzz_parsers PRIVATE core)
   return()

@@ -11,10 +11,11 @@ from statistics import geometric_mean, median
 import blosc2
 import h5py
 import numpy as np
-import reads
 from bench import HERE, Bench, print_table, verdict
+from contest import Contest, speed_up
+from inputs import Array, climate
 from pcodec import ChunkConfig, standalone
-from workloads import Array, climate
+from timed import PLAIN, SDS
 
 from sds.core import native
 from sds.core.wording import size_text
@@ -131,14 +132,19 @@ def _real_floats(bench: Bench) -> None:
 def _series(bench: Bench) -> None:
     path = bench.input(climate)
     bench.reset()
-    reads.read(bench, "series", path, 1, under_sds=True)
+    contest = Contest(bench, "series")
+    contest.trace()
     bench.sds("reorganize", path, "--dataset", "data", "--codec", "ratio")
     size, source = bench.listed("replicas")[0]["bytes"], path.stat().st_size
-    print(
-        "`series` with --codec ratio, cold: "
-        f"{size_text(size)} against the source's {size_text(source)}, {verdict(size < source)}.\n"
-    )
-    print_table(reads.HEADER, [reads.compare(bench, "series", path, 200)])
+    ratio = speed_up(contest.run([PLAIN, SDS])[0], PLAIN)
+    row = [
+        size_text(source),
+        size_text(size),
+        f"{ratio:.0f}x",
+        "smaller, and 200x",
+        verdict(size < source and ratio >= 200),
+    ]
+    print_table(["source of `series`", "--codec ratio", "over plain, cold", "target", ""], [row])
 
 
 def main(bench: Bench) -> None:

@@ -6,9 +6,10 @@ from statistics import median
 
 import h5py
 import numpy as np
-import reads
 from bench import Bench, evict, print_table, verdict
-from workloads import plain_steps
+from contest import Contest
+from inputs import plain_steps
+from timed import SDS
 
 from sds.core.wording import seconds_text, size_text
 
@@ -28,9 +29,7 @@ def _merged(bench: Bench, folder: Path) -> tuple[float, float, int]:
     evict(folder)
     time.sleep(2)  # a job would wait for fresh files
     build = _seconds(bench, "reorganize", *folder.iterdir(), "--dataset", "data")
-    read = median(
-        reads.read(bench, "files", folder, seed, under_sds=True)[0] for seed in range(bench.repeats)
-    )
+    read = median(Contest(bench, "files", folder).run([SDS])[0][SDS])
     return build, read, bench.listed("jobs")[-1]["peak_bytes"]
 
 

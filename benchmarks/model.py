@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 from bench import Bench, evict, print_table, verdict
-from workloads import cube
+from inputs import cube
 
 from sds.core import native
 from sds.models import regression

@@ -1,92 +1,127 @@
-"""Each workload with plain HDF5 and under SDS, after one traced run and `sds optimize` with no hints."""
+"""Each workload under SDS and its peers, after one traced run and `sds optimize` with no hints."""
 
-import json
-import sys
 import time
 from collections.abc import Sequence
+from math import ceil
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from bench import HERE, Bench, evict, print_table, verdict
+import chart
+from bench import Bench, evict, print_table, verdict
+from contest import Contest, Seconds, speed_up
+from peers import PEERS
+from timed import LARGE_CACHE, LIMIT, PLAIN, SDS
 from workloads import FRAMES, WORKLOADS
 
-from sds.core.wording import seconds_text, size_text
+from sds.core.wording import numbers_text, seconds_text, size_text
 
-HEADER = ["workload", "plain HDF5", "SDS", "SDS, range", "speed-up", "target", ""]
 _MEMORY = 256 << 20
+_OVER_RECHUNKED = 1.2
 
 
-def read(
-    bench: Bench, name: str, path: Path, seed: int, under_sds: bool, cold: bool = True
-) -> tuple[float, str]:
-    if cold:
-        evict(path, bench.home)
-    command = [sys.executable, str(HERE / "workloads.py"), name, str(path), str(seed)]
-    result = json.loads(bench.sds("run", "--", *command) if under_sds else bench.run(*command))
-    return result["seconds"], result["digest"]
+class _Result(NamedTuple):
+    cold: Seconds
+    warm: Seconds
+    target: float
 
 
-def compare(bench: Bench, name: str, path: Path, target: float, cold: bool = True) -> list[str]:
-    plain, redirected = [], []
-    for seed in range(2, 2 + bench.repeats):
-        if not cold:
-            read(bench, name, path, seed, under_sds=True, cold=False)
-        (before, expected), (after, digest) = (
-            read(bench, name, path, seed, under, cold) for under in (False, True)
-        )
-        if digest != expected:
-            sys.exit(f"{name}: SDS gave other bytes than HDF5, with seed {seed}")
-        plain.append(before)
-        redirected.append(after)
-    ratio = median(plain) / median(redirected)
-    times = [
-        seconds_text(median(plain)),
-        seconds_text(median(redirected)),
-        f"{min(redirected) * 1e3:.1f} to {max(redirected) * 1e3:.1f} ms",
-    ]
+def _cell(seconds: list[float]) -> str:
+    if not seconds:
+        return ""
+    return f"{seconds_text(median(seconds))} ±{(max(seconds) - min(seconds)) / 2 / median(seconds):.0%}"
+
+
+def _against_plain(seconds: Seconds, target: float) -> list[str]:
+    ratio = speed_up(seconds, PLAIN)
+    return [f"{ratio:.3g}x", f"{target:g}x", verdict(ratio >= target)]
+
+
+def _against_copies(seconds: Seconds) -> list[str]:
+    over_hdf5, *over_others = (speed_up(seconds, peer) for peer in PEERS)
+    met = over_hdf5 >= _OVER_RECHUNKED and min(over_others) >= 1
     return [
-        name if cold else f"{name}, warm",
-        *times,
-        f"{ratio:.3g}x",
-        f"{target:g}x",
-        verdict(ratio >= target),
+        f"{over_hdf5:.2f}x",
+        f"{min(over_others):.2f}x",
+        verdict(met),
+        f"{1 / speed_up(seconds, LIMIT):.2f}",
     ]
 
 
-def main(bench: Bench, names: Sequence[str]) -> None:
-    rows, builds = [], []
+def _replica_rows(bench: Bench, name: str, build_seconds: float, cold: Seconds) -> list[list[str]]:
+    peak, saved = bench.listed("jobs")[-1]["peak_bytes"], median(cold[PLAIN]) - median(cold[SDS])
+    return [
+        [
+            name,
+            numbers_text(replica["order"]),
+            numbers_text(replica["tile"]),
+            ", ".join(
+                [f"sorted by {replica['sort_by']}"] * bool(replica["sort_by"])
+                + ["fields apart"] * replica["split_fields"]
+                + [f"codec {replica['codec']}"] * (replica["codec"] != "none")
+            ),
+            size_text(replica["bytes"]),
+            seconds_text(build_seconds),
+            str(ceil(build_seconds / saved)) if saved > 0 else "never",
+            f"{size_text(peak)}, {verdict(peak < _MEMORY)}",
+        ]
+        for replica in bench.listed("replicas")
+    ]
+
+
+def _print(
+    title: str, readers: Sequence[str], extra: Sequence[str], rows: dict[str, tuple[Seconds, list[str]]]
+) -> None:
+    print(title, end="\n\n")
+    print_table(
+        ["workload", *readers, *extra],
+        [
+            [name, *(_cell(seconds.get(r, [])) for r in readers), *more]
+            for name, (seconds, more) in rows.items()
+        ],
+    )
+
+
+def main(bench: Bench, names: Sequence[str], chart_path: Path) -> None:
+    results, steady, replicas = {}, {}, []
     for name in names:
-        workload = WORKLOADS[name]
-        path = bench.input(workload.make)
+        workload, contest = WORKLOADS[name], Contest(bench, name)
         bench.reset()
-        read(bench, name, path, 1, under_sds=True)
-        evict(path)
+        contest.trace()
+        evict(contest.path)
         began = time.perf_counter()
         bench.sds("optimize", "--memory", str(_MEMORY))
-        took = time.perf_counter() - began
-        for replica in bench.listed("replicas"):
-            peak = bench.listed("jobs")[-1]["peak_bytes"]
-            layout = [",".join(map(str, replica[part])) for part in ("order", "tile")]
-            builds.append(
-                [
-                    name,
-                    *layout,
-                    " ".join(
-                        f"{part} {replica[part]}" for part in ("split_fields", "sort_by") if replica[part]
-                    )
-                    + f" codec {replica['codec']}" * (replica["codec"] != "none"),
-                    size_text(replica["bytes"]),
-                    seconds_text(took),
-                    size_text(peak),
-                    verdict(peak < _MEMORY),
-                ]
-            )
-        rows.append(compare(bench, name, path, workload.target))
+        build_seconds = time.perf_counter() - began
+        copies = contest.make_copies()
+        results[name] = _Result(*contest.run([PLAIN, LARGE_CACHE, SDS, *copies]), workload.target)
+        if workload.steady:
+            steady[f"{name} x{workload.steady}"] = contest.run([SDS, *copies], workload.steady)
+        contest.remove_copies()
+        replicas += _replica_rows(bench, name, build_seconds, results[name].cold)
         if workload.make is FRAMES.make:
-            rows += [compare(bench, "frames", path, FRAMES.target, cold) for cold in (True, False)]
-    print(f"Reads on a cold cache, medians of {bench.repeats} seeds. All digests match.\n")
-    print_table(HEADER, rows)
-    print(
-        "The replicas that `sds optimize --memory 256M` built, and each rank's growth over its idle size.\n"
+            results["frames"] = _Result(*Contest(bench, "frames").run([PLAIN, SDS]), FRAMES.target)
+
+    readers = [PLAIN, LARGE_CACHE, *PEERS, SDS, LIMIT]
+    print(f"Medians of {bench.repeats} seeds, ± half their range. All digests match.\n")
+    cold = {name: (each.cold, _against_plain(each.cold, each.target)) for name, each in results.items()}
+    _print("Cold", readers, ["over plain", "target", ""], cold)
+    warm = {name: (each.warm, [f"{speed_up(each.warm, PLAIN):.3g}x"]) for name, each in results.items()}
+    _print("Warm", readers, ["over plain"], warm)
+    if steady:
+        _print(
+            f"Steady state, cold. The targets are {_OVER_RECHUNKED}x the rechunked copy and 1x the others.",
+            readers[2:],
+            ["over rechunked", "over others", "", "times the limit"],
+            {name: (seconds, _against_copies(seconds)) for name, (seconds, _) in steady.items()},
+        )
+        _print("Steady state, warm", readers[2:], [], {name: (s, []) for name, (_, s) in steady.items()})
+    print("What `sds optimize --memory 256M` built. Memory is a rank's growth over its idle size.\n")
+    print_table(
+        ["workload", "order", "tile", "other", "size", "command", "runs to repay", "memory"], replicas
     )
-    print_table(["workload", "order", "tile", "other", "size", "command", "memory", ""], builds)
+    if steady:
+        chart.draw(
+            chart_path,
+            {name: each.cold for name, each in results.items()},
+            {n: s for n, (s, _) in steady.items()},
+        )

@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import builds
 import compression
 import deinterleave
 import evaluation
@@ -13,10 +14,14 @@ import overhead
 import reads
 import serving
 import sorting
+import startup
 from bench import Bench
 from workloads import WORKLOADS
 
 SECTIONS = {
+    "builds": builds.main,
+    "scaling": builds.scaling,
+    "startup": startup.main,
     "overhead": overhead.main,
     "model": model.main,
     "evaluation": evaluation.main,
@@ -34,9 +39,10 @@ def main() -> None:
         "names", nargs="*", metavar="NAME", help=f"only these of: {', '.join([*WORKLOADS, *SECTIONS])}"
     )
     parser.add_argument(
-        "--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 10 GB)"
+        "--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 40 GB)"
     )
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--chart", type=Path, default=Path("build/reads.svg"), help="where to draw the reads")
     arguments = parser.parse_args()
     names = arguments.names or [*WORKLOADS, *SECTIONS]
     if unknown := set(names) - {*WORKLOADS, *SECTIONS}:
@@ -47,7 +53,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         bench = Bench(folder, arguments.repeats)
         if workloads := [name for name in names if name in WORKLOADS]:
-            reads.main(bench, workloads)
+            reads.main(bench, workloads, arguments.chart)
         for name in names:
             if name in SECTIONS:
                 SECTIONS[name](bench)

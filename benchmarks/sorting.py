@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import tables
 from bench import Bench, evict, print_table, verdict
-from workloads import COLUMNS, particles
+from inputs import COLUMNS, particles
 
 from sds.core.wording import seconds_text, size_text
 

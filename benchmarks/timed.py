@@ -1,0 +1,58 @@
+"""Times one reader on one workload, in a process of its own. Opening is timed, and importing is not."""
+
+import hashlib
+import json
+import sys
+import time
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from inputs import Array
+from peers import PEERS, read_only_the_bytes
+from workloads import FRAMES, WORKLOADS
+
+PLAIN, LARGE_CACHE, SDS, LIMIT = "plain HDF5", "2 GiB cache", "SDS", "limit"
+
+
+class Trial(NamedTuple):
+    workload: str
+    reader: str
+    path: str
+    seed: int
+    shape: tuple[int, ...]
+    times: int = 1
+    settings: int = 0  # which of a peer's
+    sizes: tuple[int, ...] = ()  # of the results, for the limit
+
+
+class Timing(NamedTuple):
+    seconds: float
+    digest: str
+    sizes: tuple[int, ...]
+
+
+def _results(trial: Trial) -> Iterator[Array]:
+    workload, path = WORKLOADS.get(trial.workload, FRAMES), Path(trial.path)
+    selections = workload.selections(trial.shape, trial.seed, trial.times) if workload.select else []
+    if trial.reader == LIMIT:
+        return read_only_the_bytes(path, trial.sizes)
+    if peer := PEERS.get(trial.reader):
+        import_module(peer.module)
+        return peer.read(path, selections, peer.settings[trial.settings])
+    for module in workload.imports:
+        import_module(module)
+    return workload.read(path, trial.seed, selections, 2 << 30 if trial.reader == LARGE_CACHE else None)
+
+
+if __name__ == "__main__":
+    pending = _results(Trial(*json.loads(sys.argv[1])))
+    began = time.perf_counter()
+    results = list(pending)
+    seconds = time.perf_counter() - began
+    digest = hashlib.sha256()
+    for result in results:
+        digest.update(np.ascontiguousarray(result).data)
+    print(json.dumps(Timing(seconds, digest.hexdigest(), tuple(result.nbytes for result in results))))
