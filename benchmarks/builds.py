@@ -23,9 +23,8 @@ import sys, h5py, rechunker, dask.array
 source = h5py.File(sys.argv[1])["data"]
 array = dask.array.from_array(source, chunks=(8 * source.chunks[0] if source.chunks else 8, -1, -1))
 chunks = tuple(map(int, sys.argv[3].split(",")))
-rechunker.rechunk(
-    array, chunks, 256 << 20, sys.argv[2] + "/copy", {"compressor": None}, sys.argv[2] + "/scratch", {"compressor": None}
-).execute()
+copy, scratch, raw = sys.argv[2] + "/copy", sys.argv[2] + "/scratch", {"compressor": None}
+rechunker.rechunk(array, chunks, 256 << 20, copy, raw, scratch, raw).execute()
 """
 
 Command = Sequence[str | Path]
@@ -125,9 +124,7 @@ def _growth(bench: Bench, name: str, make_large: Callable[[Path, Rng], None]) ->
 
 
 def main(bench: Bench) -> None:
-    print(
-        f"Builds with --memory 256M, in a calibrated home with no running server. Medians of {bench.repeats}.\n"
-    )
+    print(f"Builds with --memory 256M, in a calibrated home with no server. Medians of {bench.repeats}.\n")
     header = [
         "input",
         "chunks",

@@ -32,9 +32,13 @@ def _cell(seconds: list[float]) -> str:
     return f"{seconds_text(median(seconds))} ±{(max(seconds) - min(seconds)) / 2 / median(seconds):.0%}"
 
 
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
+
+
 def _against_plain(seconds: Seconds, target: float) -> list[str]:
     ratio = speed_up(seconds, PLAIN)
-    return [f"{ratio:.3g}x", f"{target:g}x", verdict(ratio >= target)]
+    return [_times(ratio), f"{target:g}x", verdict(ratio >= target)]
 
 
 def _against_copies(seconds: Seconds) -> list[str]:
@@ -105,7 +109,7 @@ def main(bench: Bench, names: Sequence[str], chart_path: Path) -> None:
     print(f"Medians of {bench.repeats} seeds, ± half their range. All digests match.\n")
     cold = {name: (each.cold, _against_plain(each.cold, each.target)) for name, each in results.items()}
     _print("Cold", readers, ["over plain", "target", ""], cold)
-    warm = {name: (each.warm, [f"{speed_up(each.warm, PLAIN):.3g}x"]) for name, each in results.items()}
+    warm = {name: (each.warm, [_times(speed_up(each.warm, PLAIN))]) for name, each in results.items()}
     _print("Warm", readers, ["over plain"], warm)
     if steady:
         _print(

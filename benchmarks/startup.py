@@ -1,5 +1,6 @@
 """What it costs to start a command, and to load the engine and open a replica."""
 
+import json
 import sys
 import time
 from statistics import median
@@ -40,6 +41,10 @@ def _first_read_seconds(bench: Bench, cold: bool) -> float:
 def main(bench: Bench) -> None:
     bench.reset()
     bench.sds("reorganize", bench.input(climate), "--dataset", "data", "--tile", "365,1,2")
+    report = bench.folder / "report.json"
+    bench.sds("run", "--report", report, "--", sys.executable, "-c", _FIRST_READ, bench.input(climate))
+    if json.loads(report.read_text())["fallbacks"]:
+        sys.exit("startup: a read was not redirected")
     runs = range(4 * bench.repeats)
     rows = [
         _row(f"`sds {' '.join(words)}`", [_command_seconds(bench, *words) for _ in runs], 0.15)

@@ -2,7 +2,6 @@ import os
 import resource
 import sys
 import traceback
-from importlib.metadata import entry_points
 from math import prod
 from pathlib import Path
 
@@ -17,7 +16,7 @@ except (ImportError, RuntimeError) as error:
     sys.exit(f"{error}\n{FAILURE_MARK}{NO_MPI.format('mpi4py cannot load its library')}")
 
 from sds.reorganizers.bundles import partition
-from sds.reorganizers.calibration import calibrate
+from sds.reorganizers.registry import reorganizer_for
 from sds.reorganizers.team import Team, TeamError
 
 _MAX_THREADS = 4
@@ -41,14 +40,14 @@ def _threads() -> int:
 
 def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
     result = JobResult(simd=simd_target())
-    reorganizers = {point.name: point.load() for point in entry_points(group="sds.reorganizers")}
+    reorganizers = [reorganizer_for(task) for task in spec.tasks]
     idle = _resident_bytes()
     if spec.calibrate:
+        from sds.reorganizers.calibration import calibrate
+
         result.calibration.CopyFrom(calibrate(team, folder.work, spec.striping))
     world = team.comm
-    sizes = [
-        prod(task.manifest.layout.region.size) * task.manifest.dataset.element_bytes for task in spec.tasks
-    ]
+    sizes = [prod(task.layout.region.size) * task.dataset.element_bytes for task in spec.tasks]
     groups = partition(spec.partitioning, sizes, world.allgather(MPI.Get_processor_name()))
     colour, group = next((number, group) for number, group in enumerate(groups) if world.rank in group.ranks)
     team.comm, team.reports, errors = world.Split(colour), world.rank == 0, {}
@@ -56,7 +55,7 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
         task = spec.tasks[number]
         team.share_of_job = (done / len(group.tasks), (done + 1) / len(group.tasks))
         try:
-            reorganizers[task.reorganizer](team, task.manifest, folder.replica(task.manifest.id))
+            reorganizers[number].build(team, task, folder.replica(task.id))
         except TeamError as error:
             errors[number] = str(error)
     team.comm = world

@@ -52,5 +52,9 @@ class _Steps:
         self._open = None
 
 
-def merge(team: Team, manifest: Manifest, folder: Path) -> None:
+def bid(manifest: Manifest) -> int:
+    return int(bool(manifest.steps))
+
+
+def build(team: Team, manifest: Manifest, folder: Path) -> None:
     transpose_from(lambda: closing(_Steps(manifest, team.threads)), team, manifest, folder)

@@ -154,7 +154,11 @@ class _Rank:
                 team.report(0.5 + 0.5 * (written - low) / (high - low))
 
 
-def sort(team: Team, manifest: Manifest, folder: Path) -> None:
+def bid(manifest: Manifest) -> int:
+    return int(bool(manifest.layout.sort_by))
+
+
+def build(team: Team, manifest: Manifest, folder: Path) -> None:
     with ExitStack() as stack:
         with team.step():
             source = stack.enter_context(closing(TableReader(manifest.dataset, team.threads)))

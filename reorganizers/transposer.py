@@ -131,7 +131,11 @@ def transpose_from(
     tiles.finish()
 
 
-def transpose(team: Team, manifest: Manifest, folder: Path) -> None:
+def bid(manifest: Manifest) -> int:
+    return int(not manifest.steps and not manifest.layout.sort_by)
+
+
+def build(team: Team, manifest: Manifest, folder: Path) -> None:
     @contextmanager
     def opened() -> Iterator[Elements]:
         with closing(SourceFile(manifest.dataset.source)) as file:

@@ -14,7 +14,7 @@ from sds.models.demand import build_seconds
 from sds.models.layouts import Layout
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
-from sds.proto.job_pb2 import JobResult, JobSpec, Task
+from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.replica_pb2 import Manifest, Step
 from sds.proto.service_pb2 import Event, JobOptions
@@ -105,7 +105,7 @@ class Organizer:
 
     def pending(self) -> list[Manifest]:
         """Of the replicas that are being built."""
-        return [task.manifest for spec in self.jobs.pending().values() for task in spec.tasks]
+        return [task for spec in self.jobs.pending().values() for task in spec.tasks]
 
     def _calibrated(self, measured: Calibration) -> Event:
         from sds.models.regression import fit_all  # most commands need no NumPy
@@ -123,15 +123,15 @@ class Organizer:
             yield self._calibrated(result.calibration)
         for task, error in zip(spec.tasks, result.errors, strict=True):
             try:
-                sources = sources_of(task.manifest)
+                sources = sources_of(task)
                 if error or not all(map(is_current, sources)):
                     raise SdsError(error or SOURCE_CHANGED)
                 for source in sources:
                     ACCESS.require(source.path)
-                yield Event(built=self._store.publish(folder.replica(task.manifest.id)))
+                yield Event(built=self._store.publish(folder.replica(task.id)))
             except SdsError as problem:
-                yield Event(problem=f"cannot replicate {dataset_text(task.manifest.dataset)}: {problem}")
-        self._store.write_routes([task.manifest for task in spec.tasks])
+                yield Event(problem=f"cannot replicate {dataset_text(task.dataset)}: {problem}")
+        self._store.write_routes(spec.tasks)
 
     def _estimate(self, wish: Wish) -> float:
         """Seconds on one rank."""
@@ -146,7 +146,7 @@ class Organizer:
         Their sources must have settled.
         """
         building = {
-            _identity(task.manifest.dataset, Layout.of(task.manifest.layout)): number
+            _identity(task.dataset, Layout.of(task.layout)): number
             for number, spec in self.jobs.pending().items()
             for task in spec.tasks
         }
@@ -174,7 +174,7 @@ class Organizer:
         spec = self._spec(options, useful_ranks=1 + sum(wish.size for wish in wishes) // _BYTES_PER_RANK)
         spec.estimated_seconds = sum(map(self._estimate, wishes)) / spec.ranks**0.5  # ranks share the storage
         for wish in wishes:
-            manifest = Manifest(
+            spec.tasks.add(
                 id=secrets.randbits(64),
                 dataset=wish.dataset,
                 layout=wish.layout.message(),
@@ -182,8 +182,6 @@ class Organizer:
                 steps=wish.steps,
                 asked=wish.asked,
             )
-            reorganizer = "merger" if wish.steps else "sorter" if wish.layout.sort_by else "transposer"
-            spec.tasks.append(Task(reorganizer=reorganizer, manifest=manifest))
         return spec
 
 

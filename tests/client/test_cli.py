@@ -113,7 +113,7 @@ def test_the_demo(site):
 
 
 def test_run_and_help_import_nothing_heavy():
-    code = "import sys, sds.client.cli, sds.client.run; print(*sys.modules)"
+    code = "import sys, sds.client.cli.app, sds.client.run; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True).split()
     assert not {"numpy", "grpc", "h5py", "google.protobuf", "rich"} & set(imported)
 
