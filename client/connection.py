@@ -37,6 +37,10 @@ def is_listening(home: Home) -> bool:
     return True
 
 
+def _server_environment() -> dict[str, str]:
+    return without_client(os.environ) | {"OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin
+
+
 def _spawn(home: Home, *options: str) -> subprocess.Popen[str]:
     try:
         descriptor = home.open_shared(home.server_log, os.O_WRONLY | os.O_APPEND)
@@ -54,7 +58,7 @@ def _spawn(home: Home, *options: str) -> subprocess.Popen[str]:
             text=True,
             errors="replace",
             cwd="/",
-            env=without_client(os.environ) | {"SDS_HOME": str(home.root)},
+            env=_server_environment() | {"SDS_HOME": str(home.root)},
             start_new_session=True,  # Ctrl-C is for the command, which then ends its job in good order
         )
 
@@ -186,7 +190,7 @@ def connect(home: Home | None = None) -> Iterator["SdsStub"]:
 
 
 def run_server() -> NoReturn:
-    os.execve(sys.executable, _SERVER, without_client(os.environ))
+    os.execve(sys.executable, _SERVER, _server_environment())
 
 
 def start_server(home: Home) -> bool:

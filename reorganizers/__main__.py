@@ -8,6 +8,7 @@ from pathlib import Path
 from sds.core.errors import FAILURE_MARK, NO_MPI
 from sds.core.home import JobFolder
 from sds.core.native import simd_target
+from sds.core.startup import hurry
 from sds.proto.job_pb2 import JobResult, JobSpec
 
 try:
@@ -68,6 +69,7 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
 
 
 def main(folder: JobFolder) -> None:
+    hurry()
     spec = JobSpec.FromString(folder.spec.read_bytes())
     team = Team(
         MPI.COMM_WORLD,

@@ -1,6 +1,6 @@
 """Builds a replica in any axis order and tile shape, out of core. plan.py has the method."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -34,19 +34,13 @@ class _Rank:
         self._element_bytes = manifest.dataset.element_bytes
         self._order = tuple(manifest.layout.order)
         self._plain = np.empty(plan.block_elements * self._element_bytes, np.uint8)
-        self._transposed = np.empty_like(self._plain)
+        self._arranged = np.empty_like(self._plain)
 
-    def _view(self, buffer: Bytes, box: Box, order: Sequence[int], offset: int = 0) -> Bytes:
-        """The box as it is packed in `order`, indexed by source axis, with a last axis of bytes."""
-        packed = buffer[offset * self._element_bytes : (offset + box.elements) * self._element_bytes]
-        stored = packed.reshape(*(box.size[axis] for axis in order), self._element_bytes)
-        return stored.transpose(*map(order.index, range(len(order))), len(order))
-
-    def _read_transposed(self, block: Box) -> Bytes:
-        self._source.read(block, self._plain)
-        transposed = self._view(self._transposed, block, self._order)
-        native.copy_array(self._view(self._plain, block, range(len(self._order))), transposed)
-        return transposed
+    def _view(self, buffer: Bytes, box: Box, offset: int = 0) -> Bytes:
+        """The box as it is packed in the source's axis order, with a last axis of bytes."""
+        return buffer[offset * self._element_bytes :][: box.elements * self._element_bytes].reshape(
+            *box.size, -1
+        )
 
     def _scratch(self, rank: int) -> Path:
         return self._tiles.scratch / str(rank)
@@ -57,26 +51,29 @@ class _Rank:
         blocks = list(read.cut(plan.region))[team.rank :: team.size]
         with self._scratch(team.rank).open("wb") as scratch:
             for number, block in enumerate(blocks):
-                transposed = self._read_transposed(block)
+                self._source.read(block, self._plain)
+                whole = self._view(self._plain, block)
                 for piece in plan.write.cut(block):
-                    packed = self._view(self._plain, piece, self._order, piece.offset_in(block))
-                    native.copy_array(transposed[piece.slices_in(block)], packed)
+                    packed = self._view(self._arranged, piece, piece.offset_in(block))
+                    native.copy_array(whole[piece.slices_in(block)], packed)
                 scratch.seek(block.offset_in(plan.region) * self._element_bytes)
-                scratch.write(self._plain[: block.elements * self._element_bytes].data)
+                scratch.write(self._view(self._arranged, block).data)
                 team.report((number + 1) / len(blocks) / 2)
 
     def _gather(self, block: Box, read: Grid, owners: dict[tuple[int, ...], tuple[int, Box]]) -> None:
-        transposed = self._view(self._transposed, block, self._order)
+        whole = self._view(self._plain, block)
         for piece in read.cut(block):
             rank, origin = owners[read.position(piece)]
-            packed = self._plain[: piece.elements * self._element_bytes]
+            place = whole[piece.slices_in(block)]
+            packed = place if place.flags.c_contiguous else self._view(self._arranged, piece)
             with self._scratch(rank).open("rb") as scratch:
                 scratch.seek(
                     (origin.offset_in(self._plan.region) + piece.offset_in(origin)) * self._element_bytes
                 )
                 if scratch.readinto(packed.data) != packed.size:
                     raise native.DamagedError("a scratch file is truncated")
-            native.copy_array(self._view(packed, piece, self._order), transposed[piece.slices_in(block)])
+            if packed is not place:
+                native.copy_array(packed, place)
 
     def _blocks_to_write(self) -> list[Box]:
         """One stretch of the tile order, so that the rank's subfile is in that order."""
@@ -105,8 +102,10 @@ class _Rank:
             if read:
                 self._gather(block, read, owners)
             else:
-                self._read_transposed(block)
-            records = self._transposed[: block.elements * self._element_bytes].reshape(block.elements, -1)
+                self._source.read(block, self._plain)
+            turned = self._view(self._plain, block).transpose(*self._order, len(self._order))
+            records = self._view(self._arranged, block).reshape(block.elements, -1)
+            native.copy_array(turned, records.reshape(turned.shape))
             self._tiles.write_records(block, records, spare=self._plain)
             done = (number + 1) / len(blocks)
             team.report((1 + done) / 2 if read else done)

@@ -14,6 +14,7 @@ import grpc
 
 from sds.core.errors import SdsError
 from sds.core.home import Home
+from sds.core.startup import hurry
 from sds.proto.service_pb2_grpc import add_SdsServicer_to_server
 from sds.server.access import ACCESS
 from sds.server.catalog import open_catalog
@@ -87,6 +88,7 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
 
 
 def main() -> None:
+    hurry()
     parser = argparse.ArgumentParser(prog="python -m sds.server")
     parser.add_argument("--transient", action="store_true", help="stop when no command is using the server")
     parser.add_argument("--announce", action="store_true")

@@ -150,7 +150,11 @@ class Launch:
 
         That says nothing of how: PSI/J calls any job that left the queue completed.
         """
-        return self._job.wait(timedelta(seconds=seconds)) is not None or self._folder.ended.exists()
+        looks = 10 if self._scheduler == "local" else 1  # there, a job may be over within a second
+        return any(
+            self._job.wait(timedelta(seconds=seconds / looks)) is not None or self._folder.ended.exists()
+            for _ in range(looks)
+        )
 
     def kill(self) -> None:
         import psij

@@ -3,9 +3,11 @@
 import sys
 
 from sds.core.errors import SdsError
+from sds.core.startup import hurry
 
 
 def main() -> None:
+    hurry()
     try:
         match sys.argv[1:]:
             case ["run", "--", program, *arguments]:  # wraps every program of a job, so it spares them Typer

@@ -4,9 +4,6 @@ import sys
 from collections.abc import Iterable, Iterator
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Column
 
 from sds.core.home import replica_name
 from sds.core.wording import dataset_text, layout_text, size_text
@@ -20,6 +17,11 @@ def follow(events: Iterable[Event]) -> Iterator[Event]:
 
     If there was a problem, it ends by exiting with 1.
     """
+    # Imported while the server is at work already.
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    from rich.table import Column
+
     failed = False
     columns = (
         TextColumn("{task.description}", markup=False, table_column=Column(max_width=60, no_wrap=True)),
