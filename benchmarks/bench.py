@@ -24,6 +24,11 @@ def evict(*paths: Path) -> None:
             os.close(descriptor)
 
 
+def claim_memory() -> None:
+    """A hypervisor takes free pages back within seconds, and whoever touches them next would pay for it."""
+    np.ones(1 << 30, np.uint8)
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for line in (header, ["-" * width for width in widths], *rows):

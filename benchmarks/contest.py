@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import h5py
-from bench import HERE, Bench, evict
+from bench import HERE, Bench, claim_memory, evict
 from peers import PEERS, as_one_array
 from timed import LIMIT, SDS, Timing, Trial
 from workloads import FRAMES, WORKLOADS
@@ -54,6 +54,7 @@ class Contest:
     def _time(self, trial: Trial, cold: bool) -> Timing:
         if cold:
             evict(Path(trial.path), self._bench.home)
+        claim_memory()
         command = [sys.executable, str(HERE / "timed.py"), json.dumps(trial)]
         output = self._bench.sds("run", "--", *command) if trial.reader == SDS else self._bench.run(*command)
         return Timing(*json.loads(output))

@@ -15,6 +15,7 @@ constexpr uint64_t kIndexFile = UINT64_MAX;
 constexpr uint64_t kReadBytes = 256 << 10;  // stays in the processor's cache from the read to the copy
 constexpr uint64_t kKeptBufferBytes = 4 << 20;
 constexpr uint64_t kWindowBytes = 16 << 20;  // that storage is asked for ahead of the reading
+constexpr uint64_t kStreamBytes = 8 << 20;
 constexpr uint64_t kRecordBytes = sizeof(IndexRecord);
 // Less work does not repay starting a thread.
 constexpr uint64_t kRawBytesPerThread = 1 << 20;
@@ -76,12 +77,25 @@ void TileLoader::add_extent(const Extent& next, uint64_t gap, uint64_t limit) {
   extents_.push_back(next);
 }
 
+// A long run is left to the kernel's readahead, which takes large pages and is about twice as fast for it.
+void TileLoader::mark_streams() {
+  for (size_t first = 0, last = 1; first < extents_.size(); first = last++) {
+    uint64_t bytes = extents_[first].bytes;
+    while (last < extents_.size() && extents_[last].file == extents_[first].file &&
+           extents_[last].offset == extents_[first].offset + bytes) {
+      bytes += extents_[last++].bytes;
+    }
+    for (size_t i = first; i < last; ++i) extents_[i].streamed = bytes >= kStreamBytes;
+  }
+}
+
 // Queues the extents together, so that they overlap with each other and with the copying. The kernel's
 // readahead does not see such requests, so this reads ahead itself while they follow each other.
 uint64_t TileLoader::request_extents(const Replica& replica) {
   uint64_t total = 0;
   for (const Extent& extent : extents_) {
     if (total >= kWindowBytes) break;
+    if (extent.streamed) continue;
     OpenFile& file = open(replica, extent.file);
     const bool follows = extent.offset == file.requested_end && extents_.size() == 1;
     file.requested_end = extent.offset + extent.bytes;
@@ -112,6 +126,7 @@ uint64_t TileLoader::request_in_advance(const Replica& replica, std::span<const 
     add_extent({subfile, offset, product(box.size) * replica.grid.element_bytes(), nullptr, 0, 0}, 0,
                kWindowBytes);
   }
+  mark_streams();
   return request_extents(replica);
 }
 
@@ -165,16 +180,16 @@ void TileLoader::read_subfile(const Replica& replica, std::span<const Extent> ex
   size_t unrequested = 0;
   uint64_t on_their_way = 0;  // bytes of the extents that were requested and are not yet taken
   while (unrequested < extents.size() && on_their_way < requested)
-    on_their_way += extents[unrequested++].bytes;
+    on_their_way += extents[unrequested++].bytes_to_request();
   run_on_threads(extents.size(), threads, [&](size_t thread, size_t number) {
     const Extent& extent = extents[number];
     for (const std::lock_guard lock(window_mutex); true; ++unrequested) {
       if (unrequested == extents.size() || (on_their_way >= kWindowBytes && unrequested > number)) {
-        on_their_way -= extent.bytes;
+        on_their_way -= extent.bytes_to_request();
         break;
       }
-      file.start_reading(extents[unrequested].offset, extents[unrequested].bytes);
-      on_their_way += extents[unrequested].bytes;
+      file.start_reading(extents[unrequested].offset, extents[unrequested].bytes_to_request());
+      on_their_way += extents[unrequested].bytes_to_request();
     }
     Workspace& workspace = workspaces_[thread];
     std::byte* data = extent.place != nullptr ? extent.place : workspace.stored.reserve(extent.bytes);
@@ -212,11 +227,12 @@ void TileLoader::load(const Replica& replica, std::span<const uint64_t> tiles, R
       add_extent({record.subfile, record.offset, record.length, straight, i, i + 1}, 0, kReadBytes);
     }
   }
+  mark_streams();
   if (requested == 0) receiver.while_waiting(requested = request_extents(replica));
   for (size_t first = 0, last = 1; first < extents_.size(); first = last++) {
-    uint64_t bytes = extents_[first].bytes;
+    uint64_t bytes = extents_[first].bytes_to_request();
     while (last < extents_.size() && extents_[last].file == extents_[first].file)
-      bytes += extents_[last++].bytes;
+      bytes += extents_[last++].bytes_to_request();
     read_subfile(replica, std::span(extents_).subspan(first, last - first), requested, receiver);
     requested -= std::min(requested, bytes);
   }

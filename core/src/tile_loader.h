@@ -62,6 +62,9 @@ class TileLoader {
     std::byte* place;  // null for the buffer
     size_t first;
     size_t last;
+    bool streamed = false;
+
+    uint64_t bytes_to_request() const { return streamed ? 0 : bytes; }
   };
 
   // What one thread works with.
@@ -73,6 +76,7 @@ class TileLoader {
 
   OpenFile& open(const Replica& replica, uint64_t number);
   void add_extent(const Extent& next, uint64_t gap, uint64_t limit);
+  void mark_streams();
   uint64_t request_extents(const Replica& replica);
   uint64_t request_in_advance(const Replica& replica, std::span<const uint64_t> tiles);
   void read_records(const Replica& replica, std::span<const uint64_t> tiles);
