@@ -51,6 +51,12 @@ def _hyperslabs(shape: Sequence[int], count: int, rng: random.Random) -> Iterato
         yield hyperslab
 
 
+def _long_runs() -> Iterator[Hyperslab]:
+    """Other reads all fill HDF5's sieve buffer, so only these tell a byte's cost from a request's."""
+    for planes in (1, 2, 3, 5, 8, 13, 21, 34):
+        yield [(planes, 1, planes, 1), *((0, 1, extent, 1) for extent in _CUBE[1:])]
+
+
 class _Calibrator:
     def __init__(self, team: Team, folder: Path, striping: Striping) -> None:
         self.result = Calibration()
@@ -119,15 +125,20 @@ class _Calibrator:
                 break
         return float(np.median(samples))
 
-    def time_alone(self, specimens: Sequence[Specimen], count: int, progress: tuple[float, float]) -> None:
+    def random_reads(self, specimen: Specimen, count: int) -> list[Hyperslab]:
+        return list(_hyperslabs(specimen.dataset.shape, count, self._rng))
+
+    def time_alone(
+        self, specimens: Sequence[Specimen], reads: Sequence[Hyperslab], progress: tuple[float, float]
+    ) -> None:
         """Each selection in each specimen, cold and then warm."""
         deadline = time.monotonic() + _SECONDS_PER_GROUP
-        for number, hyperslab in enumerate(_hyperslabs(specimens[0].dataset.shape, count, self._rng)):
+        for number, hyperslab in enumerate(reads):
             for specimen in specimens:
                 self._record(specimen, hyperslab, self._time_cold(specimen, hyperslab), cold=True)
                 self._record(specimen, hyperslab, specimen.time_read(hyperslab, self._buffer), cold=False)
             self._selection += 1
-            self._team.report(progress[0] + (progress[1] - progress[0]) * number / count)
+            self._team.report(progress[0] + (progress[1] - progress[0]) * number / len(reads))
             if number >= 5 and time.monotonic() > deadline:
                 break
 
@@ -190,8 +201,10 @@ def calibrate(team: Team, folder: Path, striping: Striping) -> Calibration:
         if team.rank == 0:
             cube = calibrator.write_cube()
             calibrator.time_storage(cube[0])
-            calibrator.time_alone(cube, 36, (0.25, 0.75))
+            calibrator.time_alone(cube, calibrator.random_reads(cube[0], 36), (0.25, 0.7))
+            calibrator.time_alone([cube[0], cube[3]], list(_long_runs()), (0.7, 0.75))
             for number, specimen in enumerate(calibrator.write_chunked()):
-                calibrator.time_alone([specimen], 9, (0.75 + number / 20, 0.8 + number / 20))
+                reads = calibrator.random_reads(specimen, 9)
+                calibrator.time_alone([specimen], reads, (0.75 + number / 20, 0.8 + number / 20))
     calibrator.time_together(team.comm.bcast(cube))
     return calibrator.result
