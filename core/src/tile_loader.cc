@@ -16,6 +16,7 @@ constexpr uint64_t kReadBytes = 256 << 10;  // stays in the processor's cache fr
 constexpr uint64_t kKeptBufferBytes = 4 << 20;
 constexpr uint64_t kWindowBytes = 16 << 20;  // that storage is asked for ahead of the reading
 constexpr uint64_t kStreamBytes = 8 << 20;
+constexpr uint64_t kBytesPerRequest = 128 << 10;  // that storage streams in the time of a small request
 constexpr uint64_t kRecordBytes = sizeof(IndexRecord);
 // Less work does not repay starting a thread.
 constexpr uint64_t kRawBytesPerThread = 1 << 20;
@@ -143,6 +144,17 @@ void TileLoader::read_records(const Replica& replica, std::span<const uint64_t> 
   }
 }
 
+// Once scattered reads of the index have cost what all of it would, later ones need only wait for their
+// tiles.
+void TileLoader::request_whole_index_when_due(const Replica& replica) {
+  OpenFile& index = open(replica, kIndexFile);
+  const uint64_t bytes = index.file.size_at_open();
+  const uint64_t due = std::max<uint64_t>(2, bytes / kBytesPerRequest);
+  const bool was_due = index.reads >= due;
+  index.reads += records_.size();
+  if (!was_due && index.reads >= due) index.file.start_reading(0, bytes);
+}
+
 void TileLoader::hand_over(const Replica& replica, const Wanted& wanted, const std::byte* stored,
                            Workspace& workspace, Receiver& receiver) {
   const IndexRecord& record = wanted.record;
@@ -236,6 +248,7 @@ void TileLoader::load(const Replica& replica, std::span<const uint64_t> tiles, R
     read_subfile(replica, std::span(extents_).subspan(first, last - first), requested, receiver);
     requested -= std::min(requested, bytes);
   }
+  request_whole_index_when_due(replica);
   workspaces_.resize(1);
   if (workspaces_[0].stored.capacity() + workspaces_[0].decoded.capacity() > kKeptBufferBytes)
     workspaces_[0] = {};

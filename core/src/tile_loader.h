@@ -47,6 +47,7 @@ class TileLoader {
     uint64_t requested_end = 0;  // of the last request that a read made
     uint64_t streak_bytes = 0;   // of the requests before it that followed each other
     uint64_t ahead_end = 0;      // up to which the file has been read ahead
+    uint64_t reads = 0;          // of an index
   };
   struct Wanted {
     IndexRecord record;
@@ -80,6 +81,7 @@ class TileLoader {
   uint64_t request_extents(const Replica& replica);
   uint64_t request_in_advance(const Replica& replica, std::span<const uint64_t> tiles);
   void read_records(const Replica& replica, std::span<const uint64_t> tiles);
+  void request_whole_index_when_due(const Replica& replica);
   void read_subfile(const Replica& replica, std::span<const Extent> extents, uint64_t requested,
                     Receiver& receiver);
   static void hand_over(const Replica& replica, const Wanted& wanted, const std::byte* stored,
