@@ -90,6 +90,8 @@ void File::start_reading(uint64_t offset, uint64_t bytes) const {
   }
 }
 
+void File::expect_sequential_reads() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_SEQUENTIAL); }
+
 void File::start_writing_back(uint64_t offset, uint64_t bytes) const {
   sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
 }

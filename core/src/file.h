@@ -36,6 +36,7 @@ class File {
 
   // Hints, which cannot fail.
   void start_reading(uint64_t offset, uint64_t bytes) const;
+  void expect_sequential_reads() const;
   void start_writing_back(uint64_t offset, uint64_t bytes) const;
 
  private:

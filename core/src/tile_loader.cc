@@ -176,10 +176,17 @@ void TileLoader::hand_over(const Replica& replica, const Wanted& wanted, const s
   receiver.receive(wanted.position, {stored, wanted.bytes}, wanted.place != nullptr);
 }
 
-// Threads take the extents in turn, so that reading, page faults and decoding overlap.
-void TileLoader::read_subfile(const Replica& replica, std::span<const Extent> extents, uint64_t requested,
-                              Receiver& receiver) {
-  const File& file = open(replica, extents[0].file).file;
+void TileLoader::read_extent(const Replica& replica, const File& file, const Extent& extent,
+                             Workspace& workspace, Receiver& receiver) const {
+  std::byte* data = extent.place != nullptr ? extent.place : workspace.stored.reserve(extent.bytes);
+  file.read(extent.offset, data, extent.bytes);
+  for (const Wanted& wanted : std::span(wanted_).subspan(extent.first, extent.last - extent.first)) {
+    hand_over(replica, wanted, data + (wanted.record.offset - extent.offset), workspace, receiver);
+  }
+}
+
+// Returns how many threads are worth starting.
+size_t TileLoader::prepare_workspaces(std::span<const Extent> extents) {
   uint64_t work = 0;
   for (size_t i = extents.front().first; i < extents.back().last; ++i) {
     const bool raw = wanted_[i].record.length == wanted_[i].bytes;
@@ -187,28 +194,43 @@ void TileLoader::read_subfile(const Replica& replica, std::span<const Extent> ex
   }
   const size_t threads = useful_threads(std::min<uint64_t>(work / kRawBytesPerThread, extents.size()));
   workspaces_.resize(std::max(threads, workspaces_.size()));
+  return threads;
+}
 
+// The kernel reads ahead for each descriptor apart, so each thread opens its own and reads one stretch.
+void TileLoader::read_streamed(const Replica& replica, std::span<const Extent> extents, Receiver& receiver) {
+  const size_t threads = prepare_workspaces(extents);
+  run_on_threads(threads, threads, [&](size_t thread, size_t stretch) {
+    const File file = File::open(replica.folder + "/" + subfile_name(extents[0].file));
+    file.expect_sequential_reads();
+    for (size_t i = extents.size() * stretch / threads; i < extents.size() * (stretch + 1) / threads; ++i) {
+      read_extent(replica, file, extents[i], workspaces_[thread], receiver);
+    }
+  });
+}
+
+// Threads take the extents in turn, so that reading, page faults and decoding overlap. The first `requested`
+// bytes are on their way already.
+void TileLoader::read_scattered(const Replica& replica, std::span<const Extent> extents, uint64_t requested,
+                                Receiver& receiver) {
+  const File& file = open(replica, extents[0].file).file;
+  const size_t threads = prepare_workspaces(extents);
   std::mutex window_mutex;
   size_t unrequested = 0;
   uint64_t on_their_way = 0;  // bytes of the extents that were requested and are not yet taken
   while (unrequested < extents.size() && on_their_way < requested)
-    on_their_way += extents[unrequested++].bytes_to_request();
+    on_their_way += extents[unrequested++].bytes;
   run_on_threads(extents.size(), threads, [&](size_t thread, size_t number) {
     const Extent& extent = extents[number];
     for (const std::lock_guard lock(window_mutex); true; ++unrequested) {
       if (unrequested == extents.size() || (on_their_way >= kWindowBytes && unrequested > number)) {
-        on_their_way -= extent.bytes_to_request();
+        on_their_way -= extent.bytes;
         break;
       }
-      file.start_reading(extents[unrequested].offset, extents[unrequested].bytes_to_request());
-      on_their_way += extents[unrequested].bytes_to_request();
+      file.start_reading(extents[unrequested].offset, extents[unrequested].bytes);
+      on_their_way += extents[unrequested].bytes;
     }
-    Workspace& workspace = workspaces_[thread];
-    std::byte* data = extent.place != nullptr ? extent.place : workspace.stored.reserve(extent.bytes);
-    file.read(extent.offset, data, extent.bytes);
-    for (const Wanted& wanted : std::span(wanted_).subspan(extent.first, extent.last - extent.first)) {
-      hand_over(replica, wanted, data + (wanted.record.offset - extent.offset), workspace, receiver);
-    }
+    read_extent(replica, file, extent, workspaces_[thread], receiver);
   });
 }
 
@@ -242,11 +264,17 @@ void TileLoader::load(const Replica& replica, std::span<const uint64_t> tiles, R
   mark_streams();
   if (requested == 0) receiver.while_waiting(requested = request_extents(replica));
   for (size_t first = 0, last = 1; first < extents_.size(); first = last++) {
-    uint64_t bytes = extents_[first].bytes_to_request();
-    while (last < extents_.size() && extents_[last].file == extents_[first].file)
-      bytes += extents_[last++].bytes_to_request();
-    read_subfile(replica, std::span(extents_).subspan(first, last - first), requested, receiver);
-    requested -= std::min(requested, bytes);
+    const Extent& head = extents_[first];
+    uint64_t bytes = head.bytes;
+    while (last < extents_.size() && extents_[last].file == head.file &&
+           extents_[last].streamed == head.streamed)
+      bytes += extents_[last++].bytes;
+    if (head.streamed) {
+      read_streamed(replica, {&head, last - first}, receiver);
+    } else {
+      read_scattered(replica, {&head, last - first}, requested, receiver);
+      requested -= std::min(requested, bytes);
+    }
   }
   request_whole_index_when_due(replica);
   workspaces_.resize(1);

@@ -64,8 +64,6 @@ class TileLoader {
     size_t first;
     size_t last;
     bool streamed = false;
-
-    uint64_t bytes_to_request() const { return streamed ? 0 : bytes; }
   };
 
   // What one thread works with.
@@ -82,8 +80,12 @@ class TileLoader {
   uint64_t request_in_advance(const Replica& replica, std::span<const uint64_t> tiles);
   void read_records(const Replica& replica, std::span<const uint64_t> tiles);
   void request_whole_index_when_due(const Replica& replica);
-  void read_subfile(const Replica& replica, std::span<const Extent> extents, uint64_t requested,
-                    Receiver& receiver);
+  size_t prepare_workspaces(std::span<const Extent> extents);
+  void read_extent(const Replica& replica, const File& file, const Extent& extent, Workspace& workspace,
+                   Receiver& receiver) const;
+  void read_streamed(const Replica& replica, std::span<const Extent> extents, Receiver& receiver);
+  void read_scattered(const Replica& replica, std::span<const Extent> extents, uint64_t requested,
+                      Receiver& receiver);
   static void hand_over(const Replica& replica, const Wanted& wanted, const std::byte* stored,
                         Workspace& workspace, Receiver& receiver);
 

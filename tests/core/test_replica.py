@@ -106,3 +106,19 @@ def test_a_later_format_version_is_refused():
     sealed[4] += 1
     with pytest.raises(native.DamagedError, match="version"):
         native.unseal(native.Format.ROUTE, bytes(sealed))
+
+
+@pytest.mark.parametrize("columns", [1024, 700])
+def test_long_runs_between_short_ones_are_read_and_verified(tmp_path, columns):
+    values = random_bytes(24, 1024, 1024)
+    replica, reader = write_replica(tmp_path, values, (0, 1), (1, 1024)), native.ReplicaReader()
+    reader.set_cache_limit(8 << 20)
+    for row in (1, 1, 3, 3, 13, 13):  # cached tiles break the scan into runs of 1, 1, 9 and 10 MiB
+        reader.read(replica, [(row, 1, 1, 1), (0, 1, 1, 1)], np.zeros(1024, np.uint8))
+    scan, result = [(0, 1, 24, 1), (0, 1, columns, 1)], np.zeros(24 * columns * 1024, np.uint8)
+    reader.read(replica, scan, result)
+    assert result.tobytes() == values[:, :columns].tobytes()
+    assert reader.tiles_loaded == 6 + 21
+    flip(tmp_path / "tiles.0", values.size - 1)
+    with pytest.raises(native.DamagedError):
+        native.ReplicaReader().read(replica, scan, result)
