@@ -21,6 +21,7 @@ from sds.proto.trace_pb2 import Axis, Pattern, Trace
 from sds.server.catalog import ONLY, Catalog, dataset_key
 
 _FILES_PER_TRANSACTION = 50
+_MARKS_PER_TRANSACTION = 500
 _ABANDONED_SECONDS = 3600  # the client starts a new file after ten minutes, so this one's writer is gone
 _MAX_TRACE_BYTES = 256 << 20
 _MAX_PATTERNS = 64  # for each dataset
@@ -60,13 +61,18 @@ class Analyzer:
                 return
             for first in range(0, len(files), _FILES_PER_TRANSACTION):
                 self._take_files(files[first : first + _FILES_PER_TRANSACTION])
-            # A mark outlives its file, so that a crash counts nothing twice.
-            with self._catalog.transaction():
-                for name, _ in self._catalog.spool_marks.items():
-                    if not (self._spool / os.fsdecode(name)).exists():
-                        self._catalog.spool_marks.delete(name)
+            self._forget_marks()
         finally:
             self._lock.release()
+
+    def _forget_marks(self) -> None:
+        """A mark outlives its file, so that a crash counts nothing twice."""
+        names = [name for name, _ in self._catalog.spool_marks.items()]
+        gone = [name for name in names if not (self._spool / os.fsdecode(name)).exists()]
+        for first in range(0, len(gone), _MARKS_PER_TRANSACTION):
+            with self._catalog.transaction():
+                for name in gone[first : first + _MARKS_PER_TRANSACTION]:
+                    self._catalog.spool_marks.delete(name)
 
     def _take_files(self, files: Sequence[Path]) -> None:
         catalog = self._catalog
