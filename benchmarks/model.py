@@ -62,6 +62,7 @@ def main(bench: Bench) -> None:
     manifests = {
         path: Manifest.FromString(native.read_manifest(path)) for path in (bench.home / "replicas").iterdir()
     }
+    bench.sds("calibrate")  # just before the reads, since the speed of shared storage drifts
     measurements = _measure(bench, [Specimen(path, m.dataset, m.layout) for path, m in manifests.items()])
     with closing(Catalog(bench.home / "catalog")) as catalog:
         calibration = catalog.calibration.get(ONLY)
