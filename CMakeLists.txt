@@ -61,6 +61,7 @@ target_link_options(core PUBLIC LINKER:--exclude-libs,ALL)
 if(SDS_FUZZ)
   # Unrolled and instrumented, these kernels take minutes to compile.
   set_source_files_properties(core/src/transpose.cc PROPERTIES COMPILE_OPTIONS -O0)
+  set_target_properties(core PROPERTIES UNITY_BUILD ON)
   add_executable(fuzz_parsers tests/core/fuzz_parsers.cc)
   target_link_libraries(fuzz_parsers PRIVATE core)
   return()

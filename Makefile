@@ -26,7 +26,7 @@ lint: setup debian-test
 	clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/mypy $(PACKAGES:%=-p sds.%)  # as installed, with the generated stubs
 	MYPYPATH=benchmarks $(BIN)/mypy benchmarks
-	find core client -name '*.cc' | xargs -P $(shell nproc) -n 1 clang-tidy --quiet -p build/cmake
+	scripts/tidy
 
 format: .venv/dependencies debian-test
 	$(BIN)/ruff format .

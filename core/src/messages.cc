@@ -15,9 +15,9 @@ void require(bool condition, const char* complaint) {
 }
 
 // The current field of a message. protozero only asserts the wire type; this checks it.
-class Field {
+class WireField {
  public:
-  explicit Field(protozero::pbf_reader& reader) : reader_(reader) {}
+  explicit WireField(protozero::pbf_reader& reader) : reader_(reader) {}
 
   uint64_t integer() { return as(pbf_wire_type::varint).get_uint64(); }
   uint64_t fixed() { return as(pbf_wire_type::fixed64).get_fixed64(); }
@@ -68,7 +68,7 @@ template <class Tag, class Visit>
 void for_each_field(std::string_view message, const Visit& visit) {
   try {
     protozero::pbf_reader reader(message.data(), message.size());
-    while (reader.next()) visit(Tag{reader.tag()}, Field(reader));
+    while (reader.next()) visit(Tag{reader.tag()}, WireField(reader));
   } catch (const protozero::exception&) {
     throw Damaged("it is not a valid message");
   }
@@ -92,7 +92,7 @@ void check_box(const Box& box, const Dims& shape) {
 
 Box decode_box(std::string_view message) {
   Box box;
-  for_each_field<pb::Box>(message, [&](pb::Box tag, Field field) {
+  for_each_field<pb::Box>(message, [&](pb::Box tag, WireField field) {
     if (tag == pb::Box::start) return field.append_to(box.start);
     if (tag == pb::Box::size) return field.append_to(box.size);
     field.skip();
@@ -103,38 +103,39 @@ Box decode_box(std::string_view message) {
 // Finds one field of a message, for where the rest is not needed.
 template <class Tag, class Read>
 void with_field(std::string_view message, Tag wanted, const Read& read) {
-  for_each_field<Tag>(message, [&](Tag tag, Field field) { tag == wanted ? read(field) : field.skip(); });
+  for_each_field<Tag>(message, [&](Tag tag, WireField field) { tag == wanted ? read(field) : field.skip(); });
 }
 
 uint64_t address_in(std::string_view manifest) {
   uint64_t address = 0;
-  with_field(manifest, pb::Manifest::dataset, [&](Field dataset) {
-    with_field(dataset.bytes(), pb::Dataset::address, [&](Field field) { address = field.integer(); });
+  with_field(manifest, pb::Manifest::dataset, [&](WireField dataset) {
+    with_field(dataset.bytes(), pb::Dataset::address, [&](WireField field) { address = field.integer(); });
   });
   return address;
 }
 
 bool is_sorted(std::string_view manifest) {
   bool sorted = false;
-  with_field(manifest, pb::Manifest::layout, [&](Field layout) {
-    with_field(layout.bytes(), pb::Layout::sort_by, [&](Field field) { sorted = !field.bytes().empty(); });
+  with_field(manifest, pb::Manifest::layout, [&](WireField layout) {
+    with_field(layout.bytes(), pb::Layout::sort_by,
+               [&](WireField field) { sorted = !field.bytes().empty(); });
   });
   return sorted;
 }
 
 Step decode_step(std::string_view message) {
   Step step;
-  with_field(message, pb::Step::first, [&](Field field) { step.first = field.integer(); });
-  with_field(message, pb::Step::dataset, [&](Field field) { step.dataset = field.bytes(); });
-  with_field(step.dataset, pb::Dataset::address, [&](Field field) { step.address = field.integer(); });
+  with_field(message, pb::Step::first, [&](WireField field) { step.first = field.integer(); });
+  with_field(message, pb::Step::dataset, [&](WireField field) { step.dataset = field.bytes(); });
+  with_field(step.dataset, pb::Dataset::address, [&](WireField field) { step.address = field.integer(); });
   with_field(step.dataset, pb::Dataset::source,
-             [&](Field field) { step.source_key = decode_source(field.bytes()).key(); });
+             [&](WireField field) { step.source_key = decode_source(field.bytes()).key(); });
   return step;
 }
 
 Member decode_member(std::string_view message) {
   Member member;
-  for_each_field<pb::Member>(message, [&](pb::Member tag, Field field) {
+  for_each_field<pb::Member>(message, [&](pb::Member tag, WireField field) {
     // clang-format off
     switch (tag) {
       case pb::Member::name: member.name = field.bytes(); break;
@@ -160,7 +161,7 @@ void check_members(const Dataset& dataset) {
 
 Pattern::Axis decode_axis(std::string_view message) {
   Pattern::Axis axis;
-  for_each_field<pb::Axis>(message, [&](pb::Axis tag, Field field) {
+  for_each_field<pb::Axis>(message, [&](pb::Axis tag, WireField field) {
     // clang-format off
     switch (tag) {
       case pb::Axis::length: axis.length = field.integer(); break;
@@ -187,7 +188,7 @@ Pattern::Axis decode_axis(std::string_view message) {
 
 Source decode_source(std::string_view message) {
   Source source;
-  for_each_field<pb::Source>(message, [&](pb::Source tag, Field field) {
+  for_each_field<pb::Source>(message, [&](pb::Source tag, WireField field) {
     // clang-format off
     switch (tag) {
       case pb::Source::path: source.path = field.bytes(); break;
@@ -205,7 +206,7 @@ Source decode_source(std::string_view message) {
 Dataset decode_dataset(std::string_view message) {
   Dataset dataset;
   std::vector<std::string_view> undefined;
-  for_each_field<pb::Dataset>(message, [&](pb::Dataset tag, Field field) {
+  for_each_field<pb::Dataset>(message, [&](pb::Dataset tag, WireField field) {
     // clang-format off
     switch (tag) {
       case pb::Dataset::source: dataset.source = decode_source(field.bytes()); break;
@@ -257,7 +258,7 @@ void check_layout(const Layout& layout, const Dataset& dataset) {
 Layout decode_layout(std::string_view message, const Dataset& dataset) {
   Layout layout;
   layout.region = dataset.whole();
-  for_each_field<pb::Layout>(message, [&](pb::Layout tag, Field field) {
+  for_each_field<pb::Layout>(message, [&](pb::Layout tag, WireField field) {
     // clang-format off
     switch (tag) {
       case pb::Layout::order: field.append_to(layout.order); break;
@@ -277,7 +278,7 @@ Layout decode_layout(std::string_view message, const Dataset& dataset) {
 
 Pattern decode_pattern(std::string_view message, const Dataset& dataset) {
   Pattern pattern;
-  for_each_field<pb::Pattern>(message, [&](pb::Pattern tag, Field field) {
+  for_each_field<pb::Pattern>(message, [&](pb::Pattern tag, WireField field) {
     // clang-format off
     switch (tag) {
       case pb::Pattern::axes: pattern.axes.push_back(decode_axis(field.bytes())); break;
@@ -299,7 +300,7 @@ Pattern decode_pattern(std::string_view message, const Dataset& dataset) {
 
 Striping decode_striping(std::string_view message) {
   Striping striping;
-  for_each_field<pb::Striping>(message, [&](pb::Striping tag, Field field) {
+  for_each_field<pb::Striping>(message, [&](pb::Striping tag, WireField field) {
     if (tag == pb::Striping::count) {
       striping.count = std::clamp<uint64_t>(field.integer(), 1, 1 << 20);
     } else if (tag == pb::Striping::bytes) {
@@ -315,7 +316,7 @@ Manifest decode_manifest(std::string_view message) {
   Manifest manifest;
   std::string_view dataset;
   std::string_view layout;
-  for_each_field<pb::Manifest>(message, [&](pb::Manifest tag, Field field) {
+  for_each_field<pb::Manifest>(message, [&](pb::Manifest tag, WireField field) {
     // clang-format off
     switch (tag) {
       case pb::Manifest::id: manifest.id = field.fixed(); break;
@@ -337,7 +338,7 @@ Manifest decode_manifest(std::string_view message) {
 
 Route decode_route(std::string_view message) {
   Route route;
-  for_each_field<pb::Route>(message, [&](pb::Route tag, Field field) {
+  for_each_field<pb::Route>(message, [&](pb::Route tag, WireField field) {
     switch (tag) {
       case pb::Route::source:
         route.source = decode_source(field.bytes());
@@ -351,7 +352,8 @@ Route decode_route(std::string_view message) {
         field.append_fixed_to(route.merged);
         break;
       case pb::Route::model:
-        with_field(field.bytes(), pb::Model::coefficients, [&](Field f) { f.read_into(route.coefficients); });
+        with_field(field.bytes(), pb::Model::coefficients,
+                   [&](WireField f) { f.read_into(route.coefficients); });
         break;
       case pb::Route::striping:
         route.striping = decode_striping(field.bytes());
