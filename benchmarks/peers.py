@@ -87,8 +87,9 @@ def read_only_the_bytes(path: Path, sizes: Sequence[int]) -> Iterator[Array]:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
         room = path.stat().st_size - max(sizes)
         for number, size in enumerate(sizes):
-            result = np.empty(size, np.uint8)
-            os.preadv(file.fileno(), [result.data], room * number // len(sizes))
+            offset, memory = room * number // len(sizes), np.empty(size + 64, np.uint8)
+            result = memory[(offset - memory.ctypes.data) % 64 :][:size]  # aligned alike, it copies fastest
+            os.preadv(file.fileno(), [result.data], offset)
             yield result
 
 

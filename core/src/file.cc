@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <cstring>
 #include <utility>
 
 namespace sds {
@@ -19,6 +21,29 @@ constexpr int kAlways = O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
 
 [[noreturn]] void fail(const std::string& what) {
   throw std::system_error(errno, std::generic_category(), what);
+}
+
+constexpr size_t kAliasBytes = 4096;
+constexpr size_t kSlowLeadBytes = 32;
+
+// On AMD's Zen, the kernel copies at a third of its speed to a place that is a few bytes further into its
+// page than the data is. Large arrays from malloc begin 16 bytes in, so it pays to read them level and move
+// them.
+bool copies_slowly_when_ahead() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+void read_exactly(int descriptor, uint64_t offset, std::byte* to, size_t bytes) {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor, to + done, bytes - done, offset + done);
+    if (count == 0) throw Damaged("a file is truncated");
+    if (count < 0 && errno != EINTR) fail("read");
+    done += std::max<ssize_t>(count, 0);
+  }
 }
 
 }  // namespace
@@ -68,12 +93,15 @@ File::~File() {
 }
 
 void File::read(uint64_t offset, std::byte* to, size_t bytes) const {
-  for (size_t done = 0; done < bytes;) {
-    const ssize_t count = pread(descriptor_, to + done, bytes - done, offset + done);
-    if (count == 0) throw Damaged("a file is truncated");
-    if (count < 0 && errno != EINTR) fail("read");
-    done += std::max<ssize_t>(count, 0);
+  const size_t lead = (reinterpret_cast<uintptr_t>(to) - offset) % kAliasBytes;
+  if (lead == 0 || lead >= kSlowLeadBytes || bytes < 4 * kAliasBytes || !copies_slowly_when_ahead()) {
+    return read_exactly(descriptor_, offset, to, bytes);
   }
+  std::array<std::byte, kSlowLeadBytes> head;
+  read_exactly(descriptor_, offset, head.data(), lead);
+  read_exactly(descriptor_, offset + lead, to, bytes - lead);
+  std::memmove(to + lead, to, bytes - lead);
+  std::memcpy(to, head.data(), lead);
 }
 
 void File::write(uint64_t offset, const std::byte* from, size_t bytes) const {

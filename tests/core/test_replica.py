@@ -122,3 +122,15 @@ def test_long_runs_between_short_ones_are_read_and_verified(tmp_path, columns):
     flip(tmp_path / "tiles.0", values.size - 1)
     with pytest.raises(native.DamagedError):
         native.ReplicaReader().read(replica, scan, result)
+
+
+@pytest.mark.parametrize("lead", [0, 1, 16, 31, 32, 4095])
+def test_tiles_read_straight_into_a_result_at_any_place_in_its_page(tmp_path, lead):
+    values = random_bytes(5, 20_480, 4)
+    memory = np.zeros(values.size + 3 * 4096, np.uint8)
+    start = 4096 + (lead - memory.ctypes.data) % 4096
+    expected = memory.copy()
+    expected[start : start + values.size] = values.ravel()
+    replica = write_replica(tmp_path, values, (0, 1), (1, 20_480))
+    native.ReplicaReader().read(replica, [(0, 1, 5, 1), (0, 1, 20_480, 1)], memory[start:][: values.size])
+    assert np.array_equal(memory, expected)
