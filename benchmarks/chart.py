@@ -34,7 +34,6 @@ def _against_copies(axes: Axes, steady: dict[str, Seconds]) -> None:
     axes.set(xlabel="time over that of SDS, cold, steady state; shorter is better")
     axes.set_title("SDS against copies tuned by hand", loc="left", weight="bold")
     axes.margins(x=0.1)
-    axes.legend(frameon=False, loc="lower right")
 
 
 def draw(path: Path, cold: dict[str, Seconds], steady: dict[str, Seconds]) -> None:
@@ -42,6 +41,7 @@ def draw(path: Path, cold: dict[str, Seconds], steady: dict[str, Seconds]) -> No
         figure = Figure(figsize=(9, 4), layout="constrained")
         _over_plain(figure.add_subplot(1, 2, 1), cold)
         _against_copies(figure.add_subplot(1, 2, 2), steady)
+        figure.legend(frameon=False, loc="outside lower right", ncols=len(_COLOURS))
         for axes in figure.axes:
             axes.invert_yaxis()
             axes.spines[["top", "right"]].set_visible(False)
