@@ -61,6 +61,7 @@ class Settings(BaseModel):
     keep_free: Size | None = None
     payback_runs: Positive = 100
     half_life_days: Positive = 14
+    keep_unreachable_days: Positive = 30
     evaluate_every_seconds: Positive = 60
     build_unattended: bool = True
     model: Literal["best", "basic", "independent", "collective", "multiplicative", "extended"] = "best"
