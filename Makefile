@@ -2,6 +2,7 @@
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 BIN := $(CURDIR)/.venv/bin
 UV := $(BIN)/uv --native-tls --quiet
+CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))
 PACKAGES := proto core models reorganizers server client
 # Folders are listed too, so that deleting a file also reinstalls.
 SOURCES := $(shell find $(PACKAGES) -name __pycache__ -prune -o -print) CMakeLists.txt pyproject.toml
@@ -14,7 +15,7 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/sds demo
 
-test: lint
+test: lint build/parallel-hdf5
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
 bench: setup debian-test
@@ -42,6 +43,10 @@ debian:
 
 debian-test:
 	@scripts/install-debian-packages scripts/debian-packages-test.txt
+
+build/parallel-hdf5:
+	$(if $(CONDA),$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge \
+		'hdf5=1.14.6=mpi_mpich*',@echo "No micromamba, mamba or conda: the tests on parallel HDF5 1.14 are skipped.")
 
 $(BIN)/uv: | debian
 	$(PYTHON) -m venv .venv

@@ -5,10 +5,10 @@
 #include <deque>
 #include <utility>
 
-#include "client/engine/clock.h"
 #include "client/engine/delivery.h"
 #include "client/engine/log.h"
 #include "client/engine/registry.h"
+#include "core/src/clock.h"
 #include "core/src/replica_reader.h"
 
 namespace sds {
@@ -64,6 +64,7 @@ class Engine {
   ReplicaReader reader_;
   RowFinder row_finder_;
   SeriesTable series_;
+  double next_sweep_ = 0;
 };
 
 Engine* Engine::instance;
@@ -235,7 +236,7 @@ Fallback Engine::fetch(Read& read, const Selection& part, std::span<const Target
     reader_.read(*choice.replica, Selection::points(1, {first, choice.positions.begin() + read.rows_fetched}),
                  in_record, to);
   });
-  if (outcome == Fallback::DAMAGED_REPLICA) read.handle.known->router.distrust(choice.replica.get());
+  read.handle.known->router.note(choice.replica.get(), outcome);
   return outcome;
 }
 
@@ -284,6 +285,10 @@ void Engine::record(Read& read, bool collective, double time) {
     registry_.clear();
   }
   spool_.flush_if_affordable(time);
+  if (time >= next_sweep_) {
+    reader_.close_deleted_files();
+    next_sweep_ = time + 1;
+  }
 }
 
 int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {

@@ -1,5 +1,7 @@
 #include "client/engine/environment.h"
 
+#include <pwd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -11,9 +13,23 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+// A shell leaves the tilde in a value that was quoted.
+std::string path_variable(const char* name) {
+  std::string path = variable(name);
+  if (!path.starts_with('~')) return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  std::string home = end == 1 ? variable("HOME") : "";
+  passwd entry{};
+  passwd* found = nullptr;
+  char strings[4096];
+  if (end > 1) getpwnam_r(path.substr(1, end - 1).c_str(), &entry, strings, sizeof strings, &found);
+  if (found != nullptr) home = found->pw_dir;
+  return home.empty() ? path : home + path.substr(end);
+}
+
 // The same rule as in core/home.py.
 std::string find_home() {
-  if (std::string home = variable("SDS_HOME"); !home.empty()) return home;
+  if (std::string home = path_variable("SDS_HOME"); !home.empty()) return home;
   if (std::string state = variable("XDG_STATE_HOME"); state.starts_with('/')) return state + "/sds";
   const std::string user = variable("HOME");
   return user.empty() ? "" : user + "/.local/state/sds";
@@ -30,7 +46,7 @@ Environment Environment::read() {
   } else if (!routing.empty() && routing != "auto") {
     result.routing = Routing::kNever;  // the safe reading of a misspelling, too
   }
-  result.log = variable("SDS_LOG");
+  result.log = path_variable("SDS_LOG");
   result.report_folder = variable("SDS_REPORT_FOLDER");
   for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     result.processes =

@@ -25,6 +25,9 @@ enum Intent : unsigned { kReadWrite = 0x01, kSwmr = 0x60 };
 constexpr int kNullSpace = 2;
 constexpr int kCollective = 1;
 constexpr unsigned kBasicInfo = 1;
+constexpr int kObjectReference = 0;
+constexpr unsigned kReadOnly = 0;
+constexpr uint8_t kEncodedFileAccess[] = {0, 4, 0};  // a list with nothing set; its class is a variable
 
 // How every version of H5O_info_t begins. In a native file, the later versions' token is the address.
 struct ObjectInfo {
@@ -60,6 +63,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Eset_auto2, Id, void*, void*) \
   X(int, H5Eset_current_stack, Id) \
   X(Id, H5Fget_access_plist, Id) \
+  X(Id, H5Fopen, const char*, unsigned, Id) \
   X(int, H5Fget_intent, Id, unsigned*) \
   X(ssize_t, H5Fget_name, Id, char*, size_t) \
   X(int, H5Fget_vfd_handle, Id, Id, void**) \
@@ -67,6 +71,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(Id, H5Iget_file_id, Id) \
   X(ssize_t, H5Iget_name, Id, char*, size_t) \
   X(int, H5Iget_type, Id) \
+  X(Id, H5Pdecode, const void*) \
   X(size_t, H5Pget_buffer, Id, void**, void**) \
   X(int, H5Pget_chunk, Id, int, uint64_t*) \
   X(int, H5Pget_chunk_cache, Id, size_t*, size_t*, double*) \
@@ -113,6 +118,9 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Oget_info2, Id, h5::ObjectInfo*, unsigned) \
   X(int, H5Oget_info3, Id, h5::ObjectInfo*, unsigned) \
   X(int, H5Pget_dxpl_mpio, Id, int*) \
+  X(int, H5Pset_file_locking, Id, unsigned, unsigned) \
+  X(int, H5Rcreate, uint64_t*, Id, const char*, int, Id) \
+  X(Id, H5Rdereference2, Id, Id, int, const uint64_t*) \
   X(ssize_t, H5VLget_connector_name, Id, char*, size_t)
 // clang-format on
 

@@ -43,10 +43,13 @@ int find_mpi_descriptor(const Hdf5& hdf5, Id file) {
   return found;
 }
 
-Fallback find_descriptor(const Hdf5& hdf5, Id file, int& descriptor) {
-  // This comes first because H5Fget_access_plist duplicates the communicator, which is collective.
+bool is_parallel(const Hdf5& hdf5, Id file) {
   uint64_t atomic = 0;
-  if (hdf5.H5Fget_mpi_atomicity != nullptr && hdf5.H5Fget_mpi_atomicity(file, &atomic) >= 0) {
+  return hdf5.H5Fget_mpi_atomicity(file, &atomic) >= 0;
+}
+
+Fallback find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descriptor) {
+  if (parallel) {  // H5Fget_access_plist would duplicate the communicator, which is collective
     descriptor = find_mpi_descriptor(hdf5, file);
     return Fallback::SERVED;
   }
@@ -94,6 +97,15 @@ Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
        std::strcmp(connector, "native") != 0)) {
     return Fallback::OTHER_VOL_CONNECTOR;
   }
+  if (hdf5.H5Fget_mpi_atomicity != nullptr) {
+    const Owned file(hdf5, hdf5.H5Iget_file_id(dataset));
+    if (is_parallel(hdf5, file)) {
+      location = {static_cast<uint64_t>(Id{file}), 0, true};  // an identifier is as unique as a file number
+      const bool found = hdf5.H5Rcreate != nullptr && hdf5.H5Rdereference2 != nullptr &&
+                         hdf5.H5Rcreate(&location.address, dataset, ".", h5::kObjectReference, -1) >= 0;
+      return found ? Fallback::SERVED : Fallback::UNKNOWN_FILE;
+    }
+  }
   h5::ObjectInfo info{};
   const auto get_info = hdf5.H5Oget_info3 != nullptr ? hdf5.H5Oget_info3 : hdf5.H5Oget_info2;
   if (get_info == nullptr && hdf5.H5Oget_info == nullptr) return Fallback::OLD_HDF5;
@@ -105,13 +117,14 @@ Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
   return Fallback::SERVED;
 }
 
-Fallback identify_file(const Hdf5& hdf5, Id dataset, FileIdentity& identity) {
+Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity) {
   const Owned file(hdf5, hdf5.H5Iget_file_id(dataset));
   unsigned intent = 0;
   if (hdf5.H5Fget_intent(file, &intent) < 0) return Fallback::UNKNOWN_FILE;
   if ((intent & h5::kSwmr) != 0) return Fallback::SWMR;
   if ((intent & h5::kReadWrite) != 0) return Fallback::OPEN_FOR_WRITING;
-  if (const Fallback reason = find_descriptor(hdf5, file, identity.descriptor); reason != Fallback::SERVED)
+  if (const Fallback reason = find_descriptor(hdf5, file, parallel, identity.descriptor);
+      reason != Fallback::SERVED)
     return reason;
   struct stat status {};
   std::string path = path_of(identity.descriptor);
@@ -142,6 +155,17 @@ Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Dataset& description) {
   }
   if (bytes == 0 || hdf5.H5Sget_simple_extent_type(space) == h5::kNullSpace) return Fallback::EMPTY_DATASET;
   return bytes < kMaxDatasetBytes ? Fallback::SERVED : Fallback::OUT_OF_RESOURCES;
+}
+
+Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Dataset& description) {
+  const Owned access(hdf5, hdf5.H5Pdecode(h5::kEncodedFileAccess));
+  if (hdf5.H5Pset_fapl_sec2(access) < 0) return Fallback::UNKNOWN_FILE;
+  if (hdf5.H5Pset_file_locking != nullptr) hdf5.H5Pset_file_locking(access, 0, 1);  // MPI-IO takes no lock
+  const std::string path = "/proc/self/fd/" + std::to_string(descriptor);
+  const Owned file(hdf5, hdf5.H5Fopen(path.c_str(), h5::kReadOnly, access));
+  const Owned twin(hdf5,
+                   hdf5.H5Rdereference2(file, h5::kDefault, h5::kObjectReference, &description.address));
+  return twin >= 0 ? describe_dataset(hdf5, twin, description) : Fallback::UNKNOWN_FILE;
 }
 
 std::string dataset_name(const Hdf5& hdf5, Id dataset) {

@@ -1,4 +1,8 @@
-// Asks HDF5 what is behind a dataset's identifier. All of it needs a Quiet, and none of it is collective.
+// Asks HDF5 what is behind a dataset's identifier. All of it needs a Quiet.
+//
+// A file that MPI-IO has open may read its metadata collectively, and asking whether it does is collective
+// too. So nothing here may touch such a file's metadata cache, as H5Oget_info, H5Dget_create_plist and
+// H5Iget_name do. Those are asked of a second, serial opening of the file.
 #pragma once
 
 #include "client/engine/hdf5.h"
@@ -11,6 +15,7 @@ using pb::Fallback;
 struct Location {
   uint64_t file_number;
   uint64_t address;
+  bool parallel = false;  // the file is open through MPI-IO
 };
 
 struct FileIdentity {
@@ -20,9 +25,11 @@ struct FileIdentity {
 
 // Each returns SERVED if it filled in its result, and otherwise why no replica can serve the dataset.
 Fallback locate(const Hdf5& hdf5, Id dataset, Location& location);
-Fallback identify_file(const Hdf5& hdf5, Id dataset, FileIdentity& identity);
+Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity);
 // All but the source, the address and the name.
 Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Dataset& description);
+// The same for a dataset of a file that MPI-IO has open as `descriptor`.
+Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Dataset& description);
 
 // Empty if it has none. For a dataset that was opened by reference, HDF5 searches the whole file.
 std::string dataset_name(const Hdf5& hdf5, Id dataset);

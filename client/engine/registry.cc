@@ -1,6 +1,6 @@
 #include "client/engine/registry.h"
 
-#include "client/engine/clock.h"
+#include "core/src/clock.h"
 
 namespace sds {
 namespace {
@@ -24,10 +24,10 @@ Handle Registry::identify(Hdf5& hdf5, Id dataset) {
   const uint64_t epoch = hdf5.begin_epoch(dataset);
   if (epoch == 0) return {Fallback::OUT_OF_RESOURCES, nullptr};
 
-  const OpenFile file = file_of(hdf5, dataset, {epoch, location.file_number});
+  const OpenFile file = file_of(hdf5, dataset, location.parallel, {epoch, location.file_number});
   Handle handle{file.refusal, nullptr, file.descriptor};
   if (file.source) {
-    handle.known = dataset_of(hdf5, dataset, file.source, location.address);
+    handle.known = dataset_of(hdf5, dataset, file, location);
     handle.refusal = handle.known->refusal;
   }
   const Lock lock(mutex_);
@@ -36,10 +36,10 @@ Handle Registry::identify(Hdf5& hdf5, Id dataset) {
   return handle;
 }
 
-Registry::OpenFile Registry::file_of(const Hdf5& hdf5, Id dataset, const Numbers& key) {
+Registry::OpenFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key) {
   if (const Lock lock(mutex_); files_.contains(key)) return files_[key];
   FileIdentity identity;
-  OpenFile file{identify_file(hdf5, dataset, identity), nullptr, identity.descriptor};
+  OpenFile file{identify_file(hdf5, dataset, parallel, identity), nullptr, identity.descriptor};
   const Lock lock(mutex_);
   if (file.refusal == Fallback::SERVED) {
     auto& source = sources_[identity.source.key()];
@@ -53,19 +53,21 @@ Registry::OpenFile Registry::file_of(const Hdf5& hdf5, Id dataset, const Numbers
   return files_[key] = file;
 }
 
-std::shared_ptr<KnownDataset> Registry::dataset_of(const Hdf5& hdf5, Id dataset,
-                                                   const std::shared_ptr<KnownSource>& source,
-                                                   uint64_t address) {
+std::shared_ptr<KnownDataset> Registry::dataset_of(const Hdf5& hdf5, Id dataset, const OpenFile& file,
+                                                   const Location& location) {
+  const auto& source = file.source;
+  const uint64_t address = location.address;
   const std::tuple key(&hdf5, source.get(), address);
   if (const Lock lock(mutex_); datasets_.contains(key)) return datasets_[key];
   auto known = std::make_shared<KnownDataset>();
   known->source = source;
   known->dataset.source = source->source;
   known->dataset.address = address;
-  known->refusal = describe_dataset(hdf5, dataset, known->dataset);
+  known->refusal = location.parallel ? describe_parallel_dataset(hdf5, file.descriptor, known->dataset)
+                                     : describe_dataset(hdf5, dataset, known->dataset);
   // The name is only a convenience, as the server can find it by the address.
   const double began = now();
-  if (source->slow_names < 2) known->dataset.name = dataset_name(hdf5, dataset);
+  if (!location.parallel && source->slow_names < 2) known->dataset.name = dataset_name(hdf5, dataset);
   source->slow_names += now() - began > kSlowNameSeconds;
   const Lock lock(mutex_);
   charge(sizeof(KnownDataset) + 3 * kEntryBytes + source->source.path.size() + known->dataset.name.size());

@@ -62,9 +62,9 @@ class Registry {
     size_t operator()(const Numbers& key) const { return key.first * 0x9e3779b97f4a7c15 + key.second; }
   };
 
-  OpenFile file_of(const Hdf5& hdf5, Id dataset, const Numbers& key);
-  std::shared_ptr<KnownDataset> dataset_of(const Hdf5& hdf5, Id dataset,
-                                           const std::shared_ptr<KnownSource>& source, uint64_t address);
+  OpenFile file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key);
+  std::shared_ptr<KnownDataset> dataset_of(const Hdf5& hdf5, Id dataset, const OpenFile& file,
+                                           const Location& location);
 
   Mutex& mutex_;
   const std::string& home_;

@@ -31,6 +31,7 @@ bool RouteFile::give_back() {
 void RouteFile::refresh(double time) {
   if (time < next_look_) return;
   next_look_ = time + kSecondsBetweenLooks;
+  const bool failed_before = absence_ != pb::Fallback::NO_REPLICA;
   absence_ = pb::Fallback::NO_REPLICA;
   if (access(path_.c_str(), R_OK) != 0) return route_.reset();  // the usual case, and a first throw is slow
   if (!is_trusted_home(path_.substr(0, path_.rfind("/routes/")))) {
@@ -49,8 +50,11 @@ void RouteFile::refresh(double time) {
   } catch (const Damaged&) {
     route_.reset();
     absence_ = pb::Fallback::DAMAGED_ROUTE;
-  } catch (const std::system_error&) {
+  } catch (const std::system_error& error) {
     route_.reset();
+    if (is_loss(error)) return;
+    absence_ = is_shortage(error) ? pb::Fallback::OUT_OF_RESOURCES : pb::Fallback::STORAGE_ERROR;
+    if (!failed_before) next_look_ = time;
   }
 }
 

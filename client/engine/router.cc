@@ -5,12 +5,21 @@
 #include <system_error>
 
 #include "core/src/checksum.h"
+#include "core/src/clock.h"
 #include "core/src/file.h"
 
 namespace sds {
 namespace {
 
 using pb::Fallback;
+
+constexpr int kFailuresBeforePause = 3;  // as failing storage may be slow to fail
+
+void note_outcome(Standing& standing, Fallback outcome) {
+  if (outcome == Fallback::DAMAGED_REPLICA) standing.trust = Standing::Trust::kDamaged;
+  standing.failures = outcome == Fallback::STORAGE_ERROR ? standing.failures + 1 : 0;
+  if (standing.failures > 0) standing.retry_at = now() + 1;
+}
 
 // The unit in which HDF5 loads a dataset: a chunk, or about what fills the sieve buffer.
 Dims cell_of(const Dataset& dataset) {
@@ -76,15 +85,19 @@ Router::Candidate& Router::add(std::shared_ptr<const Replica> replica, const Dat
 }
 
 void Router::add_steps(const Series& series, const Dataset& dataset) {
-  if (!series.replica) absence_ = Fallback::DAMAGED_REPLICA;
-  for (auto [found, end] = series.steps.equal_range(dataset.source.key()); found != end; ++found) {
-    const Step& step = *found->second;
-    Dataset held;
-    if (step.address != dataset.address ||
-        reading([&] { held = decode_dataset(step.dataset); }) != Fallback::SERVED)
+  if (!series.replica) {
+    absence_ = series.problem;
+    incomplete_ = incomplete_ || series.problem != Fallback::DAMAGED_REPLICA;
+    return;
+  }
+  const uint64_t fingerprint = dataset.fingerprint();
+  for (const Step& step : series.replica->manifest.steps_of(dataset.source.key())) {
+    if (step.fingerprint != fingerprint ||
+        !has_room_for(series.replica->manifest.dataset, step.first, dataset))
       continue;
-    if (!is_same(held, dataset) || !has_room_for(series.replica->manifest.dataset, step.first, dataset))
-      continue;
+    Dataset held = dataset;
+    held.stored_bytes = step.stored_bytes;
+    held.undefined = step.undefined;
     Candidate& candidate = add(series.replica, &held, dataset);
     candidate.standing = series.standing;
     candidate.first_step = step.first;
@@ -93,7 +106,8 @@ void Router::add_steps(const Series& series, const Dataset& dataset) {
 
 bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& dataset,
                     const std::string& home, SeriesTable& series) {
-  if (route == route_) return !candidates_.empty();
+  if (route == route_ && !incomplete_) return !candidates_.empty();
+  incomplete_ = false;
   route_ = route;
   candidates_.clear();
   absence_ = Fallback::NO_REPLICA;
@@ -114,8 +128,11 @@ bool Router::follow(const std::shared_ptr<const Route>& route, const Dataset& da
     candidate.encoded = route->replicas[i].manifest;
     candidate.record_offset = *record_offset;
   }
-  for (size_t i = 0; route && i < route->merged.size(); ++i)
-    add_steps(series.open(route->merged[i], route, home), dataset);
+  for (size_t i = 0; route && i < route->merged.size(); ++i) {
+    const uint64_t address = i < route->merged_addresses.size() ? route->merged_addresses[i] : 0;
+    if (address == 0 || address == dataset.address)
+      add_steps(series.open(route->merged[i], route, home), dataset);
+  }
   return !candidates_.empty();
 }
 
@@ -146,18 +163,18 @@ Seconds Router::estimate(Candidate& candidate, const Access& access) const {
   return seconds;
 }
 
-bool Router::check_manifest(Candidate& candidate) {
-  if (candidate.standing->trust == Standing::Trust::kUnchecked) {
-    bool intact = false;
-    try {
-      intact = read_manifest(candidate.replica->folder) == candidate.encoded;
-    } catch (const Damaged&) {
-    } catch (const std::system_error& error) {
-      if (is_shortage(error)) throw;
-    }
-    candidate.standing->trust = intact ? Standing::Trust::kChecked : Standing::Trust::kDamaged;
-  }
-  return candidate.standing->trust == Standing::Trust::kChecked;
+Fallback Router::check_manifest(Candidate& candidate) {
+  Standing& standing = *candidate.standing;
+  if (standing.trust == Standing::Trust::kDamaged) return Fallback::DAMAGED_REPLICA;
+  if (standing.failures >= kFailuresBeforePause && now() < standing.retry_at) return Fallback::STORAGE_ERROR;
+  if (standing.trust == Standing::Trust::kChecked) return Fallback::SERVED;
+  const Fallback outcome = reading([&] {
+    if (read_manifest(candidate.replica->folder) != candidate.encoded)
+      throw Damaged("it is another replica's");
+    standing.trust = Standing::Trust::kChecked;
+  });
+  note_outcome(standing, outcome);
+  return outcome;
 }
 
 // The cost grows with the share of the table that has to be looked through, which only the search finds out.
@@ -170,7 +187,7 @@ void Router::try_sorted(const Question& question, const Seconds& to_beat, Replic
     if (!replica.manifest.layout.sorted) continue;
     std::vector<uint64_t> rows = whole_rows(question.selection, original_->shape);
     if (rows.empty() || (original_->shape.size() > 1 && question.members.count > 0) ||
-        !check_manifest(candidate))
+        check_manifest(candidate) != Fallback::SERVED)
       continue;
     const uint64_t all = original_->shape[0];
     const auto seconds_for = [&](uint64_t count) {
@@ -193,7 +210,7 @@ void Router::try_sorted(const Question& question, const Seconds& to_beat, Replic
     const std::vector<uint64_t>* positions = nullptr;
     const Fallback outcome =
         reading([&] { positions = finder.find(reader, replica, std::move(rows), most); });
-    if (outcome == Fallback::DAMAGED_REPLICA) candidate.standing->trust = Standing::Trust::kDamaged;
+    note_outcome(*candidate.standing, outcome);
     if (outcome != Fallback::SERVED && !choice.replica) choice.outcome = outcome;
     choice.rows_are_scattered = positions == nullptr;
     if (positions != nullptr)
@@ -236,12 +253,12 @@ Choice Router::choose(const Question& question, ReplicaReader& reader, RowFinder
     if (!question.always && !is_better(seconds, original)) {
       if (choice.outcome == Fallback::OUTSIDE_REGION)
         choice = {Fallback::ORIGINAL_IS_CHEAPER, nullptr, original.cold(), seconds.cold()};
-    } else if (check_manifest(candidate)) {
+    } else if (const Fallback checked = check_manifest(candidate); checked == Fallback::SERVED) {
       choice = {Fallback::SERVED, candidate.replica, original.cold(), seconds.cold()};
       choice.first_step = candidate.first_step;
       best = seconds;
     } else if (!choice.replica) {
-      choice.outcome = Fallback::DAMAGED_REPLICA;
+      choice.outcome = checked;
     }
   }
   if (!nothing && selection.kind() != Selection::Kind::kSlab)
@@ -258,9 +275,9 @@ void Router::settle(const Replica* served_by, double seconds) {
   }
 }
 
-void Router::distrust(const Replica* replica) {
+void Router::note(const Replica* replica, Fallback outcome) {
   for (Candidate& candidate : candidates_) {
-    if (candidate.replica.get() == replica) candidate.standing->trust = Standing::Trust::kDamaged;
+    if (candidate.replica.get() == replica) note_outcome(*candidate.standing, outcome);
   }
 }
 

@@ -38,7 +38,8 @@ pb::Fallback reading(const Read& read) noexcept {
     read();
     return pb::Fallback::SERVED;
   } catch (const std::system_error& error) {
-    return is_shortage(error) ? pb::Fallback::OUT_OF_RESOURCES : pb::Fallback::DAMAGED_REPLICA;
+    if (is_shortage(error)) return pb::Fallback::OUT_OF_RESOURCES;
+    return is_loss(error) ? pb::Fallback::DAMAGED_REPLICA : pb::Fallback::STORAGE_ERROR;
   } catch (const Damaged&) {
     return pb::Fallback::DAMAGED_REPLICA;
   } catch (const std::exception&) {
@@ -56,7 +57,8 @@ class Router {
   Choice choose(const Question& question, ReplicaReader& reader, RowFinder& finder);
   // Tells how long the read took, and who served it: null for the original.
   void settle(const Replica* served_by, double seconds);
-  void distrust(const Replica* replica);
+  // Tells how a read of the replica went.
+  void note(const Replica* replica, pb::Fallback outcome);
   pb::Fallback absence() const { return absence_; }
   size_t replica_count() const { return candidates_.size(); }
 
@@ -76,12 +78,13 @@ class Router {
   Seconds estimate(Candidate& candidate, const Access& access) const;
   void try_sorted(const Question& question, const Seconds& to_beat, ReplicaReader& reader, RowFinder& finder,
                   Choice& choice);
-  static bool check_manifest(Candidate& candidate);
+  static pb::Fallback check_manifest(Candidate& candidate);
 
   std::shared_ptr<const Route> route_;
   std::vector<Candidate> candidates_;  // the original is first, unless there is no replica
   std::unique_ptr<Dataset> original_;
   Dims original_cell_;
+  bool incomplete_ = false;  // a merged replica could not be opened just now
   pb::Fallback absence_ = pb::Fallback::NO_REPLICA;
 };
 

@@ -15,13 +15,16 @@ struct Standing {
   Box loaded;          // what it would have in its cache, had it served the last read
   double forgone = 0;  // seconds that it would have saved since then
   bool served_last = false;
+  int failures = 0;  // in a row, that say nothing of the stored bytes
+  double retry_at = 0;
 };
 
 struct Series {
   std::shared_ptr<const Replica> replica;  // null if it cannot be opened
+  pb::Fallback problem = pb::Fallback::SERVED;
   std::shared_ptr<Standing> standing = std::make_shared<Standing>();
-  std::shared_ptr<const Route> route;                    // of the step by which it was last found
-  std::unordered_multimap<uint64_t, const Step*> steps;  // by the source's key
+  std::shared_ptr<const Route> route;  // of the step by which it was last found
+  uint64_t last_use = 0;
 };
 
 class SeriesTable {
@@ -32,8 +35,12 @@ class SeriesTable {
   std::shared_ptr<const Route> route_of_sibling(const Source& source) const;
 
  private:
+  void make_room();
+
   std::unordered_map<uint64_t, Series> series_;
-  size_t steps_ = 0;
+  uint64_t bytes_ = 0;
+  uint64_t uses_ = 0;
+  double next_eviction_ = 0;
 };
 
 }  // namespace sds

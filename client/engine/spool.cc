@@ -6,9 +6,9 @@
 #include <cstdio>
 #include <span>
 
-#include "client/engine/clock.h"
 #include "client/engine/trace_encoder.h"
 #include "core/src/checksum.h"
+#include "core/src/clock.h"
 #include "core/src/file.h"
 #include "core/src/trust.h"
 

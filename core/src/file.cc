@@ -53,6 +53,11 @@ bool is_shortage(const std::system_error& error) {
   return number == EMFILE || number == ENFILE || number == ENOMEM;
 }
 
+bool is_loss(const std::system_error& error) {
+  const int number = error.code().value();
+  return number == ENOENT || number == ENOTDIR || number == EISDIR || number == ESPIPE;
+}
+
 File::File(const std::string& path, int flags) : descriptor_(::open(path.c_str(), flags | kAlways, 0666)) {
   if (descriptor_ < 0) fail(path);
   if (descriptor_ <= STDERR_FILENO) {  // the program closed a standard stream and may want its number back
@@ -90,6 +95,11 @@ File::~File() {
       status.st_ino == inode_) {
     close(descriptor_);
   }
+}
+
+bool File::is_deleted() const {
+  struct stat status {};
+  return fstat(descriptor_, &status) != 0 || status.st_nlink == 0;
 }
 
 void File::read(uint64_t offset, std::byte* to, size_t bytes) const {
@@ -137,6 +147,16 @@ std::string read_small_file(const std::string& path) {
   std::string bytes(file.size_at_open(), '\0');
   file.read(0, reinterpret_cast<std::byte*>(bytes.data()), bytes.size());
   return bytes;
+}
+
+std::string read_kernel_file(const std::string& path) {
+  std::string text;
+  const int descriptor = ::open(path.c_str(), O_RDONLY | kAlways);
+  if (descriptor < 0) return text;
+  char part[4096];
+  for (ssize_t count = 0; (count = ::read(descriptor, part, sizeof part)) > 0;) text.append(part, count);
+  close(descriptor);
+  return text;
 }
 
 bool append_to_file(const char* path, std::string_view bytes) noexcept {

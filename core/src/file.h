@@ -20,6 +20,9 @@ struct Damaged : std::runtime_error {
 // Whether the process ran out of descriptors or memory, which says nothing about the file.
 bool is_shortage(const std::system_error& error);
 
+// Whether the file is missing or is no regular file. Other errors, such as EIO or ESTALE, may pass.
+bool is_loss(const std::system_error& error);
+
 // Owns a descriptor. Reads are by pread, since a truncated file under mmap would kill the program.
 class File {
  public:
@@ -30,6 +33,7 @@ class File {
   ~File();
 
   uint64_t size_at_open() const { return size_; }
+  bool is_deleted() const;
   // Throws Damaged if the file ends first.
   void read(uint64_t offset, std::byte* to, size_t bytes) const;
   void write(uint64_t offset, const std::byte* from, size_t bytes) const;
@@ -53,6 +57,9 @@ void prepare_for_writing(std::byte* memory, size_t bytes);
 
 // A route or a manifest, whole.
 std::string read_small_file(const std::string& path);
+
+// A file of /proc or /sys, which does not tell its size. Empty if it cannot be read.
+std::string read_kernel_file(const std::string& path);
 
 // Never throws, allocates or raises a signal, so it may run while the process exits.
 bool append_to_file(const char* path, std::string_view bytes) noexcept;

@@ -126,10 +126,11 @@ bool is_sorted(std::string_view manifest) {
 Step decode_step(std::string_view message) {
   Step step;
   with_field(message, pb::Step::first, [&](WireField field) { step.first = field.integer(); });
-  with_field(message, pb::Step::dataset, [&](WireField field) { step.dataset = field.bytes(); });
-  with_field(step.dataset, pb::Dataset::address, [&](WireField field) { step.address = field.integer(); });
-  with_field(step.dataset, pb::Dataset::source,
-             [&](WireField field) { step.source_key = decode_source(field.bytes()).key(); });
+  with_field(message, pb::Step::dataset, [&](WireField field) {
+    Dataset dataset = decode_dataset(field.bytes());
+    step = {dataset.source.key(), dataset.fingerprint(), step.first, dataset.stored_bytes,
+            std::move(dataset.undefined)};
+  });
   return step;
 }
 
@@ -333,7 +334,17 @@ Manifest decode_manifest(std::string_view message) {
   });
   manifest.dataset = decode_dataset(dataset);
   manifest.layout = decode_layout(layout, manifest.dataset);
+  std::sort(manifest.steps.begin(), manifest.steps.end(),
+            [](auto& a, auto& b) { return a.source_key < b.source_key; });
+  manifest.steps.shrink_to_fit();
   return manifest;
+}
+
+std::span<const Step> Manifest::steps_of(uint64_t source_key) const {
+  const auto before = [&](const Step& step) { return step.source_key < source_key; };
+  const auto first = std::partition_point(steps.begin(), steps.end(), before);
+  return {first,
+          std::partition_point(first, steps.end(), [&](auto& s) { return s.source_key == source_key; })};
 }
 
 Route decode_route(std::string_view message) {
@@ -350,6 +361,9 @@ Route decode_route(std::string_view message) {
       }
       case pb::Route::merged:
         field.append_fixed_to(route.merged);
+        break;
+      case pb::Route::merged_addresses:
+        field.append_fixed_to(route.merged_addresses);
         break;
       case pb::Route::model:
         with_field(field.bytes(), pb::Model::coefficients,

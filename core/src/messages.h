@@ -2,6 +2,7 @@
 // with, and anything else throws Damaged.
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -9,12 +10,13 @@
 
 namespace sds {
 
-// There may be thousands, so a step's dataset stays encoded until it is read.
+// There may be hundreds of thousands, so a step has only what the reader cannot ask HDF5.
 struct Step {
   uint64_t source_key = 0;
-  uint64_t address = 0;
+  uint64_t fingerprint = 0;  // of its dataset
   uint64_t first = 0;
-  std::string dataset;
+  uint64_t stored_bytes = 0;
+  std::vector<uint64_t> undefined;
 };
 
 struct Manifest {
@@ -25,7 +27,9 @@ struct Manifest {
   Striping striping;
   std::vector<uint64_t> bucket_ends;
   double decode_seconds_per_byte = 0;
-  std::vector<Step> steps;
+  std::vector<Step> steps;  // by the source's key
+
+  std::span<const Step> steps_of(uint64_t source_key) const;
 };
 
 // A route may list thousands of replicas, so they stay encoded until their dataset is read.
@@ -39,6 +43,7 @@ struct Route {
   Source source;
   std::vector<Entry> replicas;
   std::vector<uint64_t> merged;
+  std::vector<uint64_t> merged_addresses;
   Features coefficients;
   Striping striping;
   uint64_t tile_cache_bytes = 0;

@@ -148,6 +148,7 @@ void ReplicaReader::read(const Replica& replica, const Selection& selection, std
                          std::byte* to) {
   Extractor extractor(*this, replica, selection, targets, to);
   visits_.clear();
+  cache_.begin_read();
   try {
     for (size_t field = 0; field < replica.fields.size(); ++field) {
       if (extractor.needs(replica.fields[field])) add_visits(field * replica.tiles_per_field, extractor);

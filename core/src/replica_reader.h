@@ -30,6 +30,9 @@ class ReplicaReader {
     return loader_.read_index(replica, field);
   }
 
+  // An open descriptor would keep a dropped replica's space.
+  void close_deleted_files() { loader_.close_deleted_files(); }
+
   // For timing: takes the cost of opening out of the first read.
   void prepare(const Replica& replica) { loader_.prepare(replica); }
 

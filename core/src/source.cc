@@ -27,6 +27,18 @@ uint64_t Source::key() const {
   return checksum(path.data(), path.size(), checksum(numbers, sizeof numbers));
 }
 
+uint64_t Dataset::fingerprint() const {
+  const uint64_t numbers[] = {source.inode,
+                              source.size,
+                              static_cast<uint64_t>(source.mtime_ns),
+                              static_cast<uint64_t>(source.ctime_ns),
+                              address,
+                              element_bytes};
+  const uint64_t seed =
+      checksum(shape.begin(), shape.size() * sizeof(uint64_t), checksum(numbers, sizeof numbers));
+  return checksum(source.path.data(), source.path.size(), seed);
+}
+
 bool Dataset::has_undefined_in(const Box& box) const {
   const size_t rank = shape.size();
   Box hole = box;

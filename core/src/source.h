@@ -51,6 +51,8 @@ struct Dataset {
   bool group = false;
 
   Box whole() const { return {Dims(shape.size(), 0), shape}; }
+  // Of its source, address, shape and element size. It does not follow from the source's key.
+  uint64_t fingerprint() const;
   bool has_undefined_in(const Box& box) const;
 };
 

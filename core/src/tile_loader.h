@@ -37,6 +37,9 @@ class TileLoader {
   // Does now what the first load would do only once.
   void prepare(const Replica& replica);
   void close_files() { files_.clear(); }
+  void close_deleted_files() {
+    std::erase_if(files_, [](const OpenFile& open) { return open.file.is_deleted(); });
+  }
 
  private:
   struct OpenFile {

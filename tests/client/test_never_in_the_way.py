@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from sds.client.preload import SHIM
+from support.compilers import compile_c
 from support.data import read_series
 from support.site import python
 
@@ -100,19 +101,35 @@ def test_children_that_leave_by_exit_report_all_their_reads_and_none_of_the_pare
     assert not list(served.home.spool.iterdir())
 
 
-def test_forking_while_another_thread_reads(served, maps):
+def test_forking_while_another_thread_is_in_mid_read(served, maps):
+    command = [compile_c("forking", served.folder, flags=["-pthread", "-rdynamic"]), maps]
+    done = served.run(command, status=7, timeout=60)  # the status says that the fork found it there
+    assert (done.stdout, done.redirected) == (served.plain(command).stdout, 3)
+
+
+def test_a_tilde_that_the_shell_left_in_the_variables(served, maps):
+    variables = {"HOME": str(served.folder), "SDS_HOME": "~/home", "SDS_LOG": "~/log", "SDS_ROUTE": "always"}
+    served.plain(read_series(maps), LD_PRELOAD=str(SHIM), **variables)
+    assert (served.folder / "log").read_text().count("from=replica") == 3
+
+
+def test_a_dropped_replica_is_let_go(served, maps):
     code = """
-        import threading
+        import glob, shutil, time
+        def held():
+            links = [os.path.realpath(link) for link in glob.glob("/proc/self/fd/*")]
+            return sum("/replicas/" in link for link in links)
         data = h5py.File(sys.argv[1])["data"]
-        thread = threading.Thread(target=lambda: [data[:, :, i % 90] for i in range(300)])
-        thread.start()
-        for _ in range(10):
-            if os.fork() == 0:
-                os._exit(int(data[1, 0, 0]) != 5400)
-            print(os.wait()[1])
-        thread.join()
+        data[:, 0, 0]
+        print(held() > 0)
+        shutil.rmtree(*glob.glob("home/replicas/*"))
+        os.unlink(*glob.glob("home/routes/*"))
+        deadline = time.monotonic() + 20
+        while held() and time.monotonic() < deadline:
+            data[0, 0, 0], time.sleep(0.1)
+        print(held())
     """
-    assert served.compare(python(code, maps), timeout=120).redirected == 310
+    assert served.run(python(code, maps)).stdout == "True\n0\n"
 
 
 def test_a_program_that_closes_the_engines_descriptors_keeps_its_own(served, maps):

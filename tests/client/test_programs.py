@@ -5,14 +5,13 @@ import subprocess
 import sys
 from itertools import permutations
 
-import h5py
 import netCDF4
 import numpy as np
 import pytest
 
 from sds.client.preload import SHIM
 from support.compilers import ANY_VERSION, LIBRARIES, compile_c, compile_fortran, link_flags
-from support.data import SERIES_LAYOUT, read_series, write_maps
+from support.data import read_series, write_maps
 from support.site import Site, python
 
 READERS = {
@@ -61,27 +60,6 @@ def test_tools(netcdf, command):
 
 def test_fortran(served, maps):
     assert served.compare([compile_fortran("series", served.folder), maps]).redirected == 1
-
-
-@pytest.mark.parametrize(
-    "storage", [{}, {"chunks": (8, 8, 8)}, {"chunks": (8, 8, 8), "compression": 1}], ids=str
-)
-def test_collective_reads_when_ranks_choose_differently(served, maps, storage):
-    path = served.folder / "shared.h5"
-    with h5py.File(path, "w") as file:
-        file.create_dataset("data", data=np.arange(40 * 16 * 16, dtype="f4").reshape(40, 16, 16), **storage)
-    served.replicate((path, "data", SERIES_LAYOUT))
-    program = compile_c("collective", served.folder, "mpich")
-    done = served.compare(["/usr/bin/mpiexec.mpich", "-n", "3", program, path, maps], timeout=60)
-    assert done.report == {"reads": 10, "redirected": 7, "fallbacks": {"routing_off": 3}}
-
-
-def test_mpi_io_does_not_guess_between_open_files_of_one_name(served, maps):
-    twin = write_maps(served.folder / maps.name, offset=1)
-    done = served.compare(
-        ["/usr/bin/mpiexec.mpich", "-n", "1", compile_c("collective", served.folder, "mpich"), maps, twin]
-    )
-    assert done.fallbacks == {"unknown_file": 4}
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

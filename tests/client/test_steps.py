@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support.data import flip, read_replica
+from support.files import opened_among
 from support.site import CORPUS, SDS, python
 
 GRID = (150, 200)
@@ -142,6 +143,27 @@ def test_many_files_under_a_low_limit_of_descriptors(site):
     limited = ["sh", "-c", 'ulimit -n 100 && exec "$@"', "sh"]
     site.plain([*limited, SDS, "reorganize", *paths, "--dataset", "data"])
     assert site.compare([*limited, *python(FOLLOW, "3")]).redirected == 400
+
+
+def test_only_the_replica_of_the_variable_is_opened_and_only_once(site):
+    for step in range(3):
+        with h5py.File(site.folder / f"step_{step}.h5", "w") as file:
+            for number in range(300):
+                file[f"v{number}"] = np.arange(4) + number + step
+    names = [word for number in range(300) for word in ("--dataset", f"v{number}")]
+    site.sds("reorganize", *site.folder.glob("step_*.h5"), *names)
+    code = """
+        for step in range(3):
+            with h5py.File(f"step_{step}.h5") as file:
+                print([int(file[f"v{number}"][1]) for number in range(int(sys.argv[1]))])
+    """
+    manifests = list(site.home.replicas.glob("*/manifest"))
+    with opened_among(manifests) as opened:
+        assert site.compare(python(code, "2")).redirected == 6
+    assert (len(manifests), len(opened)) == (300, 2)
+    with opened_among(manifests) as opened:
+        assert site.compare(python(code, "300")).redirected == 900
+    assert len(opened) == 300
 
 
 @pytest.mark.skipif(not CORPUS.is_dir(), reason="there is no corpus beside the checkout")

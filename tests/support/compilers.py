@@ -1,14 +1,26 @@
 """Builds the small programs in tests/client/programs against each HDF5 that is at hand."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import h5py
+import pytest
 
 PROGRAMS = Path(__file__).parents[1] / "client" / "programs"
 LIBRARIES = ["debian", "h5py", "tables"]  # HDF5 1.10, 2.0 and 1.14
 # The wheels have no headers. The programs keep to what is the same in Debian's.
 ANY_VERSION = {"HDF5_DISABLE_VERSION_CHECK": "2"}
+# `make test` gets parallel HDF5 1.14 from conda-forge. Collective metadata reads do nothing in Debian's.
+CONDA = Path(__file__).parents[2] / "build" / "parallel-hdf5"
+MPIEXEC = {"mpich": "/usr/bin/mpiexec.mpich", "conda": CONDA / "bin" / "mpiexec"}
+_HAS_CONDA = CONDA.is_dir() or bool(os.environ.get("CI"))
+PARALLEL_LIBRARIES = [
+    "mpich",
+    pytest.param(
+        "conda", marks=pytest.mark.skipif(not _HAS_CONDA, reason="needs micromamba, mamba or conda")
+    ),
+]
 
 
 def _debian(option, package):
@@ -34,6 +46,9 @@ def compile_c(name, folder, library="debian", flags=()):
             *_debian("--cflags", "hdf5-mpich"),
             *_debian("--libs", "hdf5-mpich"),
         ]
+    elif library == "conda":
+        folders = [f"-I{CONDA}/include", f"-L{CONDA}/lib", f"-Wl,-rpath,{CONDA}/lib"]
+        command = ["gcc", *source, *folders, "-lhdf5", "-lmpi"]
     elif library == "none":
         command = ["gcc", *source]
     else:
