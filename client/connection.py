@@ -11,12 +11,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from sds.client.preload import without_client
 from sds.core.errors import SdsError
 from sds.core.home import Home
+from sds.core.user_input import typed_path
 
 if TYPE_CHECKING:
     import grpc
@@ -96,7 +96,7 @@ def _ensure_server(home: Home, *options: str) -> subprocess.Popen[str] | None:
 def _wait_until_gone(home: Home, seconds: float = _START_SECONDS) -> None:
     """Gives up after a while, since another command may have started the next server already."""
     deadline = time.monotonic() + seconds
-    with os.fdopen(home.open_shared(home.server_lock)) as lock:
+    with suppress(FileNotFoundError), home.server_lock.open() as lock:  # the home may have been deleted
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -119,7 +119,9 @@ def _channel(home: Home, remote: str) -> Iterator["grpc.Channel"]:
         return
     try:
         authority = (
-            Path(os.environ["SDS_CERTIFICATE"]).read_bytes() if os.environ.get("SDS_CERTIFICATE") else None
+            typed_path(os.environ["SDS_CERTIFICATE"]).read_bytes()
+            if os.environ.get("SDS_CERTIFICATE")
+            else None
         )
     except OSError as error:
         raise SdsError(f"cannot read SDS_CERTIFICATE: {error.strerror}") from error
@@ -156,7 +158,7 @@ def _stub(home: Home, remote: str = "") -> Iterator["SdsStub"]:
 def _ask_to_stop(home: Home, only_if_unused: bool) -> bool:
     from sds.proto.service_pb2 import StopRequest
 
-    with suppress(SdsError), _stub(home) as stub:
+    with suppress(SdsError, FileNotFoundError), _stub(home) as stub:
         return stub.Stop(StopRequest(only_if_unused=only_if_unused)).stopping
     return True  # it is on its way out already
 

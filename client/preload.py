@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sds.core.errors import SdsError
 from sds.core.home import Home
+from sds.core.user_input import typed_path
 
 SHIM = Path(__file__).parent / "lib" / "libsds_shim.so"
 
@@ -29,7 +30,7 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
         home.create()
     result = {"SDS_HOME": str(home.root)}
     if log := environment.get("SDS_LOG"):
-        result["SDS_LOG"] = str(Path(log).absolute())
+        result["SDS_LOG"] = str(typed_path(log).absolute())
     shim = str(SHIM)
     if " " in shim:  # which separates entries in LD_PRELOAD, but not in the search path
         shim = SHIM.name

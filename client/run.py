@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from sds.client import preload
+from sds.client.saving import open_stream
 from sds.core.errors import SdsError
 
 _PASSED_ON = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
@@ -26,6 +27,10 @@ def _environment() -> dict[str, str]:
     return environment | preload.variables(environment)
 
 
+def _complain(message: str) -> None:
+    print(f"sds: {message}\n", end="", file=sys.stderr, flush=True)  # in one write, as ranks share the stream
+
+
 def _become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep it so
         signal.signal(number, signal.SIG_DFL)
@@ -33,11 +38,7 @@ def _become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
         os.execvpe(command[0], list(command), environment)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it has no name"
-        print(
-            f"sds: cannot run {command[0]!r}: {cause}; check the command after --",
-            file=sys.stderr,
-            flush=True,
-        )
+        _complain(f"cannot run {command[0]!r}: {cause}; check the command after --")
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell does
 
 
@@ -107,7 +108,9 @@ def run(command: Sequence[str], report: Path | None) -> NoReturn:
     if report is None:
         _become(command, environment)
     try:
-        report.open("a").close()  # find out now, and not after hours
+        stream = open_stream(report)  # only once, as a FIFO's reader leaves at the first close
+        if stream is None:
+            report.open("a").close()  # find out now, and not after hours
         counts = _folder_for_counts(report)
     except OSError as error:
         raise SdsError(
@@ -116,7 +119,9 @@ def run(command: Sequence[str], report: Path | None) -> NoReturn:
     with counts as folder:
         status = _supervise(command, environment | {"SDS_REPORT_FOLDER": folder})
         try:
-            report.write_text(json.dumps(_summarize(Path(folder)), indent=2) + "\n")
+            text = json.dumps(_summarize(Path(folder)), indent=2) + "\n"
+            with stream or report.open("wb") as output:
+                output.write(text.encode())
         except OSError as error:  # the command's status matters more
-            print(f"sds: cannot write the report {report}: {error.strerror}", file=sys.stderr)
+            _complain(f"cannot write the report {report}: {error.strerror}")
     _leave_like(status)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sds.core.errors import SdsError
+from sds.core.user_input import typed_path
 
 if TYPE_CHECKING:
     from sds.proto.service_pb2 import Replica
@@ -27,11 +28,13 @@ class Home:
         self.server_log = self.run / "server.log"
         self.server_lock = self.run / "server.lock"  # held by the one server
         self.commands_lock = self.run / "commands.lock"  # shared by the commands that are using it
+        self._held_lock: os.stat_result | None = None
+        self._lost = False
 
     @classmethod
     def from_environment(cls) -> "Home":
         if home := os.environ.get("SDS_HOME"):
-            return cls(Path(home))
+            return cls(typed_path(home))
         state = Path(os.environ.get("XDG_STATE_HOME", ""))
         return cls((state if state.is_absolute() else Path.home() / ".local" / "state") / "sds")
 
@@ -73,6 +76,21 @@ class Home:
             path.touch(exist_ok=False)
             path.chmod(0o666 & ~self.umask)
         return os.open(path, flags)
+
+    def hold(self, server_lock: int) -> None:
+        """The server's open lock tells this home from a later one at the same path."""
+        self._held_lock = os.fstat(server_lock)
+
+    def is_lost(self) -> bool:
+        """Whether the home that is held has been deleted or moved, so that its paths are another's."""
+        if self._held_lock is not None:
+            with suppress(OSError):  # a home that cannot be reached may come back
+                try:
+                    if not os.path.samestat(self._held_lock, self.server_lock.stat()):
+                        self._lost = True
+                except (FileNotFoundError, NotADirectoryError):
+                    self._lost = True
+        return self._lost
 
     def unusable(self, error: OSError) -> SdsError:
         return SdsError(f"cannot use {self.root}: {error.strerror}; set SDS_HOME to a folder you can write")

@@ -4,6 +4,7 @@ import sys
 import traceback
 from math import prod
 from pathlib import Path
+from typing import NoReturn
 
 from sds.core.errors import FAILURE_MARK, NO_MPI
 from sds.core.home import JobFolder
@@ -11,14 +12,25 @@ from sds.core.native import simd_target
 from sds.core.startup import hurry
 from sds.proto.job_pb2 import JobResult, JobSpec
 
+
+def _tell_failure(reason: str, details: str = "") -> None:
+    """In one write and on a line of its own, as all ranks share the log."""
+    print(f"{details}\n{FAILURE_MARK}{reason}\n", end="", file=sys.stderr, flush=True)
+
+
+def _give_up(reason: str, details: str = "") -> NoReturn:
+    _tell_failure(reason, details)
+    sys.exit(1)
+
+
 try:
     from mpi4py import MPI
 except (ImportError, RuntimeError) as error:
-    sys.exit(f"{error}\n{FAILURE_MARK}{NO_MPI.format('mpi4py cannot load its library')}")
+    _give_up(NO_MPI.format("mpi4py cannot load its library"), str(error))
 
-from sds.reorganizers.bundles import partition
-from sds.reorganizers.registry import reorganizer_for
-from sds.reorganizers.team import Team, TeamError
+from sds.reorganizers.bundles import partition  # noqa: E402
+from sds.reorganizers.registry import reorganizer_for  # noqa: E402
+from sds.reorganizers.team import Team, TeamError  # noqa: E402
 
 _MAX_THREADS = 4
 
@@ -80,17 +92,16 @@ def main(folder: JobFolder) -> None:
         spec.storage_bytes_per_second,
     )
     if team.size != spec.ranks:
-        sys.exit(
-            f"{FAILURE_MARK}{spec.ranks} ranks were started but each sees {team.size}; "
+        _give_up(
+            f"{spec.ranks} ranks were started but each sees {team.size}; "
             "mpirun must come from the same MPI as the library that mpi4py loads"
         )
     try:
         result = _run(folder, spec, team)
     except TeamError as error:  # all ranks have it
-        sys.exit(f"{FAILURE_MARK}{error}")
+        _give_up(str(error))
     except Exception as error:  # the other ranks would wait for this one for ever
-        traceback.print_exc()
-        print(f"{FAILURE_MARK}a rank failed with {error!r}", file=sys.stderr, flush=True)
+        _tell_failure(f"a rank failed with {error!r}", traceback.format_exc())
         MPI.COMM_WORLD.Abort(1)
     if team.rank == 0:
         whole = folder.result.with_suffix(".new")

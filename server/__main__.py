@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import NoReturn
 
 import grpc
 
@@ -29,8 +30,8 @@ _OPTIONS = [("grpc.max_receive_message_length", 16 << 20)]
 _log = logging.getLogger("sds.server")
 
 
-def _evaluate_periodically(service: Service, lifetime: Lifetime, seconds: float) -> None:
-    while not lifetime.over.wait(seconds):
+def _evaluate_periodically(home: Home, service: Service, lifetime: Lifetime, seconds: float) -> None:
+    while not lifetime.over.wait(seconds) and not home.is_lost():
         try:
             service.evaluate_unattended()
         except SdsError as error:
@@ -42,6 +43,15 @@ def _evaluate_periodically(service: Service, lifetime: Lifetime, seconds: float)
 def _announce(line: str) -> None:
     print(line, flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # the reader of the pipe may leave now
+
+
+def _abandon(home: Home, service: Service, servers: list[grpc.Server]) -> NoReturn:
+    """Leaves the catalog unclosed: closing writes by path, and the path may be the next home's."""
+    _log.error("%s was deleted or moved, so the server cancels its jobs and exits", home.root)
+    service.close()
+    for server in servers:
+        server.stop(grace=0.2).wait()
+    os._exit(1)
 
 
 def serve(home: Home, transient: bool, announce: bool) -> None:
@@ -75,11 +85,13 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
             add_SdsServicer_to_server(service, server)
             server.start()
         if not transient:
-            threads.submit(_evaluate_periodically, service, lifetime, settings.evaluate_every_seconds)
+            threads.submit(_evaluate_periodically, home, service, lifetime, settings.evaluate_every_seconds)
             _log.info("serving %s", home.root)
         if announce:
             _announce("ready")
         lifetime.wait()
+        if home.is_lost():
+            _abandon(home, service, servers)
         if not transient:  # a transient server ends because its commands have, and their jobs end with them
             service.close()
         for server in servers:

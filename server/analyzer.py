@@ -23,6 +23,7 @@ from sds.server.catalog import ONLY, Catalog, dataset_key
 _FILES_PER_TRANSACTION = 50
 _MARKS_PER_TRANSACTION = 500
 _ABANDONED_SECONDS = 3600  # the client starts a new file after ten minutes, so this one's writer is gone
+_DAMAGED_KEPT_SECONDS = 7 * 86400  # for someone to look into
 _MAX_TRACE_BYTES = 256 << 20
 _MAX_PATTERNS = 64  # for each dataset
 _FORGOTTEN_READS = 0.05
@@ -62,8 +63,15 @@ class Analyzer:
             for first in range(0, len(files), _FILES_PER_TRANSACTION):
                 self._take_files(files[first : first + _FILES_PER_TRANSACTION])
             self._forget_marks()
+            self._remove_old_damaged()
         finally:
             self._lock.release()
+
+    def _remove_old_damaged(self) -> None:
+        for file in self._spool.glob("*.damaged"):
+            with suppress(OSError):
+                if time.time() - file.lstat().st_mtime > _DAMAGED_KEPT_SECONDS:
+                    file.unlink()
 
     def _forget_marks(self) -> None:
         """A mark outlives its file, so that a crash counts nothing twice."""
@@ -110,6 +118,8 @@ class Analyzer:
         for file in finished:
             file.unlink(missing_ok=True)
         for file in damaged:
+            with suppress(OSError):  # its time to be kept starts now
+                os.utime(file, follow_symlinks=False)
             with suppress(FileNotFoundError):
                 file.rename(file.with_suffix(".damaged"))
 

@@ -1,6 +1,7 @@
 """The server's part of `sds doctor`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,11 @@ from sds.server import launcher
 from sds.server.settings import Settings
 from sds.server.storage import Storage
 
-_ASK_MPI = "from mpi4py import MPI; print(MPI.COMM_WORLD.size, MPI.Get_library_version().splitlines()[0])"
+# One write for each rank: the pieces of an unbuffered print would mix with the other rank's.
+_ASK_MPI = (
+    "import os; from mpi4py import MPI; "
+    "os.write(1, f'ranks={MPI.COMM_WORLD.size} {MPI.Get_library_version().splitlines()[0]}\\n'.encode())"
+)
 _ASK_SCHEDULER = {"slurm": ["sinfo", "--noheader", "--format=%R"], "pbs": ["qstat", "-Q"], "lsf": ["bqueues"]}
 
 
@@ -41,12 +46,12 @@ def _mpi(settings: Settings) -> str:
     if local:
         launcher.require_tools(settings)
     lines = _output([*(launcher.rank_command(settings, 2) if local else []), sys.executable, "-c", _ASK_MPI])
-    size, *library = "".join(lines[:1]).split() or ["0"]
-    if size != ("2" if local else "1"):
+    answer = re.search(r"ranks=(\d+) (.*)", "\n".join(lines))  # a launcher may print too
+    if not answer or answer[1] != ("2" if local else "1"):
         raise SdsError(
             "two ranks do not see each other; the launcher must come from the MPI that mpi4py loads"
         )
-    return " ".join(library)
+    return " ".join(answer[2].split())
 
 
 def _scheduler(settings: Settings) -> str:

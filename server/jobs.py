@@ -151,6 +151,11 @@ class Jobs:
             raise SdsError(run.job.error or f"job {run.job.id} was cancelled")
         yield Event(job=run.job)
 
+    def _require_home(self) -> None:
+        """Once it is lost, a job's folder may be that of another server's job."""
+        if self._home.is_lost():
+            raise SdsError(f"{self._home.root} was deleted or moved; run the command again")
+
     def _folder(self, job: Job) -> JobFolder:
         return JobFolder(self._home.jobs / str(job.id))
 
@@ -158,6 +163,7 @@ class Jobs:
         self._catalog.jobs.put(job.id.to_bytes(8, "big"), job)
 
     def _begin(self, title: str, spec: JobSpec) -> _Unfinished:
+        self._require_home()
         earlier = self._catalog.jobs.items()
         for key, old in earlier[: max(0, len(earlier) + 1 - _JOBS_KEPT)]:
             if old.id not in self._unfinished:
@@ -183,12 +189,14 @@ class Jobs:
         threading.Thread(target=self._see_through, args=[run]).start()
 
     def _is_wanted(self, run: _Unfinished) -> bool:
+        self._require_home()
         run.job.seconds = time.time() - run.job.started
         if self._closing.is_set() and run.job.scheduler != "local" and not run.cancelled.is_set():
             raise _LeftRunningError
         return not run.cancelled.is_set() and not self._closing.is_set()
 
     def _attempt(self, run: _Unfinished) -> None:
+        self._require_home()
         job, folder = run.job, run.folder
         with closing(launcher.Launch(job.scheduler, self._settings, folder)) as launch:
             if job.native_id:
@@ -213,10 +221,10 @@ class Jobs:
             except _LeftRunningError:
                 raise
             except Exception:
-                launch.kill()
+                launch.kill(only_own=self._home.is_lost())
                 raise
             if not ended or _result(folder) is None:
-                launch.kill()
+                launch.kill(only_own=self._home.is_lost())
 
     def _obtain_result(self, run: _Unfinished) -> JobResult | None:
         """None if the job was cancelled."""
@@ -239,12 +247,18 @@ class Jobs:
             if has_slot:
                 self._slots.release()
 
+    def _harvest_while_at_home(self, run: _Unfinished, result: JobResult) -> Events:
+        self._require_home()
+        for event in self._harvest(run.spec, run.folder, result):
+            self._require_home()  # verifying a replica takes long
+            yield event
+
     def _see_through(self, run: _Unfinished) -> None:
         job = run.job
         try:
             if (result := self._obtain_result(run)) is not None:
                 job.peak_bytes, job.chunks_read, job.simd = result.peak_bytes, result.chunks_read, result.simd
-                run.events = list(self._harvest(run.spec, run.folder, result))
+                run.events = list(self._harvest_while_at_home(run, result))
                 job.error, job.progress = (
                     next((event.problem for event in run.events if event.problem), ""),
                     1,
@@ -269,9 +283,10 @@ class Jobs:
     def _finish(self, run: _Unfinished) -> None:
         job = run.job
         job.seconds = time.time() - job.started
-        shutil.rmtree(run.folder.work, ignore_errors=True)
         _log.info("job %s", Job.State.Name(job.state).lower(), extra={"job": job.id, "error": job.error})
-        with suppress(SdsError):  # the disk is full; the next start finds the job
+        with suppress(SdsError):  # if the disk is full, the next start finds the job
+            self._require_home()
+            shutil.rmtree(run.folder.work, ignore_errors=True)
             self._save(job)
         self._unfinished.pop(job.id, None)
         run.over.set()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import shlex
 import shutil
 import signal
@@ -25,6 +26,7 @@ SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "lsf": "bsub"}
 # PSI/J's scripts do not quote all that they hold, so the folder's path reaches this in hexadecimal.
 _BOOTSTRAP = "import os,sys;os.chdir(bytes.fromhex(sys.argv[1]));os.execv('/bin/sh',['sh','run'])"
 _MARK = "SDS_JOB_FOLDER"  # in the environment of a job's processes
+_OWN_MARK = f"SDS_JOB_SERVER={secrets.token_hex(8)}"  # and this, if this server started them
 
 logging.getLogger("psij.executors.local").setLevel(logging.ERROR)  # it warns when imported by a thread
 
@@ -35,11 +37,27 @@ def search_path() -> str:
 
 
 def rank_command(settings: Settings, ranks: int) -> list[str]:
+    default = "srun" if settings.scheduler == "slurm" else "mpirun"
     return [
-        *shlex.split(settings.launcher or ("srun" if settings.scheduler == "slurm" else "mpirun")),
+        *map(os.path.expanduser, shlex.split(settings.launcher or default)),
         "-n",
         str(ranks),
     ]
+
+
+def placement(settings: Settings, ranks: int) -> tuple[int, int, dict[str, str]]:
+    """The nodes, the ranks on each, and the remaining directives.
+
+    PSI/J writes both counts and their product, so a directive that changed just one would contradict them.
+    """
+    options = dict(settings.scheduler_options)
+
+    def take_count(name: str) -> int:
+        return int(options.pop(name)) if options.get(name, "").isdecimal() else 0
+
+    per_node = take_count("ntasks-per-node") or settings.ranks_per_node or ranks
+    nodes = min(take_count("nodes"), ranks) or -(-ranks // per_node)
+    return nodes, -(-ranks // nodes), options
 
 
 def require_tools(settings: Settings) -> None:
@@ -57,7 +75,7 @@ def _script(folder: JobFolder, command: list[str]) -> bytes:
     lines = [
         f"exec >>{folder.log.name} 2>&1 </dev/null",
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH" '
-        f"{_MARK}={os.fsencode(folder.root).hex()}",
+        f"{_MARK}={os.fsencode(folder.root).hex()} {_OWN_MARK}",
         "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1",
         shlex.join([*command, sys.executable, "-P", "-m", "sds.reorganizers", "."]),
         f": >{folder.ended.name}\n",
@@ -117,16 +135,16 @@ class Launch:
 
         settings, folder = self._settings, self._folder
         folder.script.write_bytes(_script(folder, rank_command(settings, ranks)))
-        nodes = -(-ranks // (settings.ranks_per_node or ranks))
+        nodes, per_node, directives = placement(settings, ranks)
         options: dict[str, object] = {
-            f"{self._scheduler}.{name}": value for name, value in settings.scheduler_options.items()
+            f"{self._scheduler}.{name}": value for name, value in directives.items()
         }
         self._job.spec = psij.JobSpec(
             name="sds",
             executable=sys.executable,
             arguments=["-S", "-c", _BOOTSTRAP, os.fsencode(folder.root).hex()],
             directory=Path("/"),
-            resources=psij.ResourceSpecV1(node_count=nodes, processes_per_node=-(-ranks // nodes)),
+            resources=psij.ResourceSpecV1(node_count=nodes, processes_per_node=per_node),
             attributes=psij.JobAttributes(
                 timedelta(minutes=wall_seconds // 60 + 1),
                 settings.queue,
@@ -156,23 +174,24 @@ class Launch:
             for _ in range(looks)
         )
 
-    def kill(self) -> None:
+    def kill(self, only_own: bool) -> None:
         import psij
 
         with suppress(psij.SubmitException):
             self._job.cancel()
-        kill_leftovers(self._folder)
+        kill_leftovers(self._folder, only_own)
 
 
-def kill_leftovers(folder: JobFolder) -> None:
-    """The job's processes on this host."""
+def kill_leftovers(folder: JobFolder, only_own: bool = False) -> None:
+    """The job's processes on this host. `only_own` spares those that another server started."""
     mark, deadline = f"{_MARK}={os.fsencode(folder.root).hex()}\0".encode(), time.monotonic() + 5
     found = True
     while found and time.monotonic() < deadline:
         found = False
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if mark in (process / "environ").read_bytes():
+                environment = (process / "environ").read_bytes()
+                if mark in environment and (not only_own or _OWN_MARK.encode() in environment):
                     os.kill(int(process.name), signal.SIGKILL)
                     found = True
 

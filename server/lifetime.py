@@ -1,4 +1,4 @@
-"""Keeps a home to one server, and ends a transient server when the last command has left."""
+"""Keeps a home to one server, which ends with the home or, if transient, when the last command has left."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ class Lifetime:
     """Both locks are flocks, which go with their process however it ends."""
 
     def __init__(self, home: Home, transient: bool) -> None:
-        self.transient = transient
+        self._home, self.transient = home, transient
         self.over = threading.Event()
         self._server_lock = home.open_shared(home.server_lock, os.O_RDWR)
         self._commands_lock = home.open_shared(home.commands_lock, os.O_RDWR)
@@ -26,6 +26,7 @@ class Lifetime:
                     f"a server is already running on {home.root}; `sds server stop` ends it"
                 )
             time.sleep(0.05)
+        home.hold(self._server_lock)
 
     def is_unused(self) -> bool:
         """Once it is, it stays so: new commands wait until this process has gone."""
@@ -33,7 +34,7 @@ class Lifetime:
 
     def wait(self) -> None:
         while not self.over.wait(0.2):
-            if self.is_unused():
+            if self._home.is_lost() or self.is_unused():
                 self.over.set()
 
 

@@ -1,5 +1,7 @@
 """config.toml in SDS_HOME. docs/settings.md describes each key."""
 
+import datetime
+import os
 import re
 import shlex
 import tomllib
@@ -13,17 +15,28 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
 from sds.core.errors import SdsError
-from sds.core.wording import parse_size
+from sds.core.user_input import LEAST_BARE_MEMORY, LEAST_BARE_SPACE, typed_size
 
 MAX_RANKS = 100_000
+_LEAST_STRIPE = 4096
 
-Size = Annotated[
-    int, BeforeValidator(lambda v: parse_size(v) if isinstance(v, str) else v), Field(ge=0, lt=1 << 63)
-]
+
+def _size(least_bare: int) -> BeforeValidator:
+    def parse(value: object) -> object:
+        if type(value) is int and value >= least_bare:
+            return value
+        return typed_size(str(value), least_bare) if isinstance(value, str | int | float) else value
+
+    return BeforeValidator(parse)
+
+
+Space = Annotated[int, Field(lt=1 << 63), _size(LEAST_BARE_SPACE)]
+Memory = Annotated[int, Field(lt=1 << 63), _size(LEAST_BARE_MEMORY)]
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 
 
@@ -42,9 +55,18 @@ def _command(text: str) -> str:
     return text
 
 
+def _as_text(value: object) -> object:
+    """TOML reads `nodes = 2` as a number, and `time = 01:30:00` as a time of day."""
+    return str(value) if type(value) in (int, datetime.time) else value
+
+
 # These go into the scheduler's script as they are.
 Word = Annotated[str, _like(r"[\w@+,.:=/-]+", "made of letters, digits and _@+,.:=/-")]
-AbsolutePath = Annotated[str, _like(r"/[^\0]*", "a path that begins with /")]
+Value = Annotated[Word, BeforeValidator(_as_text)]
+Directive = Annotated[Word, BeforeValidator(lambda name: name.lstrip("-"))]  # PSI/J adds the dashes
+AbsolutePath = Annotated[
+    str, AfterValidator(os.path.expanduser), _like(r"/[^\0]*", "a path that begins with / or ~/")
+]
 Address = Annotated[
     str,
     _like(
@@ -57,8 +79,8 @@ Address = Annotated[
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
-    budget: Size | None = None
-    keep_free: Size | None = None
+    budget: Space | None = None
+    keep_free: Space | None = None
     payback_runs: Positive = 100
     half_life_days: Positive = 14
     keep_unreachable_days: Positive = 30
@@ -66,12 +88,12 @@ class Settings(BaseModel):
     build_unattended: bool = True
     model: Literal["best", "basic", "independent", "collective", "multiplicative", "extended"] = "best"
     stripe_count: Annotated[int, Field(ge=1, le=1 << 20)] = 1
-    stripe_size: Annotated[Size, Field(ge=4096)] = 1 << 20
-    tile_cache: Size = 256 << 20
+    stripe_size: Annotated[int, Field(ge=_LEAST_STRIPE, lt=1 << 63), _size(_LEAST_STRIPE)] = 1 << 20
+    tile_cache: Memory = 256 << 20
     scheduler: Literal["local", "slurm", "pbs", "lsf"] = "local"
-    queue: Word | None = None
-    account: Word | None = None
-    scheduler_options: dict[Word, Word] = {}
+    queue: Value | None = None
+    account: Value | None = None
+    scheduler_options: dict[Directive, Value] = {}
     launcher: Annotated[str, AfterValidator(_command)] | None = None
     ranks_per_node: Annotated[int, Field(ge=1)] | None = None
     max_jobs: Annotated[int, Field(ge=1, le=50)] = 1
@@ -85,7 +107,34 @@ class Settings(BaseModel):
     metrics: Address | None = None
     partitioning: Literal["bps", "lps", "ips", "serial"] = "bps"
     ranks: Annotated[int, Field(ge=1, le=MAX_RANKS)] | None = None
-    memory: Annotated[Size, Field(gt=0)] = 256 << 20
+    memory: Annotated[Memory, Field(gt=0)] = 256 << 20
+
+    @field_validator("scheduler", "model", "partitioning", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+    @field_validator(
+        "ranks", "ranks_per_node", "max_jobs", "retries", "poll_seconds", "stripe_count", mode="before"
+    )
+    @classmethod
+    def _count_in_quotes(cls, value: object) -> object:
+        return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_appended(cls, given: dict[str, object]) -> dict[str, object]:
+        """TOML puts a line that is added at the file's end into the table above it."""
+        if not isinstance(table := given.get("scheduler_options"), dict):
+            return given
+        lifted = {key: table[key] for key in cls.model_fields if key in table}
+        if "account" in given:  # the one setting that is also a directive, which then overrides it
+            lifted.pop("account", None)
+        for key, value in lifted.items():
+            if given.get(key, value) != value:
+                raise ValueError(f"{key} is set twice, above and below [scheduler_options]; remove one")
+        directives = {key: value for key, value in table.items() if key not in lifted}
+        return given | lifted | {"scheduler_options": directives}
 
     @model_validator(mode="after")
     def _tcp_is_guarded(self) -> "Settings":
@@ -105,7 +154,7 @@ def load_settings(path: Path) -> Settings:
         problem = error.errors()[0]
         if not problem["loc"]:
             raise SdsError(f"{path}: {problem['msg'].removeprefix('Value error, ')}") from error
-        key = problem["loc"][0]
+        key = ".".join(part for part in problem["loc"][:2] if isinstance(part, str))
         if problem["type"] == "extra_forbidden":
             raise SdsError(
                 f"{path}: {key!r} is not a setting; use {', '.join(Settings.model_fields)}"

@@ -1,21 +1,35 @@
 """The commands that make, check and remove replicas."""
 
 import os
+import sys
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sds.client.cli.options import File, Json, Memory, Paths, Ranks, encoded, memory_bytes, numbers
+from sds.client.cli.options import (
+    Files,
+    Json,
+    Memory,
+    Paths,
+    Ranks,
+    encoded,
+    hdf5_files,
+    memory_bytes,
+    numbers,
+    scope,
+)
 from sds.core.errors import SdsError
 from sds.core.home import replica_name
 from sds.core.wording import dataset_text, name_text, size_text
 
 if TYPE_CHECKING:
-    from sds.proto.service_pb2 import JobOptions
+    from sds.proto.service_pb2 import Event, JobOptions
 
 commands = typer.Typer()
+
+_WHOLE_AXIS = 10**18  # longer than any axis that can be typed, and the server clips a tile to the shape
 
 
 class TileOrder(StrEnum):
@@ -36,6 +50,14 @@ def _job_options(ranks: int | None, memory: str | None) -> "JobOptions":
     return JobOptions(ranks=ranks or 0, memory_bytes=memory_bytes(memory))
 
 
+def _with_colons(events: Iterable["Event"]) -> Iterator["Event"]:
+    """A problem quotes the tile as it was typed."""
+    for event in events:
+        if event.problem:
+            event.problem = event.problem.replace(str(_WHOLE_AXIS), ":")
+        yield event
+
+
 @commands.command()
 def optimize(
     paths: Paths = None,
@@ -50,16 +72,14 @@ def optimize(
     from sds.client.connection import connect
     from sds.proto.service_pb2 import OptimizeRequest
 
-    request = OptimizeRequest(paths=encoded(paths), dry_run=dry_run, options=_job_options(ranks, memory))
+    request = OptimizeRequest(paths=scope(paths), dry_run=dry_run, options=_job_options(ranks, memory))
     with connect() as server:
         events.show_optimization(server.Optimize(request), dry_run)
 
 
 @commands.command()
 def reorganize(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", readable=False, help="HDF5 or netCDF-4 files.")
-    ],
+    files: Files,
     dataset: Annotated[
         list[str], typer.Option(metavar="NAME", help="The dataset's path in the file. May be repeated.")
     ],
@@ -67,7 +87,10 @@ def reorganize(
         str | None, typer.Option(metavar="2,0,1", help="The source's axes, from slowest to fastest.")
     ] = None,
     tile: Annotated[
-        str | None, typer.Option(metavar="64,8,8", help="The tile's shape, in the source's axis order.")
+        str | None,
+        typer.Option(
+            metavar="64,8,8", help="The tile's shape, in the source's axis order; : is the whole axis."
+        ),
     ] = None,
     tile_order: Annotated[
         TileOrder, typer.Option(help="The order in which tiles are stored.")
@@ -104,25 +127,25 @@ def reorganize(
 
     layout = array_pb2.Layout(
         order=numbers("--order", order, "2,0,1"),
-        tile=numbers("--tile", tile, "64,8,8"),
+        tile=numbers("--tile", tile, "64,8,8 or :,8,8", whole=_WHOLE_AXIS),
         tile_order=array_pb2.TileOrder.Value(tile_order.name),
         codec=array_pb2.Codec.Value(codec.name),
         split_fields=split_fields,
         sort_by=os.fsencode(sort_by),
     )
     request = ReorganizeRequest(
-        files=encoded(files),
+        files=encoded(hdf5_files(files)),
         datasets=map(os.fsencode, dataset),
         layout=layout,
         options=_job_options(ranks, memory),
     )
     with connect() as server:
-        events.show(server.Reorganize(request))
+        events.show(_with_colons(server.Reorganize(request)))
 
 
 @commands.command()
 def hint(
-    file: File,
+    files: Files,
     dataset: Annotated[str, typer.Option(metavar="NAME", help="The dataset's path in the file.")],
     shape: Annotated[
         str, typer.Option(metavar=":,1,1", help="Elements of one read on each axis; : is the whole axis.")
@@ -136,27 +159,41 @@ def hint(
     ] = 1000,
 ) -> None:
     """Declare how a dataset will be read, instead of tracing a program."""
+    import grpc
+
     from sds.client.connection import connect
     from sds.proto.service_pb2 import HintRequest
 
-    lengths = numbers("--shape", shape, ":,1,1", whole=":")
+    lengths = numbers("--shape", shape, ":,1,1", whole=0)
     if lengths.count(0) > shape.count(":"):
         raise SdsError(f"--shape {shape!r} reads nothing; write : for a whole axis, like :,1,1")
     request = HintRequest(
-        file=encoded([file])[0],
         dataset=os.fsencode(dataset),
         lengths=lengths,
         strides=numbers("--stride", stride, "1,2,2"),
         reads=reads,
     )
+    paths, problems = encoded(hdf5_files(files)), []
     with connect() as server:
-        usage = server.Hint(request)
-    where = dataset_text(usage.dataset)
-    print(
-        f"Noted for {where}: {usage.pattern_names[-1]}. `sds optimize` acts on it."
-        if reads
-        else f"Withdrew the hint for {where}."
-    )
+        for path in paths:
+            request.file = path
+            try:
+                usage = server.Hint(request)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
+                    raise
+                problems.append(error.details())  # one odd file does not hold up the others
+                continue
+            where = dataset_text(usage.dataset)
+            print(
+                f"Noted for {where}: {usage.pattern_names[-1]}. `sds optimize` acts on it."
+                if reads
+                else f"Withdrew the hint for {where}."
+            )
+    for problem in problems[:-1]:
+        print(f"sds: {problem}", file=sys.stderr)
+    if problems:
+        raise SdsError(problems[-1])
 
 
 @commands.command()

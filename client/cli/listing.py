@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from sds.client.cli.options import Json, Paths, encoded
+from sds.client.cli.options import Json, Paths, scope
 from sds.core.errors import SdsError
+from sds.core.user_input import typed_path
 
 commands = typer.Typer()
 
@@ -20,7 +21,7 @@ def patterns(paths: Paths = None, as_json: Json = False) -> None:
     from sds.proto.service_pb2 import ListRequest
 
     with connect() as server:
-        tables.patterns(server.ListPatterns(ListRequest(paths=encoded(paths))).usages).show(as_json)
+        tables.patterns(server.ListPatterns(ListRequest(paths=scope(paths))).usages).show(as_json)
 
 
 @commands.command()
@@ -31,7 +32,7 @@ def replicas(paths: Paths = None, as_json: Json = False) -> None:
     from sds.proto.service_pb2 import ListRequest
 
     with connect() as server:
-        tables.replicas(server.ListReplicas(ListRequest(paths=encoded(paths))).replicas).show(as_json)
+        tables.replicas(server.ListReplicas(ListRequest(paths=scope(paths))).replicas).show(as_json)
 
 
 @commands.command()
@@ -85,20 +86,21 @@ def explain(paths: Paths = None, as_json: Json = False) -> None:
     from sds.proto.service_pb2 import ListRequest
 
     with connect() as server:
-        assessments = events.assessments(server.Explain(ListRequest(paths=encoded(paths))))
+        assessments = events.assessments(server.Explain(ListRequest(paths=scope(paths))))
     explanation.show(assessments, as_json)
 
 
 @commands.command()
 def report(
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", readable=False, help="Where to write it.")
+        Path, typer.Option("--output", "-o", metavar="FILE", parser=typed_path, help="Where to write it.")
     ] = Path("sds-report.html"),
 ) -> None:
     """Write one HTML page: time saved, hot datasets, space used, predicted against measured cost."""
     from sds.client.cli import events
     from sds.client.connection import connect
     from sds.client.report.page import page
+    from sds.client.saving import open_stream
     from sds.proto.service_pb2 import ListRequest, StatusRequest
 
     with connect() as server:
@@ -107,7 +109,8 @@ def report(
             server.GetStatus(StatusRequest()), assessments, server.ListReplicas(ListRequest()).replicas
         )
     try:
-        output.write_text(text, "utf-8")
+        with open_stream(output) or output.open("wb") as file:
+            file.write(text.encode())
     except OSError as error:
         raise SdsError(f"cannot write {output}: {error.strerror}; give --output another path") from error
     print(f"Wrote {output}", file=sys.stderr)

@@ -1,20 +1,33 @@
 """Arguments that several commands share, and their parsing."""
 
+import glob
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sds.core.errors import SdsError
-from sds.core.wording import parse_size
+from sds.core.user_input import LEAST_BARE_MEMORY, typed_path, typed_size
+from sds.core.wording import name_text, names_text
 
 Paths = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[PATH]...", help="Only these files, or those in these folders.", readable=False),
+    typer.Argument(
+        metavar="[PATH]...",
+        help="Only these files, or those in these folders. A quoted glob works too.",
+        parser=typed_path,
+    ),
 ]
-File = Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="An HDF5 or netCDF-4 file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path, help="An HDF5 or netCDF-4 file.")]
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...", parser=typed_path, help="HDF5 or netCDF-4 files, folders of them, or quoted globs."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Ranks = Annotated[
     int | None,
@@ -33,21 +46,86 @@ def encoded(paths: list[Path] | None) -> list[bytes]:
     return [os.fsencode(path.absolute()) for path in paths or []]
 
 
-def numbers(option: str, text: str | None, example: str, whole: str = "") -> list[int]:
-    """A list such as 2,0,1. It may be in brackets, as Python prints it. The word `whole` stands for 0."""
+_is_folder = os.path.isdir  # Path.is_dir raises below a folder that may not be entered
+
+
+def _matches(path: Path) -> list[Path]:
+    """A name that exists is no glob. What matches nothing stays as it is, for the server to judge."""
+    if os.path.lexists(path):
+        return [path]
+    folder = next(filter(_is_folder, path.parents), Path(path.anchor))
+    # Unlike Path.glob, this skips hidden files, as a shell does.
+    names = glob.glob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    return sorted(folder / name for name in names) or [path]
+
+
+def _visible_in(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise SdsError(
+            f"cannot list {name_text(bytes(folder))}: {error.strerror}; check its rights"
+        ) from error
+
+
+def _is_other_format(path: Path) -> bool:
+    """Not so if it cannot be read, since the server then says why."""
+    import h5py
+
+    try:
+        return not path.is_file() or not h5py.is_hdf5(path)
+    except OSError:
+        return False
+
+
+def scope(paths: list[Path] | None) -> list[bytes]:
+    """The files and folders that a command is limited to."""
+    found = []
+    for path in paths or []:
+        matches = _matches(path)
+        if matches != [path]:
+            matches = [each for each in matches if _is_folder(each) or not _is_other_format(each)] or matches
+        found += matches
+    return encoded(found)
+
+
+def hdf5_files(paths: list[Path]) -> list[Path]:
+    """A glob or a folder stands for its HDF5 files. The others are named, as a step may be among them."""
+    found, others = [], []
+    for path in paths:
+        matches = _matches(path)
+        if matches == [path] and not _is_folder(path):
+            found.append(path)
+            continue
+        inside = [file for each in matches for file in (_visible_in(each) if _is_folder(each) else [each])]
+        is_other = {file: _is_other_format(file) for file in inside if not _is_folder(file)}
+        if all(is_other.values()):
+            raise SdsError(
+                f"{name_text(bytes(path))} holds no HDF5 or netCDF-4 file; "
+                "name the files, or a glob such as 'run/**/*.nc' for those in subfolders"
+            )
+        found += [file for file, other in is_other.items() if not other]
+        others += [file.name for file, other in is_other.items() if other]
+    if others:
+        print(f"Left out as not HDF5 or netCDF-4: {names_text(others, '', 6)}", file=sys.stderr)
+    return list(dict.fromkeys(found))
+
+
+def numbers(option: str, text: str | None, example: str, whole: int | None = None) -> list[int]:
+    """A list such as 2,0,1. It may be in brackets, as Python prints it. A colon stands for `whole`, if given."""
     if text is None:
         return []
     parts = re.split(r"\s*[,x]\s*|\s+", text.strip().strip("()[]").strip().removesuffix(","))
-    if not all(re.fullmatch("[0-9]{1,18}", part) or (whole and part == whole) for part in parts):
+    if not all(re.fullmatch("[0-9]{1,18}", part) or (whole is not None and part == ":") for part in parts):
         raise SdsError(f"{option} {text!r} is not a list of whole numbers; write it like {example}")
-    return [0 if part == whole else int(part) for part in parts]
+    return [(whole or 0) if part == ":" else int(part) for part in parts]
 
 
 def memory_bytes(text: str | None) -> int:
     if text is None:
         return 0
     try:
-        size = parse_size(text)
+        size = typed_size(text, LEAST_BARE_MEMORY)
     except ValueError as error:
         raise SdsError(f"--memory {error}") from error
     if size < 1024:

@@ -9,6 +9,7 @@ import typer
 
 from sds.client import preload
 from sds.core.home import Home
+from sds.core.user_input import typed_path
 
 commands = typer.Typer()
 server = typer.Typer(help="Run a server that builds replicas unattended. Other commands work without one.")
@@ -20,7 +21,7 @@ def run(
     report: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", readable=False, help="Write counts of reads, redirects and fallbacks, as JSON."
+            metavar="FILE", parser=typed_path, help="Write counts of reads, redirects and fallbacks, as JSON."
         ),
     ] = None,
 ) -> None:

@@ -52,3 +52,14 @@ def test_old_patterns_fade_and_are_forgotten(site, maps, monkeypatch):
         assert analyzer.usages()[0].patterns[0].reads == pytest.approx(1.5, rel=0.01)
         monkeypatch.setattr(time, "time", lambda: now + 10_000)
         assert analyzer.usages() == catalog.usages.rows() == []
+
+
+def test_damaged_traces_are_removed_a_week_after_they_were_set_aside(site, monkeypatch):
+    (site.home.spool / "old.trace").write_bytes(b"not a trace")
+    os.utime(site.home.spool / "old.trace", (0, 0))
+    with site.catalog() as catalog:
+        analyzer, now = Analyzer(catalog, site.home.spool, half_life_seconds=1000), time.time()
+        for days, left in [(0, ["old.damaged"]), (6, ["old.damaged"]), (8, [])]:
+            monkeypatch.setattr(time, "time", lambda days=days: now + days * 86400)
+            analyzer.take_in()
+            assert [path.name for path in site.home.spool.iterdir()] == left
