@@ -112,7 +112,7 @@ def hdf5_files(paths: list[Path]) -> list[Path]:
 
 
 def numbers(option: str, text: str | None, example: str, whole: int | None = None) -> list[int]:
-    """A list such as 2,0,1. It may be in brackets, as Python prints it. A colon stands for `whole`, if given."""
+    """A list such as 2,0,1. It may be in brackets, as Python prints it. A colon stands for `whole`."""
     if text is None:
         return []
     parts = re.split(r"\s*[,x]\s*|\s+", text.strip().strip("()[]").strip().removesuffix(","))

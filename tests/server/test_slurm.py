@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -102,3 +103,14 @@ def test_a_wrong_queue_and_a_wrong_launcher_are_named(site, maps):
     site.configure('scheduler = "slurm"\nlauncher = "srun --mpi=none"')
     assert "each sees 1" in site.refusal("reorganize", maps, "--dataset", "data", "--ranks", "2")
     assert "each sees 1" in site.sds("jobs", "--log", "2").stdout
+
+
+def test_a_job_is_placed_as_asked_and_cancelled_with_its_home(site, maps):
+    site.configure('scheduler = "slurm"\n[scheduler_options]\nnodes = 2\ntime = 30\nqueue = "held"')
+    command, number = queued(site, maps, "--ranks", "1")
+    show = ["scontrol", "show", "job", native_id(site, number)]
+    shown = site.plain(show).stdout
+    assert "NumNodes=1" in shown and "TimeLimit=00:30:00" in shown and "JobState=PENDING" in shown
+    shutil.rmtree(site.home.root)
+    assert "was deleted" in command.communicate(timeout=60)[1]
+    assert "JobState=CANCELLED" in site.plain(show).stdout
