@@ -30,8 +30,3 @@ def is_current(source: Source) -> bool:
 def sources_of(manifest: Manifest) -> list[Source]:
     by_path = {step.dataset.source.path: step.dataset.source for step in manifest.steps}
     return list(by_path.values()) or [manifest.dataset.source]
-
-
-def is_live(manifest: Manifest) -> bool:
-    """A merged replica serves its other steps when one has changed."""
-    return any(map(is_current, sources_of(manifest)))

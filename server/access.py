@@ -1,8 +1,8 @@
 """The server touches only sources below its roots and, in a shared home, those that the group can read."""
 
+import errno
 import os
 import struct
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +17,11 @@ def _entries(path: Path) -> list[tuple[int, int, int]]:
     """The tag, the rights and the id of each."""
     status = path.stat()
     entries = [(_OWNING_GROUP, status.st_mode >> 3 & 7, 0), (_OTHERS, status.st_mode & 7, 0)]
-    with suppress(OSError):
+    try:
         entries = list(struct.iter_unpack("<HHI", os.getxattr(path, "system.posix_acl_access")[4:]))
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.ENOTSUP):
+            raise
     mask = next((rights for tag, rights, _ in entries if tag == _MASK), 7)
     return [
         (tag, rights if tag == _OTHERS else rights & mask, status.st_gid if tag == _OWNING_GROUP else who)
@@ -50,16 +53,30 @@ class Access:
             return (
                 f"{name_text(path)} is not below the server's roots; add its folder to `roots` in config.toml"
             )
-        for part in [*reversed(real.parents), real] if self.group is not None else []:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                assert self.group is not None
+        if self.group is None:
+            return ""
+        for part in [*reversed(real.parents), real]:
+            try:
                 if not _grants(part, self.group, _READ if part == real else _SEARCH):
                     return (
                         f"SDS_HOME is shared by group {self.group}, and not all of it can read "
                         f"{name_text(os.fsencode(part))}; "
                         "grant that, or use a private SDS_HOME"
                     )
+            except (FileNotFoundError, NotADirectoryError):
+                break
+            except OSError:
+                return self.doubt(path)
         return ""
+
+    def doubt(self, path: bytes) -> str:
+        """The refusal of a source that cannot be reached: it may have been moved to keep it private."""
+        if self.group is None:
+            return ""
+        return (
+            f"SDS_HOME is shared by group {self.group}, whose right to {name_text(path)} cannot be checked "
+            "while that is out of reach; bring it back"
+        )
 
     def require(self, path: bytes) -> None:
         if refusal := self.refusal(path):

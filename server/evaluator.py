@@ -1,10 +1,11 @@
 """One round of the loop: take in traces, recommend, drop, build."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import is_current, is_live
+from sds.core.source import is_current
 from sds.core.wording import dataset_text
 from sds.models.layouts import Layout
 from sds.proto.array_pb2 import Dataset
@@ -20,7 +21,7 @@ from sds.server.series import find_series
 from sds.server.settings import Settings
 from sds.server.steps import Series, alike, series_of, step_identity
 from sds.server.storage import Storage
-from sds.server.store import Store
+from sds.server.store import Store, idle_notes, is_idle
 from sds.server.tables import Tables, check_sortable
 
 
@@ -36,14 +37,36 @@ class Evaluator:
         self._attempted: dict[bytes, bytes] = {}
         self._series: dict[bytes, Series] = {}  # those that this evaluation has found, by dataset_key
 
-    def recommender(self) -> Recommender:
+    def recommender(self, set_aside: int = 0) -> Recommender:
+        """`set_aside` bytes of the budget are not its to give."""
         calibration, model = self._organizer.calibration, self._organizer.model
         assert calibration is not None and model is not None
-        promised = sum(
+        budget = max(0, self._storage.budget(self._store.used_bytes()) - set_aside)
+        return Recommender(calibration, model, self._settings, self._storage, budget)
+
+    def _promised_bytes(self) -> int:
+        return sum(
             Layout.of(m.layout).stored_bytes(m.dataset.element_bytes) for m in self._organizer.pending()
         )
-        budget = max(0, self._storage.budget(self._store.used_bytes()) - promised)
-        return Recommender(calibration, model, self._settings, self._storage, budget)
+
+    def _building(self) -> set[bytes]:
+        return {
+            dataset_key(d)
+            for m in self._organizer.pending()
+            for d in [m.dataset, *(step.dataset for step in m.steps)]
+        }
+
+    def _sorted_out(self, reviewed: Iterable[Replica]) -> tuple[list[Replica], list[Replica], list[Event]]:
+        """Those that serve, those that are kept for when they can again, and the drops of the others."""
+        serving: list[Replica] = []
+        idle: list[Replica] = []
+        drops = []
+        for replica in reviewed:
+            if reason := self._store.reason_to_drop(replica):
+                drops.append(Event(dropped=replica, reason=reason))
+            else:
+                (idle if is_idle(replica) else serving).append(replica)
+        return serving, idle, drops
 
     def _follow_change(self, usage: Usage, keep: bool) -> Usage | None:
         """Carries patterns over to what the file now has under the same name, if that has the same shape."""
@@ -66,11 +89,7 @@ class Evaluator:
         """All usages, and the keys of those that may get a replica."""
         usages, buildable = {}, set()
         current: dict[bytes, bool] = {}
-        building = {
-            dataset_key(d)
-            for m in self._organizer.pending()
-            for d in [m.dataset, *(step.dataset for step in m.steps)]
-        }
+        building = self._building()
         for usage in self._analyzer.usages():
             source = usage.dataset.source.SerializeToString()
             if ACCESS.refusal(usage.dataset.source.path):
@@ -112,12 +131,12 @@ class Evaluator:
 
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
-        replicas = [replica for replica in self._store.replicas() if is_live(replica.manifest)]
+        replicas, idle, _ = self._sorted_out(self._store.review(self._store.replicas()))
         usages, buildable = self._usages(scope, replicas, follow_changes=True, keep=False)
         if not buildable and not any(replica.manifest.dataset in scope for replica in replicas):
             return
         yield from self._organizer.calibrate_if_needed()
-        recommender = self.recommender()
+        recommender = self.recommender(self._promised_bytes() + _bytes_of(idle))
         for advice in recommender.advise(usages, replicas, buildable):
             if advice.usage.dataset in scope:
                 yield Event(assessment=recommender.assessment(advice, with_transpositions=True))
@@ -127,45 +146,54 @@ class Evaluator:
         scope, act = Scope(request.paths), not request.dry_run
         self._analyzer.take_in()
         if act:
-            yield from self._store.drop_forbidden()
-        replicas = {}
-        for replica in self._store.replicas():
-            if is_live(replica.manifest) and self._store.is_in_place(replica):
-                replicas[replica.manifest.id] = replica
-            elif scope.has(replica.manifest):
-                if act:
-                    self._store.drop(replica)
-                yield Event(dropped=replica, reason="its source has changed, or its files are gone")
+            self._store.tidy()
+        replicas, idle, drops = self._sorted_out(self._store.review(self._store.replicas()))
+        drops = [event for event in drops if scope.has(event.dropped.manifest)]
         if act:
-            self._store.remove_orphans()
-            self._store.write_routes([replica.manifest for replica in replicas.values()])
-        usages, buildable = self._usages(scope, replicas.values(), follow_changes=not unattended, keep=act)
+            self._store.drop(drops)
+            self._store.write_routes([replica.manifest for replica in replicas + idle])
+        yield from drops
+        yield from idle_notes(replica for replica in idle if scope.has(replica.manifest))
+        usages, buildable = self._usages(scope, replicas, follow_changes=not unattended, keep=act)
         if not buildable and not replicas and not self._organizer.pending():
             return
         yield from self._organizer.calibrate_if_needed()
-        recommender = self.recommender()
-        all_advice = recommender.advise(usages, list(replicas.values()), buildable)
-        needs_room = any(advice.to_build for advice in all_advice)
-        superseded = []
+        recommender = self.recommender(self._promised_bytes() + _bytes_of(idle))
+        all_advice = recommender.advise(usages, replicas, buildable)
+        wanted = [advice for advice in all_advice if advice.to_build]
         for advice in all_advice:
             if advice.usage.dataset in scope:
                 yield Event(assessment=recommender.assessment(advice, with_transpositions=False))
-            for option in advice.case.options:
-                if (
-                    option.replica_id is not None
-                    and not option.chosen
-                    and (needs_room or advice.usage.dataset in scope)
-                ):
-                    superseded.append(Event(dropped=replicas[option.replica_id], reason=option.reason.value))
-        for event in superseded:
-            if act:
-                self._store.drop(event.dropped)
-            yield event
-        if act:
-            earlier = list(self._organizer.jobs.pending())
-            yield from self._build([advice for advice in all_advice if advice.to_build], request.options)
-            for number in [] if unattended else earlier:
-                yield from self._organizer.jobs.follow(number)
+        unwanted = _unchosen([each for each in all_advice if wanted or each.usage.dataset in scope], replicas)
+        if not act:
+            yield from unwanted.values()
+            return
+        earlier = list(self._organizer.jobs.pending())
+        awaited = Counter(dataset_key(each.usage.dataset) for each in wanted for _ in each.to_build)
+        yield from self._retire(unwanted, usages, awaited)
+        leaving = _bytes_of(event.dropped for event in unwanted.values())
+        if built := (yield from self._build(wanted, request.options, leaving)):
+            awaited -= Counter(dataset_key(replica.manifest.dataset) for replica in built)
+            yield from self._retire(unwanted, usages, awaited)
+        for number in [] if unattended else earlier:
+            yield from self._organizer.jobs.follow(number)
+
+    def _retire(
+        self, unwanted: dict[int, Event], usages: Sequence[Usage], awaited: Iterable[bytes]
+    ) -> Events:
+        """Drops, and takes out of `unwanted`, those that lose to replicas which exist, not to planned ones.
+
+        A dataset keeps all that it has while a replica of it is awaited or being built.
+        """
+        if not unwanted:
+            return
+        spared = self._building().union(awaited)
+        replicas, idle, _ = self._sorted_out(self._store.review(self._store.replicas()))
+        advice = self.recommender(_bytes_of(idle)).advise(usages, replicas, buildable=set())
+        losers = _unchosen(
+            [each for each in advice if dataset_key(each.usage.dataset) not in spared], replicas
+        )
+        yield from self._store.drop([event for number, event in losers.items() if unwanted.pop(number, None)])
 
     def _traced(self, advice: Advice) -> list[Dataset]:
         series = self._series.get(dataset_key(advice.usage.dataset))
@@ -201,29 +229,55 @@ class Evaluator:
         else:
             wishes += [Wish(dataset, option.layout) for dataset in datasets for option in advice.to_build]
 
-    def _build(self, wanted: Sequence[Advice], options: JobOptions) -> Events:
+    def _build(
+        self, wanted: Sequence[Advice], options: JobOptions, leaving_bytes: int
+    ) -> Generator[Event, None, list[Replica]]:
+        """Returns the new replicas that stay. `leaving_bytes` are of those that they are to replace."""
         if not wanted:
-            return
+            return []
         time.sleep(seconds_until_settled([dataset for advice in wanted for dataset in self._traced(advice)]))
         wishes: list[Wish] = []
         for advice in wanted:
             yield from self._wishes(advice, wishes)
+        built = []
         for event in self._organizer.build(wishes, options):
             if event.HasField("built"):
+                built.append(event.built)
                 for dataset in [
                     event.built.manifest.dataset,
                     *(step.dataset for step in event.built.manifest.steps),
                 ]:
                     self._attempted.pop(dataset_key(dataset), None)
             yield event
-            if event.built.manifest.layout.codec:
-                yield from self._learn_size(event.built)
+        too_large = self._learn_sizes([each for each in built if each.manifest.layout.codec], leaving_bytes)
+        yield from self._store.drop(too_large)
+        dropped = {event.dropped.manifest.id for event in too_large}
+        return [replica for replica in built if replica.manifest.id not in dropped]
 
-    def _learn_size(self, replica: Replica) -> Events:
-        """A compressed replica's size was a guess, so it may have broken the budget."""
-        for dataset in [step.dataset for step in replica.manifest.steps[:1]] or [replica.manifest.dataset]:
-            self._analyzer.note_stored_share(dataset, compression_of(replica.manifest).stored_share)
+    def _learn_sizes(self, compressed: Sequence[Replica], leaving_bytes: int) -> list[Event]:
+        """A compressed replica's size was a guess. Returns the drops of those that break the budget."""
         used = self._store.used_bytes()
-        if used > self._storage.budget(used):
-            self._store.drop(replica)
-            yield Event(dropped=replica, reason="it did not shrink enough to fit in the budget")
+        excess, drops = used - leaving_bytes - self._storage.budget(used), []
+        for replica in compressed:
+            manifest = replica.manifest
+            dataset = manifest.steps[0].dataset if manifest.steps else manifest.dataset
+            self._analyzer.note_stored_share(dataset, compression_of(manifest).stored_share)
+            if excess > 0:
+                excess -= replica.bytes
+                drops.append(Event(dropped=replica, reason="it did not shrink enough to fit in the budget"))
+        return drops
+
+
+def _bytes_of(replicas: Iterable[Replica]) -> int:
+    return sum(replica.bytes for replica in replicas)
+
+
+def _unchosen(all_advice: Iterable[Advice], replicas: Iterable[Replica]) -> dict[int, Event]:
+    """Their drops, by their ids."""
+    by_id = {replica.manifest.id: replica for replica in replicas}
+    return {
+        option.replica_id: Event(dropped=by_id[option.replica_id], reason=option.reason.value)
+        for advice in all_advice
+        for option in advice.case.options
+        if option.replica_id is not None and not option.chosen
+    }

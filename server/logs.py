@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-_FIELDS = ("job", "replica", "reason", "error")
+_FIELDS = ("job", "replica", "dataset", "reason", "error")
 
 
 class _Formatter(logging.Formatter):

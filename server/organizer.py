@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.home import Home, JobFolder
-from sds.core.source import is_current, sources_of
+from sds.core.source import sources_of
 from sds.core.wording import dataset_text, size_text
 from sds.models.demand import build_seconds
 from sds.models.layouts import Layout
@@ -17,13 +17,13 @@ from sds.proto.array_pb2 import Dataset
 from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.replica_pb2 import Manifest, Step
-from sds.proto.service_pb2 import Event, JobOptions
-from sds.server.access import ACCESS
+from sds.proto.service_pb2 import Event, Folder, JobOptions
 from sds.server.catalog import ONLY, Catalog
 from sds.server.jobs import Events, Jobs
+from sds.server.reach import State, state_of
 from sds.server.settings import MAX_RANKS, Settings
 from sds.server.storage import Storage
-from sds.server.store import Store
+from sds.server.store import Store, idle_notes
 
 SETTLE_SECONDS = 2  # timestamps tick coarsely, so a later write to a younger file might not change them
 _DEFAULT_RANKS = 8
@@ -56,6 +56,7 @@ class Organizer:
         self._catalog, self._settings, self._storage = catalog, settings, storage
         self._store, self.jobs = store, Jobs(home, catalog, settings, storage, self._harvest)
         self.calibration = catalog.calibration.get(ONLY)
+        self._folders: dict[bytes, Folder] = {}  # in which the jobs' sources were seen, by path
         store.use_model(self.model)
         store.recover()
         self.jobs.resume()
@@ -121,17 +122,23 @@ class Organizer:
     def _harvest(self, spec: JobSpec, folder: JobFolder, result: JobResult) -> Iterator[Event]:
         if spec.calibrate:
             yield self._calibrated(result.calibration)
-        for task, error in zip(spec.tasks, result.errors, strict=True):
-            try:
-                sources = sources_of(task)
-                if error or not all(map(is_current, sources)):
-                    raise SdsError(error or SOURCE_CHANGED)
-                for source in sources:
-                    ACCESS.require(source.path)
-                yield Event(built=self._store.publish(folder.replica(task.id)))
-            except SdsError as problem:
-                yield Event(problem=f"cannot replicate {dataset_text(task.dataset)}: {problem}")
-        self._store.write_routes(spec.tasks)
+        published = []
+        try:
+            for task, error in zip(spec.tasks, result.errors, strict=True):
+                try:
+                    # One out of reach is no obstacle: a replica serves only the version that it names.
+                    sources = sources_of(task)
+                    if error or any(state_of(source, self._folders) is State.CHANGED for source in sources):
+                        raise SdsError(error or SOURCE_CHANGED)
+                    parents = {os.path.split(source.path)[0] for source in sources}
+                    seen_in = [self._folders[parent] for parent in parents if parent in self._folders]
+                    published.append(self._store.publish(folder.replica(task.id), seen_in))
+                except SdsError as problem:
+                    yield Event(problem=f"cannot replicate {dataset_text(task.dataset)}: {problem}")
+        finally:
+            published = self._store.serve(published)
+        yield from (Event(built=replica) for replica in published)
+        yield from idle_notes(published)
 
     def _estimate(self, wish: Wish) -> float:
         """Seconds on one rank."""
@@ -182,6 +189,8 @@ class Organizer:
                 steps=wish.steps,
                 asked=wish.asked,
             )
+            for source in sources_of(spec.tasks[-1]):
+                state_of(source, self._folders)  # so that a deletion under the job can be told
         return spec
 
 

@@ -127,6 +127,7 @@ class Recommender:
             key = dataset_key(usage.dataset)
             if key in buildable or (key in by_key and by_key[key].dataset.shape == usage.dataset.shape):
                 by_key[key] = usage
+        self._storage.stripings(usage.dataset.source.path for usage in by_key.values())  # in few calls
         advice = [
             self._advice(usage, existing.get(key, ()), key in buildable) for key, usage in by_key.items()
         ]

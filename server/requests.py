@@ -1,6 +1,7 @@
 """Builds the replicas that a user asks for by hand."""
 
 import time
+from dataclasses import dataclass, field
 from math import prod
 
 from sds.core import native
@@ -10,14 +11,14 @@ from sds.models import layouts
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
-from sds.proto.service_pb2 import Event, ReorganizeRequest, Replica
+from sds.proto.service_pb2 import Event, JobOptions, ReorganizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
 from sds.server.evaluator import Evaluator
 from sds.server.jobs import Events
 from sds.server.organizer import Organizer, Wish, seconds_until_settled
 from sds.server.steps import MAX_STEPS, alike, in_natural_order, series_of, step_identity, wants_new_axis
-from sds.server.store import Store
+from sds.server.store import CHANGED, Store
 from sds.server.tables import check_sortable
 
 
@@ -53,6 +54,14 @@ def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
         check_sortable(dataset, asked.sort_by)
 
 
+@dataclass
+class _Plan:
+    wishes: list[Wish] = field(default_factory=list)
+    found: list[Replica] = field(default_factory=list)
+    stale: list[Event] = field(default_factory=list)
+    damaged: list[Event] = field(default_factory=list)  # their sound tiles serve until they are replaced
+
+
 class Requests:
     def __init__(self, store: Store, analyzer: Analyzer, organizer: Organizer, evaluator: Evaluator) -> None:
         self._store, self._analyzer, self._organizer, self._evaluator = store, analyzer, organizer, evaluator
@@ -66,7 +75,7 @@ class Requests:
             dataset, usage, layout._replace(order=tuple(asked.order))
         )
 
-    def _merging(self, datasets: list[Dataset], request: ReorganizeRequest, wishes: list[Wish]) -> Events:
+    def _merging(self, datasets: list[Dataset], request: ReorganizeRequest, plan: _Plan) -> Events:
         """Steps that a replica in such a layout holds already are not built again."""
         asked = request.layout
         datasets, left_out = alike(in_natural_order(datasets))
@@ -80,9 +89,13 @@ class Requests:
         missing = {step_identity(dataset): dataset for dataset in datasets}
         for replica in self._store.replicas():
             held = {step_identity(step.dataset) for step in replica.manifest.steps} & missing.keys()
-            if held and _satisfies(replica.manifest, asked) and not self._store.damage(replica):
+            if not held or not _satisfies(replica.manifest, asked):
+                continue
+            # Another of its steps may keep it withdrawn.
+            served = any(not each.withdrawn for each in self._store.review([replica]))
+            if served and not self._store.damage(replica):
                 missing = {key: dataset for key, dataset in missing.items() if key not in held}
-                yield self._found(replica)
+                plan.found.append(replica)
         for first in range(0, len(missing), MAX_STEPS):
             series = series_of(list(missing.values())[first : first + MAX_STEPS], new_axis)
             filled = array_pb2.Layout(
@@ -91,27 +104,37 @@ class Requests:
                 else layouts.star_tile(series.dataset, self._organizer.memory_bytes(request.options))
             )
             filled.MergeFrom(asked)
-            wishes.append(
+            plan.wishes.append(
                 Wish(series.dataset, layouts.completed(filled, series.dataset), asked, series.steps)
             )
 
-    def _found(self, replica: Replica) -> Event:
-        self._store.pin(replica)
-        self._store.write_routes([replica.manifest])
-        return Event(built=replica, reason="it was there already")
-
-    def _copying(self, dataset: Dataset, asked: array_pb2.Layout, wishes: list[Wish]) -> Events:
+    def _copying(self, dataset: Dataset, asked: array_pb2.Layout, plan: _Plan) -> None:
         layout = self._layout(asked, dataset)
         for replica in self._store.replicas_of(dataset):
             # Traces may have changed the defaults since the same request was last made.
             repeated = replica.manifest.HasField("asked") and replica.manifest.asked == asked
             twin = repeated or layouts.Layout.of(replica.manifest.layout) == layout
-            if replica.manifest.dataset.source != dataset.source or (twin and self._store.damage(replica)):
-                self._store.drop(replica)
+            if replica.manifest.dataset.source != dataset.source:
+                plan.stale.append(Event(dropped=replica, reason=CHANGED))
+            elif twin and (damage := self._store.damage(replica)):
+                plan.damaged.append(Event(dropped=replica, reason=f"it was damaged ({damage})"))
             elif twin:
-                yield self._found(replica)
+                plan.found.append(replica)
                 return
-        wishes.append(Wish(dataset, layout, asked))
+        plan.wishes.append(Wish(dataset, layout, asked))
+
+    def _carry_out(self, plan: _Plan, options: JobOptions) -> Events:
+        for replica in plan.found:
+            self._store.pin(replica)
+        found = self._store.serve(plan.found)
+        self._store.drop(plan.stale)
+        yield from (Event(built=replica, reason="it was there already") for replica in found)
+        replaced = {dataset_key(replica.manifest.dataset) for replica in found}
+        for event in self._organizer.build(plan.wishes, options):
+            if event.HasField("built"):
+                replaced.add(dataset_key(event.built.manifest.dataset))
+            yield event
+        self._store.drop([e for e in plan.damaged if dataset_key(e.dropped.manifest.dataset) in replaced])
 
     def reorganize(self, request: ReorganizeRequest) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
@@ -129,17 +152,16 @@ class Requests:
             runs = [[dataset for dataset in run if step_identity(dataset) in settled] for run in runs]
         yield from (Event(problem=problem) for problem in dict.fromkeys(problems))
         self._analyzer.take_in()
-        wishes: list[Wish] = []
+        plan = _Plan()
         for run in filter(None, runs):
             try:
-                yield from (
-                    self._merging(run, request, wishes)
-                    if len(run) > 1
-                    else self._copying(run[0], request.layout, wishes)
-                )
+                if len(run) > 1:
+                    yield from self._merging(run, request, plan)
+                else:
+                    self._copying(run[0], request.layout, plan)
             except SdsError as error:
                 yield Event(problem=str(error))
-        yield from self._organizer.build(wishes, request.options)
+        yield from self._carry_out(plan, request.options)
 
 
 def _satisfies(manifest: Manifest, asked: array_pb2.Layout) -> bool:

@@ -57,7 +57,8 @@ def usage_over_time(merged: Dataset, usages: Sequence[Usage]) -> Usage:
 def _runs(usages: Iterable[Usage], key: Callable[[Dataset], Hashable]) -> Iterable[list[Usage]]:
     runs = defaultdict(list)
     for usage in usages:
-        if any(map(_is_plain, usage.patterns)) and not usage.dataset.group:
+        # Without its name, nothing says that a dataset is the same variable as another.
+        if usage.dataset.name and any(map(_is_plain, usage.patterns)) and not usage.dataset.group:
             runs[key(usage.dataset), tuple(usage.dataset.shape[1:]), usage.dataset.element_bytes].append(
                 usage
             )

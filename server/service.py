@@ -5,13 +5,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from urllib.parse import quote
 
 import grpc
 
 from sds.core.errors import SdsError
 from sds.core.home import Home, replica_name
 from sds.core.native import simd_target
-from sds.core.source import is_live
 from sds.proto import service_pb2 as pb
 from sds.proto.service_pb2_grpc import SdsServicer
 from sds.server import checkup
@@ -31,12 +31,22 @@ from sds.server.store import Store
 Context = grpc.ServicerContext
 _log = logging.getLogger(__name__)
 
+_MAX_ERROR_BYTES = 6000  # as sent, percent-encoded. gRPC begins to refuse trailers at 8 KiB.
+
+
+def _shortened(text: str) -> str:
+    """Keeps the start, which has the cause, and the end, which has the remedy."""
+    raw, kept = text.encode(errors="backslashreplace"), _MAX_ERROR_BYTES // 6
+    if len(quote(raw, safe=" /")) > _MAX_ERROR_BYTES:
+        raw = raw[:kept] + b" ... " + raw[-kept:]
+    return raw.decode(errors="ignore")  # a cut may split a character
+
 
 class Service(SdsServicer):
     def __init__(self, home: Home, settings: Settings, catalog: Catalog, lifetime: Lifetime) -> None:
         self._home, self._settings, self._catalog, self._lifetime = home, settings, catalog, lifetime
         self._storage = Storage(home.replicas, settings)
-        self._store = Store(home, catalog, self._storage, settings.tile_cache)
+        self._store = Store(home, catalog, self._storage, settings.tile_cache, settings.keep_unreachable_days)
         self._analyzer = Analyzer(catalog, home.spool, settings.half_life_days * 86400)
         self._organizer = Organizer(catalog, settings, self._storage, self._store, home)
         self._jobs = self._organizer.jobs
@@ -72,8 +82,7 @@ class Service(SdsServicer):
         return event
 
     def _for_reply(self, replica: pb.Replica) -> pb.Replica:
-        replica.path = os.fsencode(self._home.replica(replica.manifest.id))
-        replica.stale = not is_live(replica.manifest)
+        replica.path = os.fsencode(self._store.folder_of(replica))
         return replica
 
     @contextmanager
@@ -81,13 +90,14 @@ class Service(SdsServicer):
         try:
             yield
         except SdsError as error:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, _shortened(str(error)))
         except OSError as error:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(self._home.unusable(error)))
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, _shortened(str(self._home.unusable(error))))
         except Exception as error:
             _log.exception("a call failed")
             context.abort(
-                grpc.StatusCode.INTERNAL, f"the server failed with {error!r}; see {self._home.server_log}"
+                grpc.StatusCode.INTERNAL,
+                _shortened(f"the server failed with {error!r}; see {self._home.server_log}"),
             )
 
     def _stream(self, events: Events, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
@@ -98,19 +108,15 @@ class Service(SdsServicer):
 
     def evaluate_unattended(self) -> None:
         if not self._settings.build_unattended:
-            self._store.drop_forbidden()
+            self._store.review(self._store.replicas())
             self._analyzer.take_in()
             return
         events = self._evaluator.optimize(pb.OptimizeRequest(), unattended=True)
         for event in self._in_turn(events, lambda: not self._lifetime.over.is_set()):
             if event.problem:
                 _log.warning("%s", event.problem)
-            elif (kind := event.WhichOneof("kind")) in ("built", "dropped"):
-                _log.info(
-                    "%s a replica",
-                    kind,
-                    extra={"replica": replica_name(getattr(event, kind).manifest.id), "reason": event.reason},
-                )
+            elif event.HasField("built"):
+                _log.info("built a replica", extra={"replica": replica_name(event.built.manifest.id)})
 
     def Optimize(self, request: pb.OptimizeRequest, context: Context) -> Iterator[pb.Event]:
         return self._stream(self._evaluator.optimize(request), context, Scope(request.paths))
@@ -137,8 +143,7 @@ class Service(SdsServicer):
     def Drop(self, request: pb.DropRequest, context: Context) -> pb.ReplicaList:
         with self._answering(context):
             replicas = self._store.find(request.ids)
-            for replica in replicas:
-                self._store.drop(replica)
+            self._store.drop([pb.Event(dropped=each, reason="a user asked for it") for each in replicas])
             return pb.ReplicaList(replicas=replicas)
 
     def ListPatterns(self, request: pb.ListRequest, context: Context) -> pb.UsageList:
@@ -153,7 +158,8 @@ class Service(SdsServicer):
         with self._answering(context):
             scope = Scope(request.paths)
             replicas = sorted(self._store.replicas(), key=lambda replica: replica.created)
-            return pb.ReplicaList(replicas=[self._for_reply(r) for r in replicas if scope.has(r.manifest)])
+            reviewed = self._store.review(replica for replica in replicas if scope.has(replica.manifest))
+            return pb.ReplicaList(replicas=map(self._for_reply, reviewed))
 
     def ListJobs(self, request: pb.ListRequest, context: Context) -> pb.JobList:
         with self._answering(context):

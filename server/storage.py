@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sds.proto.model_pb2 import Striping
@@ -11,6 +12,7 @@ from sds.server.settings import Settings
 
 _DEFAULT_BUDGET_SHARE = 4  # a quarter of the space that replicas could have
 _MAX_REMEMBERED = 100_000
+_PATHS_PER_CALL = 200
 
 
 def parse_getstripe(output: str) -> Striping | None:
@@ -20,6 +22,16 @@ def parse_getstripe(output: str) -> Striping | None:
     if not counts or not sizes:
         return None
     return Striping(count=max(int(counts[-1]), 0), bytes=int(sizes[-1]))  # -1, all OSTs, is left open
+
+
+def _by_file(output: str, paths: Sequence[bytes]) -> dict[bytes, str]:
+    """Of several files, `lfs getstripe` prints each one's path on a line before its layout."""
+    named = {path.decode(errors="replace"): path for path in paths}
+    parts, current = dict.fromkeys(paths, ""), paths[0]
+    for line in output.splitlines(keepends=True):
+        current = named.get(line.rstrip("\n"), current)
+        parts[current] += line
+    return parts
 
 
 class Storage:
@@ -40,17 +52,25 @@ class Storage:
             return ""
 
     def striping(self, path: bytes, *options: str) -> Striping:
-        if path not in self._known:
-            if len(self._known) >= _MAX_REMEMBERED:
-                self._known.clear()
-            found = parse_getstripe(self._ask_lustre("getstripe", *options, path))
-            if found is not None and found.count == 0:
-                found.count = self._active_osts(path)
-            self._known[path] = Striping(
-                count=(found and found.count) or self._settings.stripe_count,
-                bytes=(found and found.bytes) or self._settings.stripe_size,
-            )
-        return self._known[path]
+        return self.stripings([path], *options)[path]
+
+    def stripings(self, paths: Iterable[bytes], *options: str) -> dict[bytes, Striping]:
+        """Asks about many files in one call."""
+        known, wanted = self._known, dict.fromkeys(paths)
+        missing = [path for path in wanted if path not in known]
+        if missing and len(known) >= _MAX_REMEMBERED + len(wanted):
+            known = self._known = {path: known[path] for path in wanted if path in known}
+        for first in range(0, len(missing), _PATHS_PER_CALL):
+            batch = missing[first : first + _PATHS_PER_CALL]
+            for path, output in _by_file(self._ask_lustre("getstripe", *options, *batch), batch).items():
+                found = parse_getstripe(output)
+                if found is not None and found.count == 0:
+                    found.count = self._active_osts(path)
+                known[path] = Striping(
+                    count=(found and found.count) or self._settings.stripe_count,
+                    bytes=(found and found.bytes) or self._settings.stripe_size,
+                )
+        return {path: known[path] for path in wanted}
 
     def spread(self, folder: Path, subfiles: int) -> None:
         """Gives a folder's files narrow stripes. Lustre starts each on the next OST, so they cover all."""

@@ -1,54 +1,73 @@
 """Publishes and retires replicas, and keeps the routes in step with the catalog."""
 
-import os
+import logging
 import shutil
 import threading
 import time
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.home import Home, find_replicas, replica_name
-from sds.core.source import is_live, sources_of
+from sds.core.source import sources_of
 from sds.core.wording import dataset_text, name_text
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.model_pb2 import Model
 from sds.proto.replica_pb2 import Manifest, Route
-from sds.proto.service_pb2 import Event, Job, Replica
+from sds.proto.service_pb2 import Event, Folder, Job, Replica
+from sds.server import folders
 from sds.server.access import ACCESS
 from sds.server.catalog import MERGED, ONLY, Catalog, dataset_key, replica_key, source_key
+from sds.server.reach import State, by_path, state_of
+from sds.server.settings import Settings
 from sds.server.storage import Storage
 
+CHANGED = "its source has changed"
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+_log = logging.getLogger(__name__)
 
 
-def _damage(folder: Path, manifest: Manifest | None = None) -> str:
-    try:
-        if manifest is not None and Manifest.FromString(native.read_manifest(folder)) != manifest:
-            return "its manifest is another replica's"
-        native.verify_replica(folder)
-    except native.DamagedError as error:
-        return str(error)
-    except OSError as error:
-        return f"a file cannot be read: {error.strerror}"
-    return ""
+def _about(replica: Replica, reason: str = "") -> dict[str, str]:
+    manifest = replica.manifest
+    return {"replica": replica_name(manifest.id), "dataset": dataset_text(manifest.dataset), "reason": reason}
+
+
+def _looked_at(replica: Replica) -> Replica:
+    """What its sources say of it now, with no manifest. A merged replica is of use while one step is."""
+    seen_in = by_path(replica.folders)
+    states = {source.path: state_of(source, seen_in) for source in sources_of(replica.manifest)}
+    found = set(states.values())
+    refusals = (
+        ACCESS.refusal(path) or (ACCESS.doubt(path) if state is State.UNKNOWN else "")
+        for path, state in states.items()
+    )
+    unreachable = State.UNKNOWN in found and State.SAME not in found
+    return Replica(
+        stale=found == {State.CHANGED},
+        unreachable_since=(replica.unreachable_since or time.time()) if unreachable else 0,
+        withdrawn=next(filter(None, refusals), ""),
+        folders=seen_in.values(),
+    )
 
 
 class Store:
     """A replica is whole before the catalog has it, and in the catalog before a route names it."""
 
-    def __init__(self, home: Home, catalog: Catalog, storage: Storage, tile_cache_bytes: int) -> None:
+    def __init__(
+        self,
+        home: Home,
+        catalog: Catalog,
+        storage: Storage,
+        tile_cache_bytes: int,
+        keep_unreachable_days: float = Settings.model_fields["keep_unreachable_days"].default,
+    ) -> None:
         self._home, self._catalog, self._storage = home, catalog, storage
         self._terms = Route(tile_cache_bytes=tile_cache_bytes)
+        self._keep_unreachable_days = keep_unreachable_days
         self._lock = threading.RLock()
 
     def replicas(self) -> list[Replica]:
@@ -61,51 +80,95 @@ class Store:
         return sum(replica.bytes for replica in self.replicas())
 
     def find(self, ids: Sequence[str]) -> list[Replica]:
-        return find_replicas(self.replicas(), ids)
+        replicas, found = sorted(self.replicas(), key=lambda replica: replica.manifest.id), {}
+        names = [replica_name(replica.manifest.id) for replica in replicas]
+        for wanted in ids:
+            first = bisect_left(names, wanted.lower())
+            (found[first],) = find_replicas(replicas[first : first + 2], [wanted])  # two show an ambiguity
+        return list(found.values())
 
-    def _enter(self, folder: Path) -> Replica:
-        manifest = Manifest.FromString(native.read_manifest(folder))
-        size = sum(file.stat().st_size for file in folder.iterdir())
+    def folder_of(self, replica: Replica) -> Path:
+        return folders.located(self._home.replica(replica.manifest.id))
+
+    def _enter(self, folder: Path, seen_in: Iterable[Folder] = ()) -> Replica:
+        manifest = folders.manifest_in(folder)
         replica = Replica(
-            manifest=manifest, bytes=size, created=time.time(), pinned=manifest.HasField("asked")
+            manifest=manifest,
+            bytes=folders.bytes_in(folder),
+            created=time.time(),
+            pinned=manifest.HasField("asked"),
+            folders=seen_in,
         )
         self._catalog.replicas.put(replica_key(replica), replica)
         return replica
 
-    def publish(self, built: Path) -> Replica:
-        """Takes over a job's finished folder, unless it did so before a crash. `write_routes` comes next."""
-        place = self._home.replicas / built.name
-        if not place.exists():
-            if damage := _damage(built):
+    def publish(self, built: Path, seen_in: Iterable[Folder] = ()) -> Replica:
+        """Takes over a job's finished folder, unless it did so before a crash. `serve` comes next."""
+        place = self._home.replicas / built.stem
+        if folders.is_gone(folders.located(place)):
+            try:
+                damage = folders.damage(built)
+            except OSError as error:
+                built.chmod(0o2700)  # no review looks at it while it waits
+                built.rename(place.with_suffix(folders.UNVERIFIED))
+                raise SdsError(
+                    f"the new replica cannot be read just now ({error.strerror}), and is kept; "
+                    "`sds optimize` checks it again"
+                ) from error
+            if damage:
                 raise SdsError(f"the new replica is damaged ({damage}); check the storage of SDS_HOME")
-            for path in [*built.iterdir(), built]:
-                _sync(path)
+            for path in [*folders.files_in(built), built]:
+                folders.sync(path)
         with self._lock:
-            if not place.exists():
+            if folders.is_gone(folders.located(place)):
                 built.rename(place)
-            _sync(self._home.replicas)
-            return self._enter(place)
+            folders.sync(self._home.replicas)
+            return self._enter(folders.located(place), seen_in)
 
     def recover(self) -> None:
         """Brings the catalog, the folders and the routes into step, after a crash or the loss of the catalog.
 
         Only verified replicas ever get into their folder, and a dropped one leaves it first.
         """
-        known = {replica_name(replica.manifest.id): replica for replica in self.replicas()}
-        adopted = []
-        for folder in self._home.replicas.iterdir():
-            if folder.name in known or not _is_named_by_hash(folder):
-                continue
-            try:
-                if replica_name(Manifest.FromString(native.read_manifest(folder)).id) != folder.name:
-                    raise native.DamagedError
-                adopted.append(self._enter(folder).manifest)
-            except (native.DamagedError, FileNotFoundError):
-                shutil.rmtree(folder, ignore_errors=True)
         if not self._terms.HasField("model"):
             self._take_model_from_routes()
+        adopted = [replica.manifest for replica in self._adopt(remove_damaged=False)]
+        # Where nothing is restricted, a start does not wait for the sources' file systems.
+        restricted = ACCESS.roots or ACCESS.group is not None
+        self.review([replica for replica in self.replicas() if restricted or replica.withdrawn])
         self.write_routes(adopted)
-        self.drop_forbidden()
+
+    def _adopt(self, remove_damaged: bool) -> list[Replica]:
+        """Enters the folders that the catalog does not know."""
+        adopted = []
+        with self._lock:
+            known = {replica_name(replica.manifest.id) for replica in self.replicas()}
+            for entry in filter(_is_named_by_hash, folders.files_in(self._home.replicas)):
+                if entry.suffix == folders.DROPPED:
+                    shutil.rmtree(entry, ignore_errors=True)
+                if entry.stem in known or entry.suffix not in ("", folders.HIDDEN):
+                    continue
+                folder = folders.located(entry.with_suffix(""))
+                try:
+                    if replica_name(folders.manifest_in(folder).id) != entry.stem:
+                        raise native.DamagedError("its manifest is another replica's")
+                    adopted.append(self._enter(folder))
+                except (native.DamagedError, FileNotFoundError) as error:
+                    if remove_damaged:
+                        _discard(entry, str(error))
+                except OSError as error:
+                    _log.warning("cannot read a replica", extra={"replica": entry.stem, "error": str(error)})
+        return adopted
+
+    def _publish_unverified(self) -> None:
+        for folder in list(self._home.replicas.glob(f"*{folders.UNVERIFIED}")):
+            try:
+                if damage := folders.damage(folder):
+                    _discard(folder, damage)
+                else:
+                    self.serve([self.publish(folder)])
+            except (OSError, SdsError) as error:
+                _log.warning("cannot read a replica", extra={"replica": folder.stem, "error": str(error)})
 
     def _take_model_from_routes(self) -> None:
         for path in self._home.routes.iterdir():
@@ -114,60 +177,132 @@ class Store:
                     return self._terms.model.CopyFrom(Route.FromString(found[0]).model)
         return None
 
-    def drop_forbidden(self) -> list[Event]:
-        events = []
-        for replica in self.replicas():
-            if reason := next(
-                filter(None, (ACCESS.refusal(source.path) for source in sources_of(replica.manifest))), ""
-            ):
-                self.drop(replica)
-                events.append(Event(dropped=replica, reason=reason))
-        return events
+    def review(self, replicas: Iterable[Replica]) -> list[Replica]:
+        """Looks at their sources, and withdraws replicas or brings them back. It deletes nothing.
+
+        Returns them as they now stand, with `stale` set.
+        """
+        reviewed, rerouted = [], []
+        for listed in replicas:
+            seen, key = _looked_at(listed), replica_key(listed)
+            with self._lock:
+                if (replica := self._catalog.replicas.get(key)) is None:
+                    continue
+                before, was_withdrawn = replica.SerializeToString(), replica.withdrawn
+                replica.withdrawn = self._shield(replica, seen.withdrawn)
+                replica.unreachable_since = seen.unreachable_since
+                del replica.folders[:]
+                replica.folders.extend(seen.folders)
+                if replica.withdrawn != was_withdrawn:
+                    self._catalog.replicas.put(key, replica)
+                    action = "withdrew" if replica.withdrawn else "brought back"
+                    _log.info("%s a replica", action, extra=_about(replica, replica.withdrawn))
+                elif replica.SerializeToString() != before:
+                    with suppress(SdsError):  # on a full disk, one must still be able to list and drop
+                        self._catalog.replicas.put(key, replica)
+            if replica.withdrawn or was_withdrawn:
+                rerouted.append(replica.manifest)
+            replica.stale = seen.stale
+            reviewed.append(replica)
+        self.write_routes(rerouted)
+        return reviewed
+
+    def serve(self, replicas: Iterable[Replica]) -> list[Replica]:
+        """Reviews them, and routes those that may be read."""
+        reviewed = self.review(replicas)
+        self.write_routes([replica.manifest for replica in reviewed])
+        return reviewed
+
+    def _shield(self, replica: Replica, refusal: str) -> str:
+        """Closes its folder to the home's group, or opens it. Returns why it must have no route, if so."""
+        place = self._home.replica(replica.manifest.id)
+        try:
+            if refusal:
+                folders.hide(place)
+            elif replica.withdrawn or ACCESS.group is not None:
+                folders.reveal(place, self._home.umask)
+        except OSError as error:
+            if refusal:
+                return f"{refusal}. The group can still read {place} ({error.strerror}); close that by hand"
+            return f"{place} cannot be opened to the group ({error.strerror}); have its owner run any command"
+        return refusal
+
+    def reason_to_drop(self, reviewed: Replica) -> str:
+        """Empty unless it is proven to be of no more use, or has waited its time for its source."""
+        if reviewed.stale:
+            return CHANGED
+        if not self.is_in_place(reviewed):
+            return "its files are gone"
+        days = self._keep_unreachable_days
+        if reviewed.unreachable_since and time.time() - reviewed.unreachable_since > days * 86400:
+            return f"its source has been unreachable for more than {days:g} days"
+        return ""
 
     def pin(self, replica: Replica) -> None:
         replica.pinned = True
-        self._catalog.replicas.put(replica_key(replica), replica)
-
-    def drop(self, replica: Replica) -> None:
         with self._lock:
-            folder = self._home.replica(replica.manifest.id)
-            with suppress(FileNotFoundError):
-                folder.rename(folder.with_suffix(".dropped"))
-            shutil.rmtree(
-                folder.with_suffix(".dropped"), ignore_errors=True
-            )  # first, as the disk may be full
-            self._catalog.replicas.delete(replica_key(replica))
-            self.write_routes([replica.manifest])
+            if stored := self._catalog.replicas.get(replica_key(replica)):
+                stored.pinned = True
+                self._catalog.replicas.put(replica_key(replica), stored)
+
+    def drop(self, drops: Sequence[Event]) -> Sequence[Event]:
+        """Each event has a replica and the reason. Give all at once: a route lists all of its file's."""
+        try:
+            for event in drops:
+                with self._lock:
+                    _log.info("dropped a replica", extra=_about(event.dropped, event.reason))
+                    # The folder first, as the disk may be full.
+                    folders.remove(self._home.replica(event.dropped.manifest.id))
+                    self._catalog.replicas.delete(replica_key(event.dropped))
+        finally:
+            self.write_routes([event.dropped.manifest for event in drops])
+        return drops
 
     def damage(self, replica: Replica) -> str:
-        """Reads all of it. Empty if it is sound."""
-        return _damage(self._home.replica(replica.manifest.id), replica.manifest)
+        """Reads all of it. Empty if it is sound; raises SdsError if that cannot be told."""
+        folder = self.folder_of(replica)
+        try:
+            damage = folders.damage(folder, replica.manifest)
+        except OSError as error:
+            name = replica_name(replica.manifest.id)
+            raise SdsError(
+                f"replica {name} of {dataset_text(replica.manifest.dataset)} cannot be read just now "
+                f"({error.strerror}), and is kept; try again, or give it up with `sds drop {name}`"
+            ) from error
+        return self.damage(replica) if damage and self.folder_of(replica) != folder else damage
 
     def is_in_place(self, replica: Replica) -> bool:
-        return self._home.replica(replica.manifest.id).is_dir()
+        return not folders.is_gone(self.folder_of(replica))
 
     def verify(self, ids: Sequence[str]) -> Generator[Event, None, None]:
         """Retires what is damaged or stale, and mends routes."""
-        replicas = self.find(ids) if ids else self.replicas()
+        replicas = self.review(self.find(ids) if ids else self.replicas())
         progress, total = Job(title="Verifying"), sum(replica.bytes for replica in replicas)
-        sound = []
-        for replica in replicas:
-            yield Event(job=progress)
-            dataset, name = replica.manifest.dataset, replica_name(replica.manifest.id)
-            if not is_live(replica.manifest):
-                self.drop(replica)
-                yield Event(dropped=replica, reason="its source has changed")
-            elif damage := self.damage(replica):
-                self.drop(replica)
-                yield Event(
-                    problem=(
-                        f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is retired; "
-                        "`sds optimize` or `sds reorganize` builds it again"
-                    )
-                )
-            else:
-                sound.append(replica.manifest)
-            progress.progress += replica.bytes / total
+        sound, drops, outcomes = [], [], []
+        try:
+            for replica in replicas:
+                yield Event(job=progress)
+                dataset, name = replica.manifest.dataset, replica_name(replica.manifest.id)
+                try:
+                    if self.is_in_place(replica) and (reason := self.reason_to_drop(replica)):
+                        drops.append(Event(dropped=replica, reason=reason))
+                        outcomes.append(drops[-1])
+                    elif damage := self.damage(replica):
+                        drops.append(Event(dropped=replica, reason=f"it was damaged ({damage})"))
+                        problem = (
+                            f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is "
+                            "retired; `sds optimize` or `sds reorganize` builds it again"
+                        )
+                        outcomes.append(Event(problem=problem))
+                    else:
+                        sound.append(replica.manifest)
+                        outcomes += idle_notes([replica])
+                except SdsError as error:
+                    outcomes.append(Event(problem=str(error)))
+                progress.progress += replica.bytes / total
+        finally:
+            self.drop(drops)
+        yield from outcomes
         for source in self.write_routes(sound):
             yield Event(
                 problem=(
@@ -185,18 +320,21 @@ class Store:
 
         A route needs no sync: it is checksummed.
         """
-        rewritten = []
+        rewritten: list[Source] = []
+        sources = {self._route_path(s): s for manifest in changed for s in sources_of(manifest)}
+        if not sources:
+            return rewritten
+        stripings = self._storage.stripings(source.path for source in sources.values())  # slow: no lock yet
         with self._lock:
             merged = defaultdict(list)
             for replica in self._catalog.replicas.rows(MERGED):
-                for source in sources_of(replica.manifest):
+                for source in [] if replica.withdrawn else sources_of(replica.manifest):
                     merged[self._route_path(source)].append(replica.manifest.id)
-            for path, source in {
-                self._route_path(s): s for manifest in changed for s in sources_of(manifest)
-            }.items():
-                siblings = self._catalog.replicas.rows(source_key(source.path))
+            for path, source in sources.items():
                 manifests = [
-                    replica.manifest for replica in siblings if replica.manifest.dataset.source == source
+                    replica.manifest
+                    for replica in self._catalog.replicas.rows(source_key(source.path))
+                    if replica.manifest.dataset.source == source and not replica.withdrawn
                 ]
                 if not manifests and path not in merged:
                     path.unlink(missing_ok=True)
@@ -205,7 +343,7 @@ class Store:
                     source=source,
                     replicas=manifests,
                     merged=merged.get(path),
-                    striping=self._storage.striping(source.path),
+                    striping=stripings[source.path],
                 )
                 route.MergeFrom(self._terms)
                 sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
@@ -217,18 +355,20 @@ class Store:
 
     def use_model(self, model: Model | None) -> None:
         """Rewrites all routes if the model or the settings differ from what they carry."""
+        if model is None:
+            return
         with self._lock:
-            if model is None:
-                return
             self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
             terms = Route(striping=self._storage.replica_striping)
             terms.MergeFrom(self._terms)
-            if self._catalog.route_terms.get(ONLY) != terms:
-                self.write_routes([replica.manifest for replica in self.replicas()])
-                self._catalog.route_terms.put(ONLY, terms)
+        if self._catalog.route_terms.get(ONLY) != terms:
+            self.write_routes([replica.manifest for replica in self.replicas()])
+            self._catalog.route_terms.put(ONLY, terms)
 
-    def remove_orphans(self) -> None:
-        """Removes the routes that the catalog does not know."""
+    def tidy(self) -> None:
+        """Takes in or removes the folders that the catalog does not know, and removes such routes."""
+        self._publish_unverified()
+        self.serve(self._adopt(remove_damaged=True))
         with self._lock:
             manifests = [replica.manifest for replica in self.replicas()]
             for route in set(self._home.routes.iterdir()) - {
@@ -236,6 +376,26 @@ class Store:
             }:
                 if _is_named_by_hash(route):
                     route.unlink()
+
+
+def is_idle(reviewed: Replica) -> bool:
+    """It serves no reads for now, so they cannot say what it is worth."""
+    return bool(reviewed.withdrawn or reviewed.unreachable_since)
+
+
+def idle_notes(reviewed: Iterable[Replica]) -> list[Event]:
+    return [
+        Event(
+            note=f"Kept {replica_name(replica.manifest.id)} of {dataset_text(replica.manifest.dataset)}, "
+            + (f"withdrawn: {replica.withdrawn}." if replica.withdrawn else "whose source is unreachable.")
+        )
+        for replica in filter(is_idle, reviewed)
+    ]
+
+
+def _discard(folder: Path, damage: str) -> None:
+    _log.info("dropped a replica", extra={"replica": folder.stem, "reason": f"it was damaged ({damage})"})
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_named_by_hash(path: Path) -> bool:

@@ -96,10 +96,11 @@ def _new_candidates(assessment: Assessment) -> list[Assessment.Candidate]:
 
 
 def show_optimization(events: Iterable[Event], dry_run: bool) -> None:
-    assessed = left_alone = 0
+    assessed = left_alone = notes = 0
     for event in follow(events):
         if not event.HasField("assessment"):
             _show_one(event, dry_run)
+            notes += bool(event.note)
             continue
         dataset, new = event.assessment.usage.dataset, _new_candidates(event.assessment)
         assessed += 1
@@ -112,5 +113,7 @@ def show_optimization(events: Iterable[Event], dry_run: bool) -> None:
         print(
             f"{left_alone - _DATASETS_SHOWN} more datasets get no new replica; `sds explain FILE` says why."
         )
-    if not assessed:
+    if not assessed and notes:  # reads may well have been traced, of sources that are out of reach
+        print("Nothing to build.")
+    elif not assessed:
         print("Nothing to build: no reads have been traced. Run a program with `sds run -- CMD` first.")

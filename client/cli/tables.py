@@ -85,6 +85,10 @@ def read_shape_text(pattern: Pattern) -> str:
     )
 
 
+def _time_text(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
 def patterns(usages: Iterable[Usage]) -> Table:
     table = Table(
         ["dataset", "read", "reads", "redirected", "time", "pattern"],
@@ -124,6 +128,9 @@ def replicas(listed: Iterable[Replica]) -> Table:
             "created": replica.created,
             "pinned": replica.pinned,
             "stale": replica.stale,
+            "unreachable": bool(replica.unreachable_since),
+            "unreachable_since": replica.unreachable_since or None,
+            "withdrawn": replica.withdrawn or None,
         }
         table.add(
             {"id": name} | dataset_record(manifest.dataset) | layout_record(manifest.layout) | facts,
@@ -137,6 +144,9 @@ def replicas(listed: Iterable[Replica]) -> Table:
                 [f"{len(manifest.steps):,} steps"] * bool(manifest.steps)
                 + ["pinned"] * replica.pinned
                 + ["stale"] * replica.stale
+                + [f"unreachable since {_time_text(replica.unreachable_since)}"]
+                * bool(replica.unreachable_since)
+                + [f"withdrawn: {replica.withdrawn}"] * bool(replica.withdrawn)
             ),
         )
     return table
@@ -150,7 +160,7 @@ def jobs(listed: Iterable[Job]) -> Table:
             {each.name: getattr(job, each.name) for each in Job.DESCRIPTOR.fields} | {"state": state},
             str(job.id),
             f"{job.progress:.0%}" if job.state == Job.RUNNING else state,
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(job.started)),
+            _time_text(job.started),
             seconds_text(job.seconds),
             str(job.ranks),
             f"{job.title}: {' '.join(job.error.split())}" if job.error else job.title,

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import tempfile
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -16,6 +17,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from sds.client.preload import SHIM
 from sds.proto.service_pb2 import ListRequest
 from sds.proto.service_pb2_grpc import SdsStub
+from sds.server import folders
 from sds.server.access import Access
 from support.compilers import compile_c
 from support.data import read_series, write_maps
@@ -84,6 +86,12 @@ def served_as(site, user, groups):
     return "from=replica" in log.read_text()
 
 
+def member_can_read(replica):
+    command = ["cat", Path(replica["path"]) / "tiles.0"]
+    done = subprocess.run(command, user=MEMBER, group=MEMBER, extra_groups=[GROUP], capture_output=True)
+    return done.returncode == 0
+
+
 @needs_root
 def test_a_shared_home_serves_its_group_only_what_all_of_it_can_read(shared):
     shared.sds("reorganize", "data/a.h5", "--dataset", "data")
@@ -93,8 +101,83 @@ def test_a_shared_home_serves_its_group_only_what_all_of_it_can_read(shared):
     assert shared.listed("status")["redirected"] == 1
 
     (shared.folder / "data").chmod(0o700)
-    assert shared.listed("replicas") == list(shared.home.replicas.iterdir()) == []
+    (replica,) = shared.listed("replicas")
+    assert "not all of it can read" in replica["withdrawn"]
+    assert not list(shared.home.routes.iterdir()) and not member_can_read(replica)
     assert "not all of it can read" in shared.refusal("reorganize", "data/a.h5", "--dataset", "data")
+    shared.sds("optimize")
+
+    (shared.folder / "data").chmod(0o755)
+    shared.sds("status")
+    assert served_as(shared, MEMBER, [GROUP])
+
+
+@needs_root
+def test_one_step_that_the_group_loses_closes_a_merged_replica(shared):
+    for name in "bc":
+        (shared.folder / name).mkdir(mode=0o755)
+        write_maps(shared.folder / name / "a.h5").chmod(0o644)
+    shared.sds("reorganize", "data/a.h5", "b/a.h5", "c/a.h5", "--dataset", "data")
+    (replica,) = shared.listed("replicas")
+    assert member_can_read(replica)
+    (shared.folder / "b").chmod(0o700)
+    shared.sds("status")
+    assert not list(shared.home.routes.iterdir()) and not member_can_read(replica)
+    (shared.folder / "b").rename(shared.folder / "private")
+    shared.sds("optimize")
+    assert not list(shared.home.routes.iterdir()) and not member_can_read(replica)
+    (shared.folder / "private").rename(shared.folder / "b").chmod(0o755)
+    shared.sds("status")
+    assert len(list(shared.home.routes.iterdir())) == 3 and member_can_read(replica)
+
+
+@contextmanager
+def acting_as(user):
+    group = os.getegid()
+    os.setegid(GROUP)
+    os.seteuid(user)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+
+
+@needs_root
+def test_a_server_hides_a_replica_that_another_member_built(shared):
+    place = shared.home.replica(7)
+    place.mkdir()
+    (place / "tiles.0").write_bytes(b"data")
+    for path in (shared.home.replicas, place, place / "tiles.0"):
+        os.chown(path, -1, GROUP)
+        path.chmod(0o2770)
+    with acting_as(STRANGER):
+        folders.hide(place)
+    assert folders.located(place).is_dir() and not member_can_read({"path": folders.located(place)})
+    with acting_as(MEMBER):
+        assert not folders.is_gone(folders.located(place))
+    with acting_as(STRANGER):
+        folders.reveal(place, 0o007)
+    assert member_can_read({"path": place}) and list(shared.home.replicas.iterdir()) == [place]
+
+
+def test_a_typo_in_the_roots_withdraws_replicas_until_it_is_mended(served, maps):
+    served.configure(f'roots = ["{maps.parent}x"]')
+    served.sds("status")
+    assert served.compare(read_series(maps)).fallbacks == {"no_replica": 3}
+    for command in ("optimize", "verify", "replicas"):
+        assert "withdrawn: " in served.sds(command).stdout
+    assert not list(served.home.routes.iterdir())
+    served.configure(f'roots = ["{maps.parent}"]')
+    served.sds("status")
+    assert served.compare(read_series(maps)).redirected == 3
+    assert served.listed("replicas")[0]["withdrawn"] is None
+
+
+@pytest.mark.parametrize("letter", ["x", "語"])
+def test_a_huge_error_keeps_its_cause_and_its_remedy(site, maps, letter):
+    message = site.refusal("reorganize", maps, "--dataset", letter * 20_000)
+    assert "has no dataset" in message and message.endswith("it has /data\n")
 
 
 @needs_root

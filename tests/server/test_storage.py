@@ -69,3 +69,16 @@ def test_subfiles_are_spread_over_the_osts(site, maps):
     assert (f"setstripe --stripe-count 1 --stripe-index -1 {site.home.jobs}/1/work") in (
         site.folder / "calls"
     ).read_text()
+
+
+def test_many_sources_are_asked_about_in_one_call(tmp_path, monkeypatch):
+    (tmp_path / "lfs").write_text(
+        f"#!/bin/sh\necho >>{tmp_path}/calls\nshift\nfor path; do case $path in /lustre/*)\n"
+        'printf "%s\\nlmm_stripe_count: %s\\nlmm_stripe_size: 65536\\n" $path ${path##*/}; esac; done\n'
+    )
+    (tmp_path / "lfs").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    storage = Storage(tmp_path, Settings(stripe_count=777))
+    found = storage.stripings([b"/elsewhere", *(b"/lustre/%d" % count for count in range(1, 101))])
+    assert [striping.count for striping in found.values()] == [777, *range(1, 101)]
+    assert (tmp_path / "calls").read_text() == "\n\n"  # the first was for the replicas' folder

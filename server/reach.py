@@ -1,0 +1,46 @@
+"""Tells a source that has changed from one that cannot be reached just now."""
+
+import os
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from sds.core.source import source_of
+from sds.proto.array_pb2 import Source
+from sds.proto.service_pb2 import Folder
+
+
+class State(Enum):
+    SAME = auto()
+    CHANGED = auto()
+    UNKNOWN = auto()
+
+
+def state_of(source: Source, folders: dict[bytes, Folder]) -> State:
+    """`folders` are those in which sources were last seen, by path. It is brought up to date.
+
+    Only that very folder proves that a missing file was deleted: another may be a bare mount point.
+    """
+    parent, name = os.path.split(source.path)
+    try:
+        descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)  # so that both looks are at one folder
+    except OSError:
+        return State.UNKNOWN
+    folder = None
+    try:
+        status = os.fstat(descriptor)
+        folder = Folder(path=parent, device=status.st_dev, inode=status.st_ino)
+        found = source_of(source.path, os.stat(name, dir_fd=descriptor))
+    except FileNotFoundError:
+        return State.CHANGED if folder is not None and folders.get(parent) == folder else State.UNKNOWN
+    except OSError:
+        return State.UNKNOWN
+    finally:
+        os.close(descriptor)
+    if found != source:
+        return State.CHANGED
+    folders[parent] = folder
+    return State.SAME
+
+
+def by_path(folders: Iterable[Folder]) -> dict[bytes, Folder]:
+    return {folder.path: folder for folder in folders}
