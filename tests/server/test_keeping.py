@@ -11,8 +11,11 @@ import pytest
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.source import source_of
-from sds.proto.service_pb2 import Event, Replica
+from sds.proto.job_pb2 import JobSpec
+from sds.proto.service_pb2 import Event, OptimizeRequest, Replica
+from sds.server.analyzer import Analyzer
 from sds.server.catalog import replica_key
+from sds.server.evaluator import Evaluator
 from sds.server.organizer import Organizer
 from sds.server.reach import State, state_of
 from sds.server.settings import Settings
@@ -161,7 +164,7 @@ def test_optimize_drops_a_replica_only_once_it_is_replaced(site, maps, budget):
     site.sds("optimize")
     (old,) = ids(site)
     site.sds(*hint, ":,1,1", "--reads", "0")
-    site.sds(*hint, "1,1,:")
+    site.sds(*hint, ":,:,1")
     site.configure(f'budget = "{budget}"\n{NO_JOBS}')
     assert "Would drop" in site.sds("optimize", "--dry-run").stdout
     site.sds("optimize", status=1)
@@ -179,6 +182,15 @@ def test_a_replica_gives_up_its_room_only_to_one_that_exists(site, maps, source)
     site.sds("hint", source, "--dataset", "data", "--shape", ":,1,1", "--reads", "100000")
     site.configure(f'budget = "1M"\n{NO_JOBS}')
     site.sds("optimize", status=1)
+    with site.catalog() as catalog:  # a round while the rival's job is queued
+        settings = Settings(budget="1M")
+        storage, store = Storage(site.home.replicas, settings), store_of(site, catalog)
+        organizer = Organizer(catalog, settings, storage, store, site.home)
+        queued = JobSpec.FromString((site.home.jobs / "2" / "spec").read_bytes())
+        organizer.pending = lambda: queued.tasks
+        evaluator = Evaluator(settings, storage, store, Analyzer(catalog, site.home.spool, 1e9), organizer)
+        events = list(evaluator.optimize(OptimizeRequest(), unattended=True))
+        assert any("does not fit in the budget" in event.assessment.verdict for event in events)
     assert ids(site) == before
     site.configure('budget = "1M"')
     site.sds("optimize")
