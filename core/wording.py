@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from sds.core.netcdf import variable_name
+
 if TYPE_CHECKING:  # `sds run` should not wait for protobuf
     from sds.proto.array_pb2 import Dataset, Layout
 
@@ -59,13 +61,14 @@ def numbers_text(numbers: Iterable[int]) -> str:
 
 
 def dataset_text(dataset: "Dataset") -> str:
-    return f"{name_text(dataset.source.path)}:{name_text(dataset.name) or f'(object at {dataset.address})'}"
+    name = name_text(variable_name(dataset.name)) or f"(object at {dataset.address})"
+    return f"{name_text(dataset.source.path)}:{name}"
 
 
 def layout_text(layout: "Layout", dataset: "Dataset") -> str:
     parts = [f"order {numbers_text(layout.order)}", f"tile {numbers_text(layout.tile)}"]
     if layout.sort_by:
-        parts[0] = f"sorted by {name_text(layout.sort_by)}"
+        parts[0] = f"sorted by {name_text(variable_name(layout.sort_by))}"
     elif layout.split_fields:
         parts.append("fields apart")
     if layout.tile_order:

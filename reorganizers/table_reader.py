@@ -14,7 +14,7 @@ class TableReader:
         self.check_unchanged, self.close = self._file.check_unchanged, self._file.close
         held = [member for member in table.members if member.bytes]
         parts = (
-            [(table.name + b"/" + m.name, m.offset, m.bytes) for m in held]
+            [(table.name + b"/" + (m.stored_name or m.name), m.offset, m.bytes) for m in held]
             if table.group
             else [(table.name, 0, table.element_bytes)]
         )

@@ -10,6 +10,8 @@ import h5py
 from h5py import h5d, h5g, h5o, h5s
 
 from sds.core.errors import SdsError
+from sds.core.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
+from sds.core.packing import packed_by
 from sds.core.source import source_behind
 from sds.core.wording import name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member
@@ -58,12 +60,13 @@ def _dataset_names(file: h5py.File) -> dict[int, bytes]:
     return names
 
 
-def _columns(group: h5g.GroupID) -> dict[bytes, h5d.DatasetID]:
-    """Its own datasets that have rows."""
+def _columns(group: h5g.GroupID) -> dict[bytes, tuple[bytes, h5py.Dataset]]:
+    """Its own variables that have rows, with their stored names."""
     children = {name: h5py.Group(group).get(name) for name in group}
-    return {
-        name: child.id for name, child in children.items() if isinstance(child, h5py.Dataset) and child.shape
+    datasets = {
+        name: child for name, child in children.items() if isinstance(child, h5py.Dataset) and child.shape
     }
+    return {name: (stored, datasets[stored]) for name, stored in variables_among(datasets).items()}
 
 
 def _open_named(file: h5py.File, name: bytes) -> h5d.DatasetID | h5g.GroupID | None:
@@ -78,6 +81,19 @@ def _open_named(file: h5py.File, name: bytes) -> h5d.DatasetID | h5g.GroupID | N
     )
 
 
+def _open_variable(file: h5py.File, name: bytes) -> h5d.DatasetID | h5g.GroupID | None:
+    """By the name that a user gave."""
+
+    def open_stored(path: bytes) -> h5py.HLObject | None:
+        found = _open_named(file, path)
+        return (
+            None if found is None else (h5py.Group if isinstance(found, h5g.GroupID) else h5py.Dataset)(found)
+        )
+
+    variable = find_variable(open_stored, name)
+    return None if variable is None else variable.id
+
+
 def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.DatasetID | h5g.GroupID, bytes]:
     """The name that a program used may lead through a link or a mount that only it had."""
     found = _open_named(file, name)
@@ -90,11 +106,15 @@ def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.Dat
 
 
 def _missing(file: h5py.File, name: bytes) -> SdsError:
-    names = [name_text(known) for known in _dataset_names(file).values()]
+    stored = _dataset_names(file).values()
+    names = [name_text(variable_name(known)) for known in stored if not is_bare_dimension(file[known])]
     wanted = "/" + name_text(name).lstrip("/")
-    return SdsError(
-        f"{name_text(file.id.name)} has no dataset {wanted}; it has {names_text(names, wanted, 6)}"
+    what = (
+        f"no dataset {wanted}"
+        if _open_named(file, name) is None
+        else f"{wanted} only as a dimension, with no values"
     )
+    return SdsError(f"{name_text(file.id.name)} has {what}; it has {names_text(names, wanted, 6)}")
 
 
 def _obstacle(data: h5d.DatasetID) -> str:
@@ -146,7 +166,7 @@ def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
 def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset:
     """As a table. A column that replicas cannot hold is listed with no bytes."""
     where, columns = f"cannot replicate {name_text(file.id.name)}:{name_text(name)}", _columns(group)
-    lengths = {data.shape[0]: child for child, data in columns.items()}
+    lengths = {data.shape[0]: child for child, (_, data) in columns.items()}
     if len(lengths) > 1:
         found = " and ".join(
             f"{name_text(child)} has {rows:,} rows" for rows, child in list(lengths.items())[:2]
@@ -154,14 +174,18 @@ def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset
         raise SdsError(f"{where}: its datasets differ in length, as {found}; name one dataset")
     source = source_behind(file.id.get_vfd_handle())
     table = Dataset(source=source, address=h5o.get_info(group).addr, name=name, shape=lengths, group=True)
-    for child, data in columns.items():
+    table.members_are_variables = True
+    for child, (stored, variable) in columns.items():
+        data, stored_name = variable.id, stored if stored != child else b""
         column = None if data.fileno != group.fileno or _obstacle(data) else _describe(file, data, child)
         if column is None or column.undefined:
-            table.members.append(Member(name=child, offset=table.element_bytes))
+            table.members.append(Member(name=child, stored_name=stored_name, offset=table.element_bytes))
             continue
         member = member_of(data.get_type(), child, table.element_bytes)
         member.shape[:] = [*data.shape[1:], *member.shape]
         member.bytes, member.address = member.bytes * prod(data.shape[1:]), column.address
+        member.stored_name = stored_name
+        member.packed_by.extend(packed_by(variable.dtype, variable.attrs) if member.dtype else [])
         table.members.append(member)
         table.element_bytes += member.bytes
         table.unallocated |= column.unallocated
@@ -201,8 +225,9 @@ def matching(path: bytes, pattern: bytes) -> list[bytes]:
         return [pattern]
     wanted = re.compile(b"[^/]*".join(map(re.escape, (b"/" + pattern.strip(b"/")).split(b"*"))))
     with _opened(path) as file:
-        names = [] if _open_named(file, pattern) else _dataset_names(file).values()
-    return [name for name in names if wanted.fullmatch(name)] or [pattern]
+        names = [] if _open_variable(file, pattern) else _dataset_names(file).values()
+        fitting = [name for name in names if wanted.fullmatch(variable_name(name))]
+        return [name for name in fitting if not is_bare_dimension(file[name])] or [pattern]
 
 
 def inspect(path: bytes, name: bytes, address: int | None = None) -> Dataset:
@@ -214,7 +239,7 @@ def inspect(path: bytes, name: bytes, address: int | None = None) -> Dataset:
         try:
             if address is not None:
                 return _describe(file, *_open_addressed(file, name, address))
-            data = _open_named(file, name)
+            data = _open_variable(file, name)
             if data is None:
                 raise _missing(file, name)
             home = source_behind(h5py.h5i.get_file_id(data).get_vfd_handle()).path

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from sds.core.errors import SdsError
+from sds.core.netcdf import variable_name
 from sds.core.wording import dataset_text, name_text, names_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Usage
@@ -68,11 +69,17 @@ class Tables:
             return dataset, pattern.key_member
         parent, _, key = pattern.key_dataset.rpartition(b"/")
         group = self._group(dataset, parent) if key and parent == dataset.name.rpartition(b"/")[0] else None
-        return (group, key) if group and any(m.name == key and m.dtype for m in group.members) else None
+        named = (
+            [m.name for m in group.members if (m.stored_name or m.name) == key and m.dtype] if group else []
+        )
+        return (group, named[0]) if group and named else None
 
     def regrouped(self, usages: Iterable[Usage]) -> dict[bytes, Usage]:
         """By dataset_key."""
         result = {dataset_key(usage.dataset): usage for usage in usages}
+        for usage in (usage for usage in result.values() if usage.dataset.group):
+            for share in (share for pattern in usage.patterns for share in pattern.key_shares):
+                share.key = variable_name(share.key)  # a query may have used the stored name
         for usage in [usage for usage in result.values() if any(p.key_dataset for p in usage.patterns)]:
             for index in reversed(range(len(usage.patterns))):
                 if found := self._table_and_key(usage.patterns[index], usage.dataset):

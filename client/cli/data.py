@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,11 @@ from sds.client.cli.options import File
 commands = typer.Typer()
 
 _ROWS_ON_A_TERMINAL = 40
+
+
+def _expanded(path: Path) -> Path:
+    """The shell leaves ~ alone in --output=~/o.csv. A name such as ~draft.h5 is no user's, and stays."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @commands.command(context_settings={"ignore_unknown_options": True})  # a condition may begin with a minus
@@ -28,25 +34,39 @@ def query(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", readable=False, help="Ending in .h5, .npz or .csv."),
     ] = None,
+    decode: Annotated[
+        bool,
+        typer.Option("--decode", help="Apply scale_factor and add_offset, and take fill values for NaN."),
+    ] = False,
 ) -> None:
     """Find the rows of a table that meet a condition, in their original order.
 
     It works with no replica and no server. Queries are traced, so `sds optimize` can sort for them.
     """
-    from sds.client.queries.execution import query
+    from sds.client.queries.decoding import StoredValuesWarning
+    from sds.client.queries.execution import Result, query
     from sds.client.queries.output import row_count, table_text, writer_for
     from sds.client.saving import saving
 
+    def answer() -> Result:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", StoredValuesWarning)
+            result = query(file, name, where, wanted, decode)
+        for warning in caught:
+            print(f"Warning: {warning.message}", file=sys.stderr)
+        return result
+
+    file, output = _expanded(file), output and _expanded(output)
     wanted = (
         None if columns is None else [column.strip() for column in columns.strip().rstrip(",").split(",")]
     )
     if output is not None:
         write = writer_for(output)
         with saving(output, [file]) as path:
-            write(result := query(file, name, where, wanted), path)
+            write(result := answer(), path)
         print(f"Wrote {row_count(result):,} rows to {output}", file=sys.stderr)
         return
-    result, limit = query(file, name, where, wanted), _ROWS_ON_A_TERMINAL if sys.stdout.isatty() else None
+    result, limit = answer(), _ROWS_ON_A_TERMINAL if sys.stdout.isatty() else None
     print(table_text(result, limit))
     if limit is not None:
         print(
@@ -60,7 +80,10 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The HDF5 file to write.")],
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
-    """Write a replica as an ordinary HDF5 file, with the source's attributes and its tiles as chunks."""
+    """Write a replica as an ordinary HDF5 file, with the source's attributes and its tiles as chunks.
+
+    A netCDF variable is written as netCDF-4, with its dimensions and coordinates.
+    """
     from sds.client.connection import connect
     from sds.client.export import export
     from sds.client.saving import saving
@@ -69,10 +92,11 @@ def export(
     from sds.core.source import sources_of
     from sds.proto.service_pb2 import ListRequest
 
+    file = _expanded(file)
     with connect() as server:
         (replica,) = find_replicas(server.ListReplicas(ListRequest()).replicas, [replica_id])
     with saving(file, [Path(os.fsdecode(source.path)) for source in sources_of(replica.manifest)]) as path:
         if file.exists() and not force:
             raise SdsError(f"{file} exists; give another name, or --force")
-        export(replica.manifest, Path(os.fsdecode(replica.path)), path)
-    print(f"Wrote {file}", file=sys.stderr)
+        notes = export(replica.manifest, Path(os.fsdecode(replica.path)), path)
+    print(*notes, f"Wrote {file}", sep="\n", file=sys.stderr)

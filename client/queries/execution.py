@@ -3,14 +3,16 @@
 import fcntl
 import os
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from math import prod
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from sds.client.queries.decoding import decoded, stored_values_warning
 from sds.client.queries.expression import Bounds, Condition
 from sds.client.queries.stored import ROW_NUMBER, Spans, StoredColumns, manifests_of
 from sds.client.queries.tracing import trace_query
@@ -22,6 +24,9 @@ from sds.core.source import source_behind
 from sds.core.wording import name_text, names_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
+
+if TYPE_CHECKING:
+    from sds.core.packing import Packing
 
 Result = dict[str, Array]
 
@@ -159,7 +164,14 @@ class _Plan:
 
 
 class _Query:
-    def __init__(self, path: bytes, name: bytes, condition: Condition, outputs: Sequence[str] | None) -> None:
+    def __init__(
+        self, path: bytes, name: bytes, condition: Condition, outputs: Sequence[str] | None, decode: bool
+    ) -> None:
+        self._decode = decode
+        self._packings: dict[str, Packing] = {}  # of the columns to decode
+        self.undecoded: dict[
+            str, Sequence[str]
+        ] = {}  # the packed columns that it uses as stored, and by what
         self._path, self._name, self._condition, self._outputs = path, name, condition, outputs
         self._home, self._began = Home.from_environment(), time.perf_counter()
         self._routing = os.environ.get("SDS_ROUTE") or "auto"
@@ -186,6 +198,12 @@ class _Query:
         finally:
             os.close(descriptor)
 
+    def _uses(self, column: str) -> bool:
+        return self._outputs is None or column in self._outputs or column in self._condition.names
+
+    def _plan(self, holders: Mapping[str, Columns]) -> _Plan:
+        return _Plan(decoded(holders, self._packings), self._condition, self._outputs)
+
     def _traced(
         self, result: Result, table: Dataset, plan: _Plan, shares: Mapping[str, float], redirected: bool
     ) -> Result:
@@ -209,15 +227,7 @@ class _Query:
                 *(stored.names if self._outputs is None else self._outputs),
             ]
             if all(map(stored.holds, needed)) and (key in self._condition.names or self._routing == "always"):
-                plans.append(
-                    (
-                        _Plan(
-                            dict.fromkeys([*stored.names, ROW_NUMBER], stored), self._condition, self._outputs
-                        ),
-                        key,
-                        stored,
-                    )
-                )
+                plans.append((self._plan(dict.fromkeys([*stored.names, ROW_NUMBER], stored)), key, stored))
         if not plans:
             return None
         plan, key, stored = min(plans, key=lambda each: each[0].share)
@@ -235,17 +245,28 @@ class _Query:
         # With the name that the replica was built by, HDF5 is not needed at all.
         path = b"/" + self._name.strip(b"/")
         named = [each for each in manifests if each.layout.sort_by and each.dataset.name == path]
+        # Only the file can tell how to decode, or which of a group's datasets are variables.
+        named = [each for each in named if each.dataset.members_are_variables or not each.dataset.group]
+        listed = {
+            os.fsdecode(m.name): m.packed_by for each in named for m in each.dataset.members if m.packed_by
+        }
+        self.undecoded = {name: packed_by for name, packed_by in listed.items() if self._uses(name)}
+        named = [] if self._decode and self.undecoded else named
         if (result := self._from_sorted(named)) is not None:
             return result
         from sds.client.queries import original
 
         with original.open_file(self._path) as file:
-            found, columns = original.open_table(file, self._name)
+            found, columns = original.open_table(
+                file, self._name, [*self._condition.names, *(self._outputs or ())]
+            )
             table = original.describe(found, 0, 0)
+            packed = {n: by for n, column in columns.items() if self._uses(n) and (by := column.packed_by())}
+            self._packings = {name: columns[name].packing() for name in packed if self._decode}
+            self.undecoded = {} if self._decode else dict(packed)
+            others = [m for m in _held(table, manifests) if m.layout.sort_by and m not in named]
             if (
-                result := self._from_sorted(
-                    [m for m in _held(table, manifests) if m.layout.sort_by and m not in named]
-                )
+                result := self._from_sorted([original.with_variable_names(m, columns) for m in others])
             ) is not None:
                 return result
             holders: dict[str, Columns] = dict(columns)
@@ -257,7 +278,7 @@ class _Query:
                     best = max(unsorted, key=lambda manifest: manifest.layout.split_fields)
                     stored = StoredColumns(self._home, best, holder.own_name)
                     holders |= {name: stored for name in holder.names if stored.holds(name)}
-            plan = _Plan(holders, self._condition, self._outputs)
+            plan = self._plan(holders)
             result = plan.run(sampling=True)
             table.shape[0], table.element_bytes = (
                 plan.rows,
@@ -281,21 +302,32 @@ def _held(dataset: Dataset, manifests: Sequence[Manifest]) -> list[Manifest]:
 
 
 def query(
-    file: str | bytes | os.PathLike[str], name: str | bytes, where: str, columns: Sequence[str] | None = None
+    file: str | bytes | os.PathLike[str],
+    name: str | bytes,
+    where: str,
+    columns: Sequence[str] | None = None,
+    decode: bool = False,
 ) -> Result:
     """The rows of a table that meet a condition, in their original order: `values[mask]` for each column.
 
     `name` is a one-dimensional dataset, whose members are the columns, or a group of datasets of one length.
     `where` has comparisons, which may be chained, `and`, `or`, `not` and parentheses. A mistake
     raises SdsError.
+
+    With `decode`, packed numbers are unpacked and fill values become NaN before they are compared, as in
+    xarray. Without it, such a column is used as it is stored, with a StoredValuesWarning.
     """
     asked = _Query(
         os.fsencode(file),
         os.fsencode(name),
         Condition(where),
         [columns] if isinstance(columns, str) else columns,
+        decode,
     )
     try:
-        return asked.answer(asked.manifests())
+        result = asked.answer(asked.manifests())
     except (native.DamagedError, OSError):
-        return asked.answer([])
+        result = asked.answer([])
+    if asked.undecoded:
+        warnings.warn(stored_values_warning(asked.undecoded), stacklevel=2)
+    return result

@@ -1,7 +1,7 @@
 """A table's columns as HDF5 gives them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from math import prod
 
@@ -12,9 +12,12 @@ from h5py import h5o
 from sds.client.queries.stored import Spans
 from sds.core.columns import Array
 from sds.core.errors import SdsError
+from sds.core.netcdf import find_variable, variable_name, variables_among
+from sds.core.packing import Packing, packed_by
 from sds.core.source import source_behind
 from sds.core.wording import name_text
 from sds.proto.array_pb2 import Dataset
+from sds.proto.replica_pb2 import Manifest
 
 
 class OriginalColumns:
@@ -30,6 +33,12 @@ class OriginalColumns:
         if not all(h5py.h5z.filter_avail(creation.get_filter(n)[0]) for n in range(creation.get_nfilters())):
             import hdf5plugin  # noqa: F401  (registers its filters, and is slow to import)
 
+    def packed_by(self) -> list[str]:
+        return packed_by(self._data.dtype, self._data.attrs)
+
+    def packing(self) -> Packing:
+        return Packing.of(repr(self.own_name), self._data.dtype, self._data.attrs)
+
     def empty(self, name: str) -> Array:
         return np.empty(
             (0, *self._data.shape[1:]), self._data.dtype if self.own_name else self._data.dtype[name]
@@ -44,7 +53,8 @@ class OriginalColumns:
             parts = [view[first:end] for first, end in spans]
         except OSError as error:
             raise SdsError(
-                f"HDF5 cannot read {self._data.name} ({error}); check the file with h5dump"
+                f"HDF5 cannot read {name_text(variable_name(self.dataset.name))} ({error}); "
+                "check the file with h5dump"
             ) from error
         values = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=parts[0].dtype)
         return {name: values if self.own_name else values[name] for name in names}
@@ -69,16 +79,23 @@ def open_file(path: bytes) -> h5py.File:
         raise SdsError(f"cannot query {name_text(path)}: {cause}") from error
 
 
-def open_table(file: h5py.File, name: bytes) -> tuple[h5py.Dataset | h5py.Group, dict[str, OriginalColumns]]:
-    """The table, and who has each of its columns."""
+def open_table(
+    file: h5py.File, name: bytes, mentioned: Collection[str] = ()
+) -> tuple[h5py.Dataset | h5py.Group, dict[str, OriginalColumns]]:
+    """The table, and who has each of its columns. One that is `mentioned` by its stored name has that too."""
     found, columns = None, {}
     with suppress(KeyError, ValueError):
-        found = file[name]
+        found = find_variable(file.get, name)
     if isinstance(found, h5py.Group):
-        for child in found.id:
-            data = found.get(child)
-            if isinstance(data, h5py.Dataset) and data.shape:
-                columns[os.fsdecode(child)] = OriginalColumns(data, os.fsdecode(child))
+        children = {child: found.get(child) for child in found.id}
+        datasets = {
+            child: data for child, data in children.items() if isinstance(data, h5py.Dataset) and data.shape
+        }
+        for child, stored in variables_among(datasets).items():
+            column = os.fsdecode(child)
+            columns[column] = OriginalColumns(datasets[stored], column)
+            if (alias := os.fsdecode(stored)) in mentioned and alias != column:
+                columns[alias] = OriginalColumns(datasets[stored], alias)
     elif isinstance(found, h5py.Dataset) and found.ndim == 1:
         holder = OriginalColumns(
             found, "" if found.dtype.names else os.fsdecode(name.rstrip(b"/").rpartition(b"/")[2])
@@ -87,7 +104,24 @@ def open_table(file: h5py.File, name: bytes) -> tuple[h5py.Dataset | h5py.Group,
     if not columns:
         where = f"{name_text(file.id.name)}:{name_text(name)}"
         what = "does not exist" if found is None else "is not a table"
+        with suppress(KeyError, ValueError):
+            if found is None and file.get(name) is not None:
+                what = "is only a dimension, with no values"
         raise SdsError(
             f"{where} {what}; name a one-dimensional dataset, or a group of datasets of one length"
         )
     return found, columns
+
+
+def with_variable_names(manifest: Manifest, columns: Mapping[str, OriginalColumns]) -> Manifest:
+    """A group's manifest may list all of its datasets. Those that are no columns lose their names."""
+    if not manifest.dataset.group or manifest.dataset.members_are_variables:
+        return manifest
+    renamed = Manifest()
+    renamed.CopyFrom(manifest)
+    renamed.layout.sort_by = variable_name(manifest.layout.sort_by)
+    for member in renamed.dataset.members:
+        name = variable_name(member.name)
+        column = columns.get(os.fsdecode(name))
+        member.name = name if column and member.address in (0, column.dataset.address) else b""
+    return renamed

@@ -41,7 +41,7 @@ class StoredColumns:
         self.tile_rows = manifest.layout.tile[0]
         self._replica = native.Replica(home.replica(manifest.id), manifest.SerializeToString())
         self._reader, self._fields = native.ReplicaReader(), self._replica.fields
-        members = {os.fsdecode(member.name): member for member in dataset.members}
+        members = {os.fsdecode(member.name): member for member in dataset.members if member.name}
         self._members = (
             members if not name else {name: Member(bytes=dataset.element_bytes, dtype=dataset.dtype)}
         )

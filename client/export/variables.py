@@ -1,0 +1,184 @@
+"""Reads a source as netCDF sees it: variables, their dimensions, and the variables that describe them."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import h5py
+import hdf5plugin  # noqa: F401  (coordinates may need its filters)
+import numpy as np
+
+from sds.core.columns import Array, Dtype
+from sds.core.errors import SdsError
+from sds.core.netcdf import attribute_text, find_variable, is_dimension, variable_name, variables_among
+from sds.core.source import source_behind
+from sds.core.wording import dataset_text
+from sds.proto.array_pb2 import Dataset
+
+_NAMING_ATTRIBUTES = (
+    "coordinates",
+    "bounds",
+    "climatology",
+    "grid_mapping",
+    "cell_measures",
+    "formula_terms",
+)
+
+
+@dataclass(frozen=True)
+class Dimension:
+    path: bytes
+    unlimited: bool = False
+
+
+@dataclass
+class Variable:
+    """As it is to be written."""
+
+    path: bytes  # as netCDF shows it
+    original: h5py.Dataset  # gives the type and the attributes
+    dimensions: list[Dimension]
+    values: Array | None = None  # None if the replica has them
+    dtype: Dtype | None = None  # if it is not the original's
+    changed: dict[str, Any] = field(default_factory=dict)  # attributes; None leaves one out
+
+
+def stale(dataset: Dataset) -> SdsError:
+    return SdsError(f"{dataset_text(dataset)} has changed or is gone, so its replica is stale; build another")
+
+
+@contextmanager
+def opened(dataset: Dataset) -> Iterator[h5py.File]:
+    try:
+        file = h5py.File(dataset.source.path, "r", locking=False)
+    except FileNotFoundError as error:
+        raise stale(dataset) from error
+    except OSError as error:
+        raise SdsError(
+            f"cannot open {dataset_text(dataset)} ({error}); an export needs the source for its attributes"
+        ) from error
+    with file:
+        if source_behind(file.id.get_vfd_handle()) != dataset.source:
+            raise stale(dataset)
+        yield file
+
+
+def path_of(stored: h5py.HLObject) -> bytes:
+    return variable_name(h5py.h5i.get_name(stored.id) or b"")
+
+
+def groups_above(path: bytes) -> list[bytes]:
+    """The nearest comes first."""
+    return [] if path == b"/" else [parent := posixpath.dirname(path), *groups_above(parent)]
+
+
+def variables_in(group: h5py.Group) -> dict[bytes, h5py.Dataset]:
+    """By stored name."""
+    children = {name: group.get(name) for name in group.id}
+    datasets = {name: child for name, child in children.items() if isinstance(child, h5py.Dataset)}
+    return {stored: datasets[stored] for stored in variables_among(datasets).values()}
+
+
+def variable_at(file: h5py.File, path: bytes) -> h5py.Dataset | None:
+    found = find_variable(file.get, path)
+    return found if isinstance(found, h5py.Dataset) and found.shape is not None else None
+
+
+def look_up(user: h5py.Dataset, name: bytes) -> h5py.Dataset | None:
+    """As CF does: from the user's group upward."""
+    paths = (posixpath.normpath(posixpath.join(group, name)) for group in groups_above(path_of(user)))
+    return next((found for path in paths if (found := variable_at(user.file, path)) is not None), None)
+
+
+def is_netcdf(data: h5py.Dataset) -> bool:
+    """Early versions of netCDF-4 left no mark on the file."""
+    return is_dimension(data) or "DIMENSION_LIST" in data.attrs or "_NCProperties" in data.file.attrs
+
+
+def _scales(data: h5py.Dataset) -> list[h5py.Dataset | None]:
+    if not is_dimension(data):
+        listed = data.attrs.get("DIMENSION_LIST", [()] * data.ndim)
+        return [data.file[references[-1]] if len(references) else None for references in listed]
+    # HDF5 attaches no scale to a scale, so netCDF lists its dimensions by number.
+    numbered = {
+        int(child.attrs["_Netcdf4Dimid"]): child
+        for group in (groups_above(path_of(data)) if data.ndim > 1 else [])
+        for child in data.file[group].values()
+        if isinstance(child, h5py.Dataset) and is_dimension(child) and "_Netcdf4Dimid" in child.attrs
+    }
+    numbers = data.attrs.get("_Netcdf4Coordinates", [-1] * data.ndim)
+    return [data, *(numbered.get(int(number)) for number in numbers[1:])][: data.ndim]
+
+
+def dimensions_of(data: h5py.Dataset) -> list[Dimension]:
+    """An axis with no scale that fits it gets a dimension of its own."""
+    found = []
+    for axis, (scale, length) in enumerate(zip(_scales(data), data.shape, strict=True)):
+        named = scale is not None and scale.shape and path_of(scale)
+        if scale is not None and named and (scale.maxshape[0] is None or len(scale) == length):
+            found.append(Dimension(named, unlimited=scale.maxshape[0] is None))
+        else:
+            found.append(Dimension(b"%s_axis_%d" % (path_of(data), axis)))
+    return found
+
+
+def unlimited_length(file: h5py.File, dimension: Dimension) -> int:
+    """That of its longest variable. netCDF pads the others with their fill values."""
+    scale = file[dimension.path]
+    users = scale.attrs.get("REFERENCE_LIST", [])
+    return int(max([len(scale), *(file[user].shape[axis] for user, axis in users)]))
+
+
+def fill_value(data: h5py.Dataset) -> Any:
+    fill = np.ravel(data.attrs.get("_FillValue"))
+    return fill[0] if fill.size == 1 and fill.dtype.kind == data.dtype.kind != "O" else data.fillvalue
+
+
+def values_of(data: h5py.Dataset, shape: Sequence[int]) -> Array:
+    """Cut or padded to the shape."""
+    if tuple(shape) == data.shape:
+        return np.asarray(data[...], data.dtype)
+    values, common = np.empty(shape, data.dtype), tuple(map(slice, map(min, shape, data.shape)))
+    values[...] = b"" if h5py.check_string_dtype(data.dtype) else fill_value(data)
+    values[common] = data[common]
+    return values
+
+
+def names_in(stored: h5py.HLObject, attribute: str) -> list[bytes]:
+    """In "area: cell_area" the first word is a role, but in "crs: x y" it is a variable."""
+    words = os.fsencode(attribute_text(stored.attrs.get(attribute))).split()
+    return [word.rstrip(b":") for word in words if attribute == "grid_mapping" or not word.endswith(b":")]
+
+
+def shared_coordinates(data: h5py.Dataset) -> dict[bytes, h5py.Dataset]:
+    """By name. What is a coordinate anywhere in a group is, to xarray, one of each variable that it fits."""
+    group, own, found = data.parent, set(dimensions_of(data)), {}
+    siblings = variables_in(group)
+    names = [name for user in (group, *siblings.values()) for name in names_in(user, "coordinates")]
+    for name in (variable_name(stored) for stored in siblings if variable_name(stored) != stored):
+        if name in group.id and len(group[name].attrs.get("REFERENCE_LIST", ())):  # a dimension in use
+            names.append(name)
+    for name in dict.fromkeys(names):
+        if b"/" not in name and (other := variable_at(group, name)) is not None:
+            dimensions = dimensions_of(other)
+            if own.issuperset(dimensions[:-1] if other.dtype == "S1" else dimensions):
+                found[name] = other
+    return found
+
+
+def with_companions(wanted: Sequence[h5py.Dataset]) -> dict[bytes, Variable]:
+    """Those variables, their coordinates, and what they name as bounds, grid mappings and the like."""
+    found: dict[bytes, Variable] = {}
+    waiting = list(wanted)
+    while waiting:
+        if (path := path_of(data := waiting.pop(0))) in found:
+            continue
+        found[path] = Variable(path, data, dimensions_of(data))
+        others = [variable_at(data.file, dimension.path) for dimension in found[path].dimensions]
+        others = [other for other in others if other is not None and is_dimension(other)]
+        others += [look_up(data, name) for key in _NAMING_ATTRIBUTES for name in names_in(data, key)]
+        waiting += [other for other in others if other is not None]
+    return found

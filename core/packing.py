@@ -1,0 +1,101 @@
+"""Turns stored numbers into the values that they stand for, by the CF conventions as xarray applies them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sds.core.columns import Array, Dtype
+from sds.core.errors import SdsError
+from sds.core.netcdf import attribute_text
+
+_SCALING = ("scale_factor", "add_offset")
+_FILLS = ("_FillValue", "missing_value")
+PACKING_ATTRIBUTES = (*_SCALING, *_FILLS, "_Unsigned")
+
+
+def _numbers(value: Any) -> list[Any]:
+    """NaN is left out: as a fill value, it stands for itself."""
+    values = np.ravel(value)
+    return list(values[values == values]) if values.dtype.kind in "iuf" else []
+
+
+def packed_by(stored: Dtype, attributes: Mapping[str, Any]) -> list[str]:
+    """The attributes that make the values differ from the stored numbers."""
+    if stored.kind not in "iuf":
+        return []
+    names = [name for name in _SCALING if name in attributes]
+    names += [name for name in _FILLS if _numbers(attributes.get(name))]
+    if (stored.kind, attribute_text(attributes.get("_Unsigned"))) in (("i", "true"), ("u", "false")):
+        names.append("_Unsigned")
+    return names
+
+
+def _float_type(stored: Dtype, scale: Any, offset: Any) -> Dtype:
+    if scale is None and offset is None:
+        return stored if stored.kind == "f" else np.dtype("f4" if stored.itemsize <= 2 else "f8")
+    if scale is None or scale.dtype.kind != "f":
+        return np.dtype("f8")
+    wide_integers = stored.kind in "iu" and stored.itemsize == 4
+    return np.dtype(
+        scale.dtype if offset is None or (offset.dtype == scale.dtype and not wide_integers) else "f8"
+    )
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Two that are equal give equal values."""
+
+    meant: Dtype  # the stored type, with the sign that _Unsigned gives it
+    dtype: Dtype  # of the values
+    scale: Any
+    offset: Any
+    fills: frozenset[Any]
+
+    @staticmethod
+    def of(name: str, stored: Dtype, attributes: Mapping[str, Any]) -> "Packing":
+        """`stored` is a type of numbers. `name` is for the message."""
+        used, meant = packed_by(stored, attributes), np.dtype(f"{stored.kind}{stored.itemsize}")
+        for key in _SCALING:
+            if key in used and len(_numbers(attributes[key])) != 1:
+                raise SdsError(f"cannot unpack {name}: its {key} is not one number; correct the attribute")
+        scale, offset = (_numbers(attributes[key])[0] if key in used else None for key in _SCALING)
+        fills = {key: _numbers(attributes.get(key)) for key in _FILLS}
+        if "_Unsigned" in used:
+            meant = np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
+            fills["_FillValue"] = [fill.astype(meant) for fill in fills["_FillValue"]]
+        dtype = _float_type(meant, scale, offset) if set(used) - {"_Unsigned"} else meant
+        return Packing(meant, dtype, scale, offset, frozenset().union(*fills.values()))
+
+    def _widened(self, stored: Array) -> Array:
+        return stored.astype(self.meant, copy=False).astype(self.dtype)
+
+    def _scaled(self, values: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.scale is not None:
+                values *= self.scale
+            if self.offset is not None:
+                values += self.offset
+        return values
+
+    def unpack(self, stored: Array) -> Array:
+        """Fill values become NaN."""
+        values = self._widened(stored)
+        for fill in self.fills:
+            values[values == fill] = np.nan
+        return self._scaled(values)
+
+    def unpack_bounds(self, least: Array, most: Array) -> tuple[Array, Array, Array]:
+        """Bounds on the values of stretches with these stored bounds, and where one may be NaN."""
+        low, high = self._widened(least), self._widened(most)
+        if least.dtype.kind != self.meant.kind:  # the other sign wraps around
+            wraps = least.astype(self.meant) > most.astype(self.meant)
+            low[wraps], high[wraps] = np.iinfo(self.meant).min, np.iinfo(self.meant).max
+        has_nan = np.zeros(len(low), bool)
+        for fill in self.fills:
+            has_nan |= (low <= fill) & (fill <= high)
+        low, high = self._scaled(low), self._scaled(high)
+        if (unknown := (low != low) | (high != high)).any():  # such as infinity times 0
+            low[unknown], high[unknown] = -np.inf, np.inf
+        return np.minimum(low, high), np.maximum(low, high), has_nan | unknown
