@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import count, groupby
 from typing import Any
@@ -60,10 +60,13 @@ def _bounds_of(variable: Variable, variables: dict[bytes, Variable]) -> list[Var
     return [other for other in variables.values() if any(other.original == each for each in found)]
 
 
-def _sources(steps: Sequence[Step]) -> Iterator[tuple[Step, h5py.File]]:
-    for _, run in groupby(steps, key=lambda step: step.dataset.source.path):
+def _sources(steps: Sequence[Step], first: h5py.File) -> Iterator[tuple[Step, h5py.File]]:
+    """`first` is not opened again: HDF5 crashes on strings that were read through a handle since closed."""
+    for path, run in groupby(steps, key=lambda step: step.dataset.source.path):
         in_file = list(run)
-        with opened(in_file[0].dataset) as file:
+        with (
+            nullcontext(first) if path == steps[0].dataset.source.path else opened(in_file[0].dataset) as file
+        ):
             yield from ((step, file) for step in in_file)
 
 
@@ -73,7 +76,7 @@ def _pieces(
     """A step in another group has its coordinates at the same place, as seen from that group."""
     pieces: dict[bytes, list[Piece]] = {path: [] for path in variables}
     parents = {b.path: each.path for each in variables.values() for b in _bounds_of(each, variables)}
-    for step, file in _sources(steps):
+    for step, file in _sources(steps, main.original.file):
         where, own = dataset_text(step.dataset), file[step.dataset.name]
         lengths = dict(zip(main.dimensions, own.shape, strict=False))
         for path, variable in variables.items():

@@ -72,7 +72,8 @@ def path_of(stored: h5py.HLObject) -> bytes:
 
 def groups_above(path: bytes) -> list[bytes]:
     """The nearest comes first."""
-    return [] if path == b"/" else [parent := posixpath.dirname(path), *groups_above(parent)]
+    parent = posixpath.dirname(path)
+    return [] if parent == path else [parent, *groups_above(parent)]
 
 
 def variables_in(group: h5py.Group) -> dict[bytes, h5py.Dataset]:
@@ -94,8 +95,12 @@ def look_up(user: h5py.Dataset, name: bytes) -> h5py.Dataset | None:
 
 
 def is_netcdf(data: h5py.Dataset) -> bool:
-    """Early versions of netCDF-4 left no mark on the file."""
-    return is_dimension(data) or "DIMENSION_LIST" in data.attrs or "_NCProperties" in data.file.attrs
+    """Early versions of netCDF-4 left no mark on the file, and a scalar has none of its own."""
+    if is_dimension(data) or "DIMENSION_LIST" in data.attrs or "_NCProperties" in data.file.attrs:
+        return True
+    return not data.shape and any(
+        "DIMENSION_LIST" in each.attrs for each in variables_in(data.parent).values()
+    )
 
 
 def _scales(data: h5py.Dataset) -> list[h5py.Dataset | None]:

@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+from time import sleep
+from unittest import mock
 
 import cftime
 import h5py
@@ -14,8 +16,12 @@ from sds.client.export import export
 from sds.client.export.times import common_units
 from sds.core import native
 from sds.core.errors import SdsError
-from sds.proto.array_pb2 import SPEED, Box
+from sds.models.layouts import completed
+from sds.proto.array_pb2 import SPEED, Box, Layout
 from sds.proto.replica_pb2 import Manifest
+from sds.server.inspection import inspect
+from sds.server.organizer import Wish, seconds_until_settled
+from sds.server.steps import series_of
 from support.netcdf import add, write_stations
 from support.site import CORPUS, Site
 
@@ -59,6 +65,8 @@ def write_model(path):
 
 def test_variables_equal_those_of_the_source(site):
     path = write_model(site.folder / "a.nc")
+    with h5py.File(path, "r+") as file:
+        del file.attrs["_NCProperties"]  # as early versions of netCDF-4 left it
     names = ["t", "rain", "short", "cover", "x", "time", "site", "height", "lat", "run/inner/wind"]
     folders = site.replicate(*[(path, name, {"codec": SPEED}) for name in names])
     held = {Manifest.FromString(native.read_manifest(f)).dataset.name.decode(): f for f in folders}
@@ -149,6 +157,50 @@ def test_steps_that_mean_different_things_are_refused(site, other, words):
     ]
     with pytest.raises(SdsError, match=words):
         exported(merged(site, paths))
+
+
+def test_steps_in_groups_keep_the_coordinates_that_move(site):
+    with netCDF4.Dataset(path := site.folder / "a.nc", "w") as file:
+        file.createDimension("ship", 2)
+        for n in range(3):
+            group = file.createGroup(f"s{n}")
+            add(group, "time", "", np.array(n + 0.5), units="days since 2000-01-01", calendar="360_day")
+            add(group, "port", "ship", np.array(["a" * n, "b"], object))
+            add(group, "lat", "ship", np.array([n, 2], "i2"), scale_factor=n + 1.0)
+            add(group, "t", "ship", np.array([n, 9], "f4"), coordinates="time port lat", missing_value=n % 2)
+    site.sds("reorganize", path, "--dataset", "s*/t")
+    found, notes = exported(next(site.home.replicas.iterdir()), "s0")
+    steps = [xr.load_dataset(path, group=f"s{n}").t for n in range(3)]
+    xr.testing.assert_identical(found.t, xr.concat(steps, "time", coords="all"))
+    assert "Unpacked /s0/lat" in notes and "Unpacked /s0/t" in notes
+
+
+def test_records_are_sorted_with_their_coordinate(site):
+    records = np.array([(3.0, 0), (1.0, 1), (2.0, 2)], np.dtype([("e", "f8"), ("n", "i4")], align=True))
+    with netCDF4.Dataset(path := site.folder / "a.nc", "w") as file:
+        file.createDimension("id", None)
+        add(file, "id", "id", np.array([10, 11, 12]))
+        file.createVariable("hits", file.createCompoundType(records.dtype, "hit"), ("id",))[:] = records
+    found = exported(*site.replicate((path, "hits", {"sort_by": b"e"})))[0]
+    assert (found.id.values.tolist(), found.hits.values.tolist()) == (
+        [11, 12, 10],
+        records[[1, 2, 0]].tolist(),
+    )
+
+
+@pytest.mark.parametrize("size", [(3, 2, 2), (3, 4, 1)])
+def test_a_part_of_merged_steps_has_its_own_times(site, size):
+    paths = [write_step(site.folder / f"s{n}.nc", n, (4,), scale_factor=n + 1.0) for n in range(3)]
+    start = (0, 4 - size[1], 1)
+    sleep(seconds_until_settled(datasets := [inspect(bytes(path), b"t") for path in paths]))
+    series = series_of(datasets, new_axis=True)
+    layout = completed(Layout(tile=[2, 2, 1]), series.dataset)._replace(start=start, size=size)
+    with mock.patch("support.site.Wish", return_value=Wish(series.dataset, layout, steps=series.steps)):
+        (folder,) = site.replicate((paths[0], "t", {}))
+    with mock.patch("sds.client.export.copying._BLOCK_BYTES", 1):
+        found = exported(folder)[0]
+    parts = [xr.load_dataset(path).t[start[1] :, 1 : 1 + size[2]] for path in paths]
+    xr.testing.assert_equal(found.t, xr.concat(parts, "time"))
 
 
 def test_steps_in_plain_hdf5_groups_are_unpacked_too(site):
