@@ -4,6 +4,7 @@ import os
 import stat
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
@@ -13,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from sds.core import native
 from sds.core.errors import SdsError
+from sds.core.source import is_current
 from sds.core.wording import numbers_text
 from sds.models import patterns
 from sds.proto.array_pb2 import Dataset
@@ -150,7 +152,22 @@ class Analyzer:
             for usage in usages:
                 if not usage.patterns:
                     self.forget(usage)
+        self._find_names([usage.dataset for usage in usages if usage.patterns and not usage.dataset.name])
         return [usage for usage in usages if usage.patterns]
+
+    def _find_names(self, nameless: Iterable[Dataset]) -> None:
+        """The client leaves a name out where asking for it is slow, or is not safe under MPI."""
+        by_source = defaultdict(list)
+        for dataset in nameless:
+            by_source[dataset.source.SerializeToString()].append(dataset)
+        for datasets in by_source.values():
+            from sds.server.inspection import names_by_address
+
+            names = names_by_address(datasets[0].source) if is_current(datasets[0].source) else {}
+            with self._catalog.transaction():
+                for dataset in (each for each in datasets if each.address in names):
+                    dataset.name = names[dataset.address]
+                    self.add(dataset, [])
 
     def usage_of(self, dataset: Dataset) -> Usage | None:
         usage = self._catalog.usages.get(dataset_key(dataset))

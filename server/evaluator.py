@@ -104,7 +104,8 @@ class Evaluator:
             usages[key] = usage
             if wanted and (follow_changes or self._attempted.get(key) != source):
                 buildable.add(key)
-        regrouped = Tables().regrouped(usages.values())
+        manifests = [replica.manifest for replica in replicas]
+        regrouped = Tables(manifest.dataset for manifest in manifests).regrouped(usages.values())
         for key in regrouped.keys() - usages.keys():
             table = regrouped[key].dataset
             if (
@@ -113,7 +114,6 @@ class Evaluator:
                 and (follow_changes or self._attempted.get(key) != table.source.SerializeToString())
             ):
                 buildable.add(key)
-        manifests = [replica.manifest for replica in replicas]
         merged = [manifest for manifest in manifests if manifest.steps]
         own = {step_identity(manifest.dataset) for manifest in manifests}
         held, new = find_series(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from itertools import groupby, product
 from math import prod
 from pathlib import Path
@@ -14,7 +15,7 @@ from sds.core.netcdf import find_variable, is_bare_dimension, variable_name, var
 from sds.core.packing import packed_by
 from sds.core.source import source_behind
 from sds.core.wording import name_text, names_text
-from sds.proto.array_pb2 import Box, Dataset, Member
+from sds.proto.array_pb2 import Box, Dataset, Member, Source
 from sds.server.access import ACCESS
 from sds.server.members import member_of, members_of, pointer_kind
 
@@ -217,6 +218,14 @@ def _describe(file: h5py.File, data: h5d.DatasetID | h5g.GroupID, name: bytes) -
     dataset.unallocated = dataset.stored_bytes == 0
     dataset.undefined.extend(_undefined(data, dataset))
     return dataset
+
+
+def names_by_address(source: Source) -> dict[int, bytes]:
+    """Empty if the source has changed, or cannot be opened."""
+    with suppress(SdsError, OSError, RuntimeError), _opened(source.path) as file:
+        if source_behind(file.id.get_vfd_handle()) == source:
+            return _dataset_names(file)
+    return {}
 
 
 def matching(path: bytes, pattern: bytes) -> list[bytes]:

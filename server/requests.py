@@ -6,6 +6,7 @@ from math import prod
 
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.netcdf import variable_name
 from sds.core.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
 from sds.proto import array_pb2
@@ -138,6 +139,7 @@ class Requests:
 
     def reorganize(self, request: ReorganizeRequest) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
+        request.layout.sort_by = variable_name(request.layout.sort_by)
         runs, problems = _inspect_all(request)
         if runs:
             unsettled = seconds_until_settled([dataset for run in runs for dataset in run])

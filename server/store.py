@@ -326,10 +326,11 @@ class Store:
             return rewritten
         stripings = self._storage.stripings(source.path for source in sources.values())  # slow: no lock yet
         with self._lock:
-            merged = defaultdict(list)
+            merged: dict[Path, dict[int, int]] = defaultdict(dict)  # the address held, by the replica's id
             for replica in self._catalog.replicas.rows(MERGED):
-                for source in [] if replica.withdrawn else sources_of(replica.manifest):
-                    merged[self._route_path(source)].append(replica.manifest.id)
+                for step in [] if replica.withdrawn else replica.manifest.steps:
+                    held, number = merged[self._route_path(step.dataset.source)], replica.manifest.id
+                    held[number] = 0 if number in held else step.dataset.address
             for path, source in sources.items():
                 manifests = [
                     replica.manifest
@@ -342,7 +343,8 @@ class Store:
                 route = Route(
                     source=source,
                     replicas=manifests,
-                    merged=merged.get(path),
+                    merged=merged.get(path, {}).keys(),
+                    merged_addresses=merged.get(path, {}).values(),
                     striping=stripings[source.path],
                 )
                 route.MergeFrom(self._terms)
@@ -359,7 +361,8 @@ class Store:
             return
         with self._lock:
             self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
-            terms = Route(striping=self._storage.replica_striping)
+            # The address marks the routes as having that field, so that older ones are written again.
+            terms = Route(striping=self._storage.replica_striping, merged_addresses=[0])
             terms.MergeFrom(self._terms)
         if self._catalog.route_terms.get(ONLY) != terms:
             self.write_routes([replica.manifest for replica in self.replicas()])

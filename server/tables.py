@@ -45,7 +45,9 @@ def _as_query(pattern: Pattern, dataset: Dataset, key: bytes) -> Pattern:
 class Tables:
     """Made for one evaluation."""
 
-    def __init__(self) -> None:
+    def __init__(self, replicated: Iterable[Dataset]) -> None:
+        """A group that has a replica is known even while its file cannot be opened."""
+        self._replicated = {(each.source.path, each.name or b"/"): each for each in replicated if each.group}
         self._groups: dict[tuple[bytes, bytes], Dataset | None] = {}
 
     def _group(self, column: Dataset, name: bytes) -> Dataset | None:
@@ -55,7 +57,9 @@ class Tables:
             try:
                 self._groups[column.source.path, name] = inspect(column.source.path, name or b"/")
             except SdsError:
-                self._groups[column.source.path, name] = None
+                self._groups[column.source.path, name] = self._replicated.get(
+                    (column.source.path, name or b"/")
+                )
         group = self._groups[column.source.path, name]
         holds = (
             group

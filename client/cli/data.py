@@ -9,15 +9,11 @@ from typing import Annotated
 import typer
 
 from sds.client.cli.options import File
+from sds.core.user_input import typed_path
 
 commands = typer.Typer()
 
 _ROWS_ON_A_TERMINAL = 40
-
-
-def _expanded(path: Path) -> Path:
-    """The shell leaves ~ alone in --output=~/o.csv. A name such as ~draft.h5 is no user's, and stays."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @commands.command(context_settings={"ignore_unknown_options": True})  # a condition may begin with a minus
@@ -32,7 +28,9 @@ def query(
     columns: Annotated[str | None, typer.Option(metavar="A,B", help="By default, all.")] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", readable=False, help="Ending in .h5, .npz or .csv."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", parser=typed_path, help="Ending in .h5, .npz or .csv."
+        ),
     ] = None,
     decode: Annotated[
         bool,
@@ -56,7 +54,6 @@ def query(
             print(f"Warning: {warning.message}", file=sys.stderr)
         return result
 
-    file, output = _expanded(file), output and _expanded(output)
     wanted = (
         None if columns is None else [column.strip() for column in columns.strip().rstrip(",").split(",")]
     )
@@ -77,7 +74,7 @@ def query(
 @commands.command()
 def export(
     replica_id: Annotated[str, typer.Argument(metavar="ID", help="From `sds replicas`.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The HDF5 file to write.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path, help="The HDF5 file to write.")],
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Write a replica as an ordinary HDF5 file, with the source's attributes and its tiles as chunks.
@@ -92,7 +89,6 @@ def export(
     from sds.core.source import sources_of
     from sds.proto.service_pb2 import ListRequest
 
-    file = _expanded(file)
     with connect() as server:
         (replica,) = find_replicas(server.ListReplicas(ListRequest()).replicas, [replica_id])
     with saving(file, [Path(os.fsdecode(source.path)) for source in sources_of(replica.manifest)]) as path:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from sds.core.home import replica_name
+from sds.core.netcdf import variable_name
 from sds.core.source import sources_of
 from sds.core.wording import dataset_text, layout_text, name_text, seconds_text, size_text
 from sds.proto.array_pb2 import Codec, Dataset, Layout, TileOrder
@@ -49,7 +50,7 @@ class Table:
 def dataset_record(dataset: Dataset) -> Record:
     return {
         "sources": [os.fsdecode(dataset.source.path)],
-        "dataset": os.fsdecode(dataset.name),
+        "dataset": os.fsdecode(variable_name(dataset.name)),
         "shape": list(dataset.shape),
     }
 
@@ -62,7 +63,7 @@ def layout_record(layout: Layout) -> Record:
         "region": {"start": list(layout.region.start), "size": list(layout.region.size)},
         "codec": Codec.Name(layout.codec).lower(),
         "split_fields": layout.split_fields,
-        "sort_by": os.fsdecode(layout.sort_by) or None,
+        "sort_by": os.fsdecode(variable_name(layout.sort_by)) or None,
     }
 
 

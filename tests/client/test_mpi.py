@@ -51,3 +51,4 @@ def test_a_rank_that_reads_alone_touches_no_collective_metadata(crowded, library
     done = crowded.compare([MPIEXEC[library], "-n", "2", program, "a.h5", rank], MPIEXEC_TIMEOUT="60")
     assert "calls 0, growth 0, hits 0," in done.stdout
     assert done.report == {"reads": 3, "redirected": 2, "fallbacks": {"no_replica": 1}}
+    assert {each["dataset"] for each in crowded.listed("patterns")} == {"/data", "/committed", "/nameless"}

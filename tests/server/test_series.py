@@ -1,9 +1,12 @@
+import h5py
+import numpy as np
 import pytest
 
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.service_pb2 import Usage
 from sds.proto.trace_pb2 import Axis, Pattern
 from sds.server.series import find_series
+from support.site import python
 
 
 @pytest.mark.parametrize("paths", [[b"/a.h5"] * 3, [b"/1.h5", b"/2.h5", b"/3.h5"]])
@@ -19,3 +22,14 @@ def test_only_named_datasets_are_merged_as_steps(paths, name, series):
     _, new = find_series(usages, [], set(), lambda _: True)
     assert len(new) == series
     assert all(bool(usage.patterns) != bool(series) for usage in usages)
+
+
+def test_datasets_opened_by_reference_get_their_names_and_are_not_merged(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        for number in range(3000):
+            file[f"v{number}"] = np.arange(9)
+        file["list"] = np.array([file[f"v{number}"].ref for number in range(2990, 3000)], h5py.ref_dtype)
+    site.run(python("file = h5py.File('a.h5'); [file[each][3] for each in file['list'][...]]"))
+    names = [f"/v{number}" for number in range(2990, 3000)]
+    assert sorted(each["dataset"] for each in site.listed("explain")) == names
+    assert sorted(each["dataset"] for each in site.listed("patterns")) == names
