@@ -6,8 +6,8 @@
 namespace sds {
 namespace {
 
-constexpr uint64_t kMaxBytes = 32 << 20;
-constexpr double kShareOfTime = 0.05;  // that replacing series may take, in a loop over more than fit
+constexpr uint64_t kMaxSeriesBytes = 32 << 20;
+constexpr double kShareForReopening = 0.05;  // that replacing series may take, in a loop over more than fit
 
 uint64_t bytes_of(const Series& series) {
   return series.replica ? sizeof(Replica) + series.replica->manifest.steps.size() * sizeof(Step) : 0;
@@ -16,7 +16,7 @@ uint64_t bytes_of(const Series& series) {
 }  // namespace
 
 void SeriesTable::make_room() {
-  while (bytes_ > kMaxBytes) {
+  while (bytes_ > kMaxSeriesBytes) {
     const auto oldest = std::min_element(series_.begin(), series_.end(), [](auto& a, auto& b) {
       return a.second.last_use < b.second.last_use;
     });
@@ -32,7 +32,7 @@ const Series& SeriesTable::open(uint64_t id, const std::shared_ptr<const Route>&
   series.last_use = ++uses_;
   if (series.replica || series.problem == pb::Fallback::DAMAGED_REPLICA) return series;
   const double began = now();
-  const bool full = bytes_ > kMaxBytes;
+  const bool full = bytes_ > kMaxSeriesBytes;
   series.problem = pb::Fallback::OUT_OF_RESOURCES;
   if (full && began < next_eviction_) return series;
   make_room();
@@ -43,7 +43,7 @@ const Series& SeriesTable::open(uint64_t id, const std::shared_ptr<const Route>&
     series.standing->trust = Standing::Trust::kChecked;
   });
   bytes_ += bytes_of(series);
-  if (full) next_eviction_ = began + (now() - began) / kShareOfTime;
+  if (full) next_eviction_ = began + (now() - began) / kShareForReopening;
   return series;
 }
 
