@@ -10,9 +10,9 @@ from sds.core.columns import Array, Dtype
 from sds.core.errors import SdsError
 from sds.core.netcdf import attribute_text
 
-_SCALING = ("scale_factor", "add_offset")
+SCALING_ATTRIBUTES = ("scale_factor", "add_offset")
 _FILLS = ("_FillValue", "missing_value")
-PACKING_ATTRIBUTES = (*_SCALING, *_FILLS, "_Unsigned")
+PACKING_ATTRIBUTES = (*SCALING_ATTRIBUTES, *_FILLS, "_Unsigned")
 
 
 def _numbers(value: Any) -> list[Any]:
@@ -21,11 +21,16 @@ def _numbers(value: Any) -> list[Any]:
     return list(values[values == values]) if values.dtype.kind in "iuf" else []
 
 
+def odd_scaling(attributes: Mapping[str, Any]) -> list[str]:
+    """The attributes that should scale the values, but are not one number."""
+    return [key for key in SCALING_ATTRIBUTES if key in attributes and len(_numbers(attributes[key])) != 1]
+
+
 def packed_by(stored: Dtype, attributes: Mapping[str, Any]) -> list[str]:
     """The attributes that make the values differ from the stored numbers."""
     if stored.kind not in "iuf":
         return []
-    names = [name for name in _SCALING if name in attributes]
+    names = [name for name in SCALING_ATTRIBUTES if name in attributes]
     names += [name for name in _FILLS if _numbers(attributes.get(name))]
     if (stored.kind, attribute_text(attributes.get("_Unsigned"))) in (("i", "true"), ("u", "false")):
         names.append("_Unsigned")
@@ -57,10 +62,9 @@ class Packing:
     def of(name: str, stored: Dtype, attributes: Mapping[str, Any]) -> "Packing":
         """`stored` is a type of numbers. `name` is for the message."""
         used, meant = packed_by(stored, attributes), np.dtype(f"{stored.kind}{stored.itemsize}")
-        for key in _SCALING:
-            if key in used and len(_numbers(attributes[key])) != 1:
-                raise SdsError(f"cannot unpack {name}: its {key} is not one number; correct the attribute")
-        scale, offset = (_numbers(attributes[key])[0] if key in used else None for key in _SCALING)
+        if odd := odd_scaling(attributes):
+            raise SdsError(f"cannot unpack {name}: its {odd[0]} is not one number; correct the attribute")
+        scale, offset = (_numbers(attributes[key])[0] if key in used else None for key in SCALING_ATTRIBUTES)
         fills = {key: _numbers(attributes.get(key)) for key in _FILLS}
         if "_Unsigned" in used:
             meant = np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")

@@ -13,16 +13,17 @@ from sds.client.export.joining import join
 from sds.client.export.output import Output
 from sds.client.export.variables import (
     Dimension,
+    MisfitError,
     Variable,
+    check_source,
+    dtype_of,
     is_netcdf,
     names_in,
     opened,
     path_of,
     shared_coordinates,
-    stale,
     unlimited_length,
     values_of,
-    variable_at,
     variables_in,
     with_companions,
 )
@@ -30,20 +31,21 @@ from sds.core import native
 from sds.core.columns import Array
 from sds.core.errors import SdsError
 from sds.core.home import replica_name
-from sds.core.netcdf import variable_name
-from sds.core.source import is_current
+from sds.core.netcdf import is_bare_dimension, variable_name
 from sds.core.wording import name_text
 from sds.proto.replica_pb2 import Manifest
 
 
 class _Export:
-    def __init__(self, manifest: Manifest, replica: native.Replica, named: h5py.HLObject) -> None:
+    def __init__(
+        self, manifest: Manifest, replica: native.Replica, named: h5py.HLObject, alone: bool
+    ) -> None:
         self._manifest, self._replica, self._source = manifest, replica, named.file
         self._group = path_of(named) if manifest.dataset.group else posixpath.dirname(path_of(named))
         self._columns = variables_in(named) if manifest.dataset.group else {}
         self._members = {m.stored_name or m.name: m for m in manifest.dataset.members if m.bytes}
         wanted = [data for name, data in self._columns.items() if name in self._members] or [named]
-        self._netcdf = any(map(is_netcdf, wanted))
+        self._netcdf = not alone and any(map(is_netcdf, wanted))
         self._shared: dict[bytes, h5py.Dataset] = {}
         if self._netcdf:
             # Columns that no replica can hold, such as strings, come from the source.
@@ -65,7 +67,14 @@ class _Export:
     def _full_shape(self, variable: Variable) -> list[int]:
         for dimension in variable.dimensions:
             if dimension.unlimited and dimension not in self._lengths:
-                self._lengths[dimension] = unlimited_length(self._source, dimension)
+                # The scale does not list a variable that was copied within the file.
+                own = (
+                    length
+                    for each in self._variables.values()
+                    for its, length in zip(each.dimensions[::-1], each.original.shape[::-1], strict=False)
+                    if its == dimension
+                )
+                self._lengths[dimension] = max(unlimited_length(self._source, dimension), *own, 0)
         return list(map(self._lengths.get, variable.dimensions, variable.original.shape))
 
     def _finish(
@@ -143,7 +152,7 @@ class _Export:
             main.changed["sds_sorted_by"] = np.bytes_(layout.sort_by)
         target = output.create(main, shape, chunk)
         if joined:
-            copy_steps(manifest, self._replica, target, joined, main.original.dtype)
+            copy_steps(manifest, self._replica, target, joined, dtype_of(main.original))
         else:
             copy_array(manifest, self._replica, target)
         taken = {d: cut.view for d, cut in zip(main.dimensions, indices, strict=False) if cut is not None}
@@ -154,10 +163,20 @@ class _Export:
 
 def _check_repeated_dimensions(variable: Variable, start: Sequence[int], shape: Sequence[int]) -> None:
     if len(set(zip(variable.dimensions, start, shape, strict=False))) > len(set(variable.dimensions)):
-        raise SdsError(
-            f"cannot export {name_text(variable.path)}: two of its axes share a dimension, but the replica "
-            "holds different parts of them; build a whole one of a single file with `sds reorganize`"
+        raise MisfitError(
+            f"two axes of {name_text(variable.path)} share a dimension, but are cut differently"
         )
+
+
+def _write(manifest: Manifest, folder: Path, named: h5py.HLObject, path: Path, alone: bool) -> list[str]:
+    with h5py.File(path, "w", track_order=True) as file:
+        try:
+            job = _Export(manifest, native.Replica(folder), named, alone)
+            return job.write_table(file) if manifest.dataset.group else job.write_array(file)
+        except (native.DamagedError, FileNotFoundError) as error:
+            raise SdsError(
+                f"replica {replica_name(manifest.id)} is damaged ({error}); `sds verify` retires it"
+            ) from error
 
 
 def export(manifest: Manifest, folder: Path, path: Path) -> list[str]:
@@ -167,18 +186,15 @@ def export(manifest: Manifest, folder: Path, path: Path) -> list[str]:
     """
     datasets = [step.dataset for step in manifest.steps] or [manifest.dataset]
     for dataset in datasets:
-        if not is_current(dataset.source):
-            raise stale(dataset)
-    with opened(datasets[0]) as source, h5py.File(path, "w", track_order=True) as file:
-        if not datasets[0].group and variable_at(source, datasets[0].name) != source[datasets[0].name]:
-            raise SdsError(
-                f"the replica holds the dimension {name_text(datasets[0].name)}, which has no values; "
-                "`sds drop` it, and name a variable to `sds reorganize`"
-            )
-        try:
-            job = _Export(manifest, native.Replica(folder), source[datasets[0].name])
-            return job.write_table(file) if manifest.dataset.group else job.write_array(file)
-        except (native.DamagedError, FileNotFoundError) as error:
-            raise SdsError(
-                f"replica {replica_name(manifest.id)} is damaged ({error}); `sds verify` retires it"
-            ) from error
+        check_source(dataset)
+    with opened(datasets[0]) as source:
+        named = source[datasets[0].name]
+        if not datasets[0].group and is_bare_dimension(named):
+            cause = f"{name_text(datasets[0].name)} is a dimension with no values, and not a variable"
+        else:
+            try:
+                return _write(manifest, folder, named, path, alone=False)
+            except MisfitError as misfit:
+                cause = misfit.cause
+        notes = _write(manifest, folder, named, path, alone=True)
+        return [f"Left out the dimensions and coordinates, as {cause}.", *notes]

@@ -10,12 +10,14 @@ from typing import Any
 import h5py
 import numpy as np
 
+from sds.client.export.masking import default_fill
 from sds.client.export.output import is_bookkeeping
 from sds.client.export.recoding import Piece, Recoding, refusal, same_values
 from sds.client.export.variables import (
     Dimension,
     Variable,
     dimensions_of,
+    dtype_of,
     look_up,
     names_in,
     opened,
@@ -87,7 +89,7 @@ def _pieces(
                 raise refusal(f"{where} lacks the first step's {name_text(path)}")
             if netcdf and _names(dimensions_of(data), data) != _names(variable.dimensions, variable.original):
                 raise refusal(f"{name_text(path)} has other dimensions in {where} than in the first step")
-            piece = Piece(where, data.dtype, _attributes(data))
+            piece = Piece(where, dtype_of(data), _attributes(data), default_fill(data))
             if variable is not main:
                 piece.values = values_of(data, list(map(lengths.get, variable.dimensions, data.shape)))
                 before = pieces[path][-1].values if pieces[path] else None

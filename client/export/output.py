@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t
 
-from sds.client.export.variables import Dimension, Variable, fill_value
+from sds.client.export.variables import Dimension, Variable, dtype_of, fill_value
 from sds.core.columns import Array
 from sds.core.netcdf import BARE_DIMENSION, is_dimension, prefixed
 
@@ -82,12 +82,12 @@ class Output:
             limits = [h5s.UNLIMITED if free or not n else n for free, n in zip(unlimited, shape, strict=True)]
             space = h5s.create_simple(tuple(shape), tuple(limits))
             creation.set_chunk(tuple(max(1, min(sides)) for sides in zip(chunk, shape, strict=True)))
-        if shape and self._compress and not original.dtype.hasobject:  # the filters that every HDF5 has
+        if shape and self._compress and not dtype_of(original).hasobject:  # the filters that every HDF5 has
             creation.set_shuffle()
             creation.set_deflate(1)
         if variable.dtype is not None and variable.dtype.kind == "f":
             creation.set_fill_value(np.array(np.nan, variable.dtype))
-        elif self._netcdf and variable.dtype is None and original.dtype.kind in "iuf":
+        elif self._netcdf and variable.dtype is None and dtype_of(original).kind in "iuf":
             creation.set_fill_value(np.array(fill_value(original), original.dtype))
         kind = original.id.get_type().copy() if variable.dtype is None else h5t.py_create(variable.dtype)
         makes_way = not _is_coordinate(variable) and any(d.path == variable.path for d in self._dimensions)

@@ -13,9 +13,16 @@ import numpy as np
 
 from sds.core.columns import Array, Dtype
 from sds.core.errors import SdsError
-from sds.core.netcdf import attribute_text, find_variable, is_dimension, variable_name, variables_among
-from sds.core.source import source_behind
-from sds.core.wording import dataset_text
+from sds.core.netcdf import (
+    attribute_text,
+    find_variable,
+    is_bare_dimension,
+    is_dimension,
+    variable_name,
+    variables_among,
+)
+from sds.core.source import source_behind, source_of
+from sds.core.wording import dataset_text, name_text
 from sds.proto.array_pb2 import Dataset
 
 _NAMING_ATTRIBUTES = (
@@ -46,28 +53,55 @@ class Variable:
     changed: dict[str, Any] = field(default_factory=dict)  # attributes; None leaves one out
 
 
-def stale(dataset: Dataset) -> SdsError:
-    return SdsError(f"{dataset_text(dataset)} has changed or is gone, so its replica is stale; build another")
+class MisfitError(SdsError):
+    """Variables do not go together. The data may still be written alone."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause or message
+
+
+def _stale(dataset: Dataset) -> SdsError:
+    return SdsError(f"{dataset_text(dataset)} has changed, so its replica is stale; build another")
+
+
+def check_source(dataset: Dataset) -> None:
+    try:
+        status = os.stat(dataset.source.path)  # noqa: PTH116
+    except OSError as error:
+        raise SdsError(
+            f"cannot reach the source {dataset_text(dataset)} ({error.strerror}); "
+            "an export needs its attributes, so bring it back"
+        ) from error
+    if source_of(dataset.source.path, status) != dataset.source:
+        raise _stale(dataset)
 
 
 @contextmanager
 def opened(dataset: Dataset) -> Iterator[h5py.File]:
     try:
         file = h5py.File(dataset.source.path, "r", locking=False)
-    except FileNotFoundError as error:
-        raise stale(dataset) from error
     except OSError as error:
         raise SdsError(
             f"cannot open {dataset_text(dataset)} ({error}); an export needs the source for its attributes"
         ) from error
     with file:
         if source_behind(file.id.get_vfd_handle()) != dataset.source:
-            raise stale(dataset)
+            raise _stale(dataset)
         yield file
 
 
 def path_of(stored: h5py.HLObject) -> bytes:
     return variable_name(h5py.h5i.get_name(stored.id) or b"")
+
+
+def dtype_of(data: h5py.Dataset) -> Dtype:
+    """Plain bytes if NumPy has no such type."""
+    try:
+        stored: Dtype = data.dtype
+    except (TypeError, ValueError):
+        stored = np.dtype(f"V{data.id.get_type().get_size()}")
+    return stored
 
 
 def groups_above(path: bytes) -> list[bytes]:
@@ -95,18 +129,41 @@ def look_up(user: h5py.Dataset, name: bytes) -> h5py.Dataset | None:
 
 
 def is_netcdf(data: h5py.Dataset) -> bool:
-    """Early versions of netCDF-4 left no mark on the file, and a scalar has none of its own."""
-    if is_dimension(data) or "DIMENSION_LIST" in data.attrs or "_NCProperties" in data.file.attrs:
+    """Whether it is written as netCDF. Early versions left no mark on the file, and a scalar has none."""
+    if is_dimension(data) or "_NCProperties" in data.file.attrs:
         return True
-    return not data.shape and any(
-        "DIMENSION_LIST" in each.attrs for each in variables_in(data.parent).values()
-    )
+    users = [data] if data.shape else variables_in(data.parent).values()
+    return any(scale is not None for user in users for scale in _scales(user))
+
+
+def written_by_netcdf(data: h5py.Dataset) -> bool:
+    """Only then do netCDF's rules on padding and default fill values hold. Plain HDF5 has scales too."""
+    if "_NCProperties" in data.file.attrs or "_nc3_strict" in data.file.attrs:
+        return True
+    scales = (scale for scale in _scales(data) if scale is not None)
+    return any("_Netcdf4Dimid" in scale.attrs or is_bare_dimension(scale) for scale in scales)
+
+
+def _referred_to(file: h5py.File, reference: object) -> h5py.Dataset | None:
+    """Copying or deleting a dataset leaves references that lead nowhere, or to something else."""
+    try:
+        found = file[reference] if isinstance(reference, h5py.Reference) else None
+    except (KeyError, ValueError, OSError, RuntimeError):
+        return None
+    return found if isinstance(found, h5py.Dataset) and found.shape else None
+
+
+def _attached(file: h5py.File, references: Any) -> h5py.Dataset | None:
+    found = (_referred_to(file, reference) for reference in np.ravel(references)[::-1])
+    return next((each for each in found if each is not None and is_dimension(each) and path_of(each)), None)
 
 
 def _scales(data: h5py.Dataset) -> list[h5py.Dataset | None]:
     if not is_dimension(data):
-        listed = data.attrs.get("DIMENSION_LIST", [()] * data.ndim)
-        return [data.file[references[-1]] if len(references) else None for references in listed]
+        listed = data.attrs.get("DIMENSION_LIST")
+        if np.shape(listed) != (data.ndim,):
+            return [None] * data.ndim
+        return [_attached(data.file, references) for references in listed]
     # HDF5 attaches no scale to a scale, so netCDF lists its dimensions by number.
     numbered = {
         int(child.attrs["_Netcdf4Dimid"]): child
@@ -114,8 +171,12 @@ def _scales(data: h5py.Dataset) -> list[h5py.Dataset | None]:
         for child in data.file[group].values()
         if isinstance(child, h5py.Dataset) and is_dimension(child) and "_Netcdf4Dimid" in child.attrs
     }
-    numbers = data.attrs.get("_Netcdf4Coordinates", [-1] * data.ndim)
+    numbers = [*np.ravel(data.attrs.get("_Netcdf4Coordinates", [])), *[-1] * data.ndim]
     return [data, *(numbered.get(int(number)) for number in numbers[1:])][: data.ndim]
+
+
+def _pads(scale: h5py.Dataset) -> bool:
+    return scale.maxshape[0] is None and written_by_netcdf(scale)
 
 
 def dimensions_of(data: h5py.Dataset) -> list[Dimension]:
@@ -123,7 +184,7 @@ def dimensions_of(data: h5py.Dataset) -> list[Dimension]:
     found = []
     for axis, (scale, length) in enumerate(zip(_scales(data), data.shape, strict=True)):
         named = scale is not None and scale.shape and path_of(scale)
-        if scale is not None and named and (scale.maxshape[0] is None or len(scale) == length):
+        if scale is not None and named and (len(scale) == length or _pads(scale)):
             found.append(Dimension(named, unlimited=scale.maxshape[0] is None))
         else:
             found.append(Dimension(b"%s_axis_%d" % (path_of(data), axis)))
@@ -133,8 +194,13 @@ def dimensions_of(data: h5py.Dataset) -> list[Dimension]:
 def unlimited_length(file: h5py.File, dimension: Dimension) -> int:
     """That of its longest variable. netCDF pads the others with their fill values."""
     scale = file[dimension.path]
-    users = scale.attrs.get("REFERENCE_LIST", [])
-    return int(max([len(scale), *(file[user].shape[axis] for user, axis in users)]))
+    length = len(scale)
+    for reference, axis in scale.attrs.get("REFERENCE_LIST", []) if _pads(scale) else []:
+        user = _referred_to(file, reference)
+        longer = user is not None and axis < user.ndim and user.shape[axis] > length
+        if user is not None and longer and path_of(user) and dimensions_of(user)[axis] == dimension:
+            length = user.shape[axis]
+    return length
 
 
 def fill_value(data: h5py.Dataset) -> Any:
@@ -144,11 +210,15 @@ def fill_value(data: h5py.Dataset) -> Any:
 
 def values_of(data: h5py.Dataset, shape: Sequence[int]) -> Array:
     """Cut or padded to the shape."""
+    try:
+        stored = np.asarray(data[...], data.dtype)
+    except (OSError, TypeError, ValueError) as error:
+        raise MisfitError(f"{name_text(path_of(data))} cannot be read ({error})") from error
     if tuple(shape) == data.shape:
-        return np.asarray(data[...], data.dtype)
+        return stored
     values, common = np.empty(shape, data.dtype), tuple(map(slice, map(min, shape, data.shape)))
     values[...] = b"" if h5py.check_string_dtype(data.dtype) else fill_value(data)
-    values[common] = data[common]
+    values[common] = stored[common]
     return values
 
 
@@ -169,7 +239,7 @@ def shared_coordinates(data: h5py.Dataset) -> dict[bytes, h5py.Dataset]:
     for name in dict.fromkeys(names):
         if b"/" not in name and (other := variable_at(group, name)) is not None:
             dimensions = dimensions_of(other)
-            if own.issuperset(dimensions[:-1] if other.dtype == "S1" else dimensions):
+            if own.issuperset(dimensions[:-1] if dtype_of(other) == "S1" else dimensions):
                 found[name] = other
     return found
 

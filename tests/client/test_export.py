@@ -1,7 +1,12 @@
 import h5py
 import hdf5plugin
 import numpy as np
+import pytest
 
+from sds.client.export import export
+from sds.core import native
+from sds.proto.array_pb2 import SPEED
+from sds.proto.replica_pb2 import Manifest
 from support.data import read_series
 from support.site import python
 from support.tables import awkward_columns, write_tables
@@ -47,6 +52,80 @@ def test_a_sorted_replica_is_exported_in_its_order(site):
         site.sds("export", folder.name, "out.h5", "--force")
         with h5py.File(site.folder / "out.h5") as file:
             assert np.array_equal(file[name]["xyz"][...], columns["xyz"][order])
+
+
+def exported(folder):
+    path = folder.parents[2] / "out.h5"
+    export(Manifest.FromString(native.read_manifest(folder)), folder, path)
+    return h5py.File(path)
+
+
+def test_odd_dimension_scales_change_no_shape_and_stop_no_export(site):
+    values, paths = np.arange(24.0).reshape(6, 4), []
+    for case in ("longer", "shorter", "sibling", "no_sibling", "no_scale", "text", "copy", "unreadable"):
+        paths.append(site.folder / f"{case}.h5")
+        with h5py.File(paths[-1], "w") as file, h5py.File(site.folder / "copied.h5", "a") as copied:
+            times = np.arange({"longer": 10, "shorter": 3}.get(case, 6))
+            scale = file.create_dataset("t", data=times, maxshape=(None,), compression="gzip")
+            scale.make_scale("t")
+            file["data"], file["other"] = values, np.zeros(9 if "sibling" in case else 6)
+            for name in ("data", "other"):
+                file[name].dims[0].attach_scale(scale)
+            if case == "no_sibling":
+                file.attrs["_NCProperties"] = np.bytes_("version=2")
+                del file["other"]
+            elif case == "no_scale":
+                del file["t"]
+            elif case == "text":
+                file["data"].attrs["DIMENSION_LIST"] = "t"
+            elif case == "copy":
+                file.copy("data", copied)
+                paths[-1] = site.folder / "copied.h5"
+            elif case == "unreadable":
+                scale.id.write_direct_chunk((0,), b"not gzip")
+    folders = site.replicate(*[(path, "data", {}) for path in paths])
+    assert len(folders) == len(paths)
+    for folder in folders:
+        source = Manifest.FromString(native.read_manifest(folder)).dataset.source.path
+        with exported(folder) as file:
+            assert file["data"][...].tolist() == values.tolist(), source
+            times = file["t"][...].tolist() if "t" in file else None
+            assert times == (list(range(6)) if source.endswith(b"sibling.h5") else None), source
+
+
+def test_a_type_that_numpy_lacks_is_exported(site):
+    kind, values = h5py.h5t.STD_I32LE.copy(), np.arange(9, dtype="i4")
+    kind.set_size(3)
+    with h5py.File(path := site.folder / "a.h5", "w") as file:
+        data = h5py.h5d.create(file.id, b"data", kind, h5py.h5s.create_simple((9,)))
+        data.write(h5py.h5s.ALL, h5py.h5s.ALL, values)
+    with exported(*site.replicate((path, "data", {"codec": SPEED}))) as file:
+        file["data"].id.read(h5py.h5s.ALL, h5py.h5s.ALL, found := np.zeros(9, "i4"))
+        assert found.tolist() == values.tolist() and file["data"].id.get_type() == kind
+
+
+@pytest.mark.parametrize(("scale", "fills"), [("auto", (7, 7)), ([0.5, 2.0], (7, 7)), ("0.01", (7, 1))])
+def test_an_odd_scale_factor_on_which_steps_agree_is_kept(site, scale, fills):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        for n, fill in enumerate(fills):
+            file[f"s{n}/t"] = np.array([1, -32767], "i2")
+            file[f"s{n}/t"].attrs.update(scale_factor=scale, missing_value=fill)
+    site.sds("reorganize", "a.h5", "--dataset", "s*/t")
+    with exported(*site.home.replicas.iterdir()) as file:
+        np.testing.assert_array_equal(file["s0/t"], [[1, -32767], [np.nan if 1 in fills else 1, -32767]])
+        assert np.array_equal(file["s0/t"].attrs["scale_factor"], scale)
+
+
+def test_a_source_out_of_reach_is_not_called_stale(site):
+    (here := site.folder / "here").mkdir()
+    with h5py.File(here / "a.h5", "w") as file:
+        file["data"] = np.arange(9)
+    (folder,) = site.replicate((here / "a.h5", "data", {}))
+    away = here.rename(site.folder / "away")
+    said = site.refusal("export", folder.name, "out.h5")
+    assert "cannot reach" in said and "here/a.h5" in said and "stale" not in said
+    away.rename(here)
+    site.sds("export", folder.name, "out.h5")
 
 
 def test_decoding_threads_are_gone_after_a_read_and_work_after_a_fork(site):

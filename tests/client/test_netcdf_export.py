@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import warnings
 from time import sleep
 from unittest import mock
 
@@ -143,20 +144,58 @@ def test_steps_that_agree_stay_packed(site):
     assert found.t.encoding["dtype"] == "i2" and "differ in comment" in notes and "Unpacked" not in notes
 
 
-@pytest.mark.parametrize(
-    ("other", "words"),
-    [
-        ({"units": "degC"}, "units 'K' in .*s0.nc:/t but 'degC' in"),
-        ({"units": "K", "lat": (1.0, 2.0, 4.0)}, "/lat differs"),
-    ],
-)
-def test_steps_that_mean_different_things_are_refused(site, other, words):
-    paths = [
-        write_step(site.folder / f"s{n}.nc", n, (1,), **each)
-        for n, each in enumerate([{"units": "K"}, other])
-    ]
-    with pytest.raises(SdsError, match=words):
+def test_steps_that_mean_different_things_are_refused(site):
+    paths = [write_step(site.folder / f"s{n}.nc", n, (1,), units=u) for n, u in enumerate(["K", "degC"])]
+    with pytest.raises(SdsError, match=r"units 'K' in .*s0.nc:/t but 'degC' in"):
         exported(merged(site, paths))
+
+
+def test_steps_on_different_grids_are_written_without_coordinates(site):
+    paths = [write_step(site.folder / f"s{n}.nc", n, (1,), lat=(1.0, 2.0, 3.0 + n)) for n in range(2)]
+    said = site.sds("export", merged(site, paths).name, "out.nc").stderr
+    assert "Left out the dimensions and coordinates" in said and "/lat differs" in said
+    found = xr.load_dataset(site.folder / "out.nc")
+    assert list(found.variables) == ["t"]
+    assert found.t.values.tolist() == [xr.load_dataset(path).t.values[0].tolist() for path in paths]
+
+
+def test_what_netcdf_masks_stays_missing_in_unpacked_steps(site):
+    def scaled(**attributes):
+        return [{"scale_factor": 0.5 + n, **attributes} for n in range(2)]
+
+    cases = {
+        "default": ("i2", scaled()),
+        "real": ("f4", scaled()),
+        "byte": ("u1", scaled()),
+        "unfilled": ("u2", scaled()),
+        "filled": ("i2", scaled(_FillValue=1)),
+        "range": ("i2", scaled(valid_range=np.array([2, 100], "i2"), valid_max=np.int16(3))),
+        "least": ("i2", scaled(valid_min=np.int16(2))),
+        "inexact": ("i2", scaled(valid_max=2.5)),
+        "unsigned": ("i1", scaled(_Unsigned="true", valid_range=np.array([2, -2], "i1"))),
+        "most": ("i4", [{"valid_max": np.int32(n)} for n in (2, 100)]),
+        "epoch": ("i4", [{"units": f"days since 2000-01-0{n}"} for n in (1, 2)]),
+    }
+    paths = [site.folder / f"s{n}.nc" for n in range(2)]
+    for n, path in enumerate(paths):
+        with netCDF4.Dataset(path, "w") as file:
+            file.createDimension("x", 5)
+            for name, (kind, steps) in cases.items():
+                attributes = dict(steps[n])
+                fill = attributes.pop("_FillValue", False if name == "unfilled" else None)
+                variable = file.createVariable(name, kind, ("x",), fill_value=fill)
+                variable[:] = np.array([1, 2, 50, 120, netCDF4.default_fillvals[kind]], kind)
+                variable.setncatts(attributes)
+            add(file, "t", "x", np.arange(5, dtype="i2"), coordinates=" ".join(cases), **cases["range"][1][n])
+    said = site.sds("export", merged(site, paths).name, "out.nc").stderr
+    assert "Values of /t that are netCDF's default fill value or outside the valid range became NaN" in said
+    for name in ("t", *cases):
+        with netCDF4.Dataset(site.folder / "out.nc") as file:
+            found = file[name][:].filled(np.nan)
+        for n, path in enumerate(paths):
+            with netCDF4.Dataset(path) as file, warnings.catch_warnings(action="ignore"):
+                expected = file[name][:].astype("f8").filled(np.nan) + n * (name == "epoch")
+            np.testing.assert_array_equal(found[n], expected, name)
 
 
 def test_steps_in_groups_keep_the_coordinates_that_move(site):
