@@ -7,6 +7,9 @@ PACKAGES := proto core models reorganizers server client
 # Folders are listed too, so that deleting a file also reinstalls.
 SOURCES := $(shell find $(PACKAGES) -name __pycache__ -prune -o -print) CMakeLists.txt pyproject.toml
 CXX_FILES := $(shell find core client tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.c')
+# Those that this checkout has. tests/test_released.py opens a home made by each.
+RELEASED := $(shell for commit in $$(cat tests/released-commits.txt); do \
+	git cat-file -e "$$commit^{commit}" 2>/dev/null && echo build/released/$$commit; done)
 
 .PHONY: setup demo test bench lint format pin debian debian-test
 
@@ -15,7 +18,7 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/sds demo
 
-test: lint build/parallel-hdf5
+test: lint build/parallel-hdf5 $(RELEASED)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
 bench: setup debian-test
@@ -47,6 +50,15 @@ debian-test:
 build/parallel-hdf5:
 	$(if $(CONDA),$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge \
 		'hdf5=1.14.6=mpi_mpich*',@echo "No micromamba, mamba or conda: the tests on parallel HDF5 1.14 are skipped.")
+
+build/released/%: | .venv/dependencies
+	rm -rf $@.partial
+	mkdir -p $@.partial/source
+	git archive $* | tar -x -C $@.partial/source
+	$(UV) pip install --python $(BIN)/python --no-deps --no-build-isolation --compile-bytecode \
+		--target $@.partial/installed $@.partial/source
+	mv $@.partial/installed $@
+	rm -rf $@.partial
 
 $(BIN)/uv: | debian
 	$(PYTHON) -m venv .venv

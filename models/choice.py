@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-from sds.models.demand import Compression
 from sds.models.layouts import Layout
+from sds.models.read_costs import Compression
 
 MIN_SPEEDUP = 2.0  # of the reads that a new replica takes over; less is within the model's error
 INCUMBENCY = (
@@ -21,7 +21,7 @@ class Reason(Enum):
     PINNED = "was asked for by hand"
     NO_GAIN = "is not twice as fast as the original"
     SUPERSEDED = "another layout serves these reads about as well"
-    TOO_DEAR = "would not repay its build"
+    NO_PAYBACK = "would not repay its build"
     NO_ROOM = "does not fit in the budget"
     UNUSED = "no read has needed it lately"
 
@@ -43,8 +43,8 @@ class Option:
 
 
 @dataclass(eq=False)
-class Case:
-    """One dataset."""
+class Shortlist:
+    """The replicas that one dataset has or could have."""
 
     original: list[float]  # seconds by pattern
     options: list[Option] = field(default_factory=list)
@@ -61,30 +61,35 @@ def _saving(option: Option, seconds: Sequence[float], speedup: float) -> float:
     )
 
 
-def _worth(case: Case, option: Option, payback_runs: float) -> float:
+def _worth(shortlist: Shortlist, option: Option, payback_runs: float) -> float:
     """Seconds saved per byte, beyond what is chosen already. If that is nothing, it notes the reason."""
     exists = option.replica_id is not None
     speedup = _NEEDED if exists else MIN_SPEEDUP
-    saving = _saving(option, case.seconds(without=option), speedup)
+    saving = _saving(option, shortlist.seconds(without=option), speedup)
     if saving == 0:
         idle = Reason.UNUSED if exists else Reason.NO_GAIN
-        option.reason = Reason.SUPERSEDED if _saving(option, case.original, speedup) else idle
+        option.reason = Reason.SUPERSEDED if _saving(option, shortlist.original, speedup) else idle
     elif saving * payback_runs <= option.build_seconds:
-        option.reason = Reason.TOO_DEAR
+        option.reason = Reason.NO_PAYBACK
     else:
         return (saving * payback_runs - option.build_seconds) / option.size * (INCUMBENCY if exists else 1)
     return 0.0
 
 
-def _fill(cases: Sequence[Case], room: int, payback_runs: float) -> None:
+def _fill(shortlists: Sequence[Shortlist], room: int, payback_runs: float) -> None:
     """Greedy. A choice only lowers the worth of others, so that is looked at again when their turn comes."""
-    waiting = [(case, option) for case in cases for option in case.options if not option.chosen]
-    queue = [(-_worth(case, option, payback_runs), number) for number, (case, option) in enumerate(waiting)]
+    waiting = [
+        (shortlist, option) for shortlist in shortlists for option in shortlist.options if not option.chosen
+    ]
+    queue = [
+        (-_worth(shortlist, option, payback_runs), number)
+        for number, (shortlist, option) in enumerate(waiting)
+    ]
     heapq.heapify(queue)
     while queue:
         claimed, number = heapq.heappop(queue)
-        case, option = waiting[number]
-        worth = _worth(case, option, payback_runs) if len(case.options) > 1 else -claimed
+        shortlist, option = waiting[number]
+        worth = _worth(shortlist, option, payback_runs) if len(shortlist.options) > 1 else -claimed
         if worth == 0:
             continue
         if worth < -claimed:
@@ -94,27 +99,27 @@ def _fill(cases: Sequence[Case], room: int, payback_runs: float) -> None:
         else:
             option.reason = Reason.BUILD if option.replica_id is None else Reason.KEEP
             room -= option.size
-            room += _release_superseded(case, option)
+            room += _release_superseded(shortlist, option)
 
 
-def _release_superseded(case: Case, newest: Option) -> int:
+def _release_superseded(shortlist: Shortlist, newest: Option) -> int:
     """Returns the bytes of the earlier choices that the newest one has made needless."""
     freed = 0
-    for option in case.options:
+    for option in shortlist.options:
         earlier = option.chosen and option is not newest and not option.pinned
-        if earlier and not _saving(option, case.seconds(without=option), _NEEDED):
+        if earlier and not _saving(option, shortlist.seconds(without=option), _NEEDED):
             option.reason = Reason.SUPERSEDED
             freed += option.size
     return freed
 
 
-def choose(cases: Sequence[Case], budget: int, payback_runs: float) -> None:
+def choose(shortlists: Sequence[Shortlist], budget: int, payback_runs: float) -> None:
     """Sets each option's reason.
 
     A build has to be repaid within `payback_runs` repeats of the traced reads.
     """
-    for case in cases:
-        for option in case.options:
+    for shortlist in shortlists:
+        for option in shortlist.options:
             option.reason = Reason.PINNED if option.pinned else Reason.NO_GAIN
             budget -= option.size * option.pinned
-    _fill(cases, budget, payback_runs)
+    _fill(shortlists, budget, payback_runs)

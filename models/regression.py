@@ -23,11 +23,37 @@ TERMS = {
     # It counts block gaps as breaks between blocks. The sum over axes grows with the extent of the dataset,
     # so a coefficient from a calibration would not carry over to a larger one.
     "extended": [
-        *(term for term in _COLLECTIVE if term != pb.BLOCK_GAP),
+        pb.CONSTANT,
+        pb.BLOCK_DEPTH,
+        pb.CONTENTION,
+        pb.PROCESSES,
+        pb.AGGREGATORS,
+        pb.BYTES_PER_AGGREGATOR,
         pb.DEPTH_CONTENTION,
-        *(feature for feature in pb.Feature.values() if pb.SOURCE_GAPS <= feature < pb.REPLICA_DECODING),
+        pb.SOURCE_GAPS,
+        pb.REPLICA_WAITS,
+        pb.REPLICA_GAPS,
+        pb.REPLICA_DEPTH,
+        pb.SOURCE_READS,
+        pb.SOURCE_BYTES,
+        pb.CHUNKS_LOADED,
+        pb.INFLATED_BYTES,
+        pb.DEFLATED_BYTES,
+        pb.UNFILTERED_BYTES,
+        pb.REPLICA_READS,
+        pb.REPLICA_BYTES,
+        pb.CHUNKS,
+        pb.SOURCE_RUNS,
+        pb.TILES,
+        pb.REPLICA_RUNS,
+        pb.GATHERED_ELEMENTS,
+        pb.TRANSPOSED_BYTES,
+        pb.RESULT_BYTES,
+        pb.REPLICA_CALL,
     ],
 }
+# Coefficients that are not fitted, by model. This feature is in seconds already.
+FIXED = {"extended": {pb.REPLICA_DECODING: 1.0}}
 GOOD_PICK = 1.1  # times the fastest layout's time
 _FOLDS = 4
 
@@ -57,7 +83,8 @@ def fit(name: str, measurements: Sequence[Measurement]) -> list[float]:
         scale = np.maximum(np.sqrt(terms @ weights * seconds), seconds / 2)
     coefficients = np.zeros(features.shape[1])
     coefficients[TERMS[name]] = weights
-    coefficients[pb.REPLICA_DECODING] = name == "extended"
+    for feature, coefficient in FIXED.get(name, {}).items():
+        coefficients[feature] = coefficient
     return [float(c) for c in coefficients]
 
 

@@ -6,7 +6,6 @@ from math import prod
 
 from sds.core.native import INDEX_RECORD_BYTES
 from sds.models import patterns, smart_io
-from sds.models.demand import Demand
 from sds.models.layouts import (
     DEFAULT_TILE_BYTES,
     Layout,
@@ -16,6 +15,7 @@ from sds.models.layouts import (
     shrunk,
     sorted_layout,
 )
+from sds.models.read_costs import ReadCosts
 from sds.proto.array_pb2 import HILBERT, NONE, ROW_MAJOR, Codec
 
 MIN_TILE_BYTES = 2 << 10  # below this, the index is more than 3% of the replica
@@ -32,7 +32,7 @@ class _Search:
 
     def __init__(
         self,
-        demand: Demand,
+        costs: ReadCosts,
         indices: Sequence[int],
         start: Sizes,
         size: Sizes,
@@ -40,11 +40,11 @@ class _Search:
         least_bytes: int = MIN_TILE_BYTES,
     ) -> None:
         self.start, self.size, self.split = start, size, split
-        self._element_bytes = min(demand.element_bytes, 8) if split else demand.element_bytes
-        self._replica_seconds = demand.workload(indices).replica_seconds
-        self._weights = [demand.original[i] / demand.predicted_original[i] for i in indices]
+        self._element_bytes = min(costs.element_bytes, 8) if split else costs.element_bytes
+        self._replica_seconds = costs.workload(indices).replica_seconds
+        self._weights = [costs.original[i] / costs.predicted_original[i] for i in indices]
         self.fewest = min(prod(size), -(-least_bytes // self._element_bytes))
-        self.most = max(2 * self.fewest, MAX_TILE_BYTES // demand.element_bytes)
+        self.most = max(2 * self.fewest, MAX_TILE_BYTES // costs.element_bytes)
         self._costs: dict[Arrangement, float] = {}
 
     def cost(self, arrangement: Arrangement, tile_order: int = ROW_MAJOR) -> float:
@@ -102,8 +102,8 @@ class _Search:
         return Layout(*best, HILBERT if curved else ROW_MAJOR, self.start, self.size, self.split)
 
 
-def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
-    pattern = demand.patterns[index]
+def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
+    pattern = costs.patterns[index]
     spans = [
         (axis.length - 1) // axis.block * axis.stride + 1 + (axis.length - 1) % axis.block
         for axis in pattern.axes
@@ -113,11 +113,11 @@ def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> li
         spans[axis] += (turns - 1) * pattern.axes[axis].step
     spans = list(map(min, spans, search.size))
     order = order or order_by_coverage(spans, search.size)
-    optimized = demand.site.optimized_chunk_bytes
+    optimized = costs.profile.optimized_chunk_bytes
     tiles = [
         spans,
-        shrunk(spans, DEFAULT_TILE_BYTES // demand.element_bytes),
-        smart_io.resized(demand.dataset.chunk or spans, demand.element_bytes, optimized),
+        shrunk(spans, DEFAULT_TILE_BYTES // costs.element_bytes),
+        smart_io.resized(costs.dataset.chunk or spans, costs.element_bytes, optimized),
     ]
     seeds = [search.fitted(order, tile) for tile in tiles]
     if any(axis.stride > 1 for axis in pattern.axes):  # tiles as thin as the blocks skip what lies between
@@ -129,60 +129,60 @@ def _seeds(demand: Demand, index: int, search: _Search, order: Sizes = ()) -> li
     return seeds
 
 
-def _region(demand: Demand, indices: Sequence[int]) -> tuple[Sizes, Sizes]:
-    by_axis = list(zip(*[demand.patterns[i].axes for i in indices], strict=True))
+def _region(costs: ReadCosts, indices: Sequence[int]) -> tuple[Sizes, Sizes]:
+    by_axis = list(zip(*[costs.patterns[i].axes for i in indices], strict=True))
     start = tuple([min([axis.low for axis in axes]) for axes in by_axis])
     return start, tuple(
         [max([axis.high for axis in axes]) - low for axes, low in zip(by_axis, start, strict=True)]
     )
 
 
-def _heaviest(demand: Demand) -> list[int]:
-    return sorted(demand.reads, key=demand.original.__getitem__, reverse=True)
+def _heaviest(costs: ReadCosts) -> list[int]:
+    return sorted(costs.reads, key=costs.original.__getitem__, reverse=True)
 
 
-def _takes_few_members(demand: Demand, index: int) -> bool:
-    return 0 < demand.patterns[index].member_bytes <= demand.element_bytes / 2
+def _takes_few_members(costs: ReadCosts, index: int) -> bool:
+    return 0 < costs.patterns[index].member_bytes <= costs.element_bytes / 2
 
 
-def candidates(demand: Demand) -> list[Layout]:
+def candidates(costs: ReadCosts) -> list[Layout]:
     """The best layout for each of the heaviest patterns, a compromise, and one for each key of queries."""
-    heaviest = _heaviest(demand)
-    keys = [each.key for pattern in demand.patterns for each in pattern.key_shares if each.share < 1]
+    heaviest = _heaviest(costs)
+    keys = [each.key for pattern in costs.patterns for each in pattern.key_shares if each.share < 1]
     found = []
     for index in heaviest[:_SPECIALISTS]:
-        search = _Search(demand, [index], *_region(demand, [index]), _takes_few_members(demand, index))
-        found.append(search.climb(_seeds(demand, index, search)))
+        search = _Search(costs, [index], *_region(costs, [index]), _takes_few_members(costs, index))
+        found.append(search.climb(_seeds(costs, index, search)))
     if len(heaviest) > 1:
-        search = _Search(demand, demand.reads, *_region(demand, heaviest), found[0].split_fields)
+        search = _Search(costs, costs.reads, *_region(costs, heaviest), found[0].split_fields)
         seeds = [search.fitted(layout.order, layout.tile) for layout in found]
-        cube = shrunk(search.size, DEFAULT_TILE_BYTES // demand.element_bytes)
+        cube = shrunk(search.size, DEFAULT_TILE_BYTES // costs.element_bytes)
         compromise = search.climb([*seeds, search.fitted(found[0].order, cube)])
         # Light patterns often differ from a heavy one only in length or place, so its layout may suit them.
         found += [compromise, Layout(*seeds[0], found[0].tile_order, search.start, search.size, search.split)]
-    return list(dict.fromkeys([*found, *(sorted_layout(demand.dataset, key) for key in keys)]))
+    return list(dict.fromkeys([*found, *(sorted_layout(costs.dataset, key) for key in keys)]))
 
 
-def best_whole(demand: Demand, order: Sizes, split: bool, compressed: bool) -> Layout:
+def best_whole(costs: ReadCosts, order: Sizes, split: bool, compressed: bool) -> Layout:
     """One layout of the whole dataset for all its patterns, in this axis order if one is given."""
     least_bytes = MIN_COMPRESSED_TILE_BYTES if compressed else MIN_TILE_BYTES
-    search = _Search(demand, demand.reads, (0,) * len(demand.shape), demand.shape, split, least_bytes)
+    search = _Search(costs, costs.reads, (0,) * len(costs.shape), costs.shape, split, least_bytes)
     seeds = [
-        seed for index in _heaviest(demand)[:_SPECIALISTS] for seed in _seeds(demand, index, search, order)
+        seed for index in _heaviest(costs)[:_SPECIALISTS] for seed in _seeds(costs, index, search, order)
     ]
     return search.climb([seed for seed in seeds if not order or seed[0] == order], keep_order=bool(order))
 
 
-def compressed(demand: Demand, layout: Layout, codec: Codec.ValueType) -> Layout:
-    elements = MIN_COMPRESSED_TILE_BYTES // (4 if layout.split_fields else demand.element_bytes)
+def compressed(costs: ReadCosts, layout: Layout, codec: Codec.ValueType) -> Layout:
+    elements = MIN_COMPRESSED_TILE_BYTES // (4 if layout.split_fields else costs.element_bytes)
     return layout._replace(tile=grown(layout.tile, layout.size, layout.order, elements), codec=codec)
 
 
-def transpositions(demand: Demand) -> list[Layout]:
+def transpositions(costs: ReadCosts) -> list[Layout]:
     """The paper's candidates: each axis in turn as the fastest."""
-    rank, elements = len(demand.shape), DEFAULT_TILE_BYTES // demand.element_bytes
+    rank, elements = len(costs.shape), DEFAULT_TILE_BYTES // costs.element_bytes
     orders = [(*(a for a in range(rank) if a != fastest), fastest) for fastest in range(rank)]
     return [
-        Layout(o, grown([1] * rank, demand.shape, o, elements), ROW_MAJOR, (0,) * rank, demand.shape)
+        Layout(o, grown([1] * rank, costs.shape, o, elements), ROW_MAJOR, (0,) * rank, costs.shape)
         for o in orders
     ]

@@ -9,7 +9,7 @@ from typing import NoReturn
 from sds.core.errors import FAILURE_MARK, NO_MPI
 from sds.core.home import JobFolder
 from sds.core.native import simd_target
-from sds.core.startup import hurry
+from sds.core.startup import defer_garbage_collection
 from sds.proto.job_pb2 import JobResult, JobSpec
 
 
@@ -81,7 +81,7 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
 
 
 def main(folder: JobFolder) -> None:
-    hurry()
+    defer_garbage_collection()
     spec = JobSpec.FromString(folder.spec.read_bytes())
     team = Team(
         MPI.COMM_WORLD,

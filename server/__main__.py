@@ -15,12 +15,12 @@ import grpc
 
 from sds.core.errors import SdsError
 from sds.core.home import Home
-from sds.core.startup import hurry
+from sds.core.startup import defer_garbage_collection
 from sds.proto.service_pb2_grpc import add_SdsServicer_to_server
 from sds.server.access import ACCESS
 from sds.server.catalog import open_catalog
-from sds.server.lifetime import AlreadyServedError, Lifetime
-from sds.server.logs import log_to_standard_error
+from sds.server.daemon.lifetime import AlreadyServedError, Lifetime
+from sds.server.daemon.logs import log_to_standard_error
 from sds.server.service import Service
 from sds.server.settings import load_settings
 
@@ -74,7 +74,7 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
         servers[0].add_insecure_port(f"unix:{socket}")
         Path(socket).chmod(0o600 if home.group is None else 0o660)
         if not transient:
-            from sds.server import endpoints
+            from sds.server.daemon import endpoints
 
             servers += [endpoints.tcp_server(settings, threads, _OPTIONS)] if settings.listen else []
             for server in servers:
@@ -100,7 +100,7 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
 
 
 def main() -> None:
-    hurry()
+    defer_garbage_collection()
     parser = argparse.ArgumentParser(prog="python -m sds.server")
     parser.add_argument("--transient", action="store_true", help="stop when no command is using the server")
     parser.add_argument("--announce", action="store_true")

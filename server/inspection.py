@@ -17,7 +17,7 @@ from sds.core.source import source_behind
 from sds.core.wording import name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member, Source
 from sds.server.access import ACCESS
-from sds.server.members import member_of, members_of, pointer_kind
+from sds.server.compound_types import member_of, members_of, pointer_kind
 
 _MAX_UNDEFINED_BOXES = 256
 _MAX_LISTED_CHUNKS = 1 << 20

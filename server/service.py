@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from urllib.parse import quote
 
 import grpc
@@ -12,23 +13,27 @@ import grpc
 from sds.core.errors import SdsError
 from sds.core.home import Home, replica_name
 from sds.core.native import simd_target
+from sds.models.recommender import with_pattern_names
+from sds.models.scope import Scope
 from sds.proto import service_pb2 as pb
 from sds.proto.service_pb2_grpc import SdsServicer
-from sds.server import checkup
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import ONLY, Catalog
+from sds.server.daemon import checkup
+from sds.server.daemon.lifetime import Lifetime
 from sds.server.evaluator import Evaluator
-from sds.server.jobs import Events
-from sds.server.lifetime import Lifetime
+from sds.server.evaluator.evaluator import scope_of
+from sds.server.evaluator.manual_builds import ManualBuilds
+from sds.server.evaluator.turn import Turn
+from sds.server.file_system import FileSystem
 from sds.server.organizer import Organizer
-from sds.server.recommender import with_pattern_names
-from sds.server.requests import Requests
-from sds.server.scope import Scope
+from sds.server.organizer.jobs import Events
+from sds.server.replicas.replica_store import ReplicaStore
+from sds.server.replicas.verification import verify
 from sds.server.settings import Settings
-from sds.server.storage import Storage
-from sds.server.store import Store
 
 Context = grpc.ServicerContext
+Work = Callable[[Turn], Events]  # it has the turn until it ends that, or is over
 _log = logging.getLogger(__name__)
 
 _MAX_ERROR_BYTES = 6000  # as sent, percent-encoded. gRPC begins to refuse trailers at 8 KiB.
@@ -42,39 +47,44 @@ def _shortened(text: str) -> str:
     return raw.decode(errors="ignore")  # a cut may split a character
 
 
+def _require_existing(scope: Scope) -> None:
+    from sds.server.inspection import require_hdf5
+
+    for root in scope.roots:
+        if not Path(os.fsdecode(root)).is_dir():
+            require_hdf5(root)
+
+
 class Service(SdsServicer):
     def __init__(self, home: Home, settings: Settings, catalog: Catalog, lifetime: Lifetime) -> None:
         self._home, self._settings, self._catalog, self._lifetime = home, settings, catalog, lifetime
-        self._storage = Storage(home.replicas, settings)
-        self._store = Store(home, catalog, self._storage, settings.tile_cache, settings.keep_unreachable_days)
+        self._file_system = FileSystem(home.replicas, settings)
+        self._store = ReplicaStore(
+            home, catalog, self._file_system, settings.tile_cache, settings.keep_unreachable_days
+        )
         self._analyzer = Analyzer(catalog, home.spool, settings.half_life_days * 86400)
-        self._organizer = Organizer(catalog, settings, self._storage, self._store, home)
+        self._organizer = Organizer(catalog, settings, self._file_system, self._store, home)
         self._jobs = self._organizer.jobs
         self.close = self._jobs.close
-        self._evaluator = Evaluator(settings, self._storage, self._store, self._analyzer, self._organizer)
-        self._requests = Requests(self._store, self._analyzer, self._organizer, self._evaluator)
-        self._turn = threading.Lock()  # for deciding what to build; it is given up once a build is queued
+        self._evaluator = Evaluator(settings, self._file_system, self._store, self._analyzer, self._organizer)
+        self._manual_builds = ManualBuilds(self._store, self._analyzer, self._organizer, self._evaluator)
+        self._deciding = threading.Lock()
 
-    def _in_turn(self, events: Events, wanted: Callable[[], bool]) -> Events:
-        with closing(events):
-            if not self._turn.acquire(blocking=False):
-                yield pb.Event(note="Waiting for the server to finish another request")
-                while not self._turn.acquire(timeout=0.1):
-                    if not wanted():
-                        return
-            has_turn = True
-            try:
+    def _in_turn(self, work: Work, wanted: Callable[[], bool]) -> Events:
+        turn = Turn(self._deciding)
+        if not turn.take(wait_seconds=0):
+            yield pb.Event(note="Waiting for the server to finish another request")
+            while not turn.take(wait_seconds=0.1):
+                if not wanted():
+                    return
+        try:
+            with closing(work(turn)) as events:
                 for event in events:
-                    if has_turn and event.job.id and not event.job.calibrates:
-                        has_turn = False
-                        self._turn.release()
                     if not wanted():
                         break
                     yield self._with_paths(event)
-            finally:
-                events.close()
-                if has_turn:
-                    self._turn.release()
+        finally:
+            turn.end()
 
     def _with_paths(self, event: pb.Event) -> pb.Event:
         if event.HasField("built"):
@@ -100,39 +110,46 @@ class Service(SdsServicer):
                 _shortened(f"the server failed with {error!r}; see {self._home.server_log}"),
             )
 
-    def _stream(self, events: Events, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
+    def _stream(self, work: Work, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
         with self._answering(context):
             if scope:
-                scope.require_existing()
-            yield from self._in_turn(events, context.is_active)
+                _require_existing(scope)
+            yield from self._in_turn(work, context.is_active)
 
     def evaluate_unattended(self) -> None:
         if not self._settings.build_unattended:
             self._store.review(self._store.replicas())
             self._analyzer.take_in()
             return
-        events = self._evaluator.optimize(pb.OptimizeRequest(), unattended=True)
-        for event in self._in_turn(events, lambda: not self._lifetime.over.is_set()):
+
+        def work(turn: Turn) -> Events:
+            return self._evaluator.optimize(pb.OptimizeRequest(), unattended=True, end_turn=turn.end)
+
+        for event in self._in_turn(work, lambda: not self._lifetime.over.is_set()):
             if event.problem:
                 _log.warning("%s", event.problem)
             elif event.HasField("built"):
                 _log.info("built a replica", extra={"replica": replica_name(event.built.manifest.id)})
 
     def Optimize(self, request: pb.OptimizeRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(self._evaluator.optimize(request), context, Scope(request.paths))
+        return self._stream(
+            lambda turn: self._evaluator.optimize(request, end_turn=turn.end),
+            context,
+            scope_of(request.paths),
+        )
 
     def Explain(self, request: pb.ListRequest, context: Context) -> Iterator[pb.Event]:
-        scope = Scope(request.paths)
-        return self._stream(self._evaluator.explain(scope), context, scope)
+        scope = scope_of(request.paths)
+        return self._stream(lambda _: self._evaluator.explain(scope), context, scope)
 
     def Reorganize(self, request: pb.ReorganizeRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(self._requests.reorganize(request), context)
+        return self._stream(lambda turn: self._manual_builds.reorganize(request, turn.end), context)
 
     def Calibrate(self, request: pb.CalibrateRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(self._organizer.calibrate(request.options), context)
+        return self._stream(lambda _: self._organizer.calibrate(request.options), context)
 
     def Verify(self, request: pb.VerifyRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(self._store.verify(request.ids), context)
+        return self._stream(lambda _: verify(self._store, request.ids), context)
 
     def Hint(self, request: pb.HintRequest, context: Context) -> pb.Usage:
         from sds.server.inspection import inspect
@@ -149,14 +166,14 @@ class Service(SdsServicer):
     def ListPatterns(self, request: pb.ListRequest, context: Context) -> pb.UsageList:
         with self._answering(context):
             self._analyzer.take_in()
-            scope = Scope(request.paths)
+            scope = scope_of(request.paths)
             return pb.UsageList(
                 usages=[with_pattern_names(u) for u in self._analyzer.usages() if u.dataset in scope]
             )
 
     def ListReplicas(self, request: pb.ListRequest, context: Context) -> pb.ReplicaList:
         with self._answering(context):
-            scope = Scope(request.paths)
+            scope = scope_of(request.paths)
             replicas = sorted(self._store.replicas(), key=lambda replica: replica.created)
             reviewed = self._store.review(replica for replica in replicas if scope.has(replica.manifest))
             return pb.ReplicaList(replicas=map(self._for_reply, reviewed))
@@ -179,7 +196,7 @@ class Service(SdsServicer):
 
     def Check(self, request: pb.StatusRequest, context: Context) -> pb.FindingList:
         with self._answering(context):
-            return pb.FindingList(findings=checkup.findings(self._settings, self._storage))
+            return pb.FindingList(findings=checkup.findings(self._settings, self._file_system))
 
     def status(self) -> pb.Status:
         self._analyzer.take_in(only_if_quick=not self._lifetime.transient)
@@ -197,7 +214,7 @@ class Service(SdsServicer):
             datasets=datasets,
             replicas=len(replicas),
             replica_bytes=used,
-            budget_bytes=self._storage.budget(used),
+            budget_bytes=self._file_system.budget(used),
             running_jobs=len(self._jobs.pending()),
             totals=totals,
             model=self._organizer.model,

@@ -3,11 +3,11 @@
 import sys
 
 from sds.core.errors import SdsError
-from sds.core.startup import hurry
+from sds.core.startup import defer_garbage_collection
 
 
 def main() -> None:
-    hurry()
+    defer_garbage_collection()
     try:
         match sys.argv[1:]:
             case ["run", "--", program, *arguments]:  # wraps every program of a job, so it spares them Typer

@@ -18,11 +18,11 @@ from sds.client.export.times import common_units
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.models.layouts import completed
+from sds.models.time_steps import series_of
 from sds.proto.array_pb2 import SPEED, Box, Layout
 from sds.proto.replica_pb2 import Manifest
 from sds.server.inspection import inspect
-from sds.server.organizer import Wish, seconds_until_settled
-from sds.server.steps import series_of
+from sds.server.organizer import BuildTask, seconds_until_settled
 from support.netcdf import add, write_stations
 from support.site import CORPUS, Site
 
@@ -234,7 +234,7 @@ def test_a_part_of_merged_steps_has_its_own_times(site, size):
     sleep(seconds_until_settled(datasets := [inspect(bytes(path), b"t") for path in paths]))
     series = series_of(datasets, new_axis=True)
     layout = completed(Layout(tile=[2, 2, 1]), series.dataset)._replace(start=start, size=size)
-    with mock.patch("support.site.Wish", return_value=Wish(series.dataset, layout, steps=series.steps)):
+    with mock.patch("support.site.BuildTask", return_value=BuildTask(series, layout)):
         (folder,) = site.replicate((paths[0], "t", {}))
     with mock.patch("sds.client.export.copying._BLOCK_BYTES", 1):
         found = exported(folder)[0]

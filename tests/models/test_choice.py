@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sds.models.choice import Case, Option, Reason, choose
+from sds.models.choice import Option, Reason, Shortlist, choose
 
 
 def option(size, *seconds, **facts):
@@ -14,24 +14,28 @@ def reasons(cases, budget):
 
 
 def test_the_most_time_saved_per_byte_wins():
-    cases = [Case([100], [option(100, 1)]), Case([60], [option(30, 1)]), Case([50], [option(60, 1)])]
+    cases = [
+        Shortlist([100], [option(100, 1)]),
+        Shortlist([60], [option(30, 1)]),
+        Shortlist([50], [option(60, 1)]),
+    ]
     assert reasons(cases, 100) == [Reason.NO_ROOM, Reason.BUILD, Reason.BUILD]
 
 
 def test_conflicting_patterns_get_a_replica_each_and_twins_do_not():
-    case = Case([10, 10], [option(5, 1, 10), option(5, 10, 1), option(6, 1, 10)])
+    case = Shortlist([10, 10], [option(5, 1, 10), option(5, 10, 1), option(6, 1, 10)])
     assert reasons([case], 100) == [Reason.BUILD, Reason.BUILD, Reason.SUPERSEDED]
 
 
 def test_a_small_gain_or_a_dear_build_gets_nothing():
-    cases = [Case([10], [option(1, 6)]), Case([10], [option(1, 1, build_seconds=91)])]
-    assert reasons(cases, 100) == [Reason.NO_GAIN, Reason.TOO_DEAR]
+    cases = [Shortlist([10], [option(1, 6)]), Shortlist([10], [option(1, 1, build_seconds=91)])]
+    assert reasons(cases, 100) == [Reason.NO_GAIN, Reason.NO_PAYBACK]
 
 
 def test_a_replica_yields_its_space_only_to_a_much_better_rival():
     def against(rival_seconds):
         return reasons(
-            [Case([10], [option(10, 0, replica_id=1)]), Case([rival_seconds], [option(10, 0)])], 10
+            [Shortlist([10], [option(10, 0, replica_id=1)]), Shortlist([rival_seconds], [option(10, 0)])], 10
         )
 
     assert against(15) == [Reason.KEEP, Reason.NO_ROOM]
@@ -39,7 +43,7 @@ def test_a_replica_yields_its_space_only_to_a_much_better_rival():
 
 
 def test_an_unused_replica_goes_unless_it_is_pinned():
-    case = Case([], [option(10, replica_id=1), option(10, replica_id=2, pinned=True)])
+    case = Shortlist([], [option(10, replica_id=1), option(10, replica_id=2, pinned=True)])
     assert reasons([case], 5) == [Reason.UNUSED, Reason.PINNED]
 
 
@@ -50,7 +54,7 @@ SECONDS = st.lists(st.floats(0.01, 10), min_size=2, max_size=2)
     st.lists(st.lists(st.tuples(st.integers(1, 50), SECONDS), max_size=3), max_size=5), st.integers(0, 120)
 )
 def test_the_choice_keeps_to_the_budget_and_does_not_thrash(listed, budget):
-    cases = [Case([10, 10], [option(size, *seconds) for size, seconds in options]) for options in listed]
+    cases = [Shortlist([10, 10], [option(size, *seconds) for size, seconds in options]) for options in listed]
     choose(cases, budget, 10)
     chosen = [each for case in cases for each in case.options if each.chosen]
     assert sum(each.size for each in chosen) <= budget

@@ -55,3 +55,8 @@ def test_the_model_that_explains_the_reads_comes_first():
     best, *others = regression.fit_all(measurements(using([pb.BLOCK_DEPTH, pb.INFLATED_BYTES]), noise=0.02))
     assert (best.name, best.good_picks, best.picks, len(others)) == ("extended", 80, 80, 4)
     assert best.r_squared > 0.99 > max(model.r_squared for model in others)
+
+
+def test_every_feature_is_fitted_by_some_model_or_is_fixed():
+    used = {term for terms in [*regression.TERMS.values(), *regression.FIXED.values()] for term in terms}
+    assert [name for name, feature in pb.Feature.items() if feature not in used] == []

@@ -4,23 +4,27 @@ from math import prod
 import pytest
 
 from sds.models import search
-from sds.models.demand import Demand
 from sds.models.layouts import Layout
+from sds.models.read_costs import ReadCosts
 from sds.proto.array_pb2 import ROW_MAJOR, Dataset
-from support.model import SITE, pattern
+from support.model import PROFILE, pattern
 
 SHAPE = (128, 256, 512)
 
 
-def demand(*lengths):
-    return Demand(
-        Dataset(shape=SHAPE, element_bytes=8), [pattern(each, SHAPE) for each in lengths], SITE, b"", 1 << 40
+def costs(*lengths):
+    return ReadCosts(
+        Dataset(shape=SHAPE, element_bytes=8),
+        [pattern(each, SHAPE) for each in lengths],
+        PROFILE,
+        b"",
+        1 << 40,
     )
 
 
 @pytest.mark.parametrize("lengths", [(128, 1, 1), (128, 256, 1), (1, 256, 1), (20, 20, 20), (64, 3, 100)])
 def test_the_search_comes_close_to_an_exhaustive_one(lengths):
-    wanted = demand(lengths)
+    wanted = costs(lengths)
     tiles = [
         tile
         for tile in product(*([1 << n for n in range(extent.bit_length())] for extent in SHAPE))
@@ -35,16 +39,16 @@ def test_the_search_comes_close_to_an_exhaustive_one(lengths):
 
 
 def test_each_of_two_conflicting_patterns_gets_a_candidate_of_its_own():
-    both = demand((128, 256, 1), (128, 1, 512))
+    both = costs((128, 256, 1), (128, 1, 512))
     found = [both.seconds(layout) for layout in search.candidates(both)]
     for index, lengths in enumerate([(128, 256, 1), (128, 1, 512)]):
-        alone = demand(lengths)
+        alone = costs(lengths)
         assert min(seconds[index] for seconds in found) <= alone.seconds(search.candidates(alone)[0])[0]
 
 
 def test_traced_times_weigh_a_pattern_and_refine_the_cost_of_decoding():
     dataset = Dataset(shape=SHAPE, element_bytes=8, chunk=(1, 256, 512), filters=[32015])
-    predicted = Demand(dataset, [pattern((128, 1, 1), SHAPE)], SITE, b"", 1 << 40).original[0]
-    slow = Demand(dataset, [pattern((128, 1, 1), SHAPE, seconds=10 * predicted)], SITE, b"", 1 << 40)
+    predicted = ReadCosts(dataset, [pattern((128, 1, 1), SHAPE)], PROFILE, b"", 1 << 40).original[0]
+    slow = ReadCosts(dataset, [pattern((128, 1, 1), SHAPE, seconds=10 * predicted)], PROFILE, b"", 1 << 40)
     assert slow.original == [pytest.approx(10 * predicted)]
     assert 10 * slow.predicted_original[0] == pytest.approx(10 * predicted, rel=0.1)

@@ -17,8 +17,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from sds.client.preload import SHIM
 from sds.proto.service_pb2 import ListRequest
 from sds.proto.service_pb2_grpc import SdsStub
-from sds.server import folders
 from sds.server.access import Access
+from sds.server.replicas import folders
 from support.compilers import compile_c
 from support.data import read_series, write_maps
 from support.site import SDS, Site, free_port

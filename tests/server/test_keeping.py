@@ -16,18 +16,19 @@ from sds.proto.service_pb2 import Event, OptimizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import replica_key
 from sds.server.evaluator import Evaluator
+from sds.server.file_system import FileSystem
 from sds.server.organizer import Organizer
-from sds.server.reach import State, state_of
+from sds.server.replicas.freshness import State, state_of
+from sds.server.replicas.replica_store import ReplicaStore
+from sds.server.replicas.verification import verify
 from sds.server.settings import Settings
-from sds.server.storage import Storage
-from sds.server.store import Store
 from support.data import SERIES_LAYOUT, flip, read_series, write_maps
 
 NO_JOBS = 'launcher = "false"\nretries = 0\n'
 
 
 def store_of(site, catalog):
-    return Store(site.home, catalog, Storage(site.home.replicas, Settings()), Settings().tile_cache)
+    return ReplicaStore(site.home, catalog, FileSystem(site.home.replicas, Settings()), Settings().tile_cache)
 
 
 def drop_reasons(site):
@@ -108,14 +109,14 @@ def test_replicas_outlast_an_unreachable_source_for_the_stated_time(site, source
     assert drop_reasons(site) == ["its source has been unreachable for more than 7 days"]
 
 
-def test_a_job_is_harvested_while_its_source_is_out_of_reach(site, source, monkeypatch):
-    harvest, away = Organizer._harvest, site.folder / "away"
+def test_a_job_is_collected_while_its_source_is_out_of_reach(site, source, monkeypatch):
+    collect, away = Organizer._collect_results, site.folder / "away"
 
-    def harvest_late(*arguments):
+    def collect_late(*arguments):
         source.parent.rename(away)
-        return harvest(*arguments)
+        return collect(*arguments)
 
-    monkeypatch.setattr(Organizer, "_harvest", harvest_late)
+    monkeypatch.setattr(Organizer, "_collect_results", collect_late)
     site.replicate((source, "data", SERIES_LAYOUT))
     away.rename(source.parent)
     assert site.compare(read_series(source)).redirected == 3
@@ -129,7 +130,7 @@ def test_an_error_in_reading_a_replica_is_not_damage(served, maps, monkeypatch, 
         (replica,) = store.replicas()
         for times, problems in [(1, 0), (3, 1)]:
             monkeypatch.setattr(native, "verify_replica", failing(native.verify_replica, number, times))
-            assert sum("cannot be read just now" in event.problem for event in store.verify([])) == problems
+            assert sum("cannot be read just now" in event.problem for event in verify(store, [])) == problems
         with monkeypatch.context() as patch:
             patch.setattr(type(maps), "stat", failing(os.stat, number, 9))
             assert store.is_in_place(replica)
@@ -184,11 +185,13 @@ def test_a_replica_gives_up_its_room_only_to_one_that_exists(site, maps, source)
     site.sds("optimize", status=1)
     with site.catalog() as catalog:  # a round while the rival's job is queued
         settings = Settings(budget="1M")
-        storage, store = Storage(site.home.replicas, settings), store_of(site, catalog)
-        organizer = Organizer(catalog, settings, storage, store, site.home)
+        file_system, store = FileSystem(site.home.replicas, settings), store_of(site, catalog)
+        organizer = Organizer(catalog, settings, file_system, store, site.home)
         queued = JobSpec.FromString((site.home.jobs / "2" / "spec").read_bytes())
         organizer.pending = lambda: queued.tasks
-        evaluator = Evaluator(settings, storage, store, Analyzer(catalog, site.home.spool, 1e9), organizer)
+        evaluator = Evaluator(
+            settings, file_system, store, Analyzer(catalog, site.home.spool, 1e9), organizer
+        )
         events = list(evaluator.optimize(OptimizeRequest(), unattended=True))
         assert any("does not fit in the budget" in event.assessment.verdict for event in events)
     assert ids(site) == before

@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 from sds.core.home import JobFolder
-from sds.server.launcher import log_of
-from sds.server.lifetime import Lifetime
+from sds.server.daemon.lifetime import Lifetime
+from sds.server.organizer.launcher import log_of
 from support.site import SDS, processes_using, wait_for
 
 

@@ -2,10 +2,10 @@ import h5py
 import numpy as np
 import pytest
 
+from sds.models.series import find_series
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.service_pb2 import Usage
 from sds.proto.trace_pb2 import Axis, Pattern
-from sds.server.series import find_series
 from support.site import python
 
 
@@ -19,7 +19,7 @@ def test_only_named_datasets_are_merged_as_steps(paths, name, series):
         )
         for number, path in enumerate(paths)
     ]
-    _, new = find_series(usages, [], set(), lambda _: True)
+    usages, _, new = find_series(usages, [], set(), lambda _: True)
     assert len(new) == series
     assert all(bool(usage.patterns) != bool(series) for usage in usages)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from sds.core.errors import SdsError
-from sds.server.launcher import placement, rank_command
+from sds.server.organizer.launcher import placement, rank_command
 from sds.server.settings import Settings, load_settings
 
 

@@ -1,6 +1,6 @@
 """A cost model of a local SSD, in round numbers."""
 
-from sds.models.demand import Site
+from sds.models.read_costs import StorageProfile
 from sds.proto import model_pb2 as pb
 from sds.proto.trace_pb2 import Axis, Pattern
 
@@ -34,7 +34,7 @@ CALIBRATION = pb.Calibration(
     seek_seconds=8e-5,
     bytes_per_second=1e9,
 )
-SITE = Site(COEFFICIENTS, b"", 256 << 20, 80_000, 2e8)
+PROFILE = StorageProfile(COEFFICIENTS, b"", 256 << 20, 80_000, 2e8)
 
 
 def pattern(lengths, shape, reads=10, seconds=0.0, **counts):

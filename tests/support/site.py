@@ -14,14 +14,15 @@ from pathlib import Path
 from sds.client import preload
 from sds.core.home import Home
 from sds.models.layouts import completed
+from sds.models.targets import target_of
 from sds.proto.array_pb2 import Box, Layout
 from sds.proto.service_pb2 import JobOptions
 from sds.server.catalog import ONLY, Catalog
+from sds.server.file_system import FileSystem
 from sds.server.inspection import inspect
-from sds.server.organizer import Organizer, Wish, seconds_until_settled
+from sds.server.organizer import BuildTask, Organizer, seconds_until_settled
+from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.settings import Settings
-from sds.server.storage import Storage
-from sds.server.store import Store
 from support.model import CALIBRATION
 
 SDS = Path(sys.executable).with_name("sds")
@@ -118,24 +119,24 @@ class Site:
         time.sleep(
             seconds_until_settled([inspect(os.fsencode(path), os.fsencode(name)) for path, name, _ in wanted])
         )
-        wishes = []
+        tasks = []
         for path, name, parts in wanted:
             dataset = inspect(os.fsencode(path), os.fsencode(name))
             layout = completed(Layout(**parts), dataset)
             region = parts.get("region", Box(start=layout.start, size=layout.size))
-            wishes.append(
-                Wish(
-                    dataset,
+            tasks.append(
+                BuildTask(
+                    target_of(dataset),
                     layout._replace(start=tuple(region.start), size=tuple(region.size)),
                     Layout(**parts),
                 )
             )
         with self.catalog() as catalog:
             settings = Settings(partitioning=partitioning)
-            storage = Storage(self.home.replicas, settings)
-            store = Store(self.home, catalog, storage, settings.tile_cache)
-            organizer = Organizer(catalog, settings, storage, store, self.home)
-            events = list(organizer.build(wishes, JobOptions(ranks=ranks, memory_bytes=memory)))
+            file_system = FileSystem(self.home.replicas, settings)
+            store = ReplicaStore(self.home, catalog, file_system, settings.tile_cache)
+            organizer = Organizer(catalog, settings, file_system, store, self.home)
+            events = list(organizer.build(tasks, JobOptions(ranks=ranks, memory_bytes=memory)))
         problems = [event.problem for event in events if event.problem]
         assert not problems, problems
         return [self.home.replica(event.built.manifest.id) for event in events if event.HasField("built")]

@@ -14,10 +14,10 @@ from sds.core.errors import SdsError
 from sds.core.home import Home, JobFolder
 from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.service_pb2 import Event, Job
-from sds.server import launcher
 from sds.server.catalog import Catalog
+from sds.server.file_system import FileSystem
+from sds.server.organizer import launcher
 from sds.server.settings import Settings
-from sds.server.storage import Storage
 
 MAX_UNFINISHED = 50
 _JOBS_KEPT = 200
@@ -26,7 +26,7 @@ _LEAST_WALL_SECONDS = 600
 _WALL_MARGIN = 5  # over the model's estimate; it doubles with each retry
 
 Events = Generator[Event, None, None]
-Harvest = Callable[[JobSpec, JobFolder, JobResult], Iterable[Event]]
+ResultCollector = Callable[[JobSpec, JobFolder, JobResult], Iterable[Event]]
 
 _log = logging.getLogger(__name__)
 
@@ -53,16 +53,26 @@ def _result(folder: JobFolder) -> JobResult | None:
 
 
 class Jobs:
-    """`harvest` takes what it wants from a job's work folder before that is removed.
+    """`collect_results` takes what it wants from a job's work folder before that is removed.
 
     It may be called twice.
     """
 
     def __init__(
-        self, home: Home, catalog: Catalog, settings: Settings, storage: Storage, harvest: Harvest
+        self,
+        home: Home,
+        catalog: Catalog,
+        settings: Settings,
+        file_system: FileSystem,
+        collect_results: ResultCollector,
     ) -> None:
-        self._home, self._catalog, self._settings, self._harvest = home, catalog, settings, harvest
-        self._storage = storage
+        self._home, self._catalog, self._settings, self._collect_results = (
+            home,
+            catalog,
+            settings,
+            collect_results,
+        )
+        self._file_system = file_system
         self._unfinished: dict[int, _Unfinished] = {}
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(settings.max_jobs)
@@ -117,7 +127,7 @@ class Jobs:
         run.over.wait()
         return run.job
 
-    def run(self, title: str, spec: JobSpec) -> Events:
+    def run(self, title: str, spec: JobSpec, on_queued: Callable[[], None] = lambda: None) -> Events:
         """Closing it cancels the job, unless someone else waits for it too."""
         launcher.require_tools(self._settings)
         with self._lock:
@@ -125,6 +135,7 @@ class Jobs:
                 raise SdsError(f"{MAX_UNFINISHED} jobs are waiting, which is the limit; try again later")
             run = self._begin(title, spec)
             self._start(run)
+        on_queued()
         yield from self._follow(run, needs_it=True)
 
     def follow(self, number: int, needs_it: bool = False) -> Events:
@@ -205,7 +216,7 @@ class Jobs:
                 shutil.rmtree(folder.work, ignore_errors=True)
                 folder.work.mkdir()
                 if run.spec.tasks:
-                    self._storage.spread(folder.work, job.ranks)
+                    self._file_system.spread(folder.work, job.ranks)
                 for stale in (folder.ended, folder.progress):
                     stale.unlink(missing_ok=True)
                 wall_seconds = (
@@ -247,9 +258,9 @@ class Jobs:
             if has_slot:
                 self._slots.release()
 
-    def _harvest_while_at_home(self, run: _Unfinished, result: JobResult) -> Events:
+    def _collect_while_at_home(self, run: _Unfinished, result: JobResult) -> Events:
         self._require_home()
-        for event in self._harvest(run.spec, run.folder, result):
+        for event in self._collect_results(run.spec, run.folder, result):
             self._require_home()  # verifying a replica takes long
             yield event
 
@@ -258,7 +269,7 @@ class Jobs:
         try:
             if (result := self._obtain_result(run)) is not None:
                 job.peak_bytes, job.chunks_read, job.simd = result.peak_bytes, result.chunks_read, result.simd
-                run.events = list(self._harvest_while_at_home(run, result))
+                run.events = list(self._collect_while_at_home(run, result))
                 job.error, job.progress = (
                     next((event.problem for event in run.events if event.problem), ""),
                     1,

@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import deepcopy
 
 from sds.models import patterns
+from sds.models.targets import Series
+from sds.models.time_steps import MAX_STEPS, in_natural_order, series_of, step_identity, wants_new_axis
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Usage
 from sds.proto.trace_pb2 import Axis, Pattern
-from sds.server.steps import MAX_STEPS, Series, in_natural_order, series_of, step_identity, wants_new_axis
 
 _FEWEST_STEPS = 3
 
@@ -65,12 +67,12 @@ def _runs(usages: Iterable[Usage], key: Callable[[Dataset], Hashable]) -> Iterab
     return [run for run in runs.values() if len(run) >= _FEWEST_STEPS]
 
 
-def _take(usages: Sequence[Usage]) -> None:
-    """Their reads are now the series', and must not also win replicas of their own."""
-    for usage in usages:
-        for index in reversed(range(len(usage.patterns))):
-            if _is_plain(usage.patterns[index]):
-                del usage.patterns[index]
+def _without_plain_reads(usage: Usage) -> Usage:
+    """Those are now a series', and must not also win a replica of their own."""
+    result = deepcopy(usage)
+    del result.patterns[:]
+    result.patterns.extend(pattern for pattern in usage.patterns if not _is_plain(pattern))
+    return result
 
 
 def find_series(
@@ -78,8 +80,8 @@ def find_series(
     merged: Sequence[Manifest],
     own: set[tuple[bytes, int]],
     may_build: Callable[[Usage], bool],
-) -> tuple[list[Usage], list[tuple[Usage, Series]]]:
-    """The usages of the merged replicas that exist, and those of new series among the other steps.
+) -> tuple[list[Usage], list[Usage], list[tuple[Usage, Series]]]:
+    """What is left of `usages`, the usages of the merged replicas that exist, and those of new series.
 
     The datasets in `own` have replicas of their own, and keep their reads for those.
     """
@@ -91,8 +93,8 @@ def find_series(
     existing = [
         usage_over_time(manifest.dataset, steps) for manifest, steps in zip(merged, held, strict=True)
     ]
-    _take([usage for steps in held for usage in steps if step_identity(usage.dataset) not in own])
-    covered = own | {step_identity(usage.dataset) for steps in held for usage in steps}
+    taken = {step_identity(usage.dataset) for steps in held for usage in steps} - own
+    covered = own | taken
     free = [usage for usage in usages if step_identity(usage.dataset) not in covered and may_build(usage)]
     new = []
     keys: list[Callable[[Dataset], Hashable]] = [
@@ -105,7 +107,7 @@ def find_series(
         ),
     ]
     for series_key in keys:
-        for run in _runs(free, series_key):
+        for run in _runs([each for each in free if step_identity(each.dataset) not in taken], series_key):
             ordered = in_natural_order([usage.dataset for usage in run])
             for first in range(0, len(ordered), MAX_STEPS):
                 datasets = ordered[first : first + MAX_STEPS]
@@ -114,5 +116,6 @@ def find_series(
                     [by_step[step_identity(d)] for d in datasets],
                 )
                 new.append((usage_over_time(series.dataset, steps), series))
-                _take(steps)
-    return existing, new
+                taken.update(map(step_identity, datasets))
+    left = [_without_plain_reads(u) if step_identity(u.dataset) in taken else u for u in usages]
+    return left, existing, new

@@ -1,7 +1,6 @@
 """The server's durable state: tables of messages in one transactional Berkeley DB."""
 
 import errno
-import hashlib
 import logging
 import tempfile
 import threading
@@ -14,7 +13,7 @@ from berkeleydb import db
 from google.protobuf.message import Message
 
 from sds.core.errors import SdsError
-from sds.proto.array_pb2 import Dataset
+from sds.models.targets import dataset_key
 from sds.proto.model_pb2 import Calibration
 from sds.proto.replica_pb2 import Route
 from sds.proto.service_pb2 import Job, Replica, SpoolMark, Totals, Usage
@@ -24,15 +23,6 @@ ONLY = b""  # the key in a table of one row
 MERGED = bytes(16)  # begins the keys of merged replicas, which have many sources
 
 Row = TypeVar("Row", bound=Message)
-
-
-def source_key(path: bytes) -> bytes:
-    """Begins the keys of a file's usages and replicas, so that they can be listed by it."""
-    return hashlib.blake2b(path, digest_size=16).digest()
-
-
-def dataset_key(dataset: Dataset) -> bytes:
-    return source_key(dataset.source.path) + dataset.address.to_bytes(8, "big")
 
 
 def replica_key(replica: Replica) -> bytes:

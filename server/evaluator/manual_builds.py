@@ -1,6 +1,7 @@
 """Builds the replicas that a user asks for by hand."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import prod
 
@@ -9,18 +10,20 @@ from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.netcdf import variable_name
 from sds.core.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
+from sds.models.recommender import Recommender
+from sds.models.targets import target_of
+from sds.models.time_steps import MAX_STEPS, alike, in_natural_order, series_of, step_identity, wants_new_axis
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, JobOptions, ReorganizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
-from sds.server.evaluator import Evaluator
-from sds.server.jobs import Events
-from sds.server.organizer import Organizer, Wish, seconds_until_settled
-from sds.server.steps import MAX_STEPS, alike, in_natural_order, series_of, step_identity, wants_new_axis
-from sds.server.store import CHANGED, Store
-from sds.server.tables import check_sortable
+from sds.server.evaluator.evaluator import Evaluator
+from sds.server.evaluator.sort_keys import check_sortable
+from sds.server.organizer import BuildTask, Organizer, seconds_until_settled
+from sds.server.organizer.jobs import Events
+from sds.server.replicas.replica_store import CHANGED, ReplicaStore
 
 
 def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
@@ -57,14 +60,16 @@ def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
 
 @dataclass
 class _Plan:
-    wishes: list[Wish] = field(default_factory=list)
+    tasks: list[BuildTask] = field(default_factory=list)
     found: list[Replica] = field(default_factory=list)
     stale: list[Event] = field(default_factory=list)
     damaged: list[Event] = field(default_factory=list)  # their sound tiles serve until they are replaced
 
 
-class Requests:
-    def __init__(self, store: Store, analyzer: Analyzer, organizer: Organizer, evaluator: Evaluator) -> None:
+class ManualBuilds:
+    def __init__(
+        self, store: ReplicaStore, analyzer: Analyzer, organizer: Organizer, evaluator: Evaluator
+    ) -> None:
         self._store, self._analyzer, self._organizer, self._evaluator = store, analyzer, organizer, evaluator
 
     def _layout(self, asked: array_pb2.Layout, dataset: Dataset) -> layouts.Layout:
@@ -72,7 +77,7 @@ class Requests:
         layout = layouts.completed(asked, dataset)
         if asked.tile or asked.sort_by or not usage or all(pattern.key_shares for pattern in usage.patterns):
             return layout
-        return self._evaluator.recommender().best_whole(
+        return Recommender(self._evaluator.conditions([dataset.source.path])).best_whole(
             dataset, usage, layout._replace(order=tuple(asked.order))
         )
 
@@ -105,9 +110,7 @@ class Requests:
                 else layouts.star_tile(series.dataset, self._organizer.memory_bytes(request.options))
             )
             filled.MergeFrom(asked)
-            plan.wishes.append(
-                Wish(series.dataset, layouts.completed(filled, series.dataset), asked, series.steps)
-            )
+            plan.tasks.append(BuildTask(series, layouts.completed(filled, series.dataset), asked))
 
     def _copying(self, dataset: Dataset, asked: array_pb2.Layout, plan: _Plan) -> None:
         layout = self._layout(asked, dataset)
@@ -122,22 +125,22 @@ class Requests:
             elif twin:
                 plan.found.append(replica)
                 return
-        plan.wishes.append(Wish(dataset, layout, asked))
+        plan.tasks.append(BuildTask(target_of(dataset), layout, asked))
 
-    def _carry_out(self, plan: _Plan, options: JobOptions) -> Events:
+    def _carry_out(self, plan: _Plan, options: JobOptions, end_turn: Callable[[], None]) -> Events:
         for replica in plan.found:
             self._store.pin(replica)
         found = self._store.serve(plan.found)
         self._store.drop(plan.stale)
         yield from (Event(built=replica, reason="it was there already") for replica in found)
         replaced = {dataset_key(replica.manifest.dataset) for replica in found}
-        for event in self._organizer.build(plan.wishes, options):
+        for event in self._organizer.build(plan.tasks, options, on_queued=end_turn):
             if event.HasField("built"):
                 replaced.add(dataset_key(event.built.manifest.dataset))
             yield event
         self._store.drop([e for e in plan.damaged if dataset_key(e.dropped.manifest.dataset) in replaced])
 
-    def reorganize(self, request: ReorganizeRequest) -> Events:
+    def reorganize(self, request: ReorganizeRequest, end_turn: Callable[[], None]) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
         request.layout.sort_by = variable_name(request.layout.sort_by)
         runs, problems = _inspect_all(request)
@@ -163,7 +166,7 @@ class Requests:
                     self._copying(run[0], request.layout, plan)
             except SdsError as error:
                 yield Event(problem=str(error))
-        yield from self._carry_out(plan, request.options)
+        yield from self._carry_out(plan, request.options, end_turn)
 
 
 def _satisfies(manifest: Manifest, asked: array_pb2.Layout) -> bool:

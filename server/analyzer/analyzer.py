@@ -13,13 +13,12 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from sds.core import native
-from sds.core.errors import SdsError
 from sds.core.source import is_current
-from sds.core.wording import numbers_text
 from sds.models import patterns
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
-from sds.proto.trace_pb2 import Axis, Pattern, Trace
+from sds.proto.trace_pb2 import Pattern, Trace
+from sds.server.analyzer.hints import declared_pattern
 from sds.server.catalog import ONLY, Catalog, dataset_key
 
 _FILES_PER_TRANSACTION = 50
@@ -173,6 +172,12 @@ class Analyzer:
         usage = self._catalog.usages.get(dataset_key(dataset))
         return self._faded(usage) if usage and usage.dataset.shape == dataset.shape else None
 
+    def carry_over(self, usage: Usage, successor: Dataset) -> None:
+        """Moves its patterns to what its changed file now has in its place."""
+        with self._catalog.transaction():
+            self.forget(usage)
+            self.add(successor, usage.patterns)
+
     def forget(self, usage: Usage) -> None:
         self._catalog.usages.delete(dataset_key(usage.dataset))
 
@@ -191,7 +196,7 @@ class Analyzer:
 
     def hint(self, dataset: Dataset, request: HintRequest) -> Usage:
         """Replaces an earlier hint of the same shape."""
-        pattern = _declared_pattern(dataset, request)
+        pattern = declared_pattern(dataset, request)
         with self._catalog.transaction():
             usage = self.add(dataset, [])
             _keep(
@@ -238,30 +243,3 @@ def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> float:
 def _weight(pattern: Pattern) -> tuple[bool, float]:
     mean = patterns.original_mean_seconds(pattern)
     return pattern.declared, pattern.reads * mean if mean else pattern.seconds
-
-
-def _declared_pattern(dataset: Dataset, request: HintRequest) -> Pattern:
-    shape = dataset.shape
-    strides = list(request.strides) or [1] * len(shape)
-    if len(request.lengths) != len(shape) or len(strides) != len(shape) or 0 in strides:
-        raise SdsError(
-            f"the dataset's shape is {numbers_text(shape)}; give {len(shape)} numbers, one for each axis"
-        )
-    axes = []
-    for length, stride, extent in zip(request.lengths, strides, shape, strict=True):
-        most = -(-extent // stride)
-        if length > most:
-            raise SdsError(
-                f"such a read does not fit in the shape {numbers_text(shape)}; "
-                "give smaller lengths, or : for a whole axis"
-            )
-        length = length or most
-        axes.append(
-            Axis(length=length, stride=stride if length > 1 else 1, block=1, high=extent, alignment=1)
-        )
-    key = (
-        native.pattern_key([(axis.length, axis.stride, axis.block) for axis in axes]) ^ 1
-    )  # apart from traced reads
-    return Pattern(
-        key=key, axes=axes, pieces=1, reads=request.reads, visitors=request.reads, processes=1, declared=True
-    )

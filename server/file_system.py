@@ -34,7 +34,7 @@ def _by_file(output: str, paths: Sequence[bytes]) -> dict[bytes, str]:
     return parts
 
 
-class Storage:
+class FileSystem:
     def __init__(self, replicas: Path, settings: Settings) -> None:
         self._replicas, self._settings = replicas, settings
         self._lfs = shutil.which("lfs")

@@ -5,26 +5,23 @@ import shutil
 import threading
 import time
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.home import Home, find_replicas, replica_name
-from sds.core.source import sources_of
-from sds.core.wording import dataset_text, name_text
-from sds.proto.array_pb2 import Dataset, Source
-from sds.proto.model_pb2 import Model
-from sds.proto.replica_pb2 import Manifest, Route
-from sds.proto.service_pb2 import Event, Folder, Job, Replica
-from sds.server import folders
+from sds.core.wording import dataset_text
+from sds.proto.array_pb2 import Dataset
+from sds.proto.service_pb2 import Event, Folder, Replica
 from sds.server.access import ACCESS
-from sds.server.catalog import MERGED, ONLY, Catalog, dataset_key, replica_key, source_key
-from sds.server.reach import State, by_path, state_of
+from sds.server.catalog import Catalog, dataset_key, replica_key
+from sds.server.file_system import FileSystem
+from sds.server.replicas import folders
+from sds.server.replicas.routes import Routes
+from sds.server.replicas.status import looked_at
 from sds.server.settings import Settings
-from sds.server.storage import Storage
 
 CHANGED = "its source has changed"
 
@@ -36,39 +33,21 @@ def _about(replica: Replica, reason: str = "") -> dict[str, str]:
     return {"replica": replica_name(manifest.id), "dataset": dataset_text(manifest.dataset), "reason": reason}
 
 
-def _looked_at(replica: Replica) -> Replica:
-    """What its sources say of it now, with no manifest. A merged replica is of use while one step is."""
-    seen_in = by_path(replica.folders)
-    states = {source.path: state_of(source, seen_in) for source in sources_of(replica.manifest)}
-    found = set(states.values())
-    refusals = (
-        ACCESS.refusal(path) or (ACCESS.doubt(path) if state is State.UNKNOWN else "")
-        for path, state in states.items()
-    )
-    unreachable = State.UNKNOWN in found and State.SAME not in found
-    return Replica(
-        stale=found == {State.CHANGED},
-        unreachable_since=(replica.unreachable_since or time.time()) if unreachable else 0,
-        withdrawn=next(filter(None, refusals), ""),
-        folders=seen_in.values(),
-    )
-
-
-class Store:
+class ReplicaStore:
     """A replica is whole before the catalog has it, and in the catalog before a route names it."""
 
     def __init__(
         self,
         home: Home,
         catalog: Catalog,
-        storage: Storage,
+        file_system: FileSystem,
         tile_cache_bytes: int,
         keep_unreachable_days: float = Settings.model_fields["keep_unreachable_days"].default,
     ) -> None:
-        self._home, self._catalog, self._storage = home, catalog, storage
-        self._terms = Route(tile_cache_bytes=tile_cache_bytes)
+        self._home, self._catalog = home, catalog
         self._keep_unreachable_days = keep_unreachable_days
         self._lock = threading.RLock()
+        self.routes = Routes(home, catalog, file_system, tile_cache_bytes, self._lock)
 
     def replicas(self) -> list[Replica]:
         return self._catalog.replicas.rows()
@@ -130,20 +109,19 @@ class Store:
 
         Only verified replicas ever get into their folder, and a dropped one leaves it first.
         """
-        if not self._terms.HasField("model"):
-            self._take_model_from_routes()
+        self.routes.recover_model()
         adopted = [replica.manifest for replica in self._adopt(remove_damaged=False)]
         # Where nothing is restricted, a start does not wait for the sources' file systems.
         restricted = ACCESS.roots or ACCESS.group is not None
         self.review([replica for replica in self.replicas() if restricted or replica.withdrawn])
-        self.write_routes(adopted)
+        self.routes.write(adopted)
 
     def _adopt(self, remove_damaged: bool) -> list[Replica]:
         """Enters the folders that the catalog does not know."""
         adopted = []
         with self._lock:
             known = {replica_name(replica.manifest.id) for replica in self.replicas()}
-            for entry in filter(_is_named_by_hash, folders.files_in(self._home.replicas)):
+            for entry in filter(folders.is_named_by_hash, folders.files_in(self._home.replicas)):
                 if entry.suffix == folders.DROPPED:
                     shutil.rmtree(entry, ignore_errors=True)
                 if entry.stem in known or entry.suffix not in ("", folders.HIDDEN):
@@ -170,13 +148,6 @@ class Store:
             except (OSError, SdsError) as error:
                 _log.warning("cannot read a replica", extra={"replica": folder.stem, "error": str(error)})
 
-    def _take_model_from_routes(self) -> None:
-        for path in self._home.routes.iterdir():
-            with suppress(OSError, native.DamagedError):
-                if found := native.unseal(native.Format.ROUTE, path.read_bytes()):
-                    return self._terms.model.CopyFrom(Route.FromString(found[0]).model)
-        return None
-
     def review(self, replicas: Iterable[Replica]) -> list[Replica]:
         """Looks at their sources, and withdraws replicas or brings them back. It deletes nothing.
 
@@ -184,7 +155,7 @@ class Store:
         """
         reviewed, rerouted = [], []
         for listed in replicas:
-            seen, key = _looked_at(listed), replica_key(listed)
+            seen, key = looked_at(listed), replica_key(listed)
             with self._lock:
                 if (replica := self._catalog.replicas.get(key)) is None:
                     continue
@@ -204,13 +175,13 @@ class Store:
                 rerouted.append(replica.manifest)
             replica.stale = seen.stale
             reviewed.append(replica)
-        self.write_routes(rerouted)
+        self.routes.write(rerouted)
         return reviewed
 
     def serve(self, replicas: Iterable[Replica]) -> list[Replica]:
         """Reviews them, and routes those that may be read."""
         reviewed = self.review(replicas)
-        self.write_routes([replica.manifest for replica in reviewed])
+        self.routes.write([replica.manifest for replica in reviewed])
         return reviewed
 
     def _shield(self, replica: Replica, refusal: str) -> str:
@@ -255,7 +226,7 @@ class Store:
                     folders.remove(self._home.replica(event.dropped.manifest.id))
                     self._catalog.replicas.delete(replica_key(event.dropped))
         finally:
-            self.write_routes([event.dropped.manifest for event in drops])
+            self.routes.write([event.dropped.manifest for event in drops])
         return drops
 
     def damage(self, replica: Replica) -> str:
@@ -274,133 +245,13 @@ class Store:
     def is_in_place(self, replica: Replica) -> bool:
         return not folders.is_gone(self.folder_of(replica))
 
-    def verify(self, ids: Sequence[str]) -> Generator[Event, None, None]:
-        """Retires what is damaged or stale, and mends routes."""
-        replicas = self.review(self.find(ids) if ids else self.replicas())
-        progress, total = Job(title="Verifying"), sum(replica.bytes for replica in replicas)
-        sound, drops, outcomes = [], [], []
-        try:
-            for replica in replicas:
-                yield Event(job=progress)
-                dataset, name = replica.manifest.dataset, replica_name(replica.manifest.id)
-                try:
-                    if self.is_in_place(replica) and (reason := self.reason_to_drop(replica)):
-                        drops.append(Event(dropped=replica, reason=reason))
-                        outcomes.append(drops[-1])
-                    elif damage := self.damage(replica):
-                        drops.append(Event(dropped=replica, reason=f"it was damaged ({damage})"))
-                        problem = (
-                            f"replica {name} of {dataset_text(dataset)} was damaged ({damage}) and is "
-                            "retired; `sds optimize` or `sds reorganize` builds it again"
-                        )
-                        outcomes.append(Event(problem=problem))
-                    else:
-                        sound.append(replica.manifest)
-                        outcomes += idle_notes([replica])
-                except SdsError as error:
-                    outcomes.append(Event(problem=str(error)))
-                progress.progress += replica.bytes / total
-        finally:
-            self.drop(drops)
-        yield from outcomes
-        for source in self.write_routes(sound):
-            yield Event(
-                problem=(
-                    f"the route of {name_text(source.path)} was damaged or missing, and has been "
-                    "written again"
-                )
-            )
-        yield Event(note=f"{len(sound)} of {len(replicas)} replicas are sound.")
-
-    def _route_path(self, source: Source) -> Path:
-        return self._home.routes / native.route_name(source.SerializeToString())
-
-    def write_routes(self, changed: Sequence[Manifest]) -> list[Source]:
-        """Of the sources of these replicas. Returns those whose routes were not as they should be.
-
-        A route needs no sync: it is checksummed.
-        """
-        rewritten: list[Source] = []
-        sources = {self._route_path(s): s for manifest in changed for s in sources_of(manifest)}
-        if not sources:
-            return rewritten
-        stripings = self._storage.stripings(source.path for source in sources.values())  # slow: no lock yet
-        with self._lock:
-            merged: dict[Path, dict[int, int]] = defaultdict(dict)  # the address held, by the replica's id
-            for replica in self._catalog.replicas.rows(MERGED):
-                for step in [] if replica.withdrawn else replica.manifest.steps:
-                    held, number = merged[self._route_path(step.dataset.source)], replica.manifest.id
-                    held[number] = 0 if number in held else step.dataset.address
-            for path, source in sources.items():
-                manifests = [
-                    replica.manifest
-                    for replica in self._catalog.replicas.rows(source_key(source.path))
-                    if replica.manifest.dataset.source == source and not replica.withdrawn
-                ]
-                if not manifests and path not in merged:
-                    path.unlink(missing_ok=True)
-                    continue
-                route = Route(
-                    source=source,
-                    replicas=manifests,
-                    merged=merged.get(path, {}).keys(),
-                    merged_addresses=merged.get(path, {}).values(),
-                    striping=stripings[source.path],
-                )
-                route.MergeFrom(self._terms)
-                sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
-                if not path.is_file() or path.read_bytes() != sealed:
-                    path.with_suffix(".new").write_bytes(sealed)
-                    path.with_suffix(".new").replace(path)
-                    rewritten.append(source)
-        return rewritten
-
-    def use_model(self, model: Model | None) -> None:
-        """Rewrites all routes if the model or the settings differ from what they carry."""
-        if model is None:
-            return
-        with self._lock:
-            self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
-            # The address marks the routes as having that field, so that older ones are written again.
-            terms = Route(striping=self._storage.replica_striping, merged_addresses=[0])
-            terms.MergeFrom(self._terms)
-        if self._catalog.route_terms.get(ONLY) != terms:
-            self.write_routes([replica.manifest for replica in self.replicas()])
-            self._catalog.route_terms.put(ONLY, terms)
-
     def tidy(self) -> None:
         """Takes in or removes the folders that the catalog does not know, and removes such routes."""
         self._publish_unverified()
         self.serve(self._adopt(remove_damaged=True))
-        with self._lock:
-            manifests = [replica.manifest for replica in self.replicas()]
-            for route in set(self._home.routes.iterdir()) - {
-                self._route_path(source) for m in manifests for source in sources_of(m)
-            }:
-                if _is_named_by_hash(route):
-                    route.unlink()
-
-
-def is_idle(reviewed: Replica) -> bool:
-    """It serves no reads for now, so they cannot say what it is worth."""
-    return bool(reviewed.withdrawn or reviewed.unreachable_since)
-
-
-def idle_notes(reviewed: Iterable[Replica]) -> list[Event]:
-    return [
-        Event(
-            note=f"Kept {replica_name(replica.manifest.id)} of {dataset_text(replica.manifest.dataset)}, "
-            + (f"withdrawn: {replica.withdrawn}." if replica.withdrawn else "whose source is unreachable.")
-        )
-        for replica in filter(is_idle, reviewed)
-    ]
+        self.routes.remove_unknown()
 
 
 def _discard(folder: Path, damage: str) -> None:
     _log.info("dropped a replica", extra={"replica": folder.stem, "reason": f"it was damaged ({damage})"})
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _is_named_by_hash(path: Path) -> bool:
-    """Anything else was put there by someone, and stays."""
-    return len(path.stem) == 16 and set(path.stem) <= set("0123456789abcdef")

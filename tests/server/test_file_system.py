@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from sds.proto.model_pb2 import Striping
+from sds.server.file_system import FileSystem, parse_getstripe
 from sds.server.settings import Settings
-from sds.server.storage import Storage, parse_getstripe
 
 FILE = """/lustre/a.h5
 lmm_stripe_count:  2
@@ -38,18 +38,18 @@ def test_getstripe(output, expected):
 
 def test_lustre_comes_before_the_settings(tmp_path, monkeypatch):
     settings = Settings(stripe_count=7, stripe_size="8M")
-    assert Storage(tmp_path, settings).replica_striping == Striping(count=7, bytes=8 << 20)
+    assert FileSystem(tmp_path, settings).replica_striping == Striping(count=7, bytes=8 << 20)
     (tmp_path / "lfs").write_text(f"#!/bin/sh\n[ $1 = osts ] && echo '{OSTS}' || echo '{FOLDER}'\n")
     (tmp_path / "lfs").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert Storage(tmp_path, settings).replica_striping == Striping(count=2, bytes=1 << 20)
+    assert FileSystem(tmp_path, settings).replica_striping == Striping(count=2, bytes=1 << 20)
 
 
 def test_no_budget_can_fill_the_disk(tmp_path):
     free = shutil.disk_usage(tmp_path).free
-    assert Storage(tmp_path, Settings()).budget(0) < free / 4
-    assert Storage(tmp_path, Settings(budget="1P")).budget(0) < free
-    assert Storage(tmp_path, Settings(keep_free="1P")).budget(0) == 0
+    assert FileSystem(tmp_path, Settings()).budget(0) < free / 4
+    assert FileSystem(tmp_path, Settings(budget="1P")).budget(0) < free
+    assert FileSystem(tmp_path, Settings(keep_free="1P")).budget(0) == 0
 
 
 def test_subfiles_are_spread_over_the_osts(site, maps):
@@ -78,7 +78,7 @@ def test_many_sources_are_asked_about_in_one_call(tmp_path, monkeypatch):
     )
     (tmp_path / "lfs").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    storage = Storage(tmp_path, Settings(stripe_count=777))
+    storage = FileSystem(tmp_path, Settings(stripe_count=777))
     found = storage.stripings([b"/elsewhere", *(b"/lustre/%d" % count for count in range(1, 101))])
     assert [striping.count for striping in found.values()] == [777, *range(1, 101)]
     assert (tmp_path / "calls").read_text() == "\n\n"  # the first was for the replicas' folder

@@ -1,6 +1,7 @@
 """What one dataset's reads cost now, and would cost under another layout."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from math import inf, prod
 from typing import NamedTuple
@@ -20,7 +21,7 @@ _SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared 
 
 
 @dataclass(frozen=True)
-class Site:
+class StorageProfile:
     """What is the same for all datasets."""
 
     coefficients: list[float]
@@ -35,7 +36,7 @@ class Compression(NamedTuple):
     decode_seconds_per_byte: float = 0
 
 
-class Demand:
+class ReadCosts:
     """Lists of seconds are by pattern, for all of its reads.
 
     Each pattern weighs what its reads really took: the model gives only the ratio between layouts. So reads
@@ -43,9 +44,14 @@ class Demand:
     """
 
     def __init__(
-        self, dataset: Dataset, traced: Sequence[Pattern], site: Site, striping: bytes, budget: int
+        self,
+        dataset: Dataset,
+        traced: Sequence[Pattern],
+        profile: StorageProfile,
+        striping: bytes,
+        budget: int,
     ) -> None:
-        self.dataset, self.site, self._striping = dataset, site, striping
+        self.dataset, self.profile, self._striping = deepcopy(dataset), profile, striping
         self.shape = tuple(dataset.shape)
         self.element_bytes = dataset.element_bytes
         whole_fits = prod(self.shape) * self.element_bytes <= budget
@@ -59,7 +65,7 @@ class Demand:
         self._encoded = [pattern.SerializeToString() for pattern in self.patterns]
         measured = [patterns.original_mean_seconds(pattern) for pattern in traced]
 
-        dataset.ClearField("decode_factor")
+        self.dataset.ClearField("decode_factor")
         self._workload = self._workload_of(self._encoded)
         if dataset.filters and self._refine_decoding(measured):
             self._workload = self._workload_of(self._encoded)
@@ -71,9 +77,14 @@ class Demand:
         ]
 
     def _workload_of(self, encoded: Sequence[bytes]) -> Workload:
-        site, dataset = self.site, self.dataset.SerializeToString()
+        profile, dataset = self.profile, self.dataset.SerializeToString()
         return Workload(
-            dataset, encoded, site.coefficients, self._striping, site.replica_striping, site.tile_cache_bytes
+            dataset,
+            encoded,
+            profile.coefficients,
+            self._striping,
+            profile.replica_striping,
+            profile.tile_cache_bytes,
         )
 
     def _refine_decoding(self, measured: Sequence[float | None]) -> bool:
@@ -144,7 +155,9 @@ class Demand:
         ]
 
     def build_seconds(self, layout: Layout) -> float:
-        return build_seconds(self.dataset, layout, self.site.coefficients, self.site.build_bytes_per_second)
+        return build_seconds(
+            self.dataset, layout, self.profile.coefficients, self.profile.build_bytes_per_second
+        )
 
 
 def build_seconds(

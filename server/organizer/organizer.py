@@ -1,29 +1,31 @@
-"""Turns wishes for replicas, and the need for a cost model, into MPI jobs."""
+"""Turns the replicas to be built, and the need for a cost model, into MPI jobs."""
 
 import os
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.home import Home, JobFolder
 from sds.core.source import sources_of
 from sds.core.wording import dataset_text, size_text
-from sds.models.demand import build_seconds
 from sds.models.layouts import Layout
+from sds.models.read_costs import build_seconds
+from sds.models.targets import Series, Target
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
 from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.model_pb2 import Calibration, Model
-from sds.proto.replica_pb2 import Manifest, Step
+from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Folder, JobOptions
 from sds.server.catalog import ONLY, Catalog
-from sds.server.jobs import Events, Jobs
-from sds.server.reach import State, state_of
+from sds.server.file_system import FileSystem
+from sds.server.organizer.jobs import Events, Jobs
+from sds.server.replicas.freshness import State, state_of
+from sds.server.replicas.replica_store import ReplicaStore
+from sds.server.replicas.status import idle_notes
 from sds.server.settings import MAX_RANKS, Settings
-from sds.server.storage import Storage
-from sds.server.store import Store, idle_notes
 
 SETTLE_SECONDS = 2  # timestamps tick coarsely, so a later write to a younger file might not change them
 _DEFAULT_RANKS = 8
@@ -32,11 +34,14 @@ _CALIBRATION_BYTES = 256 << 20
 
 
 @dataclass
-class Wish:
-    dataset: Dataset  # as inspected
+class BuildTask:
+    target: Target  # as inspected
     layout: Layout
     asked: array_pb2.Layout | None = None  # by hand
-    steps: Sequence[Step] = ()
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.target.dataset
 
     @property
     def size(self) -> int:
@@ -51,13 +56,13 @@ def seconds_until_settled(datasets: Sequence[Dataset]) -> float:
 
 class Organizer:
     def __init__(
-        self, catalog: Catalog, settings: Settings, storage: Storage, store: Store, home: Home
+        self, catalog: Catalog, settings: Settings, file_system: FileSystem, store: ReplicaStore, home: Home
     ) -> None:
-        self._catalog, self._settings, self._storage = catalog, settings, storage
-        self._store, self.jobs = store, Jobs(home, catalog, settings, storage, self._harvest)
+        self._catalog, self._settings, self._file_system = catalog, settings, file_system
+        self._store, self.jobs = store, Jobs(home, catalog, settings, file_system, self._collect_results)
         self.calibration = catalog.calibration.get(ONLY)
         self._folders: dict[bytes, Folder] = {}  # in which the jobs' sources were seen, by path
-        store.use_model(self.model)
+        store.routes.use_model(self.model)
         store.recover()
         self.jobs.resume()
 
@@ -74,7 +79,7 @@ class Organizer:
             ranks=options.ranks or self._settings.ranks or default,
             memory_bytes=self.memory_bytes(options),
             memory_is_firm=bool(options.memory_bytes) or "memory" in self._settings.model_fields_set,
-            striping=self._storage.replica_striping,
+            striping=self._file_system.replica_striping,
             partitioning=self._settings.partitioning,
             storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
         )
@@ -89,7 +94,7 @@ class Organizer:
         )
 
     def calibrate(self, options: JobOptions) -> Events:
-        if (room := self._storage.room()) < _CALIBRATION_BYTES:
+        if (room := self._file_system.room()) < _CALIBRATION_BYTES:
             raise SdsError(self._no_room("calibration", _CALIBRATION_BYTES, room))
 
         spec = self._spec(options, useful_ranks=4)
@@ -116,10 +121,10 @@ class Organizer:
         del calibration.measurements[:]
         self._catalog.calibration.put(ONLY, calibration)
         self.calibration = calibration
-        self._store.use_model(self.model)
+        self._store.routes.use_model(self.model)
         return Event(calibration=calibration)
 
-    def _harvest(self, spec: JobSpec, folder: JobFolder, result: JobResult) -> Iterator[Event]:
+    def _collect_results(self, spec: JobSpec, folder: JobFolder, result: JobResult) -> Iterator[Event]:
         if spec.calibrate:
             yield self._calibrated(result.calibration)
         published = []
@@ -140,17 +145,19 @@ class Organizer:
         yield from (Event(built=replica) for replica in published)
         yield from idle_notes(published)
 
-    def _estimate(self, wish: Wish) -> float:
+    def _estimate(self, task: BuildTask) -> float:
         """Seconds on one rank."""
         assert self.calibration is not None and self.model is not None
         return build_seconds(
-            wish.dataset, wish.layout, self.model.coefficients, self.calibration.build_bytes_per_second
+            task.dataset, task.layout, self.model.coefficients, self.calibration.build_bytes_per_second
         )
 
-    def build(self, wishes: Sequence[Wish], options: JobOptions) -> Events:
+    def build(
+        self, tasks: Sequence[BuildTask], options: JobOptions, on_queued: Callable[[], None] = lambda: None
+    ) -> Events:
         """One job builds them all, but for those that another is building already.
 
-        Their sources must have settled.
+        Their sources must have settled. `on_queued` is called before each wait for a job.
         """
         building = {
             _identity(task.dataset, Layout.of(task.layout)): number
@@ -158,36 +165,39 @@ class Organizer:
             for task in spec.tasks
         }
         others = {
-            building[key] for wish in wishes if (key := _identity(wish.dataset, wish.layout)) in building
+            building[key] for task in tasks if (key := _identity(task.dataset, task.layout)) in building
         }
-        room, affordable = self._storage.room(), []
-        for wish in (wish for wish in wishes if _identity(wish.dataset, wish.layout) not in building):
-            if 2 * wish.size > room:  # with its scratch files
+        room, affordable = self._file_system.room(), []
+        for task in (task for task in tasks if _identity(task.dataset, task.layout) not in building):
+            if 2 * task.size > room:  # with its scratch files
                 yield Event(
-                    problem=self._no_room(f"building {dataset_text(wish.dataset)}", 2 * wish.size, room)
+                    problem=self._no_room(f"building {dataset_text(task.dataset)}", 2 * task.size, room)
                 )
             else:
-                affordable.append(wish)
-                room -= wish.size
+                affordable.append(task)
+                room -= task.size
         if affordable:
             what = (
                 dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"
             )
-            yield from self.jobs.run(f"Reorganizing {what}", self._building_spec(affordable, options))
+            yield from self.jobs.run(
+                f"Reorganizing {what}", self._building_spec(affordable, options), on_queued
+            )
         for number in others:
+            on_queued()
             yield from self.jobs.follow(number, needs_it=True)
 
-    def _building_spec(self, wishes: Sequence[Wish], options: JobOptions) -> JobSpec:
-        spec = self._spec(options, useful_ranks=1 + sum(wish.size for wish in wishes) // _BYTES_PER_RANK)
-        spec.estimated_seconds = sum(map(self._estimate, wishes)) / spec.ranks**0.5  # ranks share the storage
-        for wish in wishes:
+    def _building_spec(self, tasks: Sequence[BuildTask], options: JobOptions) -> JobSpec:
+        spec = self._spec(options, useful_ranks=1 + sum(task.size for task in tasks) // _BYTES_PER_RANK)
+        spec.estimated_seconds = sum(map(self._estimate, tasks)) / spec.ranks**0.5  # ranks share the storage
+        for task in tasks:
             spec.tasks.add(
                 id=secrets.randbits(64),
-                dataset=wish.dataset,
-                layout=wish.layout.message(),
+                dataset=task.dataset,
+                layout=task.layout.message(),
                 striping=spec.striping,
-                steps=wish.steps,
-                asked=wish.asked,
+                steps=task.target.steps if isinstance(task.target, Series) else (),
+                asked=task.asked,
             )
             for source in sources_of(spec.tasks[-1]):
                 state_of(source, self._folders)  # so that a deletion under the job can be told

@@ -105,3 +105,8 @@ def remove(place: Path) -> None:
         with suppress(FileNotFoundError):
             folder.rename(place.with_suffix(DROPPED))
         shutil.rmtree(place.with_suffix(DROPPED), ignore_errors=True)
+
+
+def is_named_by_hash(path: Path) -> bool:
+    """Anything else was put there by someone, and stays."""
+    return len(path.stem) == 16 and set(path.stem) <= set("0123456789abcdef")

@@ -4,20 +4,14 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 from sds.core.wording import dataset_text, numbers_text
+from sds.models.targets import Series
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.replica_pb2 import Step
 
 MAX_STEPS = 50_000  # in one replica, whose manifest lists them
-
-
-@dataclass
-class Series:
-    dataset: Dataset  # its source and name are only labels
-    steps: list[Step]
 
 
 def natural(text: bytes) -> list[bytes | int]:

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from sds.core.errors import SdsError
 from sds.core.wording import size_text
 from sds.proto.service_pb2 import Finding
-from sds.server import launcher
+from sds.server.file_system import FileSystem
+from sds.server.organizer import launcher
 from sds.server.settings import Settings
-from sds.server.storage import Storage
 
 # One write for each rank: the pieces of an unbuffered print would mix with the other rank's.
 _ASK_MPI = (
@@ -64,7 +64,7 @@ def _scheduler(settings: Settings) -> str:
     return f"{settings.scheduler}, with {shutil.which(launcher.SUBMIT_COMMANDS[settings.scheduler])}"
 
 
-def findings(settings: Settings, storage: Storage) -> Iterator[Finding]:
+def findings(settings: Settings, file_system: FileSystem) -> Iterator[Finding]:
     for subject, check in (("MPI", _mpi), ("Scheduler", _scheduler)):
         try:
             yield Finding(subject=subject, good=True, text=check(settings))
@@ -72,6 +72,6 @@ def findings(settings: Settings, storage: Storage) -> Iterator[Finding]:
             yield Finding(subject=subject, text=str(error))
     yield Finding(
         subject="Space",
-        good=storage.room() > 0,
-        text=f"{size_text(storage.room())} can be spared in SDS_HOME",
+        good=file_system.room() > 0,
+        text=f"{size_text(file_system.room())} can be spared in SDS_HOME",
     )

@@ -1,0 +1,5 @@
+"""Turns traces and hints into the patterns of each dataset."""
+
+from sds.server.analyzer.analyzer import Analyzer
+
+__all__ = ["Analyzer"]

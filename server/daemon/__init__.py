@@ -1,0 +1,1 @@
+"""The server as a process: its lifetime, log, endpoints and checks of its setup."""

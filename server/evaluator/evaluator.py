@@ -1,0 +1,250 @@
+"""One round of the loop: take in traces, take a snapshot, have it planned, and apply the plan."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from dataclasses import replace
+
+from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.wording import dataset_text
+from sds.models.layouts import Layout
+from sds.models.plan import Agenda, Plan, Snapshot, make_agenda, make_plan, superseded
+from sds.models.recommender import Conditions, Recommendation, compression_of
+from sds.models.scope import Scope
+from sds.models.targets import Series, Target, in_files, target_of
+from sds.models.time_steps import alike, series_of
+from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica
+from sds.server.analyzer import Analyzer
+from sds.server.catalog import dataset_key
+from sds.server.evaluator.snapshot import take_snapshot
+from sds.server.evaluator.sort_keys import check_sortable
+from sds.server.file_system import FileSystem
+from sds.server.organizer import BuildTask, Organizer, seconds_until_settled
+from sds.server.organizer.jobs import Events
+from sds.server.replicas.replica_store import ReplicaStore
+from sds.server.replicas.status import idle_notes, is_idle
+from sds.server.settings import Settings
+
+
+def scope_of(paths: Iterable[bytes]) -> Scope:
+    return Scope(tuple(os.path.realpath(path) for path in paths))
+
+
+class Evaluator:
+    """Callers run one evaluation at a time."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        file_system: FileSystem,
+        store: ReplicaStore,
+        analyzer: Analyzer,
+        organizer: Organizer,
+    ) -> None:
+        self._settings, self._file_system, self._store = settings, file_system, store
+        self._analyzer, self._organizer = analyzer, organizer
+        # By dataset_key: the source that an unattended build failed on.
+        self._attempted: dict[bytes, bytes] = {}
+
+    def conditions(self, source_paths: Iterable[bytes], set_aside: int = 0) -> Conditions:
+        """`set_aside` bytes of the budget are not the plan's to give."""
+        calibration, model = self._organizer.calibration, self._organizer.model
+        assert calibration is not None and model is not None
+        return Conditions(
+            calibration=calibration,
+            model=model,
+            replica_striping=self._file_system.replica_striping,
+            source_stripings=self._file_system.stripings(source_paths),
+            budget=max(0, self._file_system.budget(self._store.used_bytes()) - set_aside),
+            tile_cache_bytes=self._settings.tile_cache,
+            payback_runs=self._settings.payback_runs,
+        )
+
+    def _promised_bytes(self) -> int:
+        return sum(
+            Layout.of(m.layout).stored_bytes(m.dataset.element_bytes) for m in self._organizer.pending()
+        )
+
+    def _building(self) -> frozenset[bytes]:
+        return frozenset(
+            dataset_key(d)
+            for m in self._organizer.pending()
+            for d in [m.dataset, *(step.dataset for step in m.steps)]
+        )
+
+    def _sorted_out(self, reviewed: Iterable[Replica]) -> tuple[list[Replica], list[Replica], list[Event]]:
+        """Those that serve, those that are kept for when they can again, and the drops of the others."""
+        serving: list[Replica] = []
+        idle: list[Replica] = []
+        drops = []
+        for replica in reviewed:
+            if reason := self._store.reason_to_drop(replica):
+                drops.append(Event(dropped=replica, reason=reason))
+            else:
+                (idle if is_idle(replica) else serving).append(replica)
+        return serving, idle, drops
+
+    def _snapshot(self, scope: Scope, replicas: Sequence[Replica], unattended: bool = False) -> Snapshot:
+        building, failed_builds = self._building(), self._attempted if unattended else {}
+        return take_snapshot(
+            scope, self._analyzer.usages(), replicas, building, failed_builds, follow_changes=not unattended
+        )
+
+    def _planning_conditions(self, agenda: Agenda, idle: Iterable[Replica]) -> Conditions:
+        return self.conditions(agenda.source_paths(), self._promised_bytes() + _bytes_of(idle))
+
+    def explain(self, scope: Scope) -> Events:
+        self._analyzer.take_in()
+        replicas, idle, _ = self._sorted_out(self._store.review(self._store.replicas()))
+        agenda = make_agenda(self._snapshot(scope, replicas))
+        if not agenda.buildable and not any(each.manifest.dataset in agenda.scope for each in replicas):
+            return
+        yield from self._organizer.calibrate_if_needed()
+        plan = make_plan(agenda, self._planning_conditions(agenda, idle), with_transpositions=True)
+        yield from (Event(assessment=assessment) for assessment in plan.assessments)
+
+    def optimize(
+        self, request: OptimizeRequest, unattended: bool = False, end_turn: Callable[[], None] = lambda: None
+    ) -> Events:
+        """Unattended, a changed file gets no new replica until it is read again, and no build is retried.
+
+        `end_turn` is called once the builds are queued, before any wait for them.
+        """
+        scope, act = scope_of(request.paths), not request.dry_run
+        self._analyzer.take_in()
+        if act:
+            self._store.tidy()
+        replicas, idle, drops = self._sorted_out(self._store.review(self._store.replicas()))
+        drops = [event for event in drops if scope.has(event.dropped.manifest)]
+        if act:
+            self._store.drop(drops)
+            self._store.routes.write([replica.manifest for replica in replicas + idle])
+        yield from drops
+        yield from idle_notes(replica for replica in idle if scope.has(replica.manifest))
+        snapshot = self._snapshot(scope, replicas, unattended)
+        if act:
+            self._record_changes(snapshot)
+        agenda = make_agenda(snapshot)
+        if not agenda.buildable and not replicas and not self._organizer.pending():
+            return
+        yield from self._organizer.calibrate_if_needed()
+        plan = make_plan(agenda, self._planning_conditions(agenda, idle))
+        yield from (Event(assessment=assessment) for assessment in plan.assessments)
+        if not act:
+            yield from plan.drops.values()
+            return
+        earlier = list(self._organizer.jobs.pending())
+        yield from self._apply(plan, agenda, request.options, end_turn)
+        end_turn()
+        for number in [] if unattended else earlier:
+            yield from self._organizer.jobs.follow(number)
+
+    def _record_changes(self, snapshot: Snapshot) -> None:
+        for usage in snapshot.usages:
+            if successor := snapshot.successors.get(dataset_key(usage.dataset)):
+                self._analyzer.carry_over(usage, successor)
+
+    def _apply(self, plan: Plan, agenda: Agenda, options: JobOptions, end_turn: Callable[[], None]) -> Events:
+        awaited = Counter(dataset_key(target.dataset) for target, each in plan.builds for _ in each.to_build)
+        dropped = self._retire(plan.drops, agenda, awaited)
+        yield from dropped.values()
+        unwanted = {number: event for number, event in plan.drops.items() if number not in dropped}
+        leaving = _bytes_of(event.dropped for event in unwanted.values())
+        if built := (yield from self._build(plan.builds, options, leaving, end_turn)):
+            awaited -= Counter(dataset_key(replica.manifest.dataset) for replica in built)
+            yield from self._retire(unwanted, agenda, awaited).values()
+
+    def _retire(
+        self, unwanted: Collection[int], agenda: Agenda, awaited: Iterable[bytes]
+    ) -> dict[int, Event]:
+        """Drops those of `unwanted` that lose to replicas which exist, not to planned ones.
+
+        A dataset keeps all that it has while a replica of it is awaited or being built.
+        """
+        if not unwanted:
+            return {}
+        spared = self._building().union(awaited)
+        replicas, idle, _ = self._sorted_out(self._store.review(self._store.replicas()))
+        now = replace(agenda, replicas=replicas, buildable=frozenset())
+        losers = superseded(now, self.conditions(now.source_paths(), _bytes_of(idle)), spared)
+        drops = {number: event for number, event in losers.items() if number in unwanted}
+        self._store.drop(list(drops.values()))
+        return drops
+
+    def _tasks(
+        self, target: Target, recommendation: Recommendation
+    ) -> Generator[Event, None, list[BuildTask]]:
+        """Opens the sources, which tell more than their traces did."""
+        from sds.server.inspection import inspect
+
+        layouts, datasets = [option.layout for option in recommendation.to_build], []
+        for traced in in_files(target):
+            self._attempted[dataset_key(traced)] = traced.source.SerializeToString()
+            try:
+                dataset = inspect(traced.source.path, traced.name, traced.address)
+                if (dataset.source, dataset.shape) != (traced.source, traced.shape):
+                    raise SdsError(f"cannot replicate {dataset_text(traced)}: {SOURCE_CHANGED}")
+                for key in {layout.sort_by for layout in layouts} - {b""}:
+                    check_sortable(dataset, key)
+            except SdsError as error:
+                yield Event(problem=str(error))
+            else:
+                dataset.decode_factor = recommendation.usage.dataset.decode_factor
+                datasets.append(dataset)
+        if not datasets or not isinstance(target, Series):
+            return [BuildTask(target_of(dataset), layout) for dataset in datasets for layout in layouts]
+        datasets, left_out = alike(datasets)
+        yield from (Event(note=reason) for reason in left_out)
+        series = series_of(datasets, new_axis=len(target.dataset.shape) > len(datasets[0].shape))
+        steps = series.dataset.shape[0]
+        return [
+            BuildTask(series, layout._replace(start=(0, *layout.start[1:]), size=(steps, *layout.size[1:])))
+            for layout in layouts
+        ]
+
+    def _build(
+        self,
+        builds: Sequence[tuple[Target, Recommendation]],
+        options: JobOptions,
+        leaving_bytes: int,
+        end_turn: Callable[[], None],
+    ) -> Generator[Event, None, list[Replica]]:
+        """Returns the new replicas that stay. `leaving_bytes` are of those that they are to replace."""
+        if not builds:
+            return []
+        time.sleep(seconds_until_settled([dataset for target, _ in builds for dataset in in_files(target)]))
+        tasks: list[BuildTask] = []
+        for target, recommendation in builds:
+            tasks += yield from self._tasks(target, recommendation)
+        built = []
+        for event in self._organizer.build(tasks, options, on_queued=end_turn):
+            if event.HasField("built"):
+                built.append(event.built)
+                for dataset in [
+                    event.built.manifest.dataset,
+                    *(step.dataset for step in event.built.manifest.steps),
+                ]:
+                    self._attempted.pop(dataset_key(dataset), None)
+            yield event
+        too_large = self._learn_sizes([each for each in built if each.manifest.layout.codec], leaving_bytes)
+        yield from self._store.drop(too_large)
+        dropped = {event.dropped.manifest.id for event in too_large}
+        return [replica for replica in built if replica.manifest.id not in dropped]
+
+    def _learn_sizes(self, compressed: Sequence[Replica], leaving_bytes: int) -> list[Event]:
+        """A compressed replica's size was a guess. Returns the drops of those that break the budget."""
+        used = self._store.used_bytes()
+        excess, drops = used - leaving_bytes - self._file_system.budget(used), []
+        for replica in compressed:
+            manifest = replica.manifest
+            dataset = in_files(target_of(manifest.dataset, manifest.steps))[0]
+            self._analyzer.note_stored_share(dataset, compression_of(manifest).stored_share)
+            if excess > 0:
+                excess -= replica.bytes
+                drops.append(Event(dropped=replica, reason="it did not shrink enough to fit in the budget"))
+        return drops
+
+
+def _bytes_of(replicas: Iterable[Replica]) -> int:
+    return sum(replica.bytes for replica in replicas)

@@ -1,0 +1,1 @@
+"""The replicas on disk, and the routes that lead readers to them."""

@@ -1,0 +1,107 @@
+"""Writes the route of each source, which tells readers of its replicas."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from sds.core import native
+from sds.core.home import Home
+from sds.core.source import sources_of
+from sds.proto.array_pb2 import Source
+from sds.proto.model_pb2 import Model
+from sds.proto.replica_pb2 import Manifest, Route
+from sds.server.catalog import MERGED, ONLY, Catalog, source_key
+from sds.server.file_system import FileSystem
+from sds.server.replicas import folders
+
+
+class Routes:
+    """`lock` is the one under which replicas enter and leave the catalog."""
+
+    def __init__(
+        self,
+        home: Home,
+        catalog: Catalog,
+        file_system: FileSystem,
+        tile_cache_bytes: int,
+        lock: "threading.RLock",
+    ) -> None:
+        self._home, self._catalog, self._file_system, self._lock = home, catalog, file_system, lock
+        self._terms = Route(tile_cache_bytes=tile_cache_bytes)
+
+    def _route_path(self, source: Source) -> Path:
+        return self._home.routes / native.route_name(source.SerializeToString())
+
+    def write(self, changed: Sequence[Manifest]) -> list[Source]:
+        """Of the sources of these replicas. Returns those whose routes were not as they should be.
+
+        A route needs no sync: it is checksummed.
+        """
+        rewritten: list[Source] = []
+        sources = {self._route_path(s): s for manifest in changed for s in sources_of(manifest)}
+        if not sources:
+            return rewritten
+        stripings = self._file_system.stripings(
+            source.path for source in sources.values()
+        )  # slow: no lock yet
+        with self._lock:
+            merged: dict[Path, dict[int, int]] = defaultdict(dict)  # the address held, by the replica's id
+            for replica in self._catalog.replicas.rows(MERGED):
+                for step in [] if replica.withdrawn else replica.manifest.steps:
+                    held, number = merged[self._route_path(step.dataset.source)], replica.manifest.id
+                    held[number] = 0 if number in held else step.dataset.address
+            for path, source in sources.items():
+                manifests = [
+                    replica.manifest
+                    for replica in self._catalog.replicas.rows(source_key(source.path))
+                    if replica.manifest.dataset.source == source and not replica.withdrawn
+                ]
+                if not manifests and path not in merged:
+                    path.unlink(missing_ok=True)
+                    continue
+                route = Route(
+                    source=source,
+                    replicas=manifests,
+                    merged=merged.get(path, {}).keys(),
+                    merged_addresses=merged.get(path, {}).values(),
+                    striping=stripings[source.path],
+                )
+                route.MergeFrom(self._terms)
+                sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
+                if not path.is_file() or path.read_bytes() != sealed:
+                    path.with_suffix(".new").write_bytes(sealed)
+                    path.with_suffix(".new").replace(path)
+                    rewritten.append(source)
+        return rewritten
+
+    def use_model(self, model: Model | None) -> None:
+        """Rewrites all routes if the model or the settings differ from what they carry."""
+        if model is None:
+            return
+        with self._lock:
+            self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
+            # The address marks the routes as having that field, so that older ones are written again.
+            terms = Route(striping=self._file_system.replica_striping, merged_addresses=[0])
+            terms.MergeFrom(self._terms)
+        if self._catalog.route_terms.get(ONLY) != terms:
+            self.write([replica.manifest for replica in self._catalog.replicas.rows()])
+            self._catalog.route_terms.put(ONLY, terms)
+
+    def recover_model(self) -> None:
+        """With no calibration in the catalog, new routes carry the model of the old ones."""
+        if self._terms.HasField("model"):
+            return None
+        for path in self._home.routes.iterdir():
+            with suppress(OSError, native.DamagedError):
+                if found := native.unseal(native.Format.ROUTE, path.read_bytes()):
+                    return self._terms.model.CopyFrom(Route.FromString(found[0]).model)
+        return None
+
+    def remove_unknown(self) -> None:
+        with self._lock:
+            manifests = [replica.manifest for replica in self._catalog.replicas.rows()]
+            known = {self._route_path(source) for manifest in manifests for source in sources_of(manifest)}
+            for route in filter(folders.is_named_by_hash, set(self._home.routes.iterdir()) - known):
+                route.unlink()

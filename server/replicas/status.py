@@ -1,0 +1,44 @@
+"""Whether a replica can serve, as its sources and the rules of access say."""
+
+import time
+from collections.abc import Iterable
+
+from sds.core.home import replica_name
+from sds.core.source import sources_of
+from sds.core.wording import dataset_text
+from sds.proto.service_pb2 import Event, Replica
+from sds.server.access import ACCESS
+from sds.server.replicas.freshness import State, by_path, state_of
+
+
+def looked_at(replica: Replica) -> Replica:
+    """What its sources say of it now, with no manifest. A merged replica is of use while one step is."""
+    seen_in = by_path(replica.folders)
+    states = {source.path: state_of(source, seen_in) for source in sources_of(replica.manifest)}
+    found = set(states.values())
+    refusals = (
+        ACCESS.refusal(path) or (ACCESS.doubt(path) if state is State.UNKNOWN else "")
+        for path, state in states.items()
+    )
+    unreachable = State.UNKNOWN in found and State.SAME not in found
+    return Replica(
+        stale=found == {State.CHANGED},
+        unreachable_since=(replica.unreachable_since or time.time()) if unreachable else 0,
+        withdrawn=next(filter(None, refusals), ""),
+        folders=seen_in.values(),
+    )
+
+
+def is_idle(reviewed: Replica) -> bool:
+    """It serves no reads for now, so they cannot say what it is worth."""
+    return bool(reviewed.withdrawn or reviewed.unreachable_since)
+
+
+def idle_notes(reviewed: Iterable[Replica]) -> list[Event]:
+    return [
+        Event(
+            note=f"Kept {replica_name(replica.manifest.id)} of {dataset_text(replica.manifest.dataset)}, "
+            + (f"withdrawn: {replica.withdrawn}." if replica.withdrawn else "whose source is unreachable.")
+        )
+        for replica in filter(is_idle, reviewed)
+    ]
