@@ -120,7 +120,7 @@ def test_a_home_of_a_released_commit_opens_whole(tmp_path, commit):
     assert_whole(site.listed("jobs"), then["jobs"])
     assert site.listed("status")["budget_bytes"] == then["status"]["budget_bytes"] == 123 << 20
     patterns = site.listed("patterns")
-    (taken_in,) = [each for each in patterns if each["source"].endswith("spooled.h5")]
+    (taken_in,) = [each for each in patterns if each["sources"][0].endswith("spooled.h5")]
     assert (taken_in["lengths"], taken_in["reads"]) == ([40, 1, 1], 3)
     patterns.remove(taken_in)
     assert [each["declared"] for each in patterns] == [False, True]
