@@ -9,9 +9,10 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-ffunction-sections -fdata-sections)
-set(warnings -Wall -Wextra)
+# Generated structs are initialized by the names of only some fields.
+set(warnings -Wall -Wextra -Wno-missing-field-initializers)
 
-option(SDS_FUZZ "Build only the parser fuzzer, under ASan and UBSan" OFF)
+option(SDS_FUZZ "Build only the core's own test programs, under ASan and UBSan" OFF)
 if(SDS_FUZZ)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -O1 -g)
   add_link_options(-fsanitize=address,undefined)
@@ -27,24 +28,25 @@ foreach(header hwy/highway.h protozero/pbf_reader.hpp xxhash.h)
   include_directories(SYSTEM ${${folder}})
 endforeach()
 
-# proto: Python modules for everyone, and field numbers for the C++ that does without libprotobuf.
+# proto: Python modules for everyone, and structs for the C++ that does without libprotobuf.
 set(generated ${CMAKE_BINARY_DIR}/generated)
 file(GLOB protos CONFIGURE_DEPENDS proto/*.proto)
 add_custom_command(
-  OUTPUT ${generated}/proto/fields.h
+  OUTPUT ${generated}/proto/messages.h
   COMMAND Python::Interpreter ${CMAKE_SOURCE_DIR}/proto/generate.py ${generated}
   DEPENDS ${protos} proto/generate.py
   VERBATIM)
 install(DIRECTORY ${generated}/sds/proto DESTINATION .)
 
-file(GLOB core_sources CONFIGURE_DEPENDS core/src/*.cc)
-add_library(core STATIC ${core_sources} ${generated}/proto/fields.h)
+# Objects and not an archive, as nothing refers to the files that register the kinds of candidate.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/src/*.cc)
+add_library(core OBJECT ${core_sources} ${generated}/proto/messages.h)
 target_include_directories(core PUBLIC ${CMAKE_SOURCE_DIR})
 target_include_directories(core SYSTEM PUBLIC ${generated})
 target_compile_options(core PRIVATE ${warnings})
-set_source_files_properties(core/src/lanes.cc core/src/sorting.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(core/src/codecs/lanes.cc core/src/kernels/sorting.cc PROPERTIES COMPILE_OPTIONS -O3)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  set_source_files_properties(core/src/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS "-O3;-mavx2")
+  set_source_files_properties(core/src/kernels/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS "-O3;-mavx2")
 endif()
 
 # Static and hidden, so that they neither displace a program's own copies nor bind to those. Where there is no
@@ -60,10 +62,15 @@ target_link_options(core PUBLIC LINKER:--exclude-libs,ALL)
 
 if(SDS_FUZZ)
   # Unrolled and instrumented, these kernels take minutes to compile.
-  set_source_files_properties(core/src/transpose.cc PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(core/src/kernels/transpose.cc PROPERTIES COMPILE_OPTIONS -O0)
   set_target_properties(core PROPERTIES UNITY_BUILD ON)
-  add_executable(fuzz_parsers tests/core/fuzz_parsers.cc)
-  target_link_libraries(fuzz_parsers PRIVATE core)
+  set_target_properties(core PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+  file(GLOB programs CONFIGURE_DEPENDS tests/core/*.cc)
+  foreach(program ${programs})
+    cmake_path(GET program STEM name)
+    add_executable(${name} ${program})
+    target_link_libraries(${name} PRIVATE core)
+  endforeach()
   return()
 endif()
 

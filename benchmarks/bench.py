@@ -66,6 +66,12 @@ class Bench:
         variables = os.environ | {"SDS_HOME": str(self.home)} | environment
         return subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
 
+    def compiled(self, name: str, package: str = "hdf5-serial") -> Path:
+        """A C program, named from this folder."""
+        program, flags = self.folder / Path(name).name, self.run("pkg-config", "--cflags", "--libs", package)
+        self.run("gcc", "-O2", "-pthread", HERE / f"{name}.c", "-o", program, *flags.split())
+        return program
+
     def sds(self, *arguments: str | Path, **environment: str) -> str:
         return self.run(Path(sys.executable).with_name("sds"), *arguments, **environment)
 

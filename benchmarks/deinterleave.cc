@@ -7,7 +7,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/src/transpose.h"
+#include "core/src/kernels/transpose.h"
 
 constexpr size_t kBytes = 64 << 20;
 

@@ -11,7 +11,7 @@ def main(bench: Bench) -> None:
         "-O3",
         f"-I{root}",
         HERE / "deinterleave.cc",
-        root / "build/cmake/libcore.a",
+        root / "build/cmake/CMakeFiles/core.dir/core/src/kernels/transpose.cc.o",
         "-o",
         program,
     )

@@ -9,19 +9,12 @@ from statistics import median
 
 import h5py
 import numpy as np
-from bench import HERE, Bench, print_table, verdict
+from bench import Bench, print_table, verdict
 
 from sds.client.preload import SHIM
 from sds.core.wording import size_text
 
 _MIB = 1 << 20
-
-
-def _compiled(bench: Bench) -> Path:
-    program = bench.folder / "small_reads"
-    flags = bench.run("pkg-config", "--cflags", "--libs", "hdf5-serial").split()
-    bench.run("gcc", "-O2", HERE / "small_reads.c", "-o", program, *flags)
-    return program
 
 
 def _small_reads(
@@ -65,7 +58,11 @@ def _memory(
 
 
 def main(bench: Bench) -> None:
-    program, large, many_axes = _compiled(bench), bench.folder / "large.h5", bench.folder / "many_axes.h5"
+    program, large, many_axes = (
+        bench.compiled("small_reads"),
+        bench.folder / "large.h5",
+        bench.folder / "many_axes.h5",
+    )
     with h5py.File(large, "w") as file:
         file["data"] = np.zeros((100_000, 1024), "f4")
     with h5py.File(many_axes, "w") as file:

@@ -15,6 +15,7 @@ import reads
 import serving
 import sorting
 import startup
+import threads
 from bench import Bench
 from workloads import WORKLOADS
 
@@ -23,6 +24,7 @@ SECTIONS = {
     "scaling": builds.scaling,
     "startup": startup.main,
     "overhead": overhead.main,
+    "threads": threads.main,
     "model": model.main,
     "evaluation": evaluation.main,
     "sort": sorting.main,

@@ -1,6 +1,7 @@
 """The environment that puts a program under SDS."""
 
 import re
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +11,24 @@ from sds.core.home import Home
 from sds.core.user_input import typed_path
 
 SHIM = Path(__file__).parent / "lib" / "libsds_shim.so"
+_HOME_DEADLINE_SECONDS = 2
 
 
 def _other_preloads(environment: Mapping[str, str]) -> list[str]:
     entries = re.split("[ :]", environment.get("LD_PRELOAD", ""))
     return [entry for entry in entries if entry and Path(entry).name != SHIM.name]
+
+
+def _create_if_possible(home: Home) -> None:
+    """With a home that cannot be written, or that hangs, the program still runs."""
+
+    def create() -> None:
+        with suppress(SdsError):
+            home.create()
+
+    thread = threading.Thread(target=create, daemon=True)
+    thread.start()
+    thread.join(_HOME_DEADLINE_SECONDS)
 
 
 def variables(environment: Mapping[str, str]) -> dict[str, str]:
@@ -26,8 +40,7 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
             f"the loader cannot preload from {SHIM.parent}, as the path has a colon; install SDS elsewhere"
         )
     home = Home.from_environment()
-    with suppress(SdsError):  # the program still runs, untraced
-        home.create()
+    _create_if_possible(home)
     result = {"SDS_HOME": str(home.root)}
     if log := environment.get("SDS_LOG"):
         result["SDS_LOG"] = str(typed_path(log).absolute())

@@ -1,4 +1,4 @@
-"""Where everything in SDS_HOME lives. client/engine knows `spool`, `routes` and `replicas` too."""
+"""Where everything in SDS_HOME lives. core/src/reading knows `spool`, `routes` and `replicas` too."""
 
 import os
 import pwd

@@ -1,4 +1,4 @@
-"""A source's identity, as src/source.h defines it."""
+"""A source's identity, as src/formats/source.h defines it."""
 
 import os
 

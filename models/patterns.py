@@ -68,7 +68,7 @@ def generalized(pattern: Pattern, shape: Sequence[int], whole_fits: bool) -> Pat
 
 
 def loop(pattern: Pattern) -> tuple[int, int] | None:
-    """The axis along which the reads step, and how many reads make one loop. As in core/src/cost.cc."""
+    """The axis along which the reads step, and how many reads make one loop. As in core/src/cost/cost.cc."""
     steps, axis = max((axis.steps, number) for number, axis in enumerate(pattern.axes))
     if steps == 0 or steps < pattern.reads / 2 or pattern.pieces > 1:
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf, prod
 from typing import NamedTuple
 
-from sds.core.native import Workload
+from sds.core.native import MAX_SORTED_SHARE, Workload
 from sds.models import patterns
 from sds.models.layouts import Layout
 from sds.proto.array_pb2 import Dataset
@@ -14,7 +14,6 @@ from sds.proto.model_pb2 import INFLATED_BYTES
 from sds.proto.trace_pb2 import Axis, Pattern
 
 _DECODE_FACTOR_RANGE = (0.25, 100.0)
-_SORTED_SHARE = 0.25  # as in client/queries
 _SECONDS_PER_QUERY = 5e-4
 _SECONDS_PER_SORTED_ROW = 3e-8  # of putting rows back in order
 _SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared by all its builds
@@ -113,7 +112,7 @@ class ReadCosts:
     def _query_seconds(self, pattern: Pattern, layout: Layout, compression: Compression) -> float:
         """A sorted replica turns it into one run of rows, of its columns and the row numbers."""
         share = next((each.share for each in pattern.key_shares if each.key == layout.sort_by), 1)
-        if share > _SORTED_SHARE:
+        if share > MAX_SORTED_SHARE:
             return inf
         rows = min(self.shape[0], int(share * self.shape[0]) + layout.tile[0])
         axis = Axis(length=rows, stride=1, block=1, high=self.shape[0], alignment=1)
@@ -124,9 +123,7 @@ class ReadCosts:
             members=pattern.members + 1,
             member_bytes=pattern.member_bytes + 4,
         )
-        reading = self._workload_of([run.SerializeToString()]).replica_seconds(
-            *layout[:7], compression, False
-        )[0]
+        reading = self._workload_of([run.SerializeToString()]).replica_seconds(layout, compression, False)[0]
         return reading + _SECONDS_PER_QUERY + rows * _SECONDS_PER_SORTED_ROW
 
     def predicted(self, layout: Layout, compression: Compression) -> list[float]:
@@ -136,7 +133,7 @@ class ReadCosts:
         """
         if layout.sort_by:
             return [self._query_seconds(pattern, layout, compression) for pattern in self.patterns]
-        seconds = self._workload.replica_seconds(*layout[:7], compression, True)
+        seconds = self._workload.replica_seconds(layout, compression, True)
         return [
             inf if pattern.key_shares else each for pattern, each in zip(self.patterns, seconds, strict=True)
         ]

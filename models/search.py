@@ -16,7 +16,7 @@ from sds.models.layouts import (
     sorted_layout,
 )
 from sds.models.read_costs import ReadCosts
-from sds.proto.array_pb2 import HILBERT, NONE, ROW_MAJOR, Codec
+from sds.proto.array_pb2 import HILBERT, ROW_MAJOR, Codec, TileOrder
 
 MIN_TILE_BYTES = 2 << 10  # below this, the index is more than 3% of the replica
 MIN_COMPRESSED_TILE_BYTES = 16 << 10  # below this, the solver's tables take much of the gain
@@ -47,10 +47,10 @@ class _Search:
         self.most = max(2 * self.fewest, MAX_TILE_BYTES // costs.element_bytes)
         self._costs: dict[Arrangement, float] = {}
 
-    def cost(self, arrangement: Arrangement, tile_order: int = ROW_MAJOR) -> float:
+    def cost(self, arrangement: Arrangement, tile_order: TileOrder.ValueType = ROW_MAJOR) -> float:
         order, tile = arrangement
         seconds = self._replica_seconds(
-            order, tile, tile_order, self.start, self.size, self.split, NONE, (1, 0), False
+            Layout(order, tile, tile_order, self.start, self.size, self.split), (1, 0), False
         )
         total = (
             seconds[0]

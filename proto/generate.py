@@ -1,29 +1,77 @@
-"""Compile the .proto files into the given folder: Python modules, their stubs, and proto/fields.h."""
+"""Compile the .proto files into the given folder: Python modules, their stubs, and proto/messages.h."""
 
 import os
 import shutil
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.descriptor_pb2 import DescriptorProto, EnumDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from grpc_tools import protoc
 
+_CORE_FILES = ("array", "model", "replica", "trace")
+_SCALARS = {
+    Field.TYPE_BOOL: "bool",
+    Field.TYPE_BYTES: "std::string",
+    Field.TYPE_DOUBLE: "double",
+    Field.TYPE_FIXED64: "uint64_t",
+    Field.TYPE_INT64: "int64_t",
+    Field.TYPE_STRING: "std::string",
+    Field.TYPE_UINT32: "uint32_t",
+    Field.TYPE_UINT64: "uint64_t",
+}
 
-def enum(name: str, members: Iterable[tuple[str, int]]) -> str:
-    return f"enum class {name} : uint32_t {{ {', '.join(f'{k} = {v}' for k, v in members)} }};"
+
+def enum_lines(enum: EnumDescriptorProto) -> list[str]:
+    values = ", ".join(f"{value.name} = {value.number}" for value in enum.value)
+    names = ", ".join(f'"{value.name.lower()}"' for value in enum.value)
+    return [
+        f"enum class {enum.name} : uint32_t {{ {values} }};",
+        f"constexpr uint32_t k{enum.name}Count = {len(enum.value)};",
+        f"inline constexpr const char* k{enum.name}Names[] = {{{names}}};",
+    ]
 
 
-def field_numbers(descriptors: FileDescriptorSet) -> str:
-    """The engine reads and writes the wire format with protozero, which needs only the numbers."""
-    lines = ["#pragma once", "#include <cstdint>", "namespace sds::pb {"]
+def struct_lines(message: DescriptorProto, has_axes: bool) -> list[str]:
+    """Nested messages are template parameters, so that the core can give them methods or leave them encoded.
+
+    With `has_axes`, a list of integers has one for each axis, and its type is the first parameter.
+    """
+    parameters: dict[str, None] = {}
+    members, visits, numbers = [], [], []
+    for field in message.field:
+        kind, repeated = field.type_name.rpartition(".")[2], field.label == Field.LABEL_REPEATED
+        if field.type == Field.TYPE_MESSAGE:
+            parameters[kind := f"{kind}Type"] = None
+        kind = _SCALARS.get(field.type, kind)
+        if repeated and has_axes and field.type == Field.TYPE_UINT64:
+            parameters = {(kind := "Dims"): None} | parameters
+        elif repeated:
+            kind = f"std::vector<{kind}>"
+        fixed = "true" if field.type == Field.TYPE_FIXED64 else "false"
+        members.append(f"  {kind} {field.name}{{}};")
+        visits.append(f"    visit({field.number}, std::{fixed}_type(), self.{field.name});")
+        numbers.append(f"{field.name} = {field.number}")
+    return [
+        f"namespace field {{ struct {message.name} {{ enum : uint32_t {{ {', '.join(numbers)} }}; }}; }}",
+        f"template <{', '.join(f'class {name}' for name in parameters)}>" * bool(parameters),
+        f"struct {message.name} {{",
+        *members,
+        "  template <class Self, class Visit> static void for_each_field(Self& self, const Visit& visit) {",
+        *visits,
+        "  }",
+        "};",
+    ]
+
+
+def header(descriptors: FileDescriptorSet) -> str:
+    """Structs for core/src/formats/wire.h, since the engine cannot bring libprotobuf into a program."""
+    lines = ["#pragma once", *(f"#include <{name}>" for name in ("cstdint", "string", "vector"))]
+    lines.append("namespace sds::pb {")
     for file in descriptors.file:
-        lines += [enum(m.name, ((f.name, f.number) for f in m.field)) for m in file.message_type]
-        for e in file.enum_type:
-            lines.append(enum(e.name, ((v.name, v.number) for v in e.value)))
-            lines.append(f"constexpr uint32_t k{e.name}Count = {len(e.value)};")
-            names = ", ".join(f'"{v.name.lower()}"' for v in e.value)
-            lines.append(f"inline constexpr const char* k{e.name}Names[] = {{{names}}};")
+        if (name := Path(file.name).stem) in _CORE_FILES:
+            lines += [line for enum in file.enum_type for line in enum_lines(enum)]
+            lines += [line for each in file.message_type for line in struct_lines(each, name == "array")]
     return "\n".join([*lines, "}", ""])
 
 
@@ -44,7 +92,7 @@ def main(out: Path) -> None:
     if protoc.main(common + messages) or protoc.main(common + service):
         sys.exit(1)
     descriptors = FileDescriptorSet.FromString((out / "descriptors.bin").read_bytes())
-    (out / "proto" / "fields.h").write_text(field_numbers(descriptors))
+    (out / "proto" / "messages.h").write_text(header(descriptors))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,8 @@ class _Rank:
         self._key = next(
             member for member in manifest.dataset.members if member.name == manifest.layout.sort_by
         )
-        self._number_offset, self._number_bytes = tiles.fields[-2]
+        self._number_offset, self._number_bytes = tiles.replica.row_number_field
+        self._bucket_field = tiles.fields.index(tiles.replica.bucket_field)
         self._width = self._number_offset + self._number_bytes
         self._plan = make_sort_plan(
             self._rows, self._width, self._tile_rows, team.size, team.memory_bytes, team.memory_is_firm
@@ -100,7 +101,7 @@ class _Rank:
                 records[:, self._number_offset :].view(numbers.dtype)[:, 0] = numbers
                 buckets = np.empty(count, np.uint16)
                 native.find_buckets(self._keys(records), first, splitters, buckets)
-                self._tiles.write_field(block, len(self._tiles.fields) - 1, buckets.view(np.uint8))
+                self._tiles.write_field(block, self._bucket_field, buckets.view(np.uint8))
                 native.take_rows(records, _order_of(buckets), by_bucket)
                 counts = np.bincount(buckets, minlength=len(totals))
                 totals += counts

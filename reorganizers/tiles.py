@@ -19,7 +19,7 @@ class TileWriter:
         self.scratch = folder / "scratch"
         self.scratch.mkdir(parents=True, exist_ok=True)
         replica = native.Replica(folder, manifest.SerializeToString())
-        self.fields = replica.fields
+        self.fields, self.replica = replica.fields, replica
         self._writer = native.ReplicaWriter(replica, team.rank, team.threads, team.storage_bytes_per_second)
         dataset = manifest.dataset
         types = {
@@ -63,7 +63,9 @@ class TileWriter:
             own = self._writer.close(), self._writer.decode_seconds
         subfiles, seconds = zip(*team.comm.allgather(own), strict=True)
         manifest.subfile_bytes[:] = [size for sizes in subfiles for size in sizes]
-        region_bytes = Box((), tuple(manifest.layout.region.size)).elements * sum(self.fields[-1])
+        region_bytes = Box((), tuple(manifest.layout.region.size)).elements * sum(
+            width for _, width in self.fields
+        )
         manifest.decode_seconds_per_byte = sum(seconds) / region_bytes
         with team.step():
             if team.rank == 0:

@@ -49,3 +49,16 @@ def test_folder_keeps_to_its_dependencies(folder):
         name for name, users in CONFINED.items() if folder not in users
     }
     assert {path.name: found for path in files if (found := uses(path.read_text()) & forbidden)} == {}
+
+
+FILE_SYSTEM_CALL = re.compile(
+    r"(?<![\w.>])(?:::)?(?:p?read|p?write|f?stat|lstat|access|readlink|realpath|rename|unlink|f?chmod|fopen"
+    r"|posix_fadvise)\((?:\w*descriptor|\w+\.c_str|path)|(?<!\w)::(?:open|close)\((?:path|descriptor)|<(?:filesystem|fstream)>"
+)
+
+
+def test_the_core_reaches_the_file_system_only_through_the_env():
+    calling = {
+        path.name for path in (ROOT / "core/src").rglob("*.cc") if FILE_SYSTEM_CALL.search(path.read_text())
+    }
+    assert calling == {"env.cc"}

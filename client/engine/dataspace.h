@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/engine/hdf5.h"
-#include "core/src/selection.h"
+#include "core/src/geometry/selection.h"
 
 namespace sds {
 

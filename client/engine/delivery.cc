@@ -22,9 +22,13 @@ struct Conversion {
 // Produces the selected elements part by part, in the memory type.
 class Parts {
  public:
-  Parts(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection, const Fetch& fetch,
+  Parts(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection, const Choice& choice,
         std::byte* background)
-      : hdf5_(hdf5), conversion_(conversion), selection_(selection), fetch_(fetch), background_(background) {}
+      : hdf5_(hdf5),
+        conversion_(conversion),
+        selection_(selection),
+        choice_(choice),
+        background_(background) {}
 
   bool done() const { return produced_ == selection_.elements(); }
   Fallback outcome() const { return outcome_; }
@@ -37,7 +41,7 @@ class Parts {
       const uint64_t bytes = part.elements() * element_bytes;
       if (bytes > kMaxTemporaryBytes) throw std::bad_alloc();
       if (bytes > capacity_) data_ = std::make_unique_for_overwrite<std::byte[]>(capacity_ = bytes);
-      outcome_ = fetch_(part, conversion_.targets, data_.get());
+      outcome_ = choice_.read(part, conversion_.targets, data_.get());
       std::byte* background =
           conversion_.needs_background ? background_ + produced_ * conversion_.to_bytes : nullptr;
       if (outcome_ == Fallback::SERVED && conversion_.needed &&
@@ -57,7 +61,7 @@ class Parts {
   const Hdf5& hdf5_;
   const Conversion& conversion_;
   const Selection& selection_;
-  const Fetch& fetch_;
+  const Choice& choice_;
   std::byte* background_;
   uint64_t produced_ = 0;
   uint64_t capacity_ = 0;
@@ -97,15 +101,15 @@ Fallback plan(const Hdf5& hdf5, bool unallocated, Conversion& conversion) {
 }
 
 Fallback deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
-                        const Fetch& fetch, std::byte* to) {
+                        const Choice& choice, std::byte* to) {
   if (!conversion.needs_background && conversion.to_bytes >= conversion.from_bytes) {
-    const Fallback outcome = fetch(selection, conversion.targets, to);
+    const Fallback outcome = choice.read(selection, conversion.targets, to);
     if (outcome != Fallback::SERVED || !conversion.needed) return outcome;
     const int status =
         hdf5.H5Tconvert(conversion.from, conversion.to, selection.elements(), to, nullptr, h5::kDefault);
     return status < 0 ? Fallback::CONVERSION : Fallback::SERVED;
   }
-  Parts parts(hdf5, conversion, selection, fetch, to);
+  Parts parts(hdf5, conversion, selection, choice, to);
   while (!parts.done()) {
     const auto part = parts.next();
     if (part.empty()) break;
@@ -115,7 +119,7 @@ Fallback deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Se
 }
 
 Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
-                           const Fetch& fetch, Id space, void* buffer) {
+                           const Choice& choice, Id space, void* buffer) {
   std::unique_ptr<std::byte[]> background;
   if (conversion.needs_background) {
     const uint64_t bytes = selection.elements() * conversion.to_bytes;
@@ -125,7 +129,7 @@ Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
       return Fallback::UNSUPPORTED_SELECTION;
     }
   }
-  Parts parts(hdf5, conversion, selection, fetch, background.get());
+  Parts parts(hdf5, conversion, selection, choice, background.get());
   const h5::ScatterSource source = [](const void** data, size_t* bytes, void* context) {
     const auto part = static_cast<Parts*>(context)->next();
     *data = part.data();
@@ -138,14 +142,17 @@ Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
 
 }  // namespace
 
-Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& dataset, bool unallocated,
-                 const Selection& selection, const MemberChoice& members, const Fetch& fetch) {
-  const Owned file_type(hdf5, hdf5.H5Dget_type(request.dataset));
-  Conversion conversion{file_type, request.memory_type, dataset.element_bytes, dataset.element_bytes};
-  if (const Fallback reason = plan(hdf5, unallocated, conversion); reason != Fallback::SERVED) return reason;
-  if (const Fallback reason = check_transfer(hdf5, request.transfer, conversion); reason != Fallback::SERVED)
+Fallback deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset,
+                 const Selection& selection, const MemberChoice& members, const Choice& choice) {
+  const Owned file_type(hdf5, hdf5.H5Dget_type(arguments.dataset));
+  Conversion conversion{file_type, arguments.memory_type, dataset.element_bytes, dataset.element_bytes};
+  if (const Fallback reason = plan(hdf5, choice.candidate->replica->manifest.dataset.unallocated, conversion);
+      reason != Fallback::SERVED)
     return reason;
-  if (conversion.needed) conversion.targets = members.direct_targets(hdf5, file_type, request.memory_type);
+  if (const Fallback reason = check_transfer(hdf5, arguments.transfer, conversion);
+      reason != Fallback::SERVED)
+    return reason;
+  if (conversion.needed) conversion.targets = members.direct_targets(hdf5, file_type, arguments.memory_type);
   if (conversion.targets.empty()) {
     conversion.targets = members.record_targets(dataset);
   } else {
@@ -153,7 +160,7 @@ Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& datase
     conversion.from_bytes = conversion.to_bytes;
   }
 
-  const Id space = request.memory_space == h5::kWholeSpace ? request.file_space : request.memory_space;
+  const Id space = arguments.memory_space == h5::kWholeSpace ? arguments.file_space : arguments.memory_space;
   std::optional<uint64_t> offset = 0;
   if (space == h5::kPackedSpace) {
     if (!hdf5.has_packed_space()) return Fallback::INVALID_CALL;
@@ -162,16 +169,16 @@ Fallback deliver(const Hdf5& hdf5, const Request& request, const Dataset& datase
     if (!memory.describe(hdf5, space)) return Fallback::UNSUPPORTED_SELECTION;
     if (memory.selection.elements() != selection.elements()) return Fallback::INVALID_CALL;
     // Which of the values for one place wins then depends on the order of the chunks.
-    if (!dataset.chunk.empty() && request.memory_space != h5::kWholeSpace && memory.repeats_points()) {
+    if (!dataset.chunk.empty() && arguments.memory_space != h5::kWholeSpace && memory.repeats_points()) {
       return Fallback::UNSUPPORTED_SELECTION;
     }
     offset = memory.packed_offset();
   }
   if (selection.elements() == 0) return Fallback::SERVED;
-  if (request.buffer == nullptr) return Fallback::INVALID_CALL;
-  if (!offset) return deliver_scattered(hdf5, conversion, selection, fetch, space, request.buffer);
-  return deliver_packed(hdf5, conversion, selection, fetch,
-                        static_cast<std::byte*>(request.buffer) + *offset * conversion.to_bytes);
+  if (arguments.buffer == nullptr) return Fallback::INVALID_CALL;
+  if (!offset) return deliver_scattered(hdf5, conversion, selection, choice, space, arguments.buffer);
+  return deliver_packed(hdf5, conversion, selection, choice,
+                        static_cast<std::byte*>(arguments.buffer) + *offset * conversion.to_bytes);
 }
 
 }  // namespace sds

@@ -1,37 +1,27 @@
 // The path of one intercepted call: identify, choose, deliver or forward, trace.
-#include <unistd.h>
+#include <pthread.h>
 
 #include <cerrno>
 #include <deque>
 #include <utility>
 
 #include "client/engine/delivery.h"
-#include "client/engine/log.h"
 #include "client/engine/registry.h"
-#include "core/src/clock.h"
-#include "core/src/replica_reader.h"
+#include "core/src/os/clock.h"
 
 namespace sds {
 namespace {
 
 // One dataset's share of a call.
-struct Read {
-  Read() {}  // "= default" would zero all of it under value-initialization
+struct DatasetRead : Read {
+  DatasetRead() {}  // "= default" would zero all of it under value-initialization
 
-  Request request;
+  Arguments arguments;
   Handle handle;
-  Choice choice;
-  bool has_replicas = false;
-  bool routed = false;   // the router was asked
-  bool skipped = false;  // as the sampler allows
-  uint64_t usual_elements = 0;
+  Outlook outlook;
   std::optional<bool> understood;  // whether `file` is valid; unset until that is needed
   Dataspace file;
-  MemberChoice members;
-  size_t rows_fetched = 0;  // from a sorted replica
-  double seconds = 0;
-
-  bool served() const { return choice.outcome == Fallback::SERVED; }
+  MemberChoice taken;
 };
 
 // Never destroyed: exit handlers and other threads may go on reading.
@@ -39,77 +29,60 @@ class Engine {
  public:
   static Engine* instance;
 
-  Engine() : environment_(Environment::read()), registry_(mutex_, environment_.home), spool_(environment_) {
-    pthread_atfork([] { instance->mutex_.lock(); }, [] { instance->mutex_.unlock(); },
-                   [] {
-                     instance->spool_.restart();
-                     instance->mutex_.unlock();
-                   });
-  }
-
-  int read(Hdf5& hdf5, const Call& call, std::span<Read> reads);
-  void before_exit();
+  int read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads);
+  void before_exit() { path_.finish_at_exit(); }
 
  private:
-  bool has_replicas(Hdf5& hdf5, Read& read, double& time);
-  bool follow_route(KnownDataset& known);
-  void try_replicas(const Hdf5& hdf5, Read& read, bool collective);
-  Fallback fetch(Read& read, const Selection& part, std::span<const Target> targets, std::byte* to) noexcept;
-  void record(Read& read, bool collective, double time);
+  void identify(Hdf5& hdf5, DatasetRead& read, double& time);
+  void try_candidates(const Hdf5& hdf5, DatasetRead& read, double time);
 
-  Mutex mutex_;
-  const Environment environment_;
-  Registry registry_;
-  Spool spool_;
-  ReplicaReader reader_;
-  RowFinder row_finder_;
-  SeriesTable series_;
-  double next_sweep_ = 0;
+  ReadPath path_{Environment::read()};
+  Registry registry_{path_};
 };
 
 Engine* Engine::instance;
 
-// Runs `step`, and turns a lack of memory or descriptors into a reason to fall back.
+// Runs `step`, and turns a lack of memory or descriptors into a reason to fall back. It holds off
+// pthread_cancel, which would otherwise strike in the engine's reads and writes.
 template <class Step>
 void attempt(Read& read, const Step& step) noexcept {
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   try {
     step();
   } catch (const std::exception&) {
     if (!read.served()) read.choice.outcome = Fallback::OUT_OF_RESOURCES;
   }
+  pthread_setcancelstate(cancel_state, nullptr);
 }
 
-bool understand_selection(const Hdf5& hdf5, Read& read) {
+bool understand_selection(const Hdf5& hdf5, DatasetRead& read) {
   if (read.understood) return *read.understood;
   read.understood = false;
-  const Id space = read.request.file_space;
-  const Dims& shape = read.handle.known->dataset.shape;
+  const Id space = read.arguments.file_space;
+  const Array& array = read.handle.array->array;
   if (space == h5::kWholeSpace) {
-    read.file.select_all(shape);
+    read.file.select_all(array.shape);
   } else if (hdf5.H5Iget_type(space) != h5::kSpaceId || !read.file.describe(hdf5, space)) {
     return false;
   }
-  read.members = MemberChoice(hdf5, read.handle.known->dataset, read.request.memory_type);
-  return *(read.understood = read.file.extent == shape);
+  read.taken = MemberChoice(hdf5, array, read.arguments.memory_type);
+  read.members = read.taken.share();
+  read.only_member = read.taken.only();
+  return *(read.understood = read.file.extent == array.shape);
 }
 
 // A read of another size may be the slow one that the replica is for.
-bool has_usual_size(const Hdf5& hdf5, const Read& read) {
-  const Id space = read.request.file_space;
+bool has_usual_size(const Hdf5& hdf5, const DatasetRead& read) {
+  const Id space = read.arguments.file_space;
   return hdf5.H5Iget_type(space) == h5::kSpaceId &&
-         static_cast<uint64_t>(hdf5.H5Sget_select_npoints(space)) == read.usual_elements;
+         static_cast<uint64_t>(hdf5.H5Sget_select_npoints(space)) == read.outlook.usual_elements;
 }
 
 // Without the filter, HDF5 would fail, and so must the read.
-bool has_filters(const Hdf5& hdf5, const KnownDataset& known) {
-  const Dims& filters = known.dataset.filters;
-  return std::all_of(filters.begin(), filters.end(),
+bool has_filters(const Hdf5& hdf5, const Array& array) {
+  return std::all_of(array.filters.begin(), array.filters.end(),
                      [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });
-}
-
-bool source_unchanged(const Handle& handle) {
-  struct stat status {};
-  return fstat(handle.descriptor, &status) == 0 && handle.known->dataset.source.unchanged(status);
 }
 
 bool is_collective(const Hdf5& hdf5, Id transfer) {
@@ -121,7 +94,7 @@ bool is_collective(const Hdf5& hdf5, Id transfer) {
 
 // HDF5 gets the whole call, with nothing selected where a replica has served. In a collective read the other
 // ranks count on this one, and in a read of several datasets HDF5 checks that they belong together.
-int forward_rest(const Hdf5& hdf5, const Call& call, std::span<const Read> reads) {
+int forward_rest(const Hdf5& hdf5, const Call& call, std::span<const DatasetRead> reads) {
   std::vector<Id> memory_spaces(call.memory_spaces, call.memory_spaces + call.count);
   std::vector<Id> file_spaces(call.file_spaces, call.file_spaces + call.count);
   std::deque<Owned> empty_spaces;
@@ -139,46 +112,21 @@ int forward_rest(const Hdf5& hdf5, const Call& call, std::span<const Read> reads
 }
 
 // `time` moves on if this took long.
-bool Engine::has_replicas(Hdf5& hdf5, Read& read, double& time) {
-  std::optional<Lock> lock(std::in_place, mutex_);
-  if (const Handle* handle = registry_.find(hdf5, read.request.dataset)) {
-    read.handle = *handle;
-  } else {
-    lock.reset();
-    read.handle = registry_.identify(hdf5, read.request.dataset);
-    lock.emplace(mutex_);
+void Engine::identify(Hdf5& hdf5, DatasetRead& read, double& time) {
+  if (!registry_.find(hdf5, read.arguments.dataset, read.handle)) {
+    read.handle = registry_.identify(hdf5, read.arguments.dataset);
     time = now();
   }
-  if (read.handle.known && environment_.log.empty()) {
-    read.skipped = read.handle.known->sampler.may_skip();
-    read.usual_elements = read.handle.known->sampler.elements();
+  if (read.handle.refusal != Fallback::SERVED) {
+    read.choice.outcome = read.handle.refusal;
+    return;
   }
-  const bool off = environment_.routing == Environment::Routing::kNever;
-  if (read.handle.refusal != Fallback::SERVED || off) {
-    read.choice.outcome =
-        read.handle.refusal != Fallback::SERVED ? read.handle.refusal : Fallback::ROUTING_OFF;
-    return false;
-  }
-  KnownDataset& known = *read.handle.known;
-  RouteFile& file = known.source->route_file;
-  if (!file.was_looked_for()) file.borrow(series_.route_of_sibling(known.source->source), time);
-  file.refresh(time);
-  const bool found = follow_route(known) || (file.give_back() && follow_route(known));
-  read.choice.outcome = file.route() ? known.router.absence() : file.absence();
-  return found;
+  read.outlook = read.handle.array->outlook(time);
+  read.skipped = read.outlook.may_skip;
+  read.choice.outcome = read.outlook.absence;
 }
 
-bool Engine::follow_route(KnownDataset& known) {
-  const auto& route = known.source->route_file.route();
-  const size_t before = known.router.replica_count();
-  if (!known.router.follow(route, known.dataset, environment_.home, series_)) return false;
-  if (known.router.replica_count() != before)
-    registry_.charge(known.router.replica_count() * 2 * sizeof(Replica));
-  reader_.set_cache_limit(route->tile_cache_bytes);
-  return true;
-}
-
-void Engine::try_replicas(const Hdf5& hdf5, Read& read, bool collective) {
+void Engine::try_candidates(const Hdf5& hdf5, DatasetRead& read, double time) {
   Fallback& outcome = read.choice.outcome;
   outcome = Fallback::ORIGINAL_IS_CHEAPER;
   read.skipped = read.skipped && has_usual_size(hdf5, read);
@@ -186,136 +134,47 @@ void Engine::try_replicas(const Hdf5& hdf5, Read& read, bool collective) {
   const Quiet quiet(hdf5);
   outcome = Fallback::UNSUPPORTED_SELECTION;
   if (!understand_selection(hdf5, read)) return;
-  KnownDataset& known = *read.handle.known;
-  const bool always = environment_.routing == Environment::Routing::kAlways;
-  Choice choice;
-  {
-    const Lock lock(mutex_);
-    const Question question{read.file.selection, read.members.share(), environment_.processes, collective,
-                            always};
-    choice = known.router.choose(question, reader_, row_finder_);
-    if (choice.outcome != Fallback::SERVED && known.source->route_file.give_back() && follow_route(known)) {
-      choice = known.router.choose(question, reader_, row_finder_);
-    }
-  }
-  const Fallback chosen = std::exchange(choice.outcome, Fallback::OUT_OF_RESOURCES);  // should the rest throw
-  read.choice = std::move(choice);
-  read.routed = true;
-  if (chosen != Fallback::SERVED) {
-    outcome = chosen;
-  } else if (hdf5.H5Iget_type(read.request.dataset) != h5::kDatasetId) {
+  OpenArray& array = *read.handle.array;
+  const Request request{read.file.selection, read.members, path_.environment().processes, read.collective};
+  read.choice = array.choose(read.outlook, request, read.handle.descriptor, time);
+  const Fallback chosen = std::exchange(outcome, Fallback::OUT_OF_RESOURCES);  // should the rest throw
+  if (read.choice.candidate != nullptr && hdf5.H5Iget_type(read.arguments.dataset) != h5::kDatasetId) {
     outcome = Fallback::INVALID_CALL;  // it has been closed
-  } else if (!source_unchanged(read.handle)) {
-    outcome = Fallback::SOURCE_CHANGED;
-  } else if (!has_filters(hdf5, known)) {
+  } else if (chosen != Fallback::SERVED) {
+    outcome = chosen;
+  } else if (!has_filters(hdf5, array.array)) {
     outcome = Fallback::MISSING_FILTER;
   } else {
-    const auto fetch_part = [this, &read](auto&&... arguments) { return fetch(read, arguments...); };
-    outcome = deliver(hdf5, read.request, known.dataset, read.choice.replica->manifest.dataset.unallocated,
-                      read.file.selection, read.members, fetch_part);
+    outcome = deliver(hdf5, read.arguments, array.array, read.file.selection, read.taken, read.choice);
   }
 }
 
-Fallback Engine::fetch(Read& read, const Selection& part, std::span<const Target> targets,
-                       std::byte* to) noexcept {
-  const Lock lock(mutex_);
-  const Choice& choice = read.choice;
-  const Fallback outcome = reading([&] {
-    if (choice.first_step) {
-      const bool new_axis = choice.replica->manifest.dataset.shape.size() > read.file.extent.size();
-      return reader_.read(*choice.replica, part.placed(*choice.first_step, new_axis), targets, to);
-    }
-    if (choice.positions.empty()) return reader_.read(*choice.replica, part, targets, to);
-    const uint64_t row_elements = read.file.selection.elements() / choice.positions.size();
-    std::vector<Target> in_record;
-    for (const Target& t : targets)
-      in_record.push_back(
-          {choice.record_offset + t.from, t.bytes * row_elements, t.to, t.stride * row_elements});
-    const auto first = choice.positions.begin() + read.rows_fetched;
-    read.rows_fetched += part.elements() / row_elements;
-    reader_.read(*choice.replica, Selection::points(1, {first, choice.positions.begin() + read.rows_fetched}),
-                 in_record, to);
-  });
-  read.handle.known->router.note(choice.replica.get(), outcome);
-  return outcome;
-}
-
-// A program that reads a column whole, and then some rows of a table of that length, has sifted them by it.
-const Key* follow_key(const Read& read) {
-  constexpr size_t kMaxNameBytes = 1024;
-  const Dataset& dataset = read.handle.known->dataset;
-  Key& key = read.handle.known->source->last_key;
-  const Selection& selection = read.file.selection;
-  if (selection.kind() != Selection::Kind::kSlab) {
-    const bool related = key.rows == dataset.shape[0] && (key.member.empty() || key.dataset == dataset.name);
-    return related && !read.choice.rows_are_scattered ? &key : nullptr;
-  }
-  const Member* member = read.members.only();
-  const bool column = member != nullptr ? member->name.size() < kMaxNameBytes : dataset.members.empty();
-  if (column && dataset.shape.size() == 1 && selection.elements() == dataset.shape[0]) {
-    key = {dataset.name, member != nullptr ? member->name : "", dataset.shape[0]};
-  }
-  return nullptr;
-}
-
-void Engine::record(Read& read, bool collective, double time) {
-  KnownDataset* known = read.handle.known.get();
-  const Selection* selection = read.understood.value_or(false) ? &read.file.selection : nullptr;
-  const Lock lock(mutex_);
-  spool_.count(read.choice.outcome);
-  if (read.routed) known->router.settle(read.served() ? read.choice.replica.get() : nullptr, read.seconds);
-  if (read.skipped) {
-    known->sampler.skipped();
-    spool_.patterns_of(read.handle.known).repeat_last(read.seconds);
-  } else if (selection != nullptr && selection->elements() > 0) {
-    const Observation observation{*selection, read.seconds,         read.served(),   environment_.processes,
-                                  collective, read.members.share(), follow_key(read)};
-    registry_.charge(spool_.patterns_of(read.handle.known).add(observation, spool_.process()));
-    const Fallback outcome = read.choice.outcome;
-    const bool by_choice = !read.routed || outcome == Fallback::ORIGINAL_IS_CHEAPER;
-    known->sampler.looked_at(selection->elements(), read.seconds, by_choice);
-  }
-  if (!environment_.log.empty()) {
-    log_read(environment_.log, known != nullptr ? &known->dataset : nullptr, selection, read.choice,
-             read.seconds);
-  }
-  if (registry_.full()) {
-    spool_.flush();
-    spool_.release();
-    registry_.clear();
-  }
-  spool_.flush_if_affordable(time);
-  if (time >= next_sweep_) {
-    reader_.close_deleted_files();
-    next_sweep_ = time + 1;
-  }
-}
-
-int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
+int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
   const int errno_before = errno;
   const bool collective = hdf5.supported() && is_collective(hdf5, call.transfer);
   size_t served = 0;
   double time = now();
   for (size_t i = 0; i < reads.size(); ++i) {
-    Read& read = reads[i];
-    read.request = {call.datasets[i],    call.memory_types[i], call.memory_spaces[i],
-                    call.file_spaces[i], call.transfer,        call.buffers[i]};
+    DatasetRead& read = reads[i];
+    read.arguments = {call.datasets[i],    call.memory_types[i], call.memory_spaces[i],
+                      call.file_spaces[i], call.transfer,        call.buffers[i]};
+    read.collective = collective;
     if (!hdf5.supported() || call.queued) {
       read.choice.outcome = call.queued ? Fallback::EVENT_SET : Fallback::OLD_HDF5;
       continue;
     }
-    attempt(read, [&] { read.has_replicas = has_replicas(hdf5, read, time); });
+    attempt(read, [&] { identify(hdf5, read, time); });
   }
-  for (Read& read : reads) {
-    if (!read.has_replicas) continue;
+  for (DatasetRead& read : reads) {
+    if (!read.outlook.candidates) continue;
     attempt(read, [&] {
       // HDF5 fails or not on such a call, depending on the chunks.
-      const auto is_twin = [&](const Read& other) { return other.handle.known == read.handle.known; };
+      const auto is_twin = [&](const DatasetRead& other) { return other.handle.array == read.handle.array; };
       if (std::count_if(reads.begin(), reads.end(), is_twin) > 1) {
         read.choice.outcome = Fallback::UNSUPPORTED_SELECTION;
         return;
       }
-      try_replicas(hdf5, read, collective);
+      try_candidates(hdf5, read, time);
       if (read.skipped) return;
       const double began = std::exchange(time, now());
       if (read.served()) read.seconds = time - began;
@@ -333,40 +192,27 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<Read> reads) {
     forwarded_seconds += time;
   }
   const int errno_after = errno;
-  for (Read& read : reads) {
+  for (DatasetRead& read : reads) {
     attempt(read, [&] {
       if (!read.served()) read.seconds = forwarded_seconds / (reads.size() - served);
-      read.skipped = read.skipped && status >= 0 && Sampler::is_brisk(read.seconds);
+      read.skipped = read.skipped && status >= 0 && Sampler::is_quick(read.seconds);
       // After a failure, any call into HDF5 would clear the error stack that the program is about to read.
       if (status < 0) {
-        read.understood = false;
         if (read.served()) read.choice.outcome = Fallback::INVALID_CALL;
-      } else if (!read.skipped && read.handle.known && read.handle.refusal == Fallback::SERVED) {
-        understand_selection(hdf5, read);
+      } else if (!read.skipped && read.handle.array && read.handle.refusal == Fallback::SERVED &&
+                 understand_selection(hdf5, read)) {
+        read.selection = &read.file.selection;
       }
-      record(read, collective, time);
+      if (path_.trace(read.handle.array, read, time)) registry_.clear();
     });
   }
   errno = errno_after;
   return status;
 }
 
-void Engine::before_exit() {
-  if (getpid() != spool_.process()) return;  // a child of vfork, in its parent's memory
-  // Another thread may be in a read. So may this one, under a signal handler, which rules out waiting for
-  // good.
-  for (int tries = 0; tries < 100; ++tries) {
-    if (mutex_.try_lock()) {
-      spool_.finish();
-      return mutex_.unlock();
-    }
-    usleep(1000);
-  }
-}
-
 int read_entry(const Call& call) {
-  Read single;
-  std::vector<Read> several;
+  DatasetRead single;
+  std::vector<DatasetRead> several;
   Hdf5* hdf5 = nullptr;
   try {
     if (call.count > 1) several.resize(call.count);

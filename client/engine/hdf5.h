@@ -124,7 +124,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(ssize_t, H5VLget_connector_name, Id, char*, size_t)
 // clang-format on
 
-// Lives as long as the process. Nothing may call it while holding the engine's lock: a thread-safe HDF5 has a
+// Lives as long as the process. Nothing may call it while holding the core's lock: a thread-safe HDF5 has a
 // lock of its own, and its callbacks may read datasets.
 class Hdf5 {
  public:

@@ -8,16 +8,12 @@
 #include <memory>
 
 #include "client/engine/members.h"
+#include "core/src/os/file.h"
 
 namespace sds {
 namespace {
 
-std::string path_of(int descriptor) {
-  char target[PATH_MAX];
-  const ssize_t length =
-      readlink(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), target, sizeof target);
-  return {target, static_cast<size_t>(std::max<ssize_t>(length, 0))};
-}
+std::string path_of(int descriptor) { return link_target("/proc/self/fd/" + std::to_string(descriptor)); }
 
 std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 

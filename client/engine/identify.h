@@ -6,7 +6,7 @@
 #pragma once
 
 #include "client/engine/hdf5.h"
-#include "core/src/source.h"
+#include "core/src/formats/source.h"
 
 namespace sds {
 

@@ -1,5 +1,7 @@
 #include "client/engine/members.h"
 
+#include <memory>
+
 namespace sds {
 namespace {
 
@@ -18,7 +20,8 @@ std::vector<Member> members_of(const Hdf5& hdf5, Id type) {
   std::vector<Member> members;
   for (int i = 0, count = is_compound(hdf5, type) ? hdf5.H5Tget_nmembers(type) : 0; i < count; ++i) {
     const uint64_t bytes = hdf5.H5Tget_size(Owned(hdf5, hdf5.H5Tget_member_type(type, i)));
-    members.push_back({member_name(hdf5, type, i), hdf5.H5Tget_member_offset(type, i), bytes});
+    members.push_back(
+        {.name = member_name(hdf5, type, i), .offset = hdf5.H5Tget_member_offset(type, i), .bytes = bytes});
   }
   std::sort(members.begin(), members.end(), [](auto& a, auto& b) { return a.offset < b.offset; });
   return members;

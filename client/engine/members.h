@@ -2,8 +2,9 @@
 #pragma once
 
 #include "client/engine/hdf5.h"
-#include "core/src/pattern.h"
-#include "core/src/replica_reader.h"
+#include "core/src/cost/pattern.h"
+#include "core/src/formats/source.h"
+#include "core/src/tiles/extractor.h"
 
 namespace sds {
 

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from math import prod
 from typing import TYPE_CHECKING, Protocol
 
@@ -14,12 +14,11 @@ import numpy as np
 
 from sds.client.queries.decoding import decoded, stored_values_warning
 from sds.client.queries.expression import Bounds, Condition
-from sds.client.queries.stored import ROW_NUMBER, Spans, StoredColumns, manifests_of
+from sds.client.queries.stored import ROW_NUMBER, Spans, StoredColumns, TableReplica
 from sds.client.queries.tracing import trace_query
 from sds.core import native
 from sds.core.columns import Array, is_number
 from sds.core.errors import SdsError
-from sds.core.home import Home
 from sds.core.source import source_behind
 from sds.core.wording import name_text, names_text
 from sds.proto.array_pb2 import Dataset
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 Result = dict[str, Array]
 
 _BATCH_BYTES = 16 << 20
-_SORTED_SHARE = 0.25  # for more of the rows, putting them back in order costs what was saved
 _SAMPLED_ROWS = 1 << 16
 
 
@@ -173,10 +171,10 @@ class _Query:
             str, Sequence[str]
         ] = {}  # the packed columns that it uses as stored, and by what
         self._path, self._name, self._condition, self._outputs = path, name, condition, outputs
-        self._home, self._began = Home.from_environment(), time.perf_counter()
-        self._routing = os.environ.get("SDS_ROUTE") or "auto"
+        self._read_path, self._began = native.ReadPath(), time.perf_counter()
 
-    def manifests(self) -> list[Manifest]:
+    @contextmanager
+    def replicas(self) -> Iterator[list[TableReplica]]:
         """Opening the file shows the right to read it, and its lock that HDF5 is not writing it."""
         try:
             descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
@@ -185,16 +183,9 @@ class _Query:
                 f"cannot open {name_text(self._path)}: {error.strerror}; check the path"
             ) from error
         try:
-            with suppress(OSError):  # some file systems have no locks
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return []
-            return (
-                manifests_of(self._home, source_behind(descriptor))
-                if self._routing in ("auto", "always")
-                else []
-            )
+            source = source_behind(descriptor).SerializeToString()
+            offered = [] if _is_locked(descriptor) else self._read_path.table_replicas(source, descriptor)
+            yield [TableReplica(each, Manifest.FromString(each.manifest)) for each in offered]
         finally:
             os.close(descriptor)
 
@@ -208,7 +199,7 @@ class _Query:
         self, result: Result, table: Dataset, plan: _Plan, shares: Mapping[str, float], redirected: bool
     ) -> Result:
         trace_query(
-            self._home,
+            self._read_path,
             table,
             plan.needed,
             plan.row_bytes,
@@ -218,37 +209,33 @@ class _Query:
         )
         return result
 
-    def _from_sorted(self, manifests: Sequence[Manifest]) -> Result | None:
+    def _from_sorted(self, replicas: Sequence[TableReplica]) -> Result | None:
         plans = []
-        for manifest in manifests:
-            stored, key = StoredColumns(self._home, manifest), os.fsdecode(manifest.layout.sort_by)
+        for replica in replicas:
+            stored, key = StoredColumns(replica), os.fsdecode(replica.manifest.layout.sort_by)
             needed = [
                 *self._condition.columns(stored.names),
                 *(stored.names if self._outputs is None else self._outputs),
             ]
-            if all(map(stored.holds, needed)) and (key in self._condition.names or self._routing == "always"):
-                plans.append((self._plan(dict.fromkeys([*stored.names, ROW_NUMBER], stored)), key, stored))
+            tests_key = key in self._condition.names
+            if all(map(stored.holds, needed)) and replica.reader.pays_for(0, tests_key):
+                plan = self._plan(dict.fromkeys([*stored.names, ROW_NUMBER], stored))
+                if replica.reader.pays_for(round(plan.share * plan.rows), tests_key):
+                    plans.append((plan, key, stored))
         if not plans:
             return None
         plan, key, stored = min(plans, key=lambda each: each[0].share)
-        if (
-            plan.share > _SORTED_SHARE
-            and plan.share * plan.rows > 2 * stored.tile_rows
-            and self._routing != "always"
-        ):
-            return None
         return self._traced(
             plan.run(), stored.dataset, plan, dict.fromkeys(plan.tested, 1.0) | {key: plan.share}, True
         )
 
-    def answer(self, manifests: Sequence[Manifest]) -> Result:
-        # With the name that the replica was built by, HDF5 is not needed at all.
-        path = b"/" + self._name.strip(b"/")
-        named = [each for each in manifests if each.layout.sort_by and each.dataset.name == path]
-        # Only the file can tell how to decode, or which of a group's datasets are variables.
-        named = [each for each in named if each.dataset.members_are_variables or not each.dataset.group]
+    def answer(self, replicas: Sequence[TableReplica]) -> Result:
+        named = [each for each in replicas if _answers_by_name(each.manifest, self._name)]
         listed = {
-            os.fsdecode(m.name): m.packed_by for each in named for m in each.dataset.members if m.packed_by
+            os.fsdecode(member.name): member.packed_by
+            for each in named
+            for member in each.manifest.dataset.members
+            if member.packed_by
         }
         self.undecoded = {name: packed_by for name, packed_by in listed.items() if self._uses(name)}
         named = [] if self._decode and self.undecoded else named
@@ -264,19 +251,21 @@ class _Query:
             packed = {n: by for n, column in columns.items() if self._uses(n) and (by := column.packed_by())}
             self._packings = {name: columns[name].packing() for name in packed if self._decode}
             self.undecoded = {} if self._decode else dict(packed)
-            others = [m for m in _held(table, manifests) if m.layout.sort_by and m not in named]
-            if (
-                result := self._from_sorted([original.with_variable_names(m, columns) for m in others])
-            ) is not None:
+            others = [
+                each._replace(manifest=original.with_variable_names(each.manifest, columns))
+                for each in _held(table, replicas)
+                if each.manifest.layout.sort_by and each not in named
+            ]
+            if (result := self._from_sorted(others)) is not None:
                 return result
             holders: dict[str, Columns] = dict(columns)
             for holder in set(columns.values()):
                 unsorted = [
-                    manifest for manifest in _held(holder.dataset, manifests) if not manifest.layout.sort_by
+                    each for each in _held(holder.dataset, replicas) if not each.manifest.layout.sort_by
                 ]
                 if unsorted:
-                    best = max(unsorted, key=lambda manifest: manifest.layout.split_fields)
-                    stored = StoredColumns(self._home, best, holder.own_name)
+                    best = max(unsorted, key=lambda each: each.manifest.layout.split_fields)
+                    stored = StoredColumns(best, holder.own_name)
                     holders |= {name: stored for name in holder.names if stored.holds(name)}
             plan = self._plan(holders)
             result = plan.run(sampling=True)
@@ -295,10 +284,29 @@ class _Query:
             )
 
 
-def _held(dataset: Dataset, manifests: Sequence[Manifest]) -> list[Manifest]:
-    return [
-        m for m in manifests if (m.dataset.source, m.dataset.address) == (dataset.source, dataset.address)
-    ]
+def _is_locked(descriptor: int) -> bool:
+    with suppress(OSError):  # some file systems have no locks
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
+
+
+def _answers_by_name(manifest: Manifest, name: bytes) -> bool:
+    """With the name that a sorted replica was built by, HDF5 is not needed at all.
+
+    In an old manifest of a group, only the file can tell which datasets are variables.
+    """
+    table = manifest.dataset
+    known = table.members_are_variables or not table.group
+    return bool(manifest.layout.sort_by) and known and table.name == b"/" + name.strip(b"/")
+
+
+def _held(dataset: Dataset, replicas: Sequence[TableReplica]) -> list[TableReplica]:
+    identity = dataset.source, dataset.address
+    return [r for r in replicas if (r.manifest.dataset.source, r.manifest.dataset.address) == identity]
 
 
 def query(
@@ -324,10 +332,11 @@ def query(
         [columns] if isinstance(columns, str) else columns,
         decode,
     )
-    try:
-        result = asked.answer(asked.manifests())
-    except (native.DamagedError, OSError):
-        result = asked.answer([])
+    with asked.replicas() as replicas:
+        try:
+            result = asked.answer(replicas)
+        except (native.DamagedError, OSError):
+            result = asked.answer([])
     if asked.undecoded:
         warnings.warn(stored_values_warning(asked.undecoded), stacklevel=2)
     return result

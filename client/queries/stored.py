@@ -2,52 +2,42 @@
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from sds.client.queries.expression import Bounds
 from sds.core import native
 from sds.core.columns import Array, dtype_of, is_number, stored_bounds
-from sds.core.home import Home
-from sds.proto.array_pb2 import Member, Source
-from sds.proto.replica_pb2 import Manifest, Route
+from sds.proto.array_pb2 import Member
+from sds.proto.replica_pb2 import Manifest
 
 Spans = list[tuple[int, int]]  # of rows: the first, and the one after the last
 ROW_NUMBER = "/"  # no column has this name
 
 
-def manifests_of(home: Home, source: Source) -> list[Manifest]:
-    """Of the replicas that hold the whole of a one-dimensional dataset or a table."""
-    try:
-        stored = (home.routes / native.route_name(source.SerializeToString())).read_bytes()
-        found = native.unseal(native.Format.ROUTE, stored) if native.is_trusted_home(home.root) else None
-    except (OSError, native.DamagedError):
-        return []
-    return [
-        manifest
-        for manifest in (Route.FromString(found[0]).replicas if found else [])
-        if manifest.dataset.source == source
-        and len(manifest.dataset.shape) == 1
-        and manifest.layout.region.size == manifest.dataset.shape
-        and not manifest.dataset.undefined
-    ]
+class TableReplica(NamedTuple):
+    """One that the read path offers."""
+
+    reader: native.TableReplica
+    manifest: Manifest
 
 
 class StoredColumns:
     """Reading raises DamagedError or OSError. A dataset with no members is the column `name`."""
 
-    def __init__(self, home: Home, manifest: Manifest, name: str = "") -> None:
+    def __init__(self, replica: TableReplica, name: str = "") -> None:
+        self._reader, manifest = replica
         dataset = self.dataset = manifest.dataset
         self.tile_rows = manifest.layout.tile[0]
-        self._replica = native.Replica(home.replica(manifest.id), manifest.SerializeToString())
-        self._reader, self._fields = native.ReplicaReader(), self._replica.fields
+        self._fields = self._reader.replica.fields
         members = {os.fsdecode(member.name): member for member in dataset.members if member.name}
         self._members = (
             members if not name else {name: Member(bytes=dataset.element_bytes, dtype=dataset.dtype)}
         )
         self.names = list(self._members)
         if manifest.layout.sort_by:
-            offset, width = self._fields[-2]
+            offset, width = self._reader.replica.row_number_field
             self._members[ROW_NUMBER] = Member(offset=offset, bytes=width, dtype=f"'u{width}'")
 
     def holds(self, name: str) -> bool:
@@ -65,7 +55,7 @@ class StoredColumns:
             or (member.offset, member.bytes) not in self._fields
         ):
             return None
-        index = self._reader.read_index(self._replica, self._fields.index((member.offset, member.bytes)))
+        index = self._reader.read_index(self._fields.index((member.offset, member.bytes)))
         found = stored_bounds(index, dtype)
         return Bounds(*found) if found else None
 
@@ -76,7 +66,7 @@ class StoredColumns:
             columns.append((member.offset, member.bytes, end))
             end += -(-rows * member.bytes // 64) * 64
         packed = np.empty(end, np.uint8)
-        self._reader.read_columns(self._replica, spans, columns, packed)
+        self._reader.read_columns(spans, columns, packed)
         return {
             name: np.ndarray((rows, *member.shape), dtype_of(member.dtype), packed, place)
             for name, member, (_, _, place) in zip(names, members, columns, strict=True)

@@ -5,6 +5,17 @@
 namespace sds {
 namespace {
 
+// From an object with these attributes. A search asks for many, and encoding each would take longer.
+Layout layout_of(const nb::handle& given) {
+  const auto dims = [&](const char* name) { return dims_of(nb::cast<Sizes>(given.attr(name))); };
+  return {{.order = dims("order"),
+           .tile = dims("tile"),
+           .tile_order = pb::TileOrder{nb::cast<uint32_t>(given.attr("tile_order"))},
+           .region = {{dims("start"), dims("size")}},
+           .split_fields = nb::cast<bool>(given.attr("split_fields")),
+           .codec = pb::Codec{nb::cast<uint32_t>(given.attr("codec"))}}};
+}
+
 // A dataset's patterns, decoded once, to be costed under many layouts.
 class Workload {
  public:
@@ -28,13 +39,9 @@ class Workload {
     return result;
   }
 
-  std::vector<double> replica_seconds(const Sizes& order, const Sizes& tile, uint32_t tile_order,
-                                      const Sizes& start, const Sizes& size, bool split_fields,
-                                      uint32_t codec, const std::pair<double, double>& compression,
+  std::vector<double> replica_seconds(const nb::handle& given, const std::pair<double, double>& compression,
                                       bool as_routed) const {
-    const Layout layout{
-        dims_of(order), dims_of(tile),   pb::TileOrder{tile_order}, {dims_of(start), dims_of(size)},
-        split_fields,   pb::Codec{codec}};
+    const Layout layout = layout_of(given);
     check_layout(layout, dataset_);
     std::vector<double> result(patterns_.size(), HUGE_VAL);
     for (size_t i = 0; i < patterns_.size(); ++i) {
@@ -126,8 +133,7 @@ void bind_cost(nb::module_& m) {
            "tile_cache_bytes"_a)
       .def("original_seconds", &Workload::original_seconds,
            "Of each pattern's mean read: storage, fetch and call.")
-      .def("replica_seconds", &Workload::replica_seconds, "order"_a, "tile"_a, "tile_order"_a, "start"_a,
-           "size"_a, "split_fields"_a, "codec"_a, "compression"_a, "as_routed"_a,
+      .def("replica_seconds", &Workload::replica_seconds, "layout"_a, "compression"_a, "as_routed"_a,
            "Of each pattern's mean read. Infinite outside the region and, as routed, where the engine would "
            "decline.");
 }

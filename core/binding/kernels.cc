@@ -1,8 +1,8 @@
 #include "core/binding/common.h"
-#include "core/src/copy.h"
-#include "core/src/decoder.h"
-#include "core/src/sorting.h"
-#include "core/src/transpose.h"
+#include "core/src/codecs/decoder.h"
+#include "core/src/kernels/copy.h"
+#include "core/src/kernels/sorting.h"
+#include "core/src/kernels/transpose.h"
 
 namespace sds {
 namespace {

@@ -2,7 +2,7 @@
 #include <system_error>
 
 #include "core/binding/common.h"
-#include "core/src/file.h"
+#include "core/src/os/file.h"
 
 namespace sds {
 namespace {
@@ -23,6 +23,7 @@ NB_MODULE(native, m) {  // NOLINT(performance-unnecessary-value-param)
   const nanobind::exception<sds::Damaged> damaged(m, "DamagedError");
   nanobind::register_exception_translator(sds::translate_system_error);
   sds::bind_reading(m);
+  sds::bind_read_path(m);
   sds::bind_writing(m);
   sds::bind_kernels(m);
   sds::bind_cost(m);

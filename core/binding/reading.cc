@@ -1,16 +1,14 @@
 #include <cstring>
 
-#include "core/binding/common.h"
-#include "core/src/replica_reader.h"
-#include "core/src/seal.h"
-#include "core/src/trust.h"
+#include "core/binding/tables.h"
+#include "core/src/formats/seal.h"
+#include "core/src/os/trust.h"
+#include "core/src/tiles/pipeline.h"
 
 namespace sds {
 namespace {
 
-using Spans = std::vector<std::pair<uint64_t, uint64_t>>;
-
-void read_hyperslab(ReplicaReader& reader, const Replica& replica, const Hyperslab& hyperslab,
+void read_hyperslab(Pipeline& reader, const Replica& replica, const Hyperslab& hyperslab,
                     const PackedOutput& to) {
   const Selection selection = selection_of(hyperslab, replica.manifest.layout.region);
   const Target whole = Target::whole(replica.grid.element_bytes());
@@ -18,23 +16,10 @@ void read_hyperslab(ReplicaReader& reader, const Replica& replica, const Hypersl
   reader.read(replica, selection, {&whole, 1}, span_of(to).data());
 }
 
-void read_columns(ReplicaReader& reader, const Replica& replica, const Spans& rows,
-                  const std::vector<std::array<uint64_t, 3>>& columns, const PackedOutput& to) {
-  const Box& region = replica.manifest.layout.region;
-  require(region.size.size() == 1 && !rows.empty(), "there are no rows");
-  std::vector<uint64_t> corners;
-  for (const auto& [first, end] : rows) {
-    require(region.start[0] <= first && first < end && end <= region.end(0), "rows are out of bounds");
-    corners.insert(corners.end(), {first, end - 1});
-  }
-  const auto selection = Selection::blocks(1, std::move(corners));
-  if (!selection) throw std::invalid_argument("the rows do not ascend");
-  std::vector<Target> targets;
-  for (const auto& [from, bytes, place] : columns) {
-    require(bytes > 0 && place + bytes * selection->elements() <= to.size(), "the buffer is too small");
-    targets.push_back({from, bytes, place, bytes});
-  }
-  reader.read(replica, *selection, targets, span_of(to).data());
+void read_columns(Pipeline& reader, const Replica& replica, const Spans& rows, const Columns& columns,
+                  const PackedOutput& to) {
+  const Selection selection = selection_of_rows(rows, replica);
+  reader.read(replica, selection, targets_of(columns, selection, to), span_of(to).data());
 }
 
 }  // namespace
@@ -64,7 +49,7 @@ void bind_reading(nb::module_& m) {
   m.def(
       "read_manifest", [](const Path& folder) { return bytes_of(read_manifest(folder)); }, "folder"_a);
   m.def(
-      "verify_replica", [](const Path& folder) { TileLoader().verify(Replica::open(folder)); }, "folder"_a,
+      "verify_replica", [](const Path& folder) { Pipeline().verify(Replica::open(folder)); }, "folder"_a,
       Unlocked());
   m.def(
       "is_trusted_home", [](const Path& home) { return is_trusted_home(home); }, "home"_a);
@@ -85,25 +70,29 @@ void bind_reading(nb::module_& m) {
           "fields",
           [](const Replica& self) {
             Spans fields;
-            for (const Field& field : self.fields) fields.emplace_back(field.offset, field.bytes);
+            for (const Field& field : self.fields) fields.push_back(pair_of(field));
             return fields;
           },
-          "The offset and the bytes of each.");
-  nb::class_<ReplicaReader>(m, "ReplicaReader")
+          "The offset and the bytes of each.")
+      .def_prop_ro(
+          "row_number_field", [](const Replica& self) { return pair_of(self.sort_fields().row_number); },
+          "Of a sorted replica, like the next.")
+      .def_prop_ro("bucket_field", [](const Replica& self) { return pair_of(self.sort_fields().bucket); });
+  nb::class_<Pipeline>(m, "ReplicaReader")
       .def(nb::init<>())
-      .def("set_cache_limit", &ReplicaReader::set_cache_limit, "limit"_a)
-      .def("prepare", &ReplicaReader::prepare, "replica"_a)
-      .def_prop_ro("tiles_loaded", &ReplicaReader::tiles_loaded)
+      .def(
+          "set_cache_limit", [](Pipeline& self, uint64_t limit) { self.cache().set_limit(limit); }, "limit"_a)
+      .def("prepare", &Pipeline::warm_up, "replica"_a)
+      .def_prop_ro("tiles_loaded", &Pipeline::tiles_loaded)
       .def("read", &read_hyperslab, "replica"_a, "hyperslab"_a, "to"_a.noconvert())
       .def("read_columns", &read_columns, "replica"_a, "rows"_a, "columns"_a, "to"_a.noconvert(), Unlocked(),
            "Rows are (first, end). A column is its offset and bytes in the record, and where it is packed in "
            "`to`.")
       .def(
           "read_index",
-          [](ReplicaReader& self, const Replica& replica, uint64_t field) {
+          [](Pipeline& self, const Replica& replica, uint64_t field) {
             require(field < replica.fields.size(), "there is no such field");
-            const std::vector<IndexRecord> records = self.read_index(replica, field);
-            return nb::bytes(records.data(), records.size() * sizeof(IndexRecord));
+            return bytes_of(ReplicaStore(replica, *self.files()).read_index(field));
           },
           "replica"_a, "field"_a);
 }

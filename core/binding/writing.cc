@@ -1,5 +1,5 @@
 #include "core/binding/common.h"
-#include "core/src/replica_writer.h"
+#include "core/src/formats/replica_writer.h"
 
 namespace sds {
 

@@ -101,10 +101,10 @@ def test_children_that_leave_by_exit_report_all_their_reads_and_none_of_the_pare
     assert not list(served.home.spool.iterdir())
 
 
-def test_forking_while_another_thread_is_in_mid_read(served, maps):
+def test_forking_and_reading_while_another_thread_is_in_mid_read(served, maps):
     command = [compile_c("forking", served.folder, flags=["-pthread", "-rdynamic"]), maps]
     done = served.run(command, status=7, timeout=60)  # the status says that the fork found it there
-    assert (done.stdout, done.redirected) == (served.plain(command).stdout, 3)
+    assert (done.stdout, done.redirected) == (served.plain(command).stdout, 4)
 
 
 def test_a_tilde_that_the_shell_left_in_the_variables(served, maps):

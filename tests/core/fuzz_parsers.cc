@@ -7,9 +7,9 @@
 #include <fstream>
 #include <random>
 
-#include "core/src/encoder.h"
-#include "core/src/row_finder.h"
-#include "core/src/seal.h"
+#include "core/src/codecs/encoder.h"
+#include "core/src/formats/seal.h"
+#include "core/src/tiles/row_finder.h"
 
 namespace {
 
@@ -46,7 +46,7 @@ Selection some_selection(const Box& region) {
 
 void use(const std::string& folder, const Manifest& manifest, const Route& route) {
   const Selection selection = some_selection(manifest.layout.region);
-  const Dataset& dataset = manifest.dataset;
+  const Array dataset{manifest.dataset};
   dataset.has_undefined_in(selection.bounds());
   for (const Layout* layout : {&manifest.layout, static_cast<const Layout*>(nullptr)}) {
     predict(route.coefficients,
@@ -54,12 +54,12 @@ void use(const std::string& folder, const Manifest& manifest, const Route& route
   }
   if (dataset.element_bytes > 4096 || product(manifest.layout.tile) > 1 << 20) return;
   std::vector<std::byte> result(selection.elements() * dataset.element_bytes);
-  ReplicaReader reader;
-  reader.set_cache_limit(route.tile_cache_bytes);
+  Pipeline reader;
+  reader.cache().set_limit(route.tile_cache_bytes);
   const Replica replica(folder, manifest);
   const Target whole = Target::whole(dataset.element_bytes);
   reader.read(replica, selection, {&whole, 1}, result.data());
-  if (manifest.layout.sorted) RowFinder().find(reader, replica, {below(dataset.shape[0])}, 1e5);
+  if (manifest.layout.is_sorted()) RowFinder().find(reader, replica, {below(dataset.shape[0])}, 1e5);
 }
 
 // Every solver and predictor, on a mutant of what the encoder made.
@@ -114,7 +114,7 @@ int main(int /*argc*/, char** argv) {
         use(folder, decode_manifest(mutated(manifest_message)), route);
       } else if (round % 3 == 1) {
         const Route mutant = decode_route(mutated(route_message));
-        for (const Route::Entry& entry : mutant.replicas)
+        for (const ListedReplica& entry : mutant.replicas)
           use(folder, decode_manifest(entry.manifest), mutant);
       } else {
         const std::string mutant = mutated(sealed_route);

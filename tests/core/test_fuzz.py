@@ -5,16 +5,18 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 
 from sds.core import native
 from sds.proto.array_pb2 import RATIO, SPEED
 from sds.proto.replica_pb2 import Manifest
 
 ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.xdist_group("sanitized")
 
 
-def test_damaged_routes_manifests_indexes_and_tiles_trip_no_sanitizer(site, maps):
-    """For a longer run, set SDS_FUZZ_ROUNDS and SDS_FUZZ_SEED."""
+@pytest.fixture(scope="module")
+def build():
     build = ROOT / "build" / "fuzz"
     configure = [
         "cmake",
@@ -29,6 +31,16 @@ def test_damaged_routes_manifests_indexes_and_tiles_trip_no_sanitizer(site, maps
     ]
     subprocess.run(configure, check=True)
     subprocess.run(["cmake", "--build", build, "-j", "2"], check=True)
+    return build
+
+
+def test_each_call_into_the_env_fails_in_turn(site, build):
+    served, failed = map(int, site.plain([build / "failing_env", site.folder / "homes"]).stdout.split())
+    assert served > 3 and failed > 20
+
+
+def test_damaged_routes_manifests_indexes_and_tiles_trip_no_sanitizer(site, maps, build):
+    """For a longer run, set SDS_FUZZ_ROUNDS and SDS_FUZZ_SEED."""
     table = site.folder / "table.h5"
     with h5py.File(table, "w") as file:
         file["data"] = np.rec.fromarrays(

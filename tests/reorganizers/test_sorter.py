@@ -32,7 +32,9 @@ def test_rows_are_in_numpys_stable_order_and_buckets_are_balanced(site, tables, 
     for folder in site.replicate(*wanted, ranks=ranks, memory=memory):
         manifest = Manifest.FromString(native.read_manifest(folder))
         order = np.argsort(COLUMNS[manifest.layout.sort_by.decode()], kind="stable")
-        assert np.array_equal(read_field(folder, *native.Replica(folder).fields[-2], ROWS).view("u4"), order)
+        assert np.array_equal(
+            read_field(folder, *native.Replica(folder).row_number_field, ROWS).view("u4"), order
+        )
         for member in manifest.dataset.members:
             values = COLUMNS[member.name.decode()]
             assert read_field(folder, member.offset, member.bytes, ROWS).tobytes() == values[order].tobytes()

@@ -1,5 +1,5 @@
-// forking FILE: forks while another thread is in the middle of reading a replica's tiles. Link with
-// -rdynamic.
+// forking FILE: forks while another thread is in the middle of reading a replica's tiles. That thread goes on
+// only once this one, and the child, have read too. Link with -rdynamic.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <semaphore.h>
@@ -10,7 +10,7 @@
 
 #include "series.h"
 
-static sem_t reading;
+static sem_t reading, may_go_on;
 static _Thread_local int is_reader;
 static int interrupted;
 static unsigned long sum;
@@ -22,7 +22,7 @@ ssize_t pread(int descriptor, void* to, size_t bytes, off_t offset) {
     is_reader = 0;
     interrupted = 1;
     sem_post(&reading);
-    usleep(300000);
+    sem_wait(&may_go_on);
   }
   return syscall(SYS_pread64, descriptor, to, bytes, offset);
 }
@@ -39,6 +39,7 @@ int main(int argc, char** argv) {
   pthread_t thread;
   int status;
   sem_init(&reading, 0, 0);
+  sem_init(&may_go_on, 0, 0);
   pthread_create(&thread, NULL, work, &dataset);
   sem_wait(&reading);
   if (fork() == 0) {
@@ -48,6 +49,8 @@ int main(int argc, char** argv) {
     _exit(0);
   }
   wait(&status);
+  printf("%lx\n", read_series(dataset, 50, 9, H5P_DEFAULT));
+  sem_post(&may_go_on);
   pthread_join(thread, NULL);
   printf("%lx %d\n", sum, status);
   return interrupted ? 7 : 0;

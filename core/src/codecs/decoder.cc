@@ -1,0 +1,88 @@
+#include "core/src/codecs/decoder.h"
+
+#include <libdeflate.h>
+#include <lz4.h>
+#include <zstd.h>
+
+#include <cstring>
+
+#include "core/src/kernels/transpose.h"
+#include "core/src/os/file.h"
+
+namespace sds {
+namespace {
+
+void require(bool condition) {
+  if (!condition) throw Damaged("compressed data does not decode");
+}
+
+template <class Pointer, class Create>
+auto* created(Pointer& context, const Create& create) {
+  if (!context) context.reset(create());
+  if (!context) throw std::bad_alloc();
+  return context.get();
+}
+
+}  // namespace
+
+void Decoder::Free::operator()(ZSTD_DCtx_s* context) const { ZSTD_freeDCtx(context); }
+
+void Decoder::Free::operator()(libdeflate_decompressor* context) const {
+  libdeflate_free_decompressor(context);
+}
+
+void Decoder::expand(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to) {
+  switch (solver) {
+    case Solver::kLz4:
+      return require(LZ4_decompress_safe(reinterpret_cast<const char*>(stored.data()),
+                                         reinterpret_cast<char*>(to.data()), stored.size(),
+                                         to.size()) == static_cast<int>(to.size()));
+    case Solver::kZstd:
+      return require(ZSTD_decompressDCtx(created(zstd_, ZSTD_createDCtx), to.data(), to.size(), stored.data(),
+                                         stored.size()) == to.size());
+    case Solver::kDeflate:
+      return require(libdeflate_zlib_decompress(created(deflate_, libdeflate_alloc_decompressor),
+                                                stored.data(), stored.size(), to.data(), to.size(),
+                                                nullptr) == LIBDEFLATE_SUCCESS);
+  }
+  require(false);
+}
+
+void Decoder::decode(const Encoding& encoding, std::span<const std::byte> stored, const Lanes& lanes,
+                     std::byte* to) {
+  if (encoding.by_rows) {
+    expand(encoding.solver, stored, {to, lanes.bytes()});
+    return restore_lanes(encoding.predictor, lanes, to);
+  }
+  const uint64_t pitch = lanes.count + 64;  // so that the columns do not compete for one set of the cache
+  std::byte* columns = columns_.reserve(pitch * lanes.width);
+  for (uint64_t column = 0; column < lanes.width; ++column) {
+    uint32_t length = 0;
+    require(stored.size() >= sizeof length);
+    std::memcpy(&length, stored.data(), sizeof length);
+    stored = stored.subspan(sizeof length);
+    require(stored.size() >= length);
+    if (length == lanes.count) {
+      std::memcpy(columns + column * pitch, stored.data(), length);
+    } else if (length == 1) {
+      std::memset(columns + column * pitch, static_cast<int>(stored[0]), lanes.count);
+    } else {
+      expand(encoding.solver, stored.first(length), {columns + column * pitch, lanes.count});
+    }
+    stored = stored.subspan(length);
+  }
+  transpose(columns, pitch, to, lanes.width, lanes.width, lanes.count, 1);
+  restore_lanes(encoding.predictor, lanes, to);
+}
+
+void Decoder::inflate_chunk(std::span<const std::byte> stored, uint64_t shuffled_bytes,
+                            std::span<std::byte> to) {
+  if (shuffled_bytes < 2) return expand(Solver::kDeflate, stored, to);
+  require(to.size() % shuffled_bytes == 0);
+  const uint64_t elements = to.size() / shuffled_bytes;
+  std::byte* columns = columns_.reserve(to.size());
+  expand(Solver::kDeflate, stored, {columns, to.size()});
+  transpose(columns, elements, to.data(), shuffled_bytes, shuffled_bytes, elements, 1);
+}
+
+}  // namespace sds

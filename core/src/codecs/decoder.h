@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+
+#include "core/src/codecs/lanes.h"
+#include "core/src/kernels/buffer.h"
+
+struct ZSTD_DCtx_s;
+struct libdeflate_decompressor;
+
+namespace sds {
+
+// For one thread. It allocates on first need. Bytes that do not decode to the expected size throw Damaged.
+class Decoder {
+ public:
+  void decode(const Encoding& encoding, std::span<const std::byte> stored, const Lanes& lanes, std::byte* to);
+  // A chunk of HDF5's deflate filter, after its shuffle filter if `shuffled_bytes` is over 1.
+  void inflate_chunk(std::span<const std::byte> stored, uint64_t shuffled_bytes, std::span<std::byte> to);
+
+ private:
+  struct Free {
+    void operator()(ZSTD_DCtx_s* context) const;
+    void operator()(libdeflate_decompressor* context) const;
+  };
+
+  void expand(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to);
+
+  Buffer columns_;
+  std::unique_ptr<ZSTD_DCtx_s, Free> zstd_;
+  std::unique_ptr<libdeflate_decompressor, Free> deflate_;
+};
+
+}  // namespace sds

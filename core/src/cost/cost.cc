@@ -1,0 +1,466 @@
+#include "core/src/cost/cost.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "core/src/formats/index.h"
+
+namespace sds {
+namespace {
+
+using pb::Feature;
+
+constexpr uint64_t kDeflateFilter = 1;
+constexpr uint64_t kShuffleFilter = 2;
+constexpr uint64_t kFletcherFilter = 3;
+
+// How a piece lies on a grid of tiles or chunks.
+struct Coverage {
+  struct Axis {
+    double cells;   // touched
+    double step;    // from one touched cell to the next
+    double extent;  // their mean size, which is smaller at the far edge
+    double taken;   // mean indices selected in one
+  };
+  PerAxis<Axis> axes;
+  double cells = 1;
+  double cell_elements = 1;
+};
+
+Coverage coverage(const Access& access, const Box& region, const Dims& cell) {
+  Coverage result;
+  for (size_t a = 0; a < cell.size(); ++a) {
+    const Range& range = access.piece[a];
+    const uint64_t size = region.size[a];
+    const uint64_t side = std::min(cell[a], size);
+    const uint64_t grain = range.span() >= size ? 0 : access.alignment[a];
+    const uint64_t offset = range.at(0) - std::min(range.at(0), region.start[a]);
+    const double spanned =
+        std::min<double>(ceil_div(size, side), units_overlapped(offset, grain, range.span(), side));
+    double cells = spanned;
+    if (range.stride > 1) {
+      const double per_block = units_overlapped(offset, std::gcd(grain, range.stride), range.block, side);
+      cells = std::min(cells, ceil_div(range.length, range.block) * per_block);
+    }
+    const double extent = std::min<double>(side, size / cells);
+    result.axes.push_back({cells, cells > 1 ? (spanned - 1) / (cells - 1) : 1, extent, range.length / cells});
+    result.cells *= cells;
+    result.cell_elements *= extent;
+  }
+  return result;
+}
+
+// Where the touched cells are in a file that stores the grid row-major in `order`.
+Runs cell_runs(const Coverage& covered, const Box& region, const Dims& order, double cell_bytes) {
+  Runs runs;
+  runs.bytes = cell_bytes;
+  runs.grain = static_cast<uint64_t>(std::clamp(cell_bytes, 1.0, 0x1p62));
+  double stride = cell_bytes;
+  for (size_t i = order.size(); i-- > 0;) {
+    const Coverage::Axis& axis = covered.axes[order[i]];
+    runs.repeat(axis.cells, axis.step * stride);
+    stride *= region.size[order[i]] / axis.extent;
+  }
+  runs.join(1);
+  return runs;
+}
+
+// On a Hilbert curve a box breaks into as many runs as its surface has cells, over twice the rank (Moon et
+// al., 2001), and those fall on the OSTs as if at random.
+Runs hilbert_runs(const Coverage& covered, const Layout& layout, double cell_bytes) {
+  double surface = 0;
+  double rank = 0;
+  bool sparse = false;
+  for (size_t a = 0; a < covered.axes.size(); ++a) {
+    if (layout.tile[a] >= layout.region.size[a]) continue;
+    const Coverage::Axis& axis = covered.axes[a];
+    rank += 1;
+    surface += covered.cells / axis.cells *
+               std::max(0.0, 1 - (axis.cells - 1) * axis.extent / layout.region.size[a]);
+    sparse |= axis.step > 1.5;
+  }
+  const double count = sparse ? covered.cells : std::clamp(surface / std::max(rank, 1.0), 1.0, covered.cells);
+  Runs runs;
+  runs.bytes = covered.cells * cell_bytes / count;
+  runs.grain = static_cast<uint64_t>(std::clamp(cell_bytes, 1.0, 0x1p62));
+  runs.repeat(count, runs.grain * 0x1p20);
+  return runs;
+}
+
+// Of `draws` independent draws that each take the share `taken` of a whole, the share that is new.
+double new_share(double taken, double draws) {
+  if (draws <= 1 || taken <= 0) return 1;
+  return taken >= 1 ? 1 / draws : -std::expm1(draws * std::log1p(-taken)) / (taken * draws);
+}
+
+double scattered_depth(const Runs& runs, const Striping& striping) {
+  const double stripes = runs.count() * units_overlapped(0, runs.grain, runs.bytes, striping.bytes);
+  return block_depth(runs, {}) / (stripes * new_share(1.0 / striping.count, stripes));
+}
+
+// The selected bytes of a row-major array.
+Runs element_runs(const Access& access, const Dims& shape, uint64_t element_bytes) {
+  Runs runs;
+  runs.bytes = element_bytes;
+  runs.grain = kRowBytes / 2;  // where HDF5 put the dataset is not known
+  uint64_t stride = element_bytes;
+  for (size_t a = shape.size(); a-- > 0;) {
+    const Range& range = access.piece[a];
+    runs.offset += range.at(0) * stride;
+    runs.grain = std::gcd(runs.grain, access.alignment[a] * stride);
+    runs.repeat(std::min(range.block, range.length), stride);
+    runs.repeat(ceil_div(range.length, range.block), static_cast<double>(range.stride) * stride);
+    stride *= shape[a];
+  }
+  runs.join(1);
+  return runs;
+}
+
+// HDF5 fills its sieve buffer from the start of a short run, and takes from it all runs that it holds.
+Runs sieve(const Runs& wanted) {
+  if (wanted.bytes >= kSieveBytes) return wanted;
+  Runs reads = wanted;
+  reads.bytes = kSieveBytes;
+  reads.loops = {};
+  double inner = wanted.bytes;
+  for (const Runs::Loop& loop : wanted.loops) {
+    const double held = inner > kSieveBytes ? 1 : std::floor((kSieveBytes - inner) / loop.stride) + 1;
+    reads.repeat(std::ceil(loop.count / held), loop.stride * held);
+    inner += (loop.count - 1) * loop.stride;
+  }
+  return reads;
+}
+
+// How many packed pieces the selected part of one cell has, if the cell is stored in the source's order.
+double runs_per_cell(const Access& access, const Coverage& covered) {
+  double count = 1;
+  bool packed = true;
+  for (size_t a = covered.axes.size(); a-- > 0;) {
+    const Range& range = access.piece[a];
+    const Coverage::Axis& axis = covered.axes[a];
+    if (!packed) {
+      count *= axis.taken;
+    } else if (range.stride > 1) {
+      count *= std::max(1.0, axis.taken / range.block);
+    }
+    packed = packed && axis.taken >= axis.extent && axis.cells <= 1;
+  }
+  return count;
+}
+
+void add_source_reads(Features& features, Runs reads, const Striping& striping) {
+  features[Feature::SOURCE_READS] = reads.count();
+  features[Feature::SOURCE_BYTES] = reads.count() * reads.bytes;
+  features[Feature::BLOCK_DEPTH] = block_depth(reads, striping);
+  reads.join(kRowBytes);
+  features[Feature::SOURCE_GAPS] = reads.count();
+}
+
+Cost contiguous_cost(const Placement& placement, const Access& access) {
+  const Dataset& dataset = placement.dataset;
+  const Runs wanted = element_runs(access, dataset.shape, dataset.element_bytes);
+  Runs reads = wanted;
+  if (access.collective) {
+    reads.join(HUGE_VAL);  // MPI-IO's aggregators read through the gaps
+  } else {
+    reads = sieve(wanted);
+  }
+  reads.bytes = std::min(reads.bytes, static_cast<double>(product(dataset.shape)) * dataset.element_bytes);
+  Cost cost;
+  add_source_reads(cost.features, reads, placement.striping);
+  cost.features[Feature::SOURCE_RUNS] = wanted.count();
+  // The sieve buffer is a cache of one read.
+  cost.footprint = reads.count() == 1 && wanted.bytes < kSieveBytes ? 0 : HUGE_VAL;
+  return cost;
+}
+
+Cost chunked_cost(const Placement& placement, const Access& access) {
+  const Dataset& dataset = placement.dataset;
+  const Box whole = dataset.whole();
+  const Coverage covered = coverage(access, whole, dataset.chunk);
+  double chunk_bytes = dataset.element_bytes;  // edge chunks are stored whole
+  double chunk_count = 1;
+  for (size_t a = 0; a < dataset.chunk.size(); ++a) {
+    chunk_bytes *= dataset.chunk[a];
+    chunk_count *= ceil_div(dataset.shape[a], dataset.chunk[a]);
+  }
+  const bool filtered = !dataset.filters.empty();
+  const double stored =
+      filtered && dataset.stored_bytes > 0 ? std::max(1.0, dataset.stored_bytes / chunk_count) : chunk_bytes;
+
+  Cost cost;
+  Features& features = cost.features;
+  cost.footprint = covered.cells * chunk_bytes;
+  features[Feature::CHUNKS] = covered.cells;
+  features[Feature::SOURCE_RUNS] = covered.cells * runs_per_cell(access, covered);
+  if (!filtered && chunk_bytes > placement.cache_bytes) {  // HDF5 then reads each run straight from the file
+    Access inside = access;
+    for (size_t a = 0; a < covered.axes.size(); ++a) {
+      inside.piece[a] = access.piece[a].slice(0, std::llround(std::max(1.0, covered.axes[a].taken)));
+    }
+    Runs reads = element_runs(inside, dataset.chunk, dataset.element_bytes);
+    reads.repeat(covered.cells, chunk_bytes);
+    add_source_reads(features, reads, placement.striping);
+    return cost;
+  }
+  add_source_reads(features, cell_runs(covered, whole, source_order(whole.size.size()), stored),
+                   placement.striping);
+  features[Feature::SOURCE_READS] = 0;  // one for each chunk, which the next term covers
+  features[Feature::CHUNKS_LOADED] = covered.cells;
+  for (uint64_t filter : dataset.filters) {
+    const double decoded = cost.footprint * (dataset.decode_factor > 0 ? dataset.decode_factor : 1);
+    if (filter == kDeflateFilter) {
+      features[Feature::INFLATED_BYTES] = decoded;
+      features[Feature::DEFLATED_BYTES] = decoded * stored / chunk_bytes;
+    } else if (filter != kShuffleFilter && filter != kFletcherFilter) {
+      features[Feature::UNFILTERED_BYTES] = decoded;
+    }
+  }
+  return cost;
+}
+
+// Mirrors the choice of kernel in copy_strided.
+void add_copying(Features& features, const Placement& placement, const Access& access,
+                 const Coverage& covered) {
+  const Layout& layout = *placement.layout;
+  const size_t rank = layout.order.size();
+  double elements = 1;
+  size_t result_fastest = rank - 1;
+  size_t tile_fastest = rank - 1;
+  for (size_t i = 0; i < rank; ++i) {
+    elements *= access.piece[i].length;
+    if (access.piece[i].length > 1) result_fastest = i;
+    if (covered.axes[layout.order[i]].extent > 1) tile_fastest = layout.order[i];
+  }
+  const auto run = [&](size_t a) {
+    const Range& range = access.piece[a];
+    return range.stride > 1 ? std::min<double>(range.block, covered.axes[a].taken) : covered.axes[a].taken;
+  };
+  const double shortest = std::min(run(result_fastest), run(tile_fastest));
+  if (shortest >= 2 && result_fastest == tile_fastest) {
+    features[Feature::REPLICA_RUNS] = elements / shortest;
+  } else if (shortest >= 2 && shortest * placement.dataset.element_bytes >= 32) {  // as wide as the vectors
+    features[Feature::TRANSPOSED_BYTES] = elements * placement.dataset.element_bytes;
+  } else {
+    features[Feature::GATHERED_ELEMENTS] = elements;
+  }
+}
+
+double round_trips(const Layout& layout) { return layout.has_predictable_places() ? 1 : 2; }
+
+Cost replica_cost(const Placement& placement, const Access& access) {
+  const Layout& layout = *placement.layout;
+  const Coverage covered = coverage(access, layout.region, layout.tile);
+  const bool split = layout.split_fields && access.members.count > 0;
+  const double fields = split ? access.members.count : 1;
+  const double field_bytes = (split ? access.members.bytes : placement.dataset.element_bytes) / fields;
+  const double tile_bytes = covered.cell_elements * field_bytes;
+  const double stored = std::max(1.0, tile_bytes * placement.compression.stored_share);
+  const bool curved = layout.tile_order == pb::TileOrder::HILBERT;
+  const Runs tiles = curved ? hilbert_runs(covered, layout, stored)
+                            : cell_runs(covered, layout.region, layout.order, stored);
+  Runs records = cell_runs(covered, layout.region, layout.order, sizeof(IndexRecord));
+  records.join(kIndexGapBytes);
+
+  Cost cost;
+  Features& features = cost.features;
+  cost.footprint = fields * covered.cells * tile_bytes;
+  const double depth =
+      curved ? scattered_depth(tiles, placement.striping) : block_depth(tiles, placement.striping);
+  features[Feature::BLOCK_DEPTH] = fields * (depth + block_depth(records, placement.striping));
+  features[Feature::REPLICA_DEPTH] = features[Feature::BLOCK_DEPTH];
+  features[Feature::REPLICA_WAITS] = round_trips(layout);
+  features[Feature::REPLICA_READS] = fields * (tiles.count() + records.count());
+  features[Feature::REPLICA_GAPS] = features[Feature::REPLICA_READS] - 2;
+  features[Feature::REPLICA_BYTES] = fields * (covered.cells * stored + records.count() * records.bytes);
+  features[Feature::REPLICA_DECODING] = cost.footprint * placement.compression.decode_seconds_per_byte;
+  features[Feature::TILES] = fields * covered.cells;
+  add_copying(features, placement, access, covered);
+  return cost;
+}
+
+Cost piece_cost(const Placement& placement, const Access& access) {
+  if (placement.layout != nullptr) return replica_cost(placement, access);
+  return placement.dataset.chunk.empty() ? contiguous_cost(placement, access)
+                                         : chunked_cost(placement, access);
+}
+
+// The same members, everywhere within its bounds.
+Access whole_of(const Access& access) {
+  const Box& box = access.bounds;
+  Slab slab;
+  for (size_t a = 0; a < box.size.size(); ++a) slab.push_back(Range::dense(box.start[a], box.size[a]));
+  Access whole = Access::of(Selection(slab));
+  whole.members = access.members;
+  return whole;
+}
+
+void take(Features& features, Tier tier, const Features& from, double factor) {
+  for (uint32_t f = 0; f < pb::kFeatureCount; ++f) {
+    if (kTiers[f] == tier) features.values[f] = from.values[f] * factor;
+  }
+}
+
+double fetched_bytes(const Cost& cost) {
+  return cost.features[Feature::SOURCE_BYTES] + cost.features[Feature::REPLICA_BYTES];
+}
+
+double fetched_share(const Cost& part, const Cost& whole) {
+  const double cells = whole.features[Feature::TILES] + whole.features[Feature::CHUNKS_LOADED];
+  if (cells > 0 && std::isfinite(part.footprint)) return part.footprint / whole.footprint;
+  return fetched_bytes(part) / fetched_bytes(whole);
+}
+
+// All the pieces of one read, of which some share tiles or chunks.
+Cost pieces_cost(const Placement& placement, const Access& access) {
+  Cost cost = piece_cost(placement, access);
+  if (access.pieces <= 1) return cost;
+  const double share = fetched_share(cost, piece_cost(placement, whole_of(access)));
+  const double fresh = access.pieces * new_share(share, access.pieces);
+  const bool sieved = placement.layout == nullptr && placement.dataset.chunk.empty();
+  Features& features = cost.features;
+  features.scale(Tier::kStorage, fresh);
+  features.scale(Tier::kFetch, fresh);
+  features.scale(Tier::kCall, access.pieces);
+  features[Feature::CHUNKS] *= fresh / access.pieces;
+  features[Feature::TILES] *= fresh / access.pieces;
+  if (placement.layout != nullptr) {
+    features[Feature::REPLICA_WAITS] = round_trips(*placement.layout);
+    features[Feature::REPLICA_GAPS] += 2 * (fresh - 1);
+  }
+  cost.footprint = sieved ? HUGE_VAL : cost.footprint * fresh;
+  return cost;
+}
+
+// The terms that do not grow with the number of pieces, and the paper's products.
+void complete(Features& features, const Placement& placement, const Access& access) {
+  Dims lengths;
+  for (const Range& range : access.piece) lengths.push_back(range.length);
+  const Layout* layout = placement.layout;
+  const double elements = access.pieces * product(lengths);
+  const MemberShare& members = access.members;
+  const double bytes = elements * (members.count > 0 ? members.bytes : placement.dataset.element_bytes);
+  // Members are picked out of records, or put together into them, one by one.
+  const bool split = layout != nullptr && layout->split_fields;
+  if (split ? members.count > 1 : members.bytes < placement.dataset.element_bytes) {
+    features[Feature::GATHERED_ELEMENTS] += elements * members.count;
+  }
+  const double processes = access.processes;
+  const double aggregators = access.collective ? std::min<double>(processes, placement.striping.count) : 0;
+  const double contention = (access.collective ? aggregators : processes) / placement.striping.count;
+  const double depth = features[Feature::BLOCK_DEPTH];
+  const double gap = layout != nullptr
+                         ? block_gap(lengths, layout->region.size, layout->order)
+                         : block_gap(lengths, placement.dataset.shape, source_order(lengths.size()));
+  features[Feature::CONSTANT] = 1;
+  features[Feature::REPLICA_CALL] = layout != nullptr;
+  features[Feature::RESULT_BYTES] = bytes;
+  features[Feature::BLOCK_GAP] = gap;
+  features[Feature::CONTENTION] = contention;
+  features[Feature::PROCESSES] = access.collective ? processes : 0;
+  features[Feature::AGGREGATORS] = aggregators;
+  features[Feature::BYTES_PER_AGGREGATOR] = access.collective ? bytes * processes / aggregators : 0;
+  features[Feature::DEPTH_GAP] = depth * gap;
+  features[Feature::DEPTH_CONTENTION] = depth * contention;
+  features[Feature::GAP_CONTENTION] = gap * contention;
+  features[Feature::DEPTH_GAP_CONTENTION] = depth * gap * contention;
+}
+
+Access mean_access(const Pattern& pattern) {
+  Access access;
+  for (const Pattern::Axis& axis : pattern.axes) {
+    const Range range{axis.low, axis.length, axis.stride, axis.block, 0};
+    access.piece.push_back(range);
+    // A start that happens to be round says nothing, unless the length is as round.
+    const uint64_t alignment = pattern.pieces > 1 ? 1 : std::gcd(axis.alignment, axis.length);
+    access.alignment.push_back(range.span() >= axis.high - axis.low ? 0 : alignment);
+  }
+  access.pieces = pattern.pieces;
+  access.bounds = pattern.bounds();
+  access.processes = pattern.processes;
+  access.collective = pattern.collective;
+  access.members = {pattern.members, pattern.member_bytes};
+  return access;
+}
+
+// Widens `access` to what a loop of such reads covers, and returns how many reads the loop has.
+double widen_to_sweep(Access& access, const Pattern& pattern) {
+  const auto swept = std::max_element(pattern.axes.begin(), pattern.axes.end(),
+                                      [](auto& a, auto& b) { return a.steps < b.steps; });
+  if (swept->step == 0 || swept->steps < pattern.reads / 2 || pattern.pieces > 1) return 1;
+  const size_t a = swept - pattern.axes.begin();
+  const uint64_t span = access.piece[a].span();
+  const uint64_t most = (swept->high - swept->low - span) / swept->step + 1;
+  const double mean = pattern.reads / std::max(pattern.reads - swept->steps, 1e-9);
+  const auto turns = static_cast<uint64_t>(std::min<double>(mean + 0.5, most));
+  access.piece[a] = swept->step <= span ? Range::dense(swept->low, span + (turns - 1) * swept->step)
+                                        : Range::hyperslab(swept->low, swept->step, turns, span);
+  if (turns == most) access.alignment[a] = 0;
+  return turns;
+}
+
+}  // namespace
+
+void Features::scale(Tier tier, double factor) {
+  for (uint32_t f = 0; f < pb::kFeatureCount; ++f) {
+    if (kTiers[f] == tier) values[f] *= factor;
+  }
+}
+
+Seconds predict(const Features& coefficients, const Features& features) {
+  double sums[3] = {};
+  for (uint32_t f = 0; f < pb::kFeatureCount; ++f) {
+    sums[static_cast<int>(kTiers[f])] += coefficients.values[f] * features.values[f];
+  }
+  return {sums[0], sums[1], sums[2]};
+}
+
+Access Access::of(const Selection& selection) {
+  Access access;
+  access.piece = selection.typical_piece();
+  access.pieces = selection.pieces();
+  access.alignment = Dims(access.piece.size(), access.pieces > 1 ? 1 : 0);
+  access.bounds = selection.bounds();
+  return access;
+}
+
+Cost read_cost(const Placement& placement, const Access& access) {
+  Cost cost = pieces_cost(placement, access);
+  complete(cost.features, placement, access);
+  return cost;
+}
+
+Features pattern_features(const Placement& placement, const Pattern& pattern) {
+  const Access access = mean_access(pattern);
+  const Cost single = pieces_cost(placement, access);
+  Features features = single.features;
+
+  Access loop = access;
+  const double turns = widen_to_sweep(loop, pattern);
+  const Cost swept = turns > 1 ? pieces_cost(placement, loop) : single;
+  if (turns > 1) {
+    take(features, Tier::kStorage, swept.features, 1 / turns);
+    // Requests that come from different calls cannot be queued together.
+    if (placement.layout != nullptr) {
+      const double waits = std::max(1.0, swept.features[Feature::TILES] / single.features[Feature::TILES]);
+      features[Feature::REPLICA_WAITS] = round_trips(*placement.layout) * waits / turns;
+      features[Feature::REPLICA_GAPS] = single.features[Feature::REPLICA_GAPS] * waits / turns;
+    }
+    if (single.footprint <= placement.cache_bytes) take(features, Tier::kFetch, swept.features, 1 / turns);
+  }
+
+  const Cost whole = piece_cost(placement, whole_of(access));
+  const double loops = pattern.reads / turns / std::max(pattern.visitors, 1e-9);
+  const double fresh = new_share(fetched_share(swept, whole), loops);
+  features.scale(Tier::kStorage, fresh);
+  if (whole.footprint <= placement.cache_bytes) features.scale(Tier::kFetch, fresh);
+  complete(features, placement, access);
+  return features;
+}
+
+bool is_better(const Seconds& replica, const Seconds& original) {
+  constexpr double kTimerNoise = 2e-6;
+  return replica.cold() < kClearlyFaster * original.cold() && replica.warm() <= original.warm() + kTimerNoise;
+}
+
+}  // namespace sds

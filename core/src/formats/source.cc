@@ -1,0 +1,42 @@
+#include "core/src/formats/source.h"
+
+#include "core/src/kernels/checksum.h"
+#include "core/src/os/env.h"
+
+namespace sds {
+namespace {
+
+// Unsigned, so that a date centuries away wraps around instead of overflowing.
+int64_t nanoseconds(const timespec& time) {
+  return static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
+
+bool is_same_version(const Source& a, const Source& b) {
+  return a.inode == b.inode && a.size == b.size && a.mtime_ns == b.mtime_ns && a.ctime_ns == b.ctime_ns;
+}
+
+}  // namespace
+
+Source Source::of(std::string real_path, const struct stat& status) {
+  return {{.path = std::move(real_path),
+           .inode = status.st_ino,
+           .size = static_cast<uint64_t>(status.st_size),
+           .mtime_ns = nanoseconds(status.st_mtim),
+           .ctime_ns = nanoseconds(status.st_ctim)}};
+}
+
+bool Source::is_behind(int descriptor) const {
+  struct stat status {};
+  return Env::get().fstat(descriptor, &status) == 0 && is_same_version(*this, of({}, status));
+}
+
+bool Source::operator==(const Source& other) const {
+  return is_same_version(*this, other) && path == other.path;
+}
+
+uint64_t Source::key() const {
+  const uint64_t numbers[] = {inode, size, static_cast<uint64_t>(mtime_ns), static_cast<uint64_t>(ctime_ns)};
+  return checksum(path.data(), path.size(), checksum(numbers, sizeof numbers));
+}
+
+}  // namespace sds

@@ -1,0 +1,68 @@
+#include "core/src/os/deadline.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+
+#include "core/src/os/clock.h"
+#include "core/src/os/threads.h"
+
+// clone() under the name that sanitizers leave alone: they would take the thread for a fork.
+extern "C" int __clone(int (*)(void*), void* stack, int flags, void* argument,
+                       ...);  // NOLINT(bugprone-reserved-identifier)
+
+namespace sds {
+namespace {
+
+void* run_and_delete(void* work) {
+  (*std::unique_ptr<std::function<void()>>(static_cast<std::function<void()>*>(work)))();
+  return nullptr;
+}
+
+// A thread that libc does not know of. There is one at a time.
+struct BareThread {
+  void (*work)(void*);
+  void* argument;
+  std::atomic<pid_t> running;  // the kernel clears it once the stack is free
+  alignas(64) char stack[128 << 10];
+};
+BareThread bare_thread;
+
+}  // namespace
+
+bool run_with_deadline(std::function<void()> work, double seconds) {
+  auto* owned = new std::function<void()>(std::move(work));
+  pthread_t thread{};
+  if (const SignalsBlocked blocked; pthread_create(&thread, nullptr, run_and_delete, owned) != 0) {
+    run_and_delete(owned);
+    return true;
+  }
+  timespec deadline{};
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  const int64_t nanoseconds = deadline.tv_nsec + static_cast<int64_t>(seconds * 1e9);
+  deadline = {deadline.tv_sec + nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+  if (pthread_timedjoin_np(thread, nullptr, &deadline) == 0) return true;
+  pthread_detach(thread);
+  return false;
+}
+
+bool run_with_deadline_at_exit(void (*work)(void*), void* argument, double seconds) noexcept {
+  constexpr int kThread = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
+  if (bare_thread.running.exchange(1) != 0) return false;
+  bare_thread.work = work;
+  bare_thread.argument = argument;
+  const SignalsBlocked blocked;  // also here, as the two threads share their thread-local variables
+  const auto run = [](void*) { return bare_thread.work(bare_thread.argument), 0; };
+  if (__clone(run, std::end(bare_thread.stack), kThread | CLONE_CHILD_CLEARTID, nullptr, nullptr, nullptr,
+              &bare_thread.running) < 0) {
+    work(argument);
+    bare_thread.running = 0;
+  }
+  for (const double deadline = now() + seconds; bare_thread.running != 0 && now() < deadline;) usleep(100);
+  return bare_thread.running == 0;
+}
+
+}  // namespace sds

@@ -1,0 +1,63 @@
+#include "core/src/os/environment.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+namespace sds {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// A shell leaves the tilde in a value that was quoted.
+std::string path_variable(const char* name) {
+  std::string path = variable(name);
+  if (!path.starts_with('~')) return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  std::string home = end == 1 ? variable("HOME") : "";
+  passwd entry{};
+  passwd* found = nullptr;
+  char strings[4096];
+  if (end > 1) getpwnam_r(path.substr(1, end - 1).c_str(), &entry, strings, sizeof strings, &found);
+  if (found != nullptr) home = found->pw_dir;
+  return home.empty() ? path : home + path.substr(end);
+}
+
+// The same rule as in core/home.py.
+std::string find_home() {
+  if (std::string home = path_variable("SDS_HOME"); !home.empty()) return home;
+  if (std::string state = variable("XDG_STATE_HOME"); state.starts_with('/')) return state + "/sds";
+  const std::string user = variable("HOME");
+  return user.empty() ? "" : user + "/.local/state/sds";
+}
+
+}  // namespace
+
+Environment Environment::read() {
+  Environment result;
+  result.home = find_home();
+  if (char folder[PATH_MAX];
+      !result.home.empty() && !result.home.starts_with('/') && getcwd(folder, sizeof folder) != nullptr)
+    result.home = folder + ("/" + result.home);
+  const std::string routing = variable("SDS_ROUTE");
+  if (routing == "always") {
+    result.routing = Routing::kAlways;
+  } else if (!routing.empty() && routing != "auto") {
+    result.routing = Routing::kNever;  // the safe reading of a misspelling, too
+  }
+  result.log = path_variable("SDS_LOG");
+  result.report_folder = variable("SDS_REPORT_FOLDER");
+  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    result.processes =
+        std::max<uint64_t>(result.processes, std::strtoul(variable(name).c_str(), nullptr, 10));
+  }
+  return result;
+}
+
+}  // namespace sds

@@ -1,0 +1,28 @@
+// Threads that last for one call. There is no pool, so a fork finds nothing to break.
+#pragma once
+
+#include <csignal>
+#include <cstddef>
+#include <functional>
+
+namespace sds {
+
+// Threads that are started while it lives take no signals.
+class SignalsBlocked {
+ public:
+  SignalsBlocked();
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  ~SignalsBlocked();
+
+ private:
+  sigset_t before_;
+};
+
+// At least 1, and no more than `wanted` or the processors that this thread may run on.
+size_t useful_threads(size_t wanted);
+
+// Calls `work(thread, item)` for each item, in about ascending order, on this thread and up to `threads - 1`
+// others that take no signals. After an exception no item is begun, and it is thrown again here.
+void run_on_threads(size_t items, size_t threads, const std::function<void(size_t, size_t)>& work);
+
+}  // namespace sds

@@ -1,0 +1,66 @@
+#include "core/src/reading/candidate.h"
+
+#include <utility>
+
+namespace sds {
+namespace {
+
+constinit const CandidateKind* first_kind = nullptr;
+
+}  // namespace
+
+CandidateKind::CandidateKind(void (*add)(Candidates&)) : add(add), next(std::exchange(first_kind, this)) {}
+
+std::shared_ptr<const Candidates> Candidates::find(Resources& resources,
+                                                   const std::shared_ptr<const Route>& route,
+                                                   const Array& array) {
+  const auto found = std::make_shared<Candidates>(Candidates{resources, route, array});
+  for (const CandidateKind* kind = first_kind; kind != nullptr; kind = kind->next) kind->add(*found);
+  found->array.chunk_cache_bytes = array.chunk_cache_bytes;
+  return found;
+}
+
+bool Candidates::has_replicas() const {
+  return std::any_of(all.begin(), all.end(),
+                     [](const auto& candidate) { return candidate->replica != nullptr; });
+}
+
+Estimate Candidate::estimate_in(const Placement& placement, const Dims& origin, const Dims& cell,
+                                const Request& request, const Selection& selection) const {
+  Estimate estimate;
+  if (selection.elements() == 0) return estimate;
+  Access access = Access::of(selection);
+  access.processes = request.processes;
+  access.collective = request.collective;
+  access.members = request.members;
+  const Cost cost = read_cost(placement, access);
+  estimate.seconds = predict(found.route->coefficients, cost.features);
+  if (cost.footprint > placement.cache_bytes || access.pieces > 1) return estimate;
+  estimate.cached = estimate.bounds = access.bounds;
+  for (size_t a = 0; a < cell.size(); ++a) {
+    const uint64_t before = (access.bounds.start[a] - origin[a]) % cell[a];
+    estimate.cached.start[a] -= before;
+    estimate.cached.size[a] = ceil_div(before + access.bounds.size[a], cell[a]) * cell[a];
+  }
+  return estimate;
+}
+
+Estimate Candidate::estimate_in_replica(const Request& request, const Selection& selection) const {
+  const Layout& layout = replica->manifest.layout;
+  if (selection.elements() > 0 && !layout.region.contains(selection.bounds()))
+    return {Fallback::OUTSIDE_REGION, {}, {}, {}};
+  return estimate_in(replica->placement(found.route->tile_cache_bytes), layout.region.start, layout.tile,
+                     request, selection);
+}
+
+std::shared_ptr<const Replica> open_listed(const ListedReplica& listed, const Home& home) {
+  try {
+    Manifest manifest = decode_manifest(listed.manifest);
+    std::string folder = home.replica_folder(manifest.id);
+    return std::make_shared<const Replica>(std::move(folder), std::move(manifest));
+  } catch (const Damaged&) {
+    return nullptr;
+  }
+}
+
+}  // namespace sds

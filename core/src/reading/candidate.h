@@ -1,0 +1,83 @@
+// The places that an array can be read from. Each kind is one file in candidates/, which nothing else names.
+#pragma once
+
+#include "core/src/reading/resources.h"
+
+namespace sds {
+
+// What one read asks for.
+struct Request {
+  const Selection& selection;
+  MemberShare members;
+  uint64_t processes;
+  bool collective;
+};
+
+struct Estimate {
+  Fallback refusal = Fallback::SERVED;  // why it cannot serve the read
+  Seconds seconds;                      // with nothing cached
+  Box bounds;                           // of the selection, in the candidate's own coordinates
+  Box cached;  // what its cache would hold afterwards; empty if the read needs more than fits
+};
+
+// Reads the next part of the selection. It throws as the pipeline does.
+using Fetch = std::function<void(const Selection& part, std::span<const Target> targets, std::byte* to)>;
+
+class Candidate;
+
+// All candidates of one array under one route. Once they are found, it never changes.
+struct Candidates {
+  Resources& resources;
+  std::shared_ptr<const Route> route;
+  Array array;  // with what the manifests know of it, which is more than a caller asks HDF5 for
+  std::vector<std::unique_ptr<Candidate>> all = {};
+  Fallback absence = Fallback::NO_REPLICA;  // of replicas
+  bool complete = true;                     // otherwise the next read should look again
+
+  static std::shared_ptr<const Candidates> find(Resources& resources,
+                                                const std::shared_ptr<const Route>& route,
+                                                const Array& array);
+  bool has_replicas() const;
+};
+
+// Threads may call it at once.
+class Candidate {
+ public:
+  virtual ~Candidate() = default;
+
+  // Does no I/O and changes nothing.
+  virtual Estimate estimate(const Request& request) const = 0;
+  // May do I/O, and throws as the pipeline does. It returns nothing if it turns out no faster than `rival`,
+  // which is null if it has to serve at any cost, or if the caller reads by itself.
+  virtual Fetch begin(const Request& request, const Seconds* rival) const = 0;
+
+  const Candidates& found;
+  const std::shared_ptr<const Replica> replica;  // null for the original
+  const std::shared_ptr<History> history;
+  // The route's copy of the manifest, to be compared with the folder's before the first read.
+  std::string_view listed_manifest;
+
+ protected:
+  Candidate(const Candidates& found, std::shared_ptr<const Replica> replica,
+            std::shared_ptr<History> history = std::make_shared<History>())
+      : found(found), replica(std::move(replica)), history(std::move(history)) {}
+
+  // Of reading `selection` from cells of this shape, which begin at `origin`.
+  Estimate estimate_in(const Placement& placement, const Dims& origin, const Dims& cell,
+                       const Request& request, const Selection& selection) const;
+  // The same for the tiles of `replica`.
+  Estimate estimate_in_replica(const Request& request, const Selection& selection) const;
+};
+
+// A kind's file defines one of these, with a function that adds the candidates of that kind.
+struct CandidateKind {
+  explicit CandidateKind(void (*add)(Candidates& found));
+
+  void (*add)(Candidates& found);
+  const CandidateKind* next;
+};
+
+// Null if the manifest is damaged.
+std::shared_ptr<const Replica> open_listed(const ListedReplica& listed, const Home& home);
+
+}  // namespace sds

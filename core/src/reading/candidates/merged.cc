@@ -1,0 +1,49 @@
+// A replica of a series, of which the array is one step.
+#include "core/src/reading/candidate.h"
+
+namespace sds {
+namespace {
+
+class MergedCandidate final : public Candidate {
+ public:
+  MergedCandidate(const Candidates& found, const OpenSeries& series, uint64_t first)
+      : Candidate(found, series.replica, series.history),
+        first_(first),
+        new_axis_(std::get<Series>(replica->contents).adds_axis_to(found.array)) {}
+
+  Estimate estimate(const Request& request) const override {
+    return estimate_in_replica(request, request.selection.placed(first_, new_axis_));
+  }
+
+  Fetch begin(const Request& /*request*/, const Seconds* /*rival*/) const override {
+    return [this](const Selection& part, std::span<const Target> targets, std::byte* to) {
+      found.resources.pipeline.read(*replica, part.placed(first_, new_axis_), targets, to);
+    };
+  }
+
+ private:
+  uint64_t first_;
+  bool new_axis_;
+};
+
+void add_merged(Candidates& found) {
+  const Route& route = *found.route;
+  for (size_t i = 0; i < route.merged.size(); ++i) {
+    const uint64_t address = i < route.merged_addresses.size() ? route.merged_addresses[i] : 0;
+    if (address != 0 && address != found.array.address) continue;
+    const OpenSeries series = found.resources.series.open(route.merged[i], found.route, found.resources.home);
+    if (!series.replica) {
+      found.absence = series.problem;
+      found.complete = found.complete && series.problem == Fallback::DAMAGED_REPLICA;
+    } else if (const Step* step = std::get<Series>(series.replica->contents).step_of(found.array)) {
+      found.array.stored_bytes = step->stored_bytes;
+      found.array.undefined = step->undefined;
+      found.all.push_back(std::make_unique<MergedCandidate>(found, series, step->first));
+    }
+  }
+}
+
+const CandidateKind kMergedKind(add_merged);
+
+}  // namespace
+}  // namespace sds

@@ -1,0 +1,37 @@
+#include "core/src/reading/open_source.h"
+
+#include <utility>
+
+#include "core/src/os/lock.h"
+
+namespace sds {
+
+constexpr double kSecondsBetweenLooks = 1;
+
+FoundRoute OpenSource::route(double time) {
+  if (resources.environment.routing == Environment::Routing::kNever) return {nullptr, Fallback::ROUTING_OFF};
+  FoundRoute before;
+  bool may_borrow = false;
+  {
+    const Lock lock;
+    if (const FoundRoute* current = current_route(time)) return *current;
+    before = found_;
+    may_borrow = std::exchange(may_borrow_, false);
+  }
+  FoundRoute found{may_borrow ? resources.series.route_of_sibling(source) : nullptr};
+  if (!found.route) found = find_route(resources.home, source, before.route);
+  const bool passing =
+      found.absence == Fallback::STORAGE_ERROR || found.absence == Fallback::OUT_OF_RESOURCES;
+  const Lock lock;
+  next_look_ = passing && before.absence != found.absence ? 0 : time + kSecondsBetweenLooks;
+  return found_ = found;
+}
+
+bool OpenSource::drop_borrowed_route() {
+  const Lock lock;
+  if (!found_.route || found_.route->source == source) return false;
+  next_look_ = 0;
+  return true;
+}
+
+}  // namespace sds

@@ -1,0 +1,71 @@
+#include "core/src/reading/read_path.h"
+
+#include "core/src/os/lock.h"
+#include "core/src/reading/log.h"
+
+namespace sds {
+
+constexpr size_t kMaxTracingBytes = 5 << 20;  // with buffers and malloc's slack, tracing stays under 8 MiB
+constexpr size_t kMapEntryBytes = 96;
+
+std::shared_ptr<OpenSource> ReadPath::open(const Source& source) {
+  const uint64_t key = source.key();
+  const Lock lock;
+  std::shared_ptr<OpenSource>& known = sources_[key];
+  if (!known || known->source != source) {
+    known = std::make_shared<OpenSource>(resources_, source);
+    charge(sizeof(OpenSource) + kMapEntryBytes + source.path.size());
+  }
+  return known;
+}
+
+std::shared_ptr<OpenArray> ReadPath::open(const std::shared_ptr<OpenSource>& source, const Array& array) {
+  auto opened = std::make_shared<OpenArray>(source, array);
+  const Lock lock;
+  charge(sizeof(OpenArray) + 3 * kMapEntryBytes + 2 * opened->encoded.size());
+  for (const Member& member : array.members) charge(sizeof(Member) + member.name.size());
+  return opened;
+}
+
+bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, double time) {
+  bool full = false;
+  bool flush_due = false;
+  bool sweep_due = false;
+  {
+    const Lock lock;
+    spool_.count(read.choice.outcome);
+    remember(read.choice, read.seconds);
+    if (read.skipped || (read.selection != nullptr && read.selection->elements() > 0)) {
+      spool_.will_change(array);
+      charge(array->observe(read, spool_.process()));
+    }
+    full = bytes_ > kMaxTracingBytes;
+    if (full) {
+      sources_.clear();
+      bytes_ = 0;
+    }
+    flush_due = full || spool_.is_flush_due(time);
+    sweep_due = time >= next_sweep_;
+    if (sweep_due) next_sweep_ = time + 1;
+  }
+  if (!environment().log.empty()) log_read(environment().log, array ? &array->array : nullptr, read);
+  if (flush_due) spool_.flush(Spool::Occasion::kRead);
+  if (sweep_due) let_dropped_replicas_go();
+  return full;
+}
+
+void ReadPath::trace(const Dataset* table, const Pattern& pattern, Fallback outcome) {
+  const auto traced = table != nullptr ? std::make_shared<TracedDataset>(*table) : nullptr;
+  const Lock lock;
+  spool_.count(outcome);
+  if (!traced) return;
+  spool_.will_change(traced);
+  traced->patterns.set(pattern);
+}
+
+void ReadPath::let_dropped_replicas_go() {
+  const std::shared_ptr<OpenFiles>& files = resources_.pipeline.files();
+  if (!files->empty()) resources_.home.run([files] { outcome_of([&] { files->close_deleted(); }); });
+}
+
+}  // namespace sds

@@ -1,0 +1,45 @@
+// The one way to read: the engine has one for its process, and the Python API one for each query. It opens
+// sources, which find their routes and candidates, and it traces what was read.
+#pragma once
+
+#include "core/src/reading/open_array.h"
+#include "core/src/tracing/spool.h"
+
+namespace sds {
+
+// Thread-safe. It has to outlive all that it opens.
+class ReadPath {
+ public:
+  explicit ReadPath(Environment environment)
+      : resources_(std::move(environment)), spool_(resources_.environment, resources_.home) {}
+
+  const Environment& environment() const { return resources_.environment; }
+  Home& home() { return resources_.home; }
+
+  std::shared_ptr<OpenSource> open(const Source& source);
+  std::shared_ptr<OpenArray> open(const std::shared_ptr<OpenSource>& source, const Array& array);
+
+  // `array` is null if the caller could not tell what was read. Returns true if tracing has used up its
+  // memory and started afresh. The caller should then let go of all that it has opened.
+  bool trace(const std::shared_ptr<OpenArray>& array, const Read& read, double time);
+  // For a caller that has described its read by itself. A table with no rows is only counted.
+  void trace(const Dataset* table, const Pattern& pattern, Fallback outcome);
+  // Counts the caller's own records of what it has opened. Needs the lock.
+  void charge(size_t bytes) { bytes_ += bytes; }
+
+  // Ends the trace.
+  void finish() { spool_.flush(Spool::Occasion::kEnd); }
+  // The same, where it may be in a signal handler or in the child of a vfork.
+  void finish_at_exit() noexcept { spool_.flush_at_exit(); }
+
+ private:
+  void let_dropped_replicas_go();
+
+  Resources resources_;
+  Spool spool_;
+  std::unordered_map<uint64_t, std::shared_ptr<OpenSource>> sources_;
+  size_t bytes_ = 0;
+  double next_sweep_ = 0;
+};
+
+}  // namespace sds

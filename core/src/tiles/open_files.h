@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "core/src/formats/replica.h"
+#include "core/src/tiles/readahead.h"
+
+namespace sds {
+
+constexpr uint64_t kIndexFile = UINT64_MAX;  // in place of a subfile's number
+
+struct OpenFile {
+  explicit OpenFile(File file) : file(std::move(file)) {}
+
+  const File file;
+  Readahead readahead;
+  std::atomic<uint64_t> reads = 0;  // counted only for an index
+};
+
+// Keeps a few descriptors of replicas open, however many replicas there are. Thread-safe.
+class OpenFiles {
+ public:
+  OpenFiles();
+
+  // Throws std::system_error.
+  std::shared_ptr<OpenFile> get(const Replica& replica, uint64_t number);
+  bool empty() const;
+  void close_all();
+  // An open descriptor would keep a dropped replica's disk space in use.
+  void close_deleted();
+
+ private:
+  struct Entry {
+    uint64_t replica;
+    uint64_t number;
+    uint64_t last_use;
+    std::shared_ptr<OpenFile> file;
+  };
+
+  const size_t most_;
+  uint64_t uses_ = 0;
+  std::vector<Entry> entries_;
+};
+
+File open_replica_file(const Replica& replica, uint64_t number);
+
+}  // namespace sds

@@ -1,0 +1,90 @@
+#include "core/src/tiles/tile_cache.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/src/os/clock.h"
+#include "core/src/os/lock.h"
+#include "core/src/os/memory_limit.h"
+
+namespace sds {
+namespace {
+
+constexpr uint64_t kBookkeepingBytes = 192;  // list node, map node, bucket, count and malloc's headers
+constexpr int kOfferedBits = 14;
+constexpr uint64_t kTinyBytes = 1 << 20;  // not worth a look at the memory limit
+constexpr uint64_t kSmallBytes = 16 << 20;
+constexpr uint64_t kRecentReads = 16;
+
+}  // namespace
+
+void TileCache::set_limit(uint64_t bytes) {
+  limit_ = bytes - bytes / 32;  // the rest is for the holes that malloc leaves between tiles
+}
+
+void TileCache::begin_read() {
+  std::list<Entry> dropped;  // freed after the lock
+  const Lock lock;
+  ++reads_;
+  shrink(std::min<uint64_t>(limit_, share_), 0, dropped);
+  shrink(kSmallBytes, kRecentReads, dropped);
+}
+
+TileCache::Data TileCache::find(const Key& key) {
+  if (used_ == 0) return nullptr;
+  const Lock lock;
+  const auto found = positions_.find(key);
+  if (found == positions_.end()) return nullptr;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  found->second->last_read = reads_;
+  return found->second->data;
+}
+
+void TileCache::follow_memory_limit() {
+  const double time = now();
+  if (time < share_expires_) return;
+  share_ = std::max(kTinyBytes, cache_share_of_memory_limit());
+  share_expires_ = time + 1;
+}
+
+bool TileCache::admit(const Key& key, size_t bytes) {
+  const uint64_t needed = bytes + kBookkeepingBytes;
+  if (needed > limit_) return false;
+  if (used_ + needed > kTinyBytes) follow_memory_limit();
+  std::list<Entry> dropped;
+  const Lock lock;
+  if (const auto found = positions_.find(key); found != positions_.end()) return !found->second->data;
+  offered_.resize(size_t{1} << kOfferedBits);
+  const uint64_t hash = Hash()(key);
+  const Offer offer{static_cast<uint16_t>(hash >> 32 | 1), static_cast<uint16_t>(reads_)};
+  const Offer before = std::exchange(offered_[hash >> (64 - kOfferedBits)], offer);
+  if (before.fingerprint != offer.fingerprint) return false;
+
+  // A tile displaces only those that have been idle for longer than it was, so a loop over more than fits
+  // keeps what it has.
+  const uint64_t idle = static_cast<uint16_t>(offer.read - before.read);
+  const uint64_t room = std::min<uint64_t>({limit_, share_, idle > kRecentReads ? kSmallBytes : UINT64_MAX});
+  if (needed > room) return false;
+  shrink(room - needed, std::min(idle, kRecentReads), dropped);
+  if (used_ + needed > room) return false;
+  std::list<Entry> added{{key, needed, reads_, nullptr}};
+  positions_.emplace(key, added.begin());
+  entries_.splice(entries_.begin(), added);
+  used_ += needed;
+  return true;
+}
+
+void TileCache::fill(const Key& key, Data data) {
+  const Lock lock;
+  if (const auto found = positions_.find(key); found != positions_.end()) found->second->data.swap(data);
+}
+
+void TileCache::shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped) {
+  while (used_ > bytes && reads_ - entries_.back().last_read > age) {
+    used_ -= entries_.back().bytes;
+    positions_.erase(entries_.back().key);
+    dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
+  }
+}
+
+}  // namespace sds

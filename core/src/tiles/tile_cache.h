@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+namespace sds {
+
+// Verified tiles of any store. Past its first few megabytes it holds only tiles that the last few reads have
+// come back to, so it grows only while it is being hit. Thread-safe.
+class TileCache {
+ public:
+  struct Key {
+    uint64_t store;
+    uint64_t tile;
+    bool operator==(const Key&) const = default;
+  };
+  using Data = std::shared_ptr<const std::byte[]>;
+
+  // Bookkeeping counts against the limit.
+  void set_limit(uint64_t bytes);
+  // Ages are counted in reads.
+  void begin_read();
+  // Null if absent.
+  Data find(const Key& key);
+  // Makes room for a tile, but only for one that was offered before: most are never needed again, and fresh
+  // memory is slow. If it returns true, `fill` should follow.
+  bool admit(const Key& key, size_t bytes);
+  void fill(const Key& key, Data data);
+
+ private:
+  struct Entry {
+    Key key;
+    uint64_t bytes;
+    uint64_t last_read;
+    Data data;
+  };
+  struct Offer {
+    uint16_t fingerprint;
+    uint16_t read;
+  };
+  struct Hash {
+    size_t operator()(const Key& key) const { return (key.store + key.tile) * 0x9e3779b97f4a7c15; }
+  };
+
+  void follow_memory_limit();
+  // Moves out tiles that no read has used for more than `age` reads, until `bytes` are left.
+  void shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped);
+
+  std::atomic<uint64_t> limit_ = 0;
+  std::atomic<uint64_t> share_ = UINT64_MAX;  // of the memory limit
+  std::atomic<double> share_expires_ = 0;     // as workers come and go
+  std::atomic<uint64_t> used_ = 0;
+  uint64_t reads_ = 0;
+  std::list<Entry> entries_;  // most recent first
+  std::unordered_map<Key, std::list<Entry>::iterator, Hash> positions_;
+  std::vector<Offer> offered_;  // direct-mapped
+};
+
+}  // namespace sds

@@ -1,0 +1,120 @@
+#include "core/src/tiles/tile_reader.h"
+
+#include <cstring>
+
+namespace sds {
+namespace {
+
+constexpr size_t kVisitsAtOnce = 1 << 17;
+constexpr size_t kTilesAtOnce = 2048;
+constexpr uint64_t kLargeBytes = 32 << 10;
+
+}  // namespace
+
+uint64_t TileReader::read(TileStore& store, const Selection& selection, std::span<const Target> targets,
+                          std::byte* to) {
+  const Tiling& tiling = store.tiling;
+  const Extractor extractor(tiling, selection, targets, to);
+  store_ = &store;
+  extractor_ = &extractor;
+  prepared_bytes_ = tiles_fetched_ = 0;
+  cache_.begin_read();
+  for (size_t field = 0; field < tiling.fields.size(); ++field) {
+    if (extractor.needs(tiling.fields[field])) add_visits(field * tiling.tiles_per_field, selection);
+  }
+  serve_visits();
+  return tiles_fetched_;
+}
+
+void TileReader::add_visit(const Visit& visit) {
+  visits_.push_back(visit);
+  if (visits_.size() == kVisitsAtOnce) serve_visits();
+}
+
+void TileReader::add_visits(uint64_t first_tile, const Selection& selection) {
+  const TileGrid& grid = store_->tiling.grid;
+  for (uint64_t piece = 0, pieces = selection.pieces(); piece < pieces; ++piece) {
+    if (selection.kind() != Selection::Kind::kPoints) {
+      add_slab_visits(first_tile, piece, selection.piece(piece).slab);
+      continue;
+    }
+    uint64_t tile = first_tile;
+    for (size_t a = 0; a < grid.counts().size(); ++a)
+      tile += grid.locate(a, selection.point(piece)[a]) * grid.number_stride(a);
+    add_visit({tile, piece});
+  }
+}
+
+// Steps through the tiles that hold a selected element, skipping those that fall between strides.
+void TileReader::add_slab_visits(uint64_t first_tile, uint64_t piece, const Slab& slab) {
+  const TileGrid& grid = store_->tiling.grid;
+  const Layout& layout = grid.layout();
+  Dims first;
+  for (size_t a = 0; a < slab.size(); ++a) first.push_back(grid.locate(a, slab[a].at(0)));
+  Dims position = first;
+  for (size_t moved = 1; moved > 0;) {
+    add_visit({first_tile + grid.number(position), piece});
+    for (moved = slab.size(); moved > 0; --moved) {
+      const size_t a = layout.order[moved - 1];
+      const uint64_t next = slab[a].count_below(layout.region.start[a] + (position[a] + 1) * layout.tile[a]);
+      position[a] = next < slab[a].length ? grid.locate(a, slab[a].at(next)) : first[a];
+      if (next < slab[a].length) break;
+    }
+  }
+}
+
+void TileReader::serve_visits() {
+  const auto by_tile = [](const Visit& a, const Visit& b) { return a.tile < b.tile; };
+  if (!std::is_sorted(visits_.begin(), visits_.end(), by_tile))
+    std::sort(visits_.begin(), visits_.end(), by_tile);
+  for (size_t first = 0, last = 1; first < visits_.size(); first = last++) {
+    const uint64_t tile = visits_[first].tile;
+    while (last < visits_.size() && visits_[last].tile == tile) ++last;
+    const std::span<const Visit> visits(&visits_[first], last - first);
+    if (const TileCache::Data cached = cache_.find({store_->id, tile})) {
+      extractor_->extract(visits, cached.get());
+      continue;
+    }
+    missing_tiles_.push_back(tile);
+    missing_.push_back({visits});
+    if (missing_.size() == kTilesAtOnce) fetch_missing();
+  }
+  fetch_missing();
+  visits_.clear();
+}
+
+void TileReader::fetch_missing() {
+  if (missing_.empty()) return;
+  fetcher_.fetch(*store_, missing_tiles_, *this);
+  tiles_fetched_ += missing_.size();
+  missing_tiles_.clear();
+  missing_.clear();
+}
+
+// Fresh memory costs about as much to map as its data does to fetch, so let the two overlap.
+void TileReader::while_waiting(uint64_t bytes) {
+  const std::span<std::byte> rest = extractor_->result().subspan(prepared_bytes_);
+  bytes = std::min(bytes, rest.size());
+  if (bytes >= kLargeBytes) prepare_for_writing(rest.data(), bytes);
+  prepared_bytes_ += bytes;
+}
+
+std::byte* TileReader::place_for(size_t position, const StoredTile& /*tile*/) {
+  std::byte* place = extractor_->place_of(missing_[position].visits);
+  missing_[position].in_place = place != nullptr;
+  return place;
+}
+
+void TileReader::receive(size_t position, const StoredTile& tile, const std::byte* data) {
+  const Missing& missing = missing_[position];
+  if (!missing.in_place) extractor_->extract(missing.visits, data);
+  // For a large tile that is read whole, the page cache does as well as ours would.
+  if (missing.in_place && tile.bytes >= kLargeBytes) return;
+  const TileCache::Key key{store_->id, tile.number};
+  if (!cache_.admit(key, tile.bytes)) return;
+  const auto copy = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
+  std::memcpy(copy.get(), data, tile.bytes);
+  cache_.fill(key, copy);
+}
+
+}  // namespace sds

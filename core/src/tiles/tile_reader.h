@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/src/tiles/extractor.h"
+#include "core/src/tiles/tile_cache.h"
+#include "core/src/tiles/tile_fetcher.h"
+
+namespace sds {
+
+// Reads one selection: lists the tiles that it needs, and takes each from the cache or has it fetched. For
+// one read at a time. It is worth keeping for the next one only for its memory.
+class TileReader : private TileFetcher::Receiver {
+ public:
+  explicit TileReader(TileCache& cache) : cache_(cache) {}
+
+  // Returns how many tiles were not in the cache.
+  uint64_t read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to);
+  void warm_up() { fetcher_.warm_up(); }
+
+ private:
+  struct Missing {
+    std::span<const Visit> visits;
+    bool in_place = false;  // it is fetched straight into the result
+  };
+
+  void add_visits(uint64_t first_tile, const Selection& selection);
+  void add_slab_visits(uint64_t first_tile, uint64_t piece, const Slab& slab);
+  void add_visit(const Visit& visit);
+  void serve_visits();
+  void fetch_missing();
+
+  void while_waiting(uint64_t bytes) override;
+  std::byte* place_for(size_t position, const StoredTile& tile) override;
+  void receive(size_t position, const StoredTile& tile, const std::byte* data) override;
+
+  TileCache& cache_;
+  TileFetcher fetcher_;
+  std::vector<Visit> visits_;
+  std::vector<uint64_t> missing_tiles_;
+  std::vector<Missing> missing_;
+
+  // Of the read that is going on.
+  TileStore* store_ = nullptr;
+  const Extractor* extractor_ = nullptr;
+  uint64_t prepared_bytes_ = 0;
+  uint64_t tiles_fetched_ = 0;
+};
+
+}  // namespace sds

@@ -1,0 +1,53 @@
+// Where the tiles of one tiling are stored, and how they are decoded. The pipeline reads from any such store.
+#pragma once
+
+#include "core/src/codecs/decoder.h"
+#include "core/src/geometry/tiling.h"
+#include "core/src/tiles/open_files.h"
+
+namespace sds {
+
+struct StoredTile {
+  uint64_t number;
+  uint64_t bytes;  // when decoded
+  uint64_t file;
+  uint64_t offset;
+  uint64_t length;  // 0 if nothing has to be read
+  bool raw;         // the stored bytes are the tile
+  uint64_t flags;   // these two mean something only to the store
+  uint64_t checksum;
+};
+
+// What one thread decodes with.
+struct Workspace {
+  Buffer stored;
+  Buffer decoded;
+  Decoder decoder;
+};
+
+// Made for one read. Tile numbers ascend. Methods throw Damaged or std::system_error.
+class TileStore {
+ public:
+  TileStore(uint64_t id, const Tiling& tiling) : id(id), tiling(tiling) {}
+  virtual ~TileStore() = default;
+
+  // Asks storage for what `locate` will read. If the tiles' places can be told without it, adds those.
+  virtual void start_locating(std::span<const uint64_t> /*tiles*/, std::vector<Extent>& /*expected*/) {}
+  virtual void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) = 0;
+  // After the located tiles have been read.
+  virtual void finish() {}
+  // `own` asks for a descriptor that no other thread uses, as the kernel reads ahead for each apart. That,
+  // and `decode`, may be called by several threads at once.
+  virtual std::shared_ptr<OpenFile> open(uint64_t file, bool own) const = 0;
+  // Verifies the stored bytes and, unless the tile is raw, decodes them into `to`.
+  virtual void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
+                      Decoder& decoder) const = 0;
+
+  // Asks storage for the first extents, and returns their bytes.
+  uint64_t request(std::span<const Extent> extents) const;
+
+  const uint64_t id;  // in the tile cache
+  const Tiling& tiling;
+};
+
+}  // namespace sds

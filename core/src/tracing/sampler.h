@@ -1,0 +1,39 @@
+// Describing a selection and costing it takes longer than HDF5 does for a small cached read. So once HDF5 has
+// served a long streak of such reads, only some are looked at, and the others count as more of the same.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace sds {
+
+// Of one dataset. It needs the lock.
+class Sampler {
+ public:
+  static bool is_quick(double seconds) { return seconds < 25e-6; }
+
+  // Reads are looked at in bursts, so that a loop's step still shows.
+  bool may_skip() const { return streak_ >= kStreak && reads_ % kPeriod >= kBurst; }
+  // Of the last read that was looked at.
+  uint64_t elements() const { return elements_; }
+
+  void skipped() { ++reads_; }
+  // A slow read costs the streak one read for each microsecond, so that a mere interrupt does not end it.
+  void looked_at(uint64_t elements, double seconds, bool left_to_hdf5) {
+    streak_ =
+        left_to_hdf5 ? std::clamp(streak_ + (is_quick(seconds) ? 1 : -1e6 * seconds), 0.0, 2 * kStreak) : 0;
+    elements_ = elements;
+    ++reads_;
+  }
+
+ private:
+  static constexpr double kStreak = 1024;
+  static constexpr uint64_t kPeriod = 128;
+  static constexpr uint64_t kBurst = 8;
+
+  double streak_ = 0;
+  uint64_t reads_ = 0;
+  uint64_t elements_ = 0;
+};
+
+}  // namespace sds

@@ -1,0 +1,215 @@
+#include "core/src/tracing/spool.h"
+
+#include <unistd.h>
+
+#include <cinttypes>
+#include <cstdio>
+#include <utility>
+
+#include "core/src/formats/seal.h"
+#include "core/src/formats/wire.h"
+#include "core/src/kernels/checksum.h"
+#include "core/src/os/clock.h"
+#include "core/src/os/lock.h"
+#include "core/src/os/trust.h"
+
+namespace sds {
+namespace {
+
+constexpr size_t kBufferBytes = 64 << 10;  // half of it is filled, and then one more pattern has room
+constexpr size_t kNameBytes = 48;
+constexpr mode_t kTraceMode = 0640;       // for the server of a shared home, whatever the umask
+constexpr double kShareOfTime = 0.02;     // that flushing may take
+constexpr double kBurstSeconds = 0.001;   // that it may take before that share applies
+constexpr uint64_t kEagerFlushes = 1000;  // after which there is one a second, to keep the file small
+constexpr double kFileSeconds = 600;      // the server takes a file that is much older for finished
+
+template <class Fill>
+void add_sealed_trace(std::string& buffer, const Fill& fill) {
+  const size_t start = buffer.size();
+  buffer.append(kSealBytes, '\0');
+  protozero::pbf_writer trace(buffer);
+  fill(trace);
+  seal_in_place(Format::kTrace, std::span(buffer).subspan(start));
+}
+
+}  // namespace
+
+Spool::Output::Output(const std::string& folder) : path_(folder), folder_length_(folder.size()) {
+  path_.reserve(folder.size() + kNameBytes);
+}
+
+const char* Spool::Output::path() {
+  if (folder_length_ == 0) return nullptr;
+  if (path_.size() == folder_length_) {
+    struct {
+      char host[64];
+      timespec time;
+      const void* owner;
+    } unique{{}, {}, this};
+    gethostname(unique.host, sizeof unique.host);
+    clock_gettime(CLOCK_REALTIME, &unique.time);
+    char name[kNameBytes];
+    std::snprintf(name, sizeof name, "/%016" PRIx64 "-%d.trace", checksum(&unique, sizeof unique), getpid());
+    path_ += name;
+  }
+  return path_.c_str();
+}
+
+Spool::Spool(const Environment& environment, Home& home)
+    : home_(home),
+      trace_file_(home.path().empty() ? "" : home.path() + "/spool"),
+      report_file_(environment.report_folder) {
+  buffer_.reserve(kBufferBytes);
+  restart();
+}
+
+void Spool::restart() {
+  for (const auto& traced : changed_) traced->patterns.forget_changes();
+  changed_.clear();
+  for (Output* output : {&trace_file_, &report_file_}) {
+    output->abandon();
+    output->outcomes = {};
+  }
+  buffer_.clear();
+  encoded_ = flushes_ = 0;
+  flushing_ = false;
+  process_ = getpid();
+  fork_depth_ = fork_depth();
+  file_began_ = now();
+  next_flush_ = 0;
+}
+
+void Spool::count(pb::Fallback outcome) {
+  if (fork_depth_ != fork_depth()) restart();
+  for (Output* output : {&trace_file_, &report_file_}) ++output->outcomes[static_cast<size_t>(outcome)];
+  pending_ = true;
+}
+
+void Spool::will_change(const std::shared_ptr<TracedDataset>& traced) {
+  if (!traced->patterns.has_changes()) changed_.push_back(traced);
+}
+
+void Spool::check_home() {
+  if (home_checked_) return;
+  const auto trusted = std::make_shared<bool>(false);
+  home_checked_ = home_.run([trusted, path = home_.path()] { *trusted = is_trusted_home(path); });
+  if (home_checked_ && !*trusted) trace_file_.disable();
+}
+
+// Takes the patterns of the datasets before `end` until the buffer is full. Returns whether any are left.
+bool Spool::encode_patterns(size_t end) {
+  const Lock lock;
+  while (encoded_ < end && buffer_.size() < kBufferBytes / 2) {
+    TracedDataset& traced = *changed_[encoded_];
+    add_sealed_trace(buffer_, [&](protozero::pbf_writer& trace) {
+      protozero::pbf_writer activity(trace, pb::field::Trace::activities);
+      wire::write_field(activity, pb::field::Activity::dataset, traced.encoded);
+      traced.patterns.take_changes([&](const Pattern& pattern) {
+        wire::write_field(activity, pb::field::Activity::patterns, pattern);
+        return buffer_.size() < kBufferBytes / 2;
+      });
+    });
+    encoded_ += traced.patterns.has_changes() ? 0 : 1;
+  }
+  return encoded_ < end;
+}
+
+// A write that hangs counts as made, since it may yet be.
+bool Spool::append_to_trace(Occasion occasion) {
+  const char* path = home_checked_ && home_.is_answering() ? trace_file_.path() : nullptr;
+  if (path == nullptr) return false;
+  bool answered = false;
+  if (occasion == Occasion::kExit) {
+    const auto append = [](void* spool) {
+      Spool& self = *static_cast<Spool*>(spool);
+      self.appended_ = append_to_file(self.trace_file_.path(), self.buffer_, kTraceMode);
+    };
+    answered = home_.run_at_exit(append, this);
+  } else {
+    const auto appended = std::make_shared<bool>(false);
+    answered = home_.run([appended, path = std::string(path), bytes = buffer_] {
+      *appended = append_to_file(path.c_str(), bytes, kTraceMode);
+    });
+    appended_ = answered && *appended;
+  }
+  if (answered && appended_) return true;
+  if (answered || occasion != Occasion::kExit) trace_file_.abandon();
+  return !answered;
+}
+
+// After what the buffer has. Counts that could not be written wait for the next try.
+void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
+  Outcomes outcomes;
+  {
+    const Lock lock;
+    outcomes = output.outcomes;
+  }
+  add_sealed_trace(buffer_, [&](protozero::pbf_writer& trace) {
+    trace.add_packed_uint64(pb::field::Trace::outcomes, outcomes.begin(), outcomes.end());
+    wire::write_field(trace, pb::field::Trace::last, last);
+  });
+  const bool written = &output == &trace_file_
+                           ? append_to_trace(occasion)
+                           : output.path() != nullptr && append_to_file(output.path(), buffer_, kTraceMode);
+  buffer_.clear();
+  if (!written) return output.abandon();
+  const Lock lock;
+  std::transform(output.outcomes.begin(), output.outcomes.end(), outcomes.begin(), output.outcomes.begin(),
+                 std::minus());
+}
+
+void Spool::schedule_next_flush(double began) {
+  const double spent = now() - began;
+  if (++flushes_ > kEagerFlushes) {
+    next_flush_ = began + std::max(1.0, spent / kShareOfTime);
+  } else if (flushes_ > 1) {  // the first one creates the file
+    next_flush_ = std::max(next_flush_, began - kBurstSeconds / kShareOfTime) + spent / kShareOfTime;
+  }
+}
+
+void Spool::flush(Occasion occasion) {
+  size_t end = 0;
+  bool last = false;
+  {
+    const Lock lock;
+    if (flushing_ || (!pending_ && (finished_ || flushes_ == 0))) return;
+    flushing_ = true;
+    pending_ = false;
+    last = finished_ = finished_ || occasion != Occasion::kRead;
+    end = changed_.size();
+  }
+  const double began = now();
+  try {
+    if (occasion != Occasion::kExit) check_home();
+    if (began > file_began_ + kFileSeconds) {
+      trace_file_.abandon();
+      file_began_ = began;
+    }
+    for (; encode_patterns(end); buffer_.clear()) append_to_trace(occasion);
+    write_outcomes(trace_file_, occasion, last);
+    write_outcomes(report_file_, occasion, last);
+    if (last && home_.is_answering()) trace_file_.abandon();
+  } catch (const std::bad_alloc&) {
+    buffer_.clear();
+  }
+  const Lock lock;
+  if (occasion != Occasion::kExit)
+    changed_.erase(changed_.begin(), changed_.begin() + std::exchange(encoded_, 0));
+  schedule_next_flush(began);
+  flushing_ = false;
+}
+
+void Spool::flush_at_exit() noexcept {
+  if (getpid() != process_) return;  // a child that has read nothing, perhaps in its parent's memory
+  // Another thread may hold the lock or be flushing. So may this one, under a signal handler, which rules out
+  // waiting for good.
+  for (int tries = 0; tries < 100; ++tries, usleep(1000)) {
+    if (!shared_state_mutex().try_lock()) continue;
+    const bool idle = !flushing_;
+    shared_state_mutex().unlock();
+    if (idle) return flush(Occasion::kExit);
+  }
+}
+
+}  // namespace sds

@@ -1,0 +1,80 @@
+// Writes this process's trace, and its share of `sds run --report`.
+//
+// A process can die at any moment, so counts are appended as the program goes, as often as that stays cheap
+// beside the program's own time. No descriptor stays open, and the flush at exit allocates nothing.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+
+#include "core/src/os/environment.h"
+#include "core/src/os/home.h"
+#include "core/src/tracing/pattern_table.h"
+
+namespace sds {
+
+class Spool {
+ public:
+  enum class Occasion { kRead, kEnd, kExit };
+
+  Spool(const Environment& environment, Home& home);
+
+  // These need the lock. After a fork, the parent reports what has been counted so far.
+  void count(pb::Fallback outcome);
+  // Comes before each change to the dataset's patterns.
+  void will_change(const std::shared_ptr<TracedDataset>& traced);
+  bool is_flush_due(double time) const { return time >= next_flush_ || finished_; }
+  int process() const { return process_; }
+
+  // These take the lock, but not while they write. One thread flushes at a time, and others go on.
+  void flush(Occasion occasion);
+  void flush_at_exit() noexcept;
+
+ private:
+  using Outcomes = std::array<uint64_t, pb::kFallbackCount>;
+
+  // A file with a name that no other process has. It is replaced after a failed write.
+  class Output {
+   public:
+    explicit Output(const std::string& folder);
+    // Null if there is no folder.
+    const char* path();
+    void abandon() { path_.resize(folder_length_); }
+    void disable() { path_.resize(folder_length_ = 0); }
+
+    Outcomes outcomes{};  // not yet written
+
+   private:
+    std::string path_;
+    size_t folder_length_;
+  };
+
+  void restart();
+  void check_home();
+  bool encode_patterns(size_t end);
+  bool append_to_trace(Occasion occasion);
+  void write_outcomes(Output& output, Occasion occasion, bool last);
+  void schedule_next_flush(double began);
+
+  Home& home_;
+  // These belong to the thread that flushes, but for the counts.
+  Output trace_file_;
+  Output report_file_;
+  std::string buffer_;
+  bool home_checked_ = false;
+  bool appended_ = false;
+  double file_began_ = 0;
+
+  std::vector<std::shared_ptr<TracedDataset>> changed_;
+  size_t encoded_ = 0;  // how many of those have been written
+  bool flushing_ = false;
+  bool pending_ = false;
+  bool finished_ = false;  // from then on, every read is flushed at once
+  int process_ = 0;
+  uint64_t fork_depth_ = 0;
+  uint64_t flushes_ = 0;
+  double next_flush_ = 0;
+};
+
+}  // namespace sds
