@@ -151,22 +151,25 @@ class Analyzer:
             for usage in usages:
                 if not usage.patterns:
                     self.forget(usage)
-        self._find_names([usage.dataset for usage in usages if usage.patterns and not usage.dataset.name])
+        self._find_names(usage for usage in usages if usage.patterns and _lacks_names(usage))
         return [usage for usage in usages if usage.patterns]
 
-    def _find_names(self, nameless: Iterable[Dataset]) -> None:
+    def _find_names(self, nameless: Iterable[Usage]) -> None:
         """The client leaves a name out where asking for it is slow, or is not safe under MPI."""
         by_source = defaultdict(list)
-        for dataset in nameless:
-            by_source[dataset.source.SerializeToString()].append(dataset)
-        for datasets in by_source.values():
+        for usage in nameless:
+            by_source[usage.dataset.source.SerializeToString()].append(usage)
+        for usages in by_source.values():
             from sds.server.inspection import names_by_address
 
-            names = names_by_address(datasets[0].source) if is_current(datasets[0].source) else {}
+            source = usages[0].dataset.source
+            names = names_by_address(source) if is_current(source) else {}
             with self._catalog.transaction():
-                for dataset in (each for each in datasets if each.address in names):
-                    dataset.name = names[dataset.address]
-                    self.add(dataset, [])
+                for usage in usages if names else []:
+                    _add_names(usage, names)
+                    if (stored := self.usage_of(usage.dataset)) and stored.dataset.source == source:
+                        _add_names(stored, names)
+                        self._catalog.usages.put(dataset_key(stored.dataset), stored)
 
     def usage_of(self, dataset: Dataset) -> Usage | None:
         usage = self._catalog.usages.get(dataset_key(dataset))
@@ -206,6 +209,16 @@ class Analyzer:
             )
             self._catalog.usages.put(dataset_key(dataset), usage)
         return usage
+
+
+def _lacks_names(usage: Usage) -> bool:
+    return not usage.dataset.name or any(p.key_address and not p.key_dataset for p in usage.patterns)
+
+
+def _add_names(usage: Usage, names: dict[int, bytes]) -> None:
+    usage.dataset.name = usage.dataset.name or names.get(usage.dataset.address, b"")
+    for pattern in usage.patterns:
+        pattern.key_dataset = pattern.key_dataset or names.get(pattern.key_address, b"")
 
 
 def _keep(usage: Usage, kept: Sequence[Pattern]) -> None:

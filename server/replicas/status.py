@@ -16,11 +16,9 @@ def looked_at(replica: Replica) -> Replica:
     seen_in = by_path(replica.folders)
     states = {source.path: state_of(source, seen_in) for source in sources_of(replica.manifest)}
     found = set(states.values())
-    refusals = (
-        ACCESS.refusal(path) or (ACCESS.doubt(path) if state is State.UNKNOWN else "")
-        for path, state in states.items()
-    )
-    unreachable = State.UNKNOWN in found and State.SAME not in found
+    doubts = {path: ACCESS.doubt(path) for path, state in states.items() if state is State.UNKNOWN}
+    refusals = (ACCESS.refusal(path) or doubts.get(path, "") for path in states)
+    unreachable = State.UNKNOWN in found and (State.SAME not in found or any(doubts.values()))
     return Replica(
         stale=found == {State.CHANGED},
         unreachable_since=(replica.unreachable_since or time.time()) if unreachable else 0,

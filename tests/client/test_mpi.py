@@ -52,3 +52,10 @@ def test_a_rank_that_reads_alone_touches_no_collective_metadata(crowded, library
     assert "calls 0, growth 0, hits 0," in done.stdout
     assert done.report == {"reads": 3, "redirected": 2, "fallbacks": {"no_replica": 1}}
     assert {each["dataset"] for each in crowded.listed("patterns")} == {"/data", "/committed", "/nameless"}
+
+
+def test_the_column_by_which_rows_are_chosen_is_recognized(site, library):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["table/key"] = file["table/value"] = np.arange(1000, dtype="f4")
+    site.run([MPIEXEC[library], "-n", "1", compile_c("sifting", site.folder, library), "a.h5"])
+    assert "3 points, non-contiguous; after all of /table/key" in site.sds("patterns").stdout

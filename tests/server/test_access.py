@@ -181,6 +181,19 @@ def test_a_huge_error_keeps_its_cause_and_its_remedy(site, maps, letter):
 
 
 @needs_root
+def test_a_merged_replica_that_one_lost_step_withdraws_does_not_stay_for_ever(shared):
+    for step in range(3):
+        (shared.folder / "data" / str(step)).mkdir(mode=0o755)
+        write_maps(shared.folder / "data" / str(step) / "a.h5").chmod(0o644)
+    shared.configure("keep_unreachable_days = 1e-9")
+    shared.sds("reorganize", "data/*/a.h5", "--dataset", "data")
+    shutil.rmtree(shared.folder / "data" / "0")
+    (replica,) = shared.listed("replicas")
+    assert replica["withdrawn"] and replica["unreachable"]
+    assert "unreachable for more than" in shared.sds("optimize").stdout
+
+
+@needs_root
 def test_a_home_of_another_user_is_ignored(served, maps):
     os.chown(served.home.root, STRANGER, STRANGER)
     assert served.compare(read_series(maps)).fallbacks == {"untrusted_home": 3}

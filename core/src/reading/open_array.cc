@@ -52,13 +52,13 @@ const KeyColumn* OpenArray::follow_key(const Read& read) {
   constexpr size_t kMaxNameBytes = 1024;
   KeyColumn& key = source->last_key;
   if (read.selection->kind() != Selection::Kind::kSlab) {
-    const bool related = key.rows == array.shape[0] && (key.member.empty() || key.dataset == array.name);
+    const bool related = key.rows == array.shape[0] && (key.member.empty() || key.address == array.address);
     return related && !read.choice.search_failed ? &key : nullptr;
   }
   const Member* member = read.only_member;
   const bool column = member != nullptr ? member->name.size() < kMaxNameBytes : array.members.empty();
   if (column && array.shape.size() == 1 && read.selection->elements() == array.shape[0])
-    key = {array.name, member != nullptr ? member->name : "", array.shape[0]};
+    key = {array.name, member != nullptr ? member->name : "", array.shape[0], array.address};
   return nullptr;
 }
 

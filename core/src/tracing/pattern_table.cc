@@ -14,6 +14,7 @@ size_t PatternTable::add(const Observation& observation, int process) {
   if (observation.members.count > 0) key = checksum(&observation.members, sizeof observation.members, key);
   const KeyColumn* sifted_by = observation.key;
   if (sifted_by != nullptr) {
+    if (sifted_by->dataset.empty()) key += sifted_by->address;
     for (const std::string* name : {&sifted_by->dataset, &sifted_by->member})
       key = checksum(name->data(), name->size(), key);
   }
@@ -35,7 +36,8 @@ size_t PatternTable::add(const Observation& observation, int process) {
     pattern.members = observation.members.count;
     pattern.member_bytes = observation.members.bytes;
     if (sifted_by != nullptr)
-      std::tie(pattern.key_dataset, pattern.key_member) = std::tie(sifted_by->dataset, sifted_by->member);
+      std::tie(pattern.key_dataset, pattern.key_member, pattern.key_address) =
+          std::tie(sifted_by->dataset, sifted_by->member, sifted_by->address);
     pattern.axes = std::move(axes);
     growth = sizeof(Entry) + 96 + pattern.axes.capacity() * (sizeof(Pattern::Axis) + sizeof(uint64_t));
     growth += pattern.key_dataset.size() + pattern.key_member.size();

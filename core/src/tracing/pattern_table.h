@@ -13,6 +13,7 @@ struct KeyColumn {
   std::string dataset;
   std::string member;
   uint64_t rows = 0;
+  uint64_t address = 0;
 };
 
 struct Observation {
