@@ -1,5 +1,6 @@
 """The environment that puts a program under SDS."""
 
+import os
 import re
 import threading
 from collections.abc import Mapping
@@ -19,29 +20,35 @@ def _other_preloads(environment: Mapping[str, str]) -> list[str]:
     return [entry for entry in entries if entry and Path(entry).name != SHIM.name]
 
 
-def _create_if_possible(home: Home) -> None:
-    """With a home that cannot be written, or that hangs, the program still runs."""
+def _prepare(home: Home) -> dict[str, str]:
+    """Returns its settings as variables. If it cannot be written, or hangs, the program still runs."""
+    found: dict[str, str] = {}
 
-    def create() -> None:
+    def create_and_read() -> None:
         with suppress(SdsError):
             home.create()
+        if os.access(home.settings, os.R_OK):
+            from sds.core.client_settings import variables_of
 
-    thread = threading.Thread(target=create, daemon=True)
+            found.update(variables_of(home.settings))
+
+    thread = threading.Thread(target=create_and_read, daemon=True)
     thread.start()
     thread.join(_HOME_DEADLINE_SECONDS)
+    return found.copy()
 
 
 def variables(environment: Mapping[str, str]) -> dict[str, str]:
     """What to add to `environment`. Paths are made absolute, since the program may change its folder."""
-    if (routing := environment.get("SDS_ROUTE", "")) not in ("", "auto", "always", "never"):
-        raise SdsError(f"SDS_ROUTE is {routing!r}; set it to auto, always or never")
+    if (routing := environment.get("SDS_ROUTE", "")) not in ("", "auto", "always", "original", "never"):
+        raise SdsError(f"SDS_ROUTE is {routing!r}; set it to auto, always, original or never")
     if ":" in str(SHIM):
         raise SdsError(
             f"the loader cannot preload from {SHIM.parent}, as the path has a colon; install SDS elsewhere"
         )
     home = Home.from_environment()
-    _create_if_possible(home)
-    result = {"SDS_HOME": str(home.root)}
+    result = {name: value for name, value in _prepare(home).items() if name not in environment}
+    result["SDS_HOME"] = str(home.root)
     if log := environment.get("SDS_LOG"):
         result["SDS_LOG"] = str(typed_path(log).absolute())
     shim = str(SHIM)

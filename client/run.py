@@ -67,18 +67,20 @@ def _summarize(folder: Path) -> dict[str, object]:
 
     names: dict[int, str] = {number: name.lower() for name, number in Fallback.items()}
     outcomes: Counter[str] = Counter()
+    accelerated = 0
     for file in folder.iterdir():
         stored, offset = file.read_bytes(), 0
         while found := native.unseal(native.Format.TRACE, stored, offset):
             message, offset = found
-            outcomes.update(
-                {names[n]: count for n, count in enumerate(Trace.FromString(message).outcomes) if count}
-            )
+            trace = Trace.FromString(message)
+            outcomes.update({names[n]: count for n, count in enumerate(trace.outcomes) if count})
+            accelerated += trace.accelerated
     reads = outcomes.total()
     return {
         "reads": reads,
         "redirected": outcomes.pop("served", 0),
         "fallbacks": dict(outcomes.most_common()),
+        "accelerated": accelerated,
     }
 
 

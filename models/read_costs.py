@@ -28,6 +28,7 @@ class StorageProfile:
     tile_cache_bytes: int
     optimized_chunk_bytes: float
     build_bytes_per_second: float
+    direct_threads: int = 0  # on which SDS reads an original by itself; 0 if it does not
 
 
 class Compression(NamedTuple):
@@ -84,6 +85,7 @@ class ReadCosts:
             self._striping,
             profile.replica_striping,
             profile.tile_cache_bytes,
+            profile.direct_threads,
         )
 
     def _refine_decoding(self, measured: Sequence[float | None]) -> bool:

@@ -33,6 +33,7 @@ class Conditions:
     budget: int
     tile_cache_bytes: int
     payback_runs: float
+    direct_threads: int = 0  # as in StorageProfile
 
 
 @dataclass
@@ -82,6 +83,7 @@ class Recommender:
             coefficients=list(conditions.model.coefficients),
             replica_striping=conditions.replica_striping.SerializeToString(),
             tile_cache_bytes=conditions.tile_cache_bytes,
+            direct_threads=conditions.direct_threads,
             optimized_chunk_bytes=smart_io.optimized_chunk_size(
                 calibration.bytes_per_second, 0, calibration.seek_seconds
             ),

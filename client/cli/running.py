@@ -25,10 +25,10 @@ def run(
         ),
     ] = None,
 ) -> None:
-    """Run a program, tracing its HDF5 reads and serving them from replicas.
+    """Run a program, speeding up its HDF5 reads, tracing them, and serving them from replicas.
 
-    The program keeps its streams, signals and exit status. SDS_ROUTE=auto|always|never decides when replicas
-    are used, and SDS_LOG=FILE records why each read went where it went.
+    The program keeps its streams, signals and exit status. SDS_ROUTE=auto|always|original|never decides who
+    reads, and SDS_LOG=FILE records why each read went where it went.
     """
     from sds.client.run import run
 

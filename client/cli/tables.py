@@ -205,6 +205,7 @@ def show_status(status: Status, as_json: bool) -> None:
             "reads": reads,
             "redirected": redirected,
             "fallbacks": fallbacks,
+            "accelerated": status.totals.accelerated,
             "saved_seconds": status.totals.saved_seconds,
             "damaged_traces": status.totals.damaged_traces,
             "model": _model_record(status.model) if status.HasField("model") else None,
@@ -218,7 +219,10 @@ def show_status(status: Status, as_json: bool) -> None:
         "Server": "not running; each command starts its own"
         if status.transient
         else f"running, pid {status.pid}",
-        "Reads": f"{reads:,} traced, {redirected:,} redirected; {status.datasets:,} datasets",
+        "Reads": (
+            f"{reads:,} traced, {redirected:,} redirected, {status.totals.accelerated:,} accelerated; "
+            f"{status.datasets:,} datasets"
+        ),
         "Fallbacks": ", ".join(f"{count:,} {reason}" for reason, count in fallbacks.items()),
         "Time saved": seconds_text(status.totals.saved_seconds) if status.totals.saved_seconds > 0 else "",
         "Bad traces": f"{status.totals.damaged_traces} set aside in the spool"

@@ -146,7 +146,9 @@ Fallback deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& da
                  const Selection& selection, const MemberChoice& members, const Choice& choice) {
   const Owned file_type(hdf5, hdf5.H5Dget_type(arguments.dataset));
   Conversion conversion{file_type, arguments.memory_type, dataset.element_bytes, dataset.element_bytes};
-  if (const Fallback reason = plan(hdf5, choice.candidate->replica->manifest.dataset.unallocated, conversion);
+  if (const Fallback reason =
+          plan(hdf5, choice.candidate->replica && choice.candidate->replica->manifest.dataset.unallocated,
+               conversion);
       reason != Fallback::SERVED)
     return reason;
   if (const Fallback reason = check_transfer(hdf5, arguments.transfer, conversion);

@@ -51,7 +51,7 @@ void attempt(Read& read, const Step& step) noexcept {
   try {
     step();
   } catch (const std::exception&) {
-    if (!read.served()) read.choice.outcome = Fallback::OUT_OF_RESOURCES;
+    if (!read.delivered()) read.choice.outcome = Fallback::OUT_OF_RESOURCES;
   }
   pthread_setcancelstate(cancel_state, nullptr);
 }
@@ -92,14 +92,14 @@ bool is_collective(const Hdf5& hdf5, Id transfer) {
   return hdf5.H5Pget_dxpl_mpio(transfer, &mode) >= 0 && mode == h5::kCollective;
 }
 
-// HDF5 gets the whole call, with nothing selected where a replica has served. In a collective read the other
+// HDF5 gets the whole call, with nothing selected where SDS has delivered. In a collective read the other
 // ranks count on this one, and in a read of several datasets HDF5 checks that they belong together.
 int forward_rest(const Hdf5& hdf5, const Call& call, std::span<const DatasetRead> reads) {
   std::vector<Id> memory_spaces(call.memory_spaces, call.memory_spaces + call.count);
   std::vector<Id> file_spaces(call.file_spaces, call.file_spaces + call.count);
   std::deque<Owned> empty_spaces;
   for (size_t i = 0; i < reads.size(); ++i) {
-    if (!reads[i].served()) continue;
+    if (!reads[i].delivered()) continue;
     const Id space = empty_spaces.emplace_back(hdf5, hdf5.H5Dget_space(call.datasets[i]));
     if (hdf5.H5Sselect_none(space) >= 0) memory_spaces[i] = file_spaces[i] = space;
   }
@@ -126,27 +126,31 @@ void Engine::identify(Hdf5& hdf5, DatasetRead& read, double& time) {
   read.choice.outcome = read.outlook.absence;
 }
 
+// Returns SERVED if the chosen candidate has delivered.
+Fallback deliver_choice(const Hdf5& hdf5, const DatasetRead& read) {
+  const Array& array = read.handle.array->array;
+  if (hdf5.H5Iget_type(read.arguments.dataset) != h5::kDatasetId)
+    return Fallback::INVALID_CALL;  // it has been closed
+  if (!has_filters(hdf5, array)) return Fallback::MISSING_FILTER;
+  return deliver(hdf5, read.arguments, array, read.file.selection, read.taken, read.choice);
+}
+
+// Outcomes are about replicas, so the reading of the original changes none.
 void Engine::try_candidates(const Hdf5& hdf5, DatasetRead& read, double time) {
-  Fallback& outcome = read.choice.outcome;
-  outcome = Fallback::ORIGINAL_IS_CHEAPER;
+  const auto decline = [&](Fallback reason) {
+    if (read.outlook.has_replicas()) read.choice.outcome = reason;
+  };
   read.skipped = read.skipped && has_usual_size(hdf5, read);
-  if (read.skipped) return;
+  if (read.skipped) return decline(Fallback::ORIGINAL_IS_CHEAPER);
   const Quiet quiet(hdf5);
-  outcome = Fallback::UNSUPPORTED_SELECTION;
-  if (!understand_selection(hdf5, read)) return;
-  OpenArray& array = *read.handle.array;
-  const Request request{read.file.selection, read.members, path_.environment().processes, read.collective};
-  read.choice = array.choose(read.outlook, request, read.handle.descriptor, time);
-  const Fallback chosen = std::exchange(outcome, Fallback::OUT_OF_RESOURCES);  // should the rest throw
-  if (read.choice.candidate != nullptr && hdf5.H5Iget_type(read.arguments.dataset) != h5::kDatasetId) {
-    outcome = Fallback::INVALID_CALL;  // it has been closed
-  } else if (chosen != Fallback::SERVED) {
-    outcome = chosen;
-  } else if (!has_filters(hdf5, array.array)) {
-    outcome = Fallback::MISSING_FILTER;
-  } else {
-    outcome = deliver(hdf5, read.arguments, array.array, read.file.selection, read.taken, read.choice);
-  }
+  if (!understand_selection(hdf5, read)) return decline(Fallback::UNSUPPORTED_SELECTION);
+  const Request request{read.file.selection, read.members, path_.environment().processes, read.collective,
+                        read.handle.descriptor};
+  read.choice = read.handle.array->choose(read.outlook, request, time);
+  if (read.choice.candidate == nullptr) return;
+  Fallback outcome = Fallback::OUT_OF_RESOURCES;
+  outcome_of([&] { outcome = deliver_choice(hdf5, read); });
+  if (outcome != Fallback::SERVED) read.give_up(outcome);
 }
 
 int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
@@ -171,15 +175,15 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
       // HDF5 fails or not on such a call, depending on the chunks.
       const auto is_twin = [&](const DatasetRead& other) { return other.handle.array == read.handle.array; };
       if (std::count_if(reads.begin(), reads.end(), is_twin) > 1) {
-        read.choice.outcome = Fallback::UNSUPPORTED_SELECTION;
+        if (read.outlook.has_replicas()) read.choice.outcome = Fallback::UNSUPPORTED_SELECTION;
         return;
       }
       try_candidates(hdf5, read, time);
       if (read.skipped) return;
       const double began = std::exchange(time, now());
-      if (read.served()) read.seconds = time - began;
+      if (read.delivered()) read.seconds = time - began;
     });
-    served += read.served();
+    served += read.delivered();
   }
 
   errno = errno_before;
@@ -194,11 +198,11 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
   const int errno_after = errno;
   for (DatasetRead& read : reads) {
     attempt(read, [&] {
-      if (!read.served()) read.seconds = forwarded_seconds / (reads.size() - served);
+      if (!read.delivered()) read.seconds = forwarded_seconds / (reads.size() - served);
       read.skipped = read.skipped && status >= 0 && Sampler::is_quick(read.seconds);
       // After a failure, any call into HDF5 would clear the error stack that the program is about to read.
       if (status < 0) {
-        if (read.served()) read.choice.outcome = Fallback::INVALID_CALL;
+        read.give_up(Fallback::INVALID_CALL);
       } else if (!read.skipped && read.handle.array && read.handle.refusal == Fallback::SERVED &&
                  understand_selection(hdf5, read)) {
         read.selection = &read.file.selection;

@@ -20,8 +20,10 @@ constexpr Id kPackedSpace = 1;  // H5S_BLOCK
 enum IdKind { kTypeId = 3, kSpaceId = 4, kDatasetId = 5 };
 enum SelectionKind { kNone = 0, kPoints = 1, kHyperslabs = 2, kAll = 3 };
 enum TypeClass { kString = 3, kCompound = 6, kReference = 7, kVariableLength = 9, kArray = 10 };
-enum StorageLayout { kChunked = 2, kVirtual = 3 };
+enum StorageLayout { kCompact = 0, kChunked = 2, kVirtual = 3 };
 enum Intent : unsigned { kReadWrite = 0x01, kSwmr = 0x60 };
+constexpr int kFillNever = 1;
+constexpr int kFillUndefined = 0;
 constexpr int kNullSpace = 2;
 constexpr int kCollective = 1;
 constexpr unsigned kBasicInfo = 1;
@@ -79,6 +81,9 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(Id, H5Pget_driver, Id) \
   X(int, H5Pget_external_count, Id) \
   X(int, H5Pget_filter2, Id, unsigned, unsigned*, size_t*, unsigned*, size_t, char*, unsigned*) \
+  X(int, H5Pfill_value_defined, Id, int*) \
+  X(int, H5Pget_fill_time, Id, int*) \
+  X(int, H5Pget_fill_value, Id, Id, void*) \
   X(int, H5Pget_layout, Id) \
   X(int, H5Pget_nfilters, Id) \
   X(int, H5Pget_type_conv_cb, Id, void**, void**) \

@@ -60,12 +60,36 @@ Fallback find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descript
   return Fallback::SERVED;
 }
 
-Fallback describe_storage(const Hdf5& hdf5, Id dataset, Dataset& description) {
+// Empty if HDF5 leaves the result alone where nothing was written.
+std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes) {
+  int time = h5::kFillNever;
+  int status = h5::kFillUndefined;
+  std::vector<std::byte> value(element_bytes);
+  hdf5.H5Pget_fill_time(creation, &time);
+  hdf5.H5Pfill_value_defined(creation, &status);
+  if (time == h5::kFillNever || status <= h5::kFillUndefined ||
+      hdf5.H5Pget_fill_value(creation, type, value.data()) < 0)
+    value.clear();
+  return value;
+}
+
+Filter filter_of(const Hdf5& hdf5, Id creation, int index) {
+  constexpr size_t kMaxParameters = 16;
+  unsigned flags = 0;
+  size_t count = kMaxParameters;
+  unsigned parameters[kMaxParameters] = {};
+  const int number = hdf5.H5Pget_filter2(creation, index, &flags, &count, parameters, 0, nullptr, nullptr);
+  return {static_cast<uint64_t>(number), {parameters, parameters + std::min(count, kMaxParameters)}};
+}
+
+Fallback describe_storage(const Hdf5& hdf5, Id dataset, Id type, Array& description,
+                          const std::shared_ptr<ArrayStorage>& storage) {
   const Owned creation(hdf5, hdf5.H5Dget_create_plist(dataset));
   const int layout = hdf5.H5Pget_layout(creation);
   if (layout < 0) return Fallback::INVALID_CALL;
   if (layout == h5::kVirtual) return Fallback::VIRTUAL_DATASET;
   if (hdf5.H5Pget_external_count(creation) != 0) return Fallback::EXTERNAL_STORAGE;
+  if (layout != h5::kCompact) description.storage = storage;
   if (layout != h5::kChunked) return Fallback::SERVED;
 
   uint64_t chunk[kMaxRank];
@@ -73,10 +97,9 @@ Fallback describe_storage(const Hdf5& hdf5, Id dataset, Dataset& description) {
     description.chunk.push_back(chunk[axis]);
   }
   for (int i = 0, count = hdf5.H5Pget_nfilters(creation); i < count; ++i) {
-    unsigned flags = 0;
-    description.filters.push_back(
-        hdf5.H5Pget_filter2(creation, i, &flags, nullptr, nullptr, 0, nullptr, nullptr));
+    description.filters.push_back(storage->filters.emplace_back(filter_of(hdf5, creation, i)).number);
   }
+  storage->fill_value = fill_value_of(hdf5, creation, type, description.element_bytes);
   size_t cache_bytes = 0;
   hdf5.H5Pget_chunk_cache(Owned(hdf5, hdf5.H5Dget_access_plist(dataset)), nullptr, &cache_bytes, nullptr);
   description.chunk_cache_bytes = cache_bytes;
@@ -131,29 +154,33 @@ Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity
   return Fallback::SERVED;
 }
 
-Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Dataset& description) {
+Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Array& description) {
   const Owned type(hdf5, hdf5.H5Dget_type(dataset));
   if (const Fallback reason = check_type(hdf5, type); reason != Fallback::SERVED) return reason;
   description.element_bytes = hdf5.H5Tget_size(type);
   description.members = members_of(hdf5, type);
+  const auto storage = std::make_shared<ArrayStorage>();
   // Before the dataspace: asking a virtual dataset for that opens the files behind it.
-  if (const Fallback reason = describe_storage(hdf5, dataset, description); reason != Fallback::SERVED)
+  if (const Fallback reason = describe_storage(hdf5, dataset, type, description, storage);
+      reason != Fallback::SERVED)
     return reason;
 
   const Owned space(hdf5, hdf5.H5Dget_space(dataset));
   uint64_t shape[kMaxRank] = {1};
-  const int rank = hdf5.H5Sget_simple_extent_dims(space, shape, nullptr);
+  uint64_t max_shape[kMaxRank] = {1};
+  const int rank = hdf5.H5Sget_simple_extent_dims(space, shape, max_shape);
   if (rank < 0) return Fallback::INVALID_CALL;
   double bytes = description.element_bytes;
   for (int axis = 0; axis < std::max(rank, 1); ++axis) {
     description.shape.push_back(shape[axis]);
+    storage->max_shape.push_back(max_shape[axis]);
     bytes *= shape[axis];
   }
   if (bytes == 0 || hdf5.H5Sget_simple_extent_type(space) == h5::kNullSpace) return Fallback::EMPTY_DATASET;
   return bytes < kMaxDatasetBytes ? Fallback::SERVED : Fallback::OUT_OF_RESOURCES;
 }
 
-Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Dataset& description) {
+Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Array& description) {
   const Owned access(hdf5, hdf5.H5Pdecode(h5::kEncodedFileAccess));
   if (hdf5.H5Pset_fapl_sec2(access) < 0) return Fallback::UNKNOWN_FILE;
   if (hdf5.H5Pset_file_locking != nullptr) hdf5.H5Pset_file_locking(access, 0, 1);  // MPI-IO takes no lock

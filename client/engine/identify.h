@@ -6,7 +6,7 @@
 #pragma once
 
 #include "client/engine/hdf5.h"
-#include "core/src/formats/source.h"
+#include "core/src/formats/contents.h"
 
 namespace sds {
 
@@ -27,9 +27,9 @@ struct FileIdentity {
 Fallback locate(const Hdf5& hdf5, Id dataset, Location& location);
 Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity);
 // All but the source, the address and the name.
-Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Dataset& description);
+Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Array& description);
 // The same for a dataset of a file that MPI-IO has open as `descriptor`.
-Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Dataset& description);
+Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Array& description);
 
 // Empty if it has none. For a dataset that was opened by reference, HDF5 searches the whole file.
 std::string dataset_name(const Hdf5& hdf5, Id dataset);

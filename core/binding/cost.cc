@@ -21,7 +21,7 @@ class Workload {
  public:
   Workload(const nb::bytes& dataset, const std::vector<nb::bytes>& patterns,
            const std::vector<double>& coefficients, const nb::bytes& source_striping,
-           const nb::bytes& replica_striping, uint64_t tile_cache_bytes)
+           const nb::bytes& replica_striping, uint64_t tile_cache_bytes, size_t direct_threads)
       : dataset_(decode_dataset(view(dataset))),
         source_striping_(decode_striping(view(source_striping))),
         replica_striping_(decode_striping(view(replica_striping))),
@@ -30,7 +30,7 @@ class Workload {
                 coefficients_.values.begin());
     for (const nb::bytes& pattern : patterns) patterns_.push_back(decode_pattern(view(pattern), dataset_));
     for (const Pattern& pattern : patterns_)
-      original_.push_back(predict(coefficients_, pattern_features(original(), pattern)));
+      original_.push_back(seconds_from_original(pattern, direct_threads));
   }
 
   std::vector<std::array<double, 3>> original_seconds() const {
@@ -55,7 +55,17 @@ class Workload {
   }
 
  private:
-  Placement original() const { return {dataset_, nullptr, source_striping_, dataset_.chunk_cache_bytes}; }
+  // By HDF5 or by SDS, whichever is faster.
+  Seconds seconds_from_original(const Pattern& pattern, size_t direct_threads) const {
+    const Placement by_hdf5{dataset_, nullptr, source_striping_, dataset_.chunk_cache_bytes};
+    const Seconds seconds = predict(coefficients_, pattern_features(by_hdf5, pattern));
+    if (direct_threads == 0 || pattern.collective || !pattern.key_shares.empty() ||
+        !std::all_of(dataset_.filters.begin(), dataset_.filters.end(), Filter::is_known))
+      return seconds;
+    const Placement by_sds{dataset_, nullptr, source_striping_, tile_cache_bytes_, {}, direct_threads};
+    const Seconds direct = predict(coefficients_, pattern_features(by_sds, pattern));
+    return direct.cold() < seconds.cold() ? direct : seconds;
+  }
 
   Dataset dataset_;
   Striping source_striping_;
@@ -128,9 +138,9 @@ void bind_cost(nb::module_& m) {
       "dataset"_a, "patterns"_a, "Raises DamagedError unless the patterns can be costed.");
   nb::class_<Workload>(m, "Workload")
       .def(nb::init<const nb::bytes&, const std::vector<nb::bytes>&, const std::vector<double>&,
-                    const nb::bytes&, const nb::bytes&, uint64_t>(),
+                    const nb::bytes&, const nb::bytes&, uint64_t, size_t>(),
            "dataset"_a, "patterns"_a, "coefficients"_a, "source_striping"_a, "replica_striping"_a,
-           "tile_cache_bytes"_a)
+           "tile_cache_bytes"_a, "direct_threads"_a = 0)
       .def("original_seconds", &Workload::original_seconds,
            "Of each pattern's mean read: storage, fetch and call.")
       .def("replica_seconds", &Workload::replica_seconds, "layout"_a, "compression"_a, "as_routed"_a,

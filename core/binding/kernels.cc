@@ -3,6 +3,7 @@
 #include "core/src/kernels/copy.h"
 #include "core/src/kernels/sorting.h"
 #include "core/src/kernels/transpose.h"
+#include "core/src/os/threads.h"
 
 namespace sds {
 namespace {
@@ -55,6 +56,7 @@ void bind_kernels(nb::module_& m) {
   m.def("copy_array", &copy_array, "source"_a.noconvert(), "target"_a.noconvert(), Unlocked(),
         "target[...] = source, by the SIMD kernels. The last axis holds the bytes of one element.");
   m.def("simd_target", &simd_target);
+  m.def("useful_threads", [] { return useful_threads(SIZE_MAX); });
   m.def("stable_order", &order_keys<uint16_t>, "keys"_a.noconvert(), "order"_a.noconvert(), Unlocked());
   m.def("stable_order", &order_keys<uint64_t>, "keys"_a.noconvert(), "order"_a.noconvert(), Unlocked());
   m.def("find_buckets", &bucket_keys, "keys"_a, "first_row"_a, "splitters"_a, "buckets"_a.noconvert(),

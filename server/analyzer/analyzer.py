@@ -125,6 +125,7 @@ class Analyzer:
                 file.rename(file.with_suffix(".damaged"))
 
     def _add_trace(self, trace: Trace, usages: dict[bytes, Usage], totals: Totals) -> None:
+        totals.accelerated += trace.accelerated
         if trace.outcomes:
             totals.outcomes[:] = [a + b for a, b in zip_longest(totals.outcomes, trace.outcomes, fillvalue=0)]
         for activity in trace.activities:

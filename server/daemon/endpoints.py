@@ -83,6 +83,9 @@ def serve_metrics(address: str, status: Callable[[], Status]) -> None:
                 reads.add_metric([name.lower()], count)
             yield reads
             yield CounterMetricFamily(
+                "sds_accelerated_reads", "Reads that SDS made from the original.", now.totals.accelerated
+            )
+            yield CounterMetricFamily(
                 "sds_damaged_traces", "Trace files set aside.", now.totals.damaged_traces
             )
             yield GaugeMetricFamily(

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import replace
 
+from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.wording import dataset_text
 from sds.models.layouts import Layout
@@ -58,6 +59,7 @@ class Evaluator:
             source_stripings=self._file_system.stripings(source_paths),
             budget=max(0, self._file_system.budget(self._store.used_bytes()) - set_aside),
             tile_cache_bytes=self._settings.tile_cache,
+            direct_threads=native.useful_threads() if self._settings.accelerate else 0,
             payback_runs=self._settings.payback_runs,
         )
 

@@ -86,7 +86,7 @@ Fallback read_all(ReadPath& path, const std::shared_ptr<OpenArray>& array, int d
   Read read;
   read.selection = &selection;
   read.choice.outcome = outlook.absence;
-  if (outlook.candidates) read.choice = array->choose(outlook, {selection, {}, 1, false}, descriptor, now());
+  if (outlook.candidates) read.choice = array->choose(outlook, {selection, {}, 1, false, descriptor}, now());
   std::vector<uint32_t> values(expected.size());
   const Target whole = Target::whole(sizeof(uint32_t));
   if (read.served())

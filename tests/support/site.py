@@ -30,7 +30,8 @@ CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 
 
 class Run(subprocess.CompletedProcess):
-    report = None
+    report = None  # what it says of replicas
+    accelerated = None
 
     @property
     def redirected(self):
@@ -101,6 +102,7 @@ class Site:
         report = self.folder / "report.json"
         done = self.sds("run", "--report", report, "--", *command, SDS_ROUTE=route, **options)
         done.report = json.loads(report.read_text())
+        done.accelerated = done.report.pop("accelerated")
         return done
 
     def compare(self, command, route="always", status=0, **options):

@@ -55,7 +55,7 @@ void Decoder::decode(const Encoding& encoding, std::span<const std::byte> stored
     return restore_lanes(encoding.predictor, lanes, to);
   }
   const uint64_t pitch = lanes.count + 64;  // so that the columns do not compete for one set of the cache
-  std::byte* columns = columns_.reserve(pitch * lanes.width);
+  std::byte* columns = stages[0].reserve(pitch * lanes.width);
   for (uint64_t column = 0; column < lanes.width; ++column) {
     uint32_t length = 0;
     require(stored.size() >= sizeof length);
@@ -80,7 +80,7 @@ void Decoder::inflate_chunk(std::span<const std::byte> stored, uint64_t shuffled
   if (shuffled_bytes < 2) return expand(Solver::kDeflate, stored, to);
   require(to.size() % shuffled_bytes == 0);
   const uint64_t elements = to.size() / shuffled_bytes;
-  std::byte* columns = columns_.reserve(to.size());
+  std::byte* columns = stages[0].reserve(to.size());
   expand(Solver::kDeflate, stored, {columns, to.size()});
   transpose(columns, elements, to.data(), shuffled_bytes, shuffled_bytes, elements, 1);
 }

@@ -16,6 +16,11 @@ class Decoder {
   void decode(const Encoding& encoding, std::span<const std::byte> stored, const Lanes& lanes, std::byte* to);
   // A chunk of HDF5's deflate filter, after its shuffle filter if `shuffled_bytes` is over 1.
   void inflate_chunk(std::span<const std::byte> stored, uint64_t shuffled_bytes, std::span<std::byte> to);
+  void expand(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to);
+  size_t capacity() const { return stages[0].capacity() + stages[1].capacity() + blocks.capacity(); }
+
+  Buffer stages[2];  // for what lies between the steps of one decoding
+  Buffer blocks;     // and within one step
 
  private:
   struct Free {
@@ -23,9 +28,6 @@ class Decoder {
     void operator()(libdeflate_decompressor* context) const;
   };
 
-  void expand(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to);
-
-  Buffer columns_;
   std::unique_ptr<ZSTD_DCtx_s, Free> zstd_;
   std::unique_ptr<libdeflate_decompressor, Free> deflate_;
 };

@@ -2,7 +2,9 @@
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
+#include "core/src/codecs/filters.h"
 #include "core/src/formats/index.h"
 
 namespace sds {
@@ -10,9 +12,7 @@ namespace {
 
 using pb::Feature;
 
-constexpr uint64_t kDeflateFilter = 1;
-constexpr uint64_t kShuffleFilter = 2;
-constexpr uint64_t kFletcherFilter = 3;
+constexpr double kInflatingShare = 0.4;  // of zlib's time, that libdeflate takes
 
 // How a piece lies on a grid of tiles or chunks.
 struct Coverage {
@@ -148,6 +148,12 @@ double runs_per_cell(const Access& access, const Coverage& covered) {
   return count;
 }
 
+Runs runs_in_chunk(const Dataset& dataset, Access access, const Coverage& covered) {
+  for (size_t a = 0; a < covered.axes.size(); ++a)
+    access.piece[a] = access.piece[a].slice(0, std::llround(std::max(1.0, covered.axes[a].taken)));
+  return element_runs(access, dataset.chunk, dataset.element_bytes);
+}
+
 void add_source_reads(Features& features, Runs reads, const Striping& striping) {
   features[Feature::SOURCE_READS] = reads.count();
   features[Feature::SOURCE_BYTES] = reads.count() * reads.bytes;
@@ -162,6 +168,8 @@ Cost contiguous_cost(const Placement& placement, const Access& access) {
   Runs reads = wanted;
   if (access.collective) {
     reads.join(HUGE_VAL);  // MPI-IO's aggregators read through the gaps
+  } else if (placement.direct_threads > 0) {
+    reads.join(kSourceGapBytes);
   } else {
     reads = sieve(wanted);
   }
@@ -193,13 +201,11 @@ Cost chunked_cost(const Placement& placement, const Access& access) {
   cost.footprint = covered.cells * chunk_bytes;
   features[Feature::CHUNKS] = covered.cells;
   features[Feature::SOURCE_RUNS] = covered.cells * runs_per_cell(access, covered);
-  if (!filtered && chunk_bytes > placement.cache_bytes) {  // HDF5 then reads each run straight from the file
-    Access inside = access;
-    for (size_t a = 0; a < covered.axes.size(); ++a) {
-      inside.piece[a] = access.piece[a].slice(0, std::llround(std::max(1.0, covered.axes[a].taken)));
-    }
-    Runs reads = element_runs(inside, dataset.chunk, dataset.element_bytes);
+  if (!filtered && (chunk_bytes > placement.cache_bytes ||
+                    placement.direct_threads > 0)) {  // HDF5 then reads each run straight from the file
+    Runs reads = runs_in_chunk(dataset, access, covered);
     reads.repeat(covered.cells, chunk_bytes);
+    if (placement.direct_threads > 0) reads.join(kSourceGapBytes);
     add_source_reads(features, reads, placement.striping);
     return cost;
   }
@@ -209,10 +215,10 @@ Cost chunked_cost(const Placement& placement, const Access& access) {
   features[Feature::CHUNKS_LOADED] = covered.cells;
   for (uint64_t filter : dataset.filters) {
     const double decoded = cost.footprint * (dataset.decode_factor > 0 ? dataset.decode_factor : 1);
-    if (filter == kDeflateFilter) {
+    if (filter == Filter::kDeflate) {
       features[Feature::INFLATED_BYTES] = decoded;
       features[Feature::DEFLATED_BYTES] = decoded * stored / chunk_bytes;
-    } else if (filter != kShuffleFilter && filter != kFletcherFilter) {
+    } else if (filter != Filter::kShuffle && filter != Filter::kFletcher32) {
       features[Feature::UNFILTERED_BYTES] = decoded;
     }
   }
@@ -246,7 +252,9 @@ void add_copying(Features& features, const Placement& placement, const Access& a
   }
 }
 
-double round_trips(const Layout& layout) { return layout.has_predictable_places() ? 1 : 2; }
+double round_trips(const Placement& placement) {
+  return placement.layout == nullptr || placement.layout->has_predictable_places() ? 1 : 2;
+}
 
 Cost replica_cost(const Placement& placement, const Access& access) {
   const Layout& layout = *placement.layout;
@@ -269,7 +277,7 @@ Cost replica_cost(const Placement& placement, const Access& access) {
       curved ? scattered_depth(tiles, placement.striping) : block_depth(tiles, placement.striping);
   features[Feature::BLOCK_DEPTH] = fields * (depth + block_depth(records, placement.striping));
   features[Feature::REPLICA_DEPTH] = features[Feature::BLOCK_DEPTH];
-  features[Feature::REPLICA_WAITS] = round_trips(layout);
+  features[Feature::REPLICA_WAITS] = round_trips(placement);
   features[Feature::REPLICA_READS] = fields * (tiles.count() + records.count());
   features[Feature::REPLICA_GAPS] = features[Feature::REPLICA_READS] - 2;
   features[Feature::REPLICA_BYTES] = fields * (covered.cells * stored + records.count() * records.bytes);
@@ -279,10 +287,33 @@ Cost replica_cost(const Placement& placement, const Access& access) {
   return cost;
 }
 
+// SDS does the same work as HDF5 would for these pieces, but by the pipeline that reads replicas.
+void turn_direct(Cost& cost, const Placement& placement) {
+  Features& features = cost.features;
+  const auto move = [&](Feature from, Feature to) { features[to] += std::exchange(features[from], 0); };
+  const double threads = std::clamp<double>(features[Feature::CHUNKS_LOADED], 1, placement.direct_threads);
+  features[Feature::INFLATED_BYTES] *= kInflatingShare / threads;
+  features[Feature::DEFLATED_BYTES] *= kInflatingShare / threads;
+  features[Feature::UNFILTERED_BYTES] /= threads;
+  features[Feature::REPLICA_WAITS] = 1;
+  features[Feature::REPLICA_DEPTH] = features[Feature::BLOCK_DEPTH];
+  features[Feature::REPLICA_GAPS] = std::exchange(features[Feature::SOURCE_GAPS], 0) - 1;
+  if (placement.dataset.filters.empty()) {
+    features[Feature::CHUNKS] = features[Feature::SOURCE_READS];
+    cost.footprint = HUGE_VAL;  // only the page cache keeps them
+  }
+  move(Feature::SOURCE_READS, Feature::REPLICA_READS);
+  move(Feature::CHUNKS_LOADED, Feature::REPLICA_READS);
+  move(Feature::CHUNKS, Feature::TILES);
+  move(Feature::SOURCE_RUNS, Feature::REPLICA_RUNS);
+}
+
 Cost piece_cost(const Placement& placement, const Access& access) {
   if (placement.layout != nullptr) return replica_cost(placement, access);
-  return placement.dataset.chunk.empty() ? contiguous_cost(placement, access)
-                                         : chunked_cost(placement, access);
+  Cost cost =
+      placement.dataset.chunk.empty() ? contiguous_cost(placement, access) : chunked_cost(placement, access);
+  if (placement.direct_threads > 0) turn_direct(cost, placement);
+  return cost;
 }
 
 // The same members, everywhere within its bounds.
@@ -324,9 +355,9 @@ Cost pieces_cost(const Placement& placement, const Access& access) {
   features.scale(Tier::kCall, access.pieces);
   features[Feature::CHUNKS] *= fresh / access.pieces;
   features[Feature::TILES] *= fresh / access.pieces;
-  if (placement.layout != nullptr) {
-    features[Feature::REPLICA_WAITS] = round_trips(*placement.layout);
-    features[Feature::REPLICA_GAPS] += 2 * (fresh - 1);
+  if (placement.is_batched()) {
+    features[Feature::REPLICA_WAITS] = round_trips(placement);
+    features[Feature::REPLICA_GAPS] += (placement.layout != nullptr ? 2 : 1) * (fresh - 1);
   }
   cost.footprint = sieved ? HUGE_VAL : cost.footprint * fresh;
   return cost;
@@ -353,7 +384,7 @@ void complete(Features& features, const Placement& placement, const Access& acce
                          ? block_gap(lengths, layout->region.size, layout->order)
                          : block_gap(lengths, placement.dataset.shape, source_order(lengths.size()));
   features[Feature::CONSTANT] = 1;
-  features[Feature::REPLICA_CALL] = layout != nullptr;
+  features[Feature::REPLICA_CALL] = placement.is_batched();
   features[Feature::RESULT_BYTES] = bytes;
   features[Feature::BLOCK_GAP] = gap;
   features[Feature::CONTENTION] = contention;
@@ -441,9 +472,9 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
   if (turns > 1) {
     take(features, Tier::kStorage, swept.features, 1 / turns);
     // Requests that come from different calls cannot be queued together.
-    if (placement.layout != nullptr) {
+    if (placement.is_batched()) {
       const double waits = std::max(1.0, swept.features[Feature::TILES] / single.features[Feature::TILES]);
-      features[Feature::REPLICA_WAITS] = round_trips(*placement.layout) * waits / turns;
+      features[Feature::REPLICA_WAITS] = round_trips(placement) * waits / turns;
       features[Feature::REPLICA_GAPS] = single.features[Feature::REPLICA_GAPS] * waits / turns;
     }
     if (single.footprint <= placement.cache_bytes) take(features, Tier::kFetch, swept.features, 1 / turns);
@@ -456,6 +487,50 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
   if (whole.footprint <= placement.cache_bytes) features.scale(Tier::kFetch, fresh);
   complete(features, placement, access);
   return features;
+}
+
+bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow) {
+  constexpr double kFewRequests = 4;
+  constexpr double kManyChunks = 16;
+  constexpr double kWorthDecodingBytes = 32 << 10;
+  const Box& bounds = selection.bounds();
+  if (dataset.chunk.empty()) {
+    uint64_t span = 0;
+    for (size_t a = 0; a < bounds.size.size(); ++a) span = span * dataset.shape[a] + bounds.size[a] - 1;
+    if (span * dataset.element_bytes < (kFewRequests - 1) * kSieveBytes) return false;
+    const Access access = Access::of(selection);
+    return access.pieces * sieve(element_runs(access, dataset.shape, dataset.element_bytes)).count() >=
+           kFewRequests;
+  }
+  const Access access = Access::of(selection);
+  const Coverage covered = coverage(access, dataset.whole(), dataset.chunk);
+  double spanned = 1;
+  for (size_t a = 0; a < bounds.size.size(); ++a)
+    spanned *= (bounds.end(a) - 1) / dataset.chunk[a] - bounds.start[a] / dataset.chunk[a] + 1.0;
+  const double chunks = std::min(spanned, covered.cells * access.pieces);
+  const double chunk_bytes = static_cast<double>(product(dataset.chunk)) * dataset.element_bytes;
+  const bool overflows = chunks * chunk_bytes > dataset.chunk_cache_bytes;
+  if (chunks >= kManyChunks) return true;
+  if (!dataset.filters.empty()) {
+    const bool large =
+        static_cast<double>(selection.elements()) * dataset.element_bytes >= kWorthDecodingBytes;
+    return overflows || large || small_reads_are_slow;
+  }
+  if (chunk_bytes <= dataset.chunk_cache_bytes) return overflows && chunks >= kFewRequests;
+  return access.pieces * covered.cells * runs_in_chunk(dataset, access, covered).count() >= kFewRequests;
+}
+
+uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection) {
+  const Access access = Access::of(selection);
+  Runs runs = dataset.chunk.empty()
+                  ? element_runs(access, dataset.shape, dataset.element_bytes)
+                  : runs_in_chunk(dataset, access, coverage(access, dataset.whole(), dataset.chunk));
+  runs.join(kSourceGapBytes);
+  // Pieces that lie so close are all read through anyway.
+  const double spacing =
+      static_cast<double>(product(selection.bounds().size)) * dataset.element_bytes / access.pieces;
+  const bool dense = access.pieces > 1 && spacing < kSourceGapBytes / 2;
+  return static_cast<uint64_t>(std::clamp(dense ? kSieveBytes : runs.bytes / 8, 128.0, 256.0 * 1024));
 }
 
 bool is_better(const Seconds& replica, const Seconds& original) {

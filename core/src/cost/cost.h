@@ -11,6 +11,8 @@ namespace sds {
 
 constexpr uint64_t kSieveBytes = 64 << 10;  // what HDF5 reads at once from a contiguous dataset
 
+constexpr uint64_t kSourceGapBytes = 16 << 10;  // SDS reads through gaps of up to this size in a source
+
 // What spares a read a feature's cost.
 enum class Tier {
   kStorage,  // the page cache
@@ -101,6 +103,10 @@ struct Placement {
   Striping striping;
   uint64_t cache_bytes;  // HDF5's chunk cache, or the tile cache
   Compression compression = {};
+  size_t direct_threads = 0;  // if SDS reads the original, on how many; 0 if HDF5 does
+
+  // Whether storage is asked for all the pieces of a read at once.
+  bool is_batched() const { return layout != nullptr || direct_threads > 0; }
 };
 
 // One read.
@@ -126,6 +132,12 @@ Cost read_cost(const Placement& placement, const Access& access);
 
 // Of the pattern's mean read, when a program starts cold and later reads gain from what earlier ones cached.
 Features pattern_features(const Placement& placement, const Pattern& pattern);
+
+// Whether SDS reads this from the original faster than HDF5 does, on any storage. A small read of chunks that
+// HDF5's cache can hold is not, unless that cache has shown that it does not help.
+bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow);
+// Of unfiltered data: in what units to fetch it, so that they are few and hold little that is not wanted.
+uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection);
 
 constexpr double kClearlyFaster = 0.8;
 

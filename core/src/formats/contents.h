@@ -5,9 +5,19 @@
 #include <span>
 #include <variant>
 
+#include "core/src/codecs/filters.h"
 #include "core/src/formats/source.h"
 
 namespace sds {
+
+constexpr uint64_t kUnlimitedExtent = UINT64_MAX;
+
+// What it takes to read an array from its source, beside what the file's own structures tell.
+struct ArrayStorage {
+  Dims max_shape;
+  std::vector<Filter> filters;
+  std::vector<std::byte> fill_value;  // empty if HDF5 leaves the result alone where nothing was written
+};
 
 // One HDF5 dataset. Its source and its address identify it.
 struct Array : Dataset {
@@ -16,6 +26,8 @@ struct Array : Dataset {
   uint64_t fingerprint() const;
   bool has_undefined_in(const Box& box) const;
   uint64_t row_bytes() const { return product(shape) / shape[0] * element_bytes; }
+
+  std::shared_ptr<const ArrayStorage> storage = {};  // from the caller; null if only HDF5 can read the source
 };
 
 // Arrays of one length in one source. A record is one row of each.

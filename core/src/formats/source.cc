@@ -1,5 +1,7 @@
 #include "core/src/formats/source.h"
 
+#include <ctime>
+
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/env.h"
 
@@ -28,6 +30,14 @@ Source Source::of(std::string real_path, const struct stat& status) {
 bool Source::is_behind(int descriptor) const {
   struct stat status {};
   return Env::get().fstat(descriptor, &status) == 0 && is_same_version(*this, of({}, status));
+}
+
+bool Source::has_settled() const {
+  constexpr int64_t kSecond = 1'000'000'000;
+  timespec time{};
+  clock_gettime(CLOCK_REALTIME, &time);
+  const bool in_whole_seconds = ctime_ns % kSecond == 0;
+  return ctime_ns < nanoseconds(time) - (in_whole_seconds ? 2 * kSecond : kSecond / 10);
 }
 
 bool Source::operator==(const Source& other) const {

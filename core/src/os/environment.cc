@@ -48,9 +48,16 @@ Environment Environment::read() {
   const std::string routing = variable("SDS_ROUTE");
   if (routing == "always") {
     result.routing = Routing::kAlways;
+  } else if (routing == "original") {
+    result.routing = Routing::kOriginal;
   } else if (!routing.empty() && routing != "auto") {
     result.routing = Routing::kNever;  // the safe reading of a misspelling, too
   }
+  const std::string accelerate = variable("SDS_ACCELERATE");
+  result.accelerate = result.routing == Routing::kOriginal ||
+                      (result.routing != Routing::kNever && (accelerate.empty() || accelerate == "1"));
+  if (const std::string bytes = variable("SDS_TILE_CACHE"); !bytes.empty())
+    result.tile_cache_bytes = std::strtoull(bytes.c_str(), nullptr, 10);
   result.log = path_variable("SDS_LOG");
   result.report_folder = variable("SDS_REPORT_FOLDER");
   for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -77,10 +78,20 @@ File File::open(const std::string& path) { return {path, O_RDONLY}; }
 
 File File::create(const std::string& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
 
+File File::borrow(int descriptor) {
+  File file;
+  file.descriptor_ = descriptor;
+  file.borrowed_ = true;
+  return file;
+}
+
+File File::reopen(int descriptor) { return open("/proc/self/fd/" + std::to_string(descriptor)); }
+
 File::File(File&& other) noexcept { *this = std::move(other); }
 
 File& File::operator=(File&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
+  std::swap(borrowed_, other.borrowed_);
   std::swap(device_, other.device_);
   std::swap(inode_, other.inode_);
   std::swap(size_, other.size_);
@@ -90,8 +101,8 @@ File& File::operator=(File&& other) noexcept {
 File::~File() {
   // A program that closes all its descriptors may have reused this number for a file of its own.
   struct stat status {};
-  if (descriptor_ >= 0 && Env::get().fstat(descriptor_, &status) == 0 && status.st_dev == device_ &&
-      status.st_ino == inode_) {
+  if (descriptor_ >= 0 && !borrowed_ && Env::get().fstat(descriptor_, &status) == 0 &&
+      status.st_dev == device_ && status.st_ino == inode_) {
     Env::get().close(descriptor_);
   }
 }
@@ -99,6 +110,11 @@ File::~File() {
 bool File::is_deleted() const {
   struct stat status {};
   return Env::get().fstat(descriptor_, &status) != 0 || status.st_nlink == 0;
+}
+
+bool File::is_on_block_device() const {
+  struct stat status {};
+  return Env::get().fstat(descriptor_, &status) == 0 && major(status.st_dev) != 0;
 }
 
 void File::read(uint64_t offset, std::byte* to, size_t bytes) const {

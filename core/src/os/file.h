@@ -29,12 +29,17 @@ class File {
  public:
   static File open(const std::string& path);
   static File create(const std::string& path);
+  // Another's descriptor, which is not closed. Its size is not known.
+  static File borrow(int descriptor);
+  // The same file, but with none of the other descriptor's locks.
+  static File reopen(int descriptor);
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();
 
   uint64_t size_at_open() const { return size_; }
   bool is_deleted() const;
+  bool is_on_block_device() const;
   // Throws Damaged if the file ends first.
   void read(uint64_t offset, std::byte* to, size_t bytes) const;
   void write(uint64_t offset, const std::byte* from, size_t bytes) const;
@@ -45,9 +50,11 @@ class File {
   void start_writing_back(uint64_t offset, uint64_t bytes) const;
 
  private:
+  File() = default;
   File(const std::string& path, int flags);
 
   int descriptor_ = -1;
+  bool borrowed_ = false;
   dev_t device_ = 0;
   ino_t inode_ = 0;
   uint64_t size_ = 0;

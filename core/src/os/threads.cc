@@ -1,6 +1,7 @@
 #include "core/src/os/threads.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -10,9 +11,14 @@
 #include <thread>
 #include <vector>
 
+#include "core/src/os/clock.h"
+#include "core/src/os/file.h"
+#include "core/src/os/limits.h"
+
 namespace sds {
 
 constexpr size_t kMaxThreads = 8;  // more would wait for memory or storage
+constexpr double kSecondsBetweenLooksAtLoad = 1e-3;
 
 SignalsBlocked::SignalsBlocked() {
   sigset_t all;
@@ -25,10 +31,21 @@ SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullp
 size_t useful_threads(size_t wanted) {
   cpu_set_t allowed;
   if (wanted < 2 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-  return std::min({wanted, kMaxThreads, static_cast<size_t>(CPU_COUNT(&allowed))});
+  return std::min(
+      {wanted, kMaxThreads, static_cast<size_t>(CPU_COUNT(&allowed)), static_cast<size_t>(share_of_cores())});
 }
 
-void run_on_threads(size_t items, size_t threads, const std::function<void(size_t, size_t)>& work) {
+// The kernel's count of what is running includes this thread, and often one that is about to sleep.
+bool has_idle_core() {
+  static constinit std::atomic<long> cores = 0;
+  if (cores == 0) cores = sysconf(_SC_NPROCESSORS_ONLN);
+  const std::string load = read_kernel_file("/proc/loadavg");
+  const std::vector<std::string_view> words = split(load, ' ');
+  return words.size() < 4 || std::strtol(words[3].data(), nullptr, 10) <= cores;
+}
+
+void run_on_threads(size_t items, size_t threads, const std::function<void(size_t, size_t)>& work,
+                    Cores cores) {
   if (threads < 2) {
     for (size_t item = 0; item < items; ++item) work(0, item);
     return;
@@ -36,22 +53,30 @@ void run_on_threads(size_t items, size_t threads, const std::function<void(size_
   std::atomic<size_t> next = 0;
   std::exception_ptr failure;
   std::mutex failure_mutex;
-  const auto take_items = [&](size_t thread) {
+  std::vector<std::thread> others;
+  const auto take_items = [&](size_t thread, const auto& before_each) {
     try {
-      for (size_t item = next++; item < items; item = next++) work(thread, item);
+      for (size_t item = next++; item < items; item = next++) {
+        before_each();
+        work(thread, item);
+      }
     } catch (const std::exception&) {
       next = items;
       const std::lock_guard lock(failure_mutex);
       failure = std::current_exception();
     }
   };
-  std::vector<std::thread> others;
-  try {
-    const SignalsBlocked blocked;
-    while (others.size() + 1 < threads) others.emplace_back(take_items, others.size() + 1);
-  } catch (const std::exception&) {  // fewer threads do the same work
-  }
-  take_items(0);
+  double next_look = 0;
+  take_items(0, [&] {
+    if (others.size() + 1 >= threads || now() < next_look) return;
+    next_look = now() + kSecondsBetweenLooksAtLoad;
+    try {
+      const SignalsBlocked blocked;
+      while (others.size() + 1 < threads && next < items && (cores == Cores::kOwn || has_idle_core()))
+        others.emplace_back([&, thread = others.size() + 1] { take_items(thread, [] {}); });
+    } catch (const std::exception&) {  // fewer threads do the same work
+    }
+  });
   for (std::thread& other : others) other.join();
   if (failure) std::rethrow_exception(failure);
 }

@@ -18,11 +18,18 @@ class SignalsBlocked {
   sigset_t before_;
 };
 
-// At least 1, and no more than `wanted` or the processors that this thread may run on.
+// At least 1, and no more than `wanted`, the processors that this thread may run on, or its rank's share.
 size_t useful_threads(size_t wanted);
+
+// Whether one more thread would find a processor just now. Workers of a pool learn of each other only by
+// this.
+bool has_idle_core();
+
+enum class Cores { kOwn, kIdleOnes };
 
 // Calls `work(thread, item)` for each item, in about ascending order, on this thread and up to `threads - 1`
 // others that take no signals. After an exception no item is begun, and it is thrown again here.
-void run_on_threads(size_t items, size_t threads, const std::function<void(size_t, size_t)>& work);
+void run_on_threads(size_t items, size_t threads, const std::function<void(size_t, size_t)>& work,
+                    Cores cores = Cores::kOwn);
 
 }  // namespace sds

@@ -14,15 +14,26 @@ CandidateKind::CandidateKind(void (*add)(Candidates&)) : add(add), next(std::exc
 std::shared_ptr<const Candidates> Candidates::find(Resources& resources,
                                                    const std::shared_ptr<const Route>& route,
                                                    const Array& array) {
-  const auto found = std::make_shared<Candidates>(Candidates{resources, route, array});
+  const auto found =
+      std::make_shared<Candidates>(Candidates{resources, route ? route : resources.no_route, array});
   for (const CandidateKind* kind = first_kind; kind != nullptr; kind = kind->next) kind->add(*found);
-  found->array.chunk_cache_bytes = array.chunk_cache_bytes;
+  found->has_replicas =
+      std::any_of(found->all.begin(), found->all.end(), [](auto& each) { return each->replica != nullptr; });
   return found;
 }
 
-bool Candidates::has_replicas() const {
-  return std::any_of(all.begin(), all.end(),
-                     [](const auto& candidate) { return candidate->replica != nullptr; });
+void Candidates::learn_from(const Array& held) {
+  array.stored_bytes = held.stored_bytes;
+  array.undefined = held.undefined;
+  array.decode_factor = held.decode_factor;
+}
+
+bool may_read_directly(const Environment& environment, const Array& array) {
+  constexpr uint64_t kLeastBytes = 32 << 10;
+  if (!environment.accelerate || !array.storage || !can_undo(array.storage->filters)) return false;
+  if (!array.chunk.empty() && product(array.chunk) > kMaxTileBytes / array.element_bytes) return false;
+  return environment.routing == Environment::Routing::kOriginal ||
+         product(array.shape) * array.element_bytes >= kLeastBytes;
 }
 
 Estimate Candidate::estimate_in(const Placement& placement, const Dims& origin, const Dims& cell,

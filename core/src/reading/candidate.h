@@ -11,6 +11,8 @@ struct Request {
   MemberShare members;
   uint64_t processes;
   bool collective;
+  int descriptor;  // the caller's own, of the source
+  bool small_reads_are_slow = false;
 };
 
 struct Estimate {
@@ -28,16 +30,17 @@ class Candidate;
 // All candidates of one array under one route. Once they are found, it never changes.
 struct Candidates {
   Resources& resources;
-  std::shared_ptr<const Route> route;
+  std::shared_ptr<const Route> route;  // an empty one if the source has none
   Array array;  // with what the manifests know of it, which is more than a caller asks HDF5 for
   std::vector<std::unique_ptr<Candidate>> all = {};
   Fallback absence = Fallback::NO_REPLICA;  // of replicas
-  bool complete = true;                     // otherwise the next read should look again
+  bool has_replicas = false;
+  bool complete = true;  // otherwise the next read should look again
 
   static std::shared_ptr<const Candidates> find(Resources& resources,
                                                 const std::shared_ptr<const Route>& route,
                                                 const Array& array);
-  bool has_replicas() const;
+  void learn_from(const Array& held);
 };
 
 // Threads may call it at once.
@@ -76,6 +79,9 @@ struct CandidateKind {
   void (*add)(Candidates& found);
   const CandidateKind* next;
 };
+
+// Whether the array has a candidate even with no route.
+bool may_read_directly(const Environment& environment, const Array& array);
 
 // Null if the manifest is damaged.
 std::shared_ptr<const Replica> open_listed(const ListedReplica& listed, const Home& home);

@@ -54,6 +54,7 @@ void log_read(const std::string& path, const Array* array, const Read& read) {
   } else {
     line += std::string(" from=original reason=") + pb::kFallbackNames[static_cast<size_t>(choice.outcome)];
   }
+  if (choice.is_direct()) line += " accelerated=yes";
   if (choice.replica_seconds > 0) {
     line += " predicted_original_us=" + microseconds(choice.original_seconds) +
             " predicted_replica_us=" + microseconds(choice.replica_seconds);

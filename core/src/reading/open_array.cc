@@ -7,12 +7,39 @@
 namespace sds {
 
 bool OpenArray::is_current(const FoundRoute& found) const {
-  return candidates_ ? candidates_->route == found.route && candidates_->complete : !found.route;
+  if (!candidates_) return has_looked_ && !found.route;
+  return candidates_->route == (found.route ? found.route : source->resources.no_route) &&
+         candidates_->complete;
 }
 
 Outlook OpenArray::outlook_by(const FoundRoute& found) const {
-  return {has_replicas_ ? candidates_ : nullptr, candidates_ ? candidates_->absence : found.absence,
-          sampler_.may_skip() && source->resources.environment.log.empty(), sampler_.elements()};
+  const bool has_choice = candidates_ && candidates_->all.size() > 1;
+  return {has_choice ? candidates_ : nullptr, found.route ? candidates_->absence : found.absence,
+          are_small_reads_slow(), sampler_.may_skip() && source->resources.environment.log.empty(),
+          sampler_.elements()};
+}
+
+// HDF5's cache does not help if it has had to load more chunks than it can hold or than there are, as when a
+// file is opened anew for each read. Nor does it for a program that takes a little from one array after
+// another.
+bool OpenArray::are_small_reads_slow() const {
+  constexpr int kConvincingReads = 3;
+  if (array.filters.empty()) return false;
+  if (source->resources.slow_small_reads >= kConvincingReads && slow_small_reads_ == 0) return true;
+  double chunks = 1;
+  for (size_t a = 0; a < array.chunk.size(); ++a) chunks *= ceil_div(array.shape[a], array.chunk[a]);
+  return slow_small_reads_ >
+         1 + std::min<double>(chunks, array.chunk_cache_bytes / product(array.chunk) / array.element_bytes);
+}
+
+void OpenArray::follow_small_reads(const Read& read) {
+  if (array.filters.empty() || read.served()) return;
+  const bool slow = !Sampler::is_quick(read.seconds);
+  int& in_a_row = source->resources.slow_small_reads;
+  in_a_row = slow ? std::min(in_a_row + 1, 1000) : 0;
+  // An interrupt may slow a read down too, but loading a chunk takes a nanosecond for each byte at the least.
+  if (slow && !read.delivered() && read.seconds > 0.2e-9 * product(array.chunk) * array.element_bytes)
+    ++slow_small_reads_;
 }
 
 Outlook OpenArray::outlook(double time) {
@@ -22,28 +49,34 @@ Outlook OpenArray::outlook(double time) {
   for (;;) {
     const FoundRoute found = source->route(time);
     if (const Lock lock; is_current(found)) return outlook_by(found);
-    auto candidates = found.route ? Candidates::find(source->resources, found.route, array) : nullptr;
-    const bool has_replicas = candidates && candidates->has_replicas();
+    const bool worth_looking = found.route || may_read_directly(source->resources.environment, array);
+    auto candidates = worth_looking ? Candidates::find(source->resources, found.route, array) : nullptr;
+    const bool has_replicas = candidates && candidates->has_replicas;
     if (!has_replicas && source->drop_borrowed_route()) continue;
     if (has_replicas) source->resources.pipeline.cache().set_limit(found.route->tile_cache_bytes);
     const Lock lock;
     if (candidates && !candidates_)
       uncharged_bytes_ += sizeof(Candidates) + candidates->all.size() * sizeof(Replica);
     candidates_.swap(candidates);
-    has_replicas_ = has_replicas;
+    has_looked_ = true;
     return outlook_by(found);
   }
 }
 
-Choice OpenArray::choose(const Outlook& given, const Request& request, int descriptor, double time) {
+Choice OpenArray::choose(const Outlook& given, Request request, double time) {
   const bool always = source->resources.environment.routing == Environment::Routing::kAlways;
+  request.small_reads_are_slow = given.small_reads_are_slow;
   Choice choice = sds::choose(given.candidates, request, always);
-  if (choice.outcome != Fallback::SERVED && source->drop_borrowed_route()) {
-    if (const Outlook own = outlook(time); own.candidates)
+  if (!given.has_replicas()) {
+    choice.outcome = given.absence;
+  } else if (choice.outcome != Fallback::SERVED && source->drop_borrowed_route()) {
+    if (const Outlook own = outlook(time); own.has_replicas())
       choice = sds::choose(own.candidates, request, always);
   }
-  if (choice.outcome == Fallback::SERVED && !source->source.is_behind(descriptor))
+  if (choice.outcome == Fallback::SERVED && !source->source.is_behind(request.descriptor)) {
     choice.outcome = Fallback::SOURCE_CHANGED;
+    choice.candidate = nullptr;
+  }
   return choice;
 }
 
@@ -68,7 +101,10 @@ size_t OpenArray::observe(const Read& read, int process) {
     patterns.repeat_last(read.seconds);
     return 0;
   }
-  const bool by_choice = !read.choice.candidates || read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER;
+  follow_small_reads(read);
+  const bool has_replicas = read.choice.candidates && read.choice.candidates->has_replicas;
+  const bool by_choice =
+      !read.delivered() && (!has_replicas || read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER);
   sampler_.looked_at(read.selection->elements(), read.seconds, by_choice);
   const Observation observation{
       *read.selection, read.seconds, read.served(),   source->resources.environment.processes,

@@ -10,9 +10,12 @@ namespace sds {
 
 // What can be said of a read before its selection is known, which is costly to describe.
 struct Outlook {
+  bool has_replicas() const { return candidates && candidates->has_replicas; }
+
   std::shared_ptr<const Candidates> candidates;  // null if only the caller can serve it
-  Fallback absence = Fallback::NO_REPLICA;       // of those
-  bool may_skip = false;                         // a quick read of `usual_elements` need not be looked at
+  Fallback absence = Fallback::NO_REPLICA;       // of replicas
+  bool small_reads_are_slow = false;
+  bool may_skip = false;  // a quick read of `usual_elements` need not be looked at
   uint64_t usual_elements = 0;
 };
 
@@ -23,10 +26,16 @@ struct Read {
   const Member* only_member = nullptr;  // if it takes just one
   bool collective = false;
   bool skipped = false;  // as the outlook allowed
-  Choice choice;         // with the final outcome
+  Choice choice;         // with the final outcome, and a candidate only if that has delivered
   double seconds = 0;
 
   bool served() const { return choice.outcome == Fallback::SERVED; }
+  bool delivered() const { return choice.candidate != nullptr; }
+  // The caller has to read by itself after all.
+  void give_up(Fallback reason) {
+    if (served()) choice.outcome = reason;
+    choice.candidate = nullptr;
+  }
 };
 
 // Thread-safe.
@@ -36,8 +45,8 @@ class OpenArray : public TracedDataset {
       : TracedDataset(array), source(std::move(source)), array(array) {}
 
   Outlook outlook(double time);
-  // `descriptor` is the caller's own, by which the source is checked to be unchanged.
-  Choice choose(const Outlook& outlook, const Request& request, int descriptor, double time);
+  // It checks that the source is unchanged.
+  Choice choose(const Outlook& outlook, Request request, double time);
 
   // Adds the read to the patterns, and returns by how many bytes the array has grown. Needs the lock.
   size_t observe(const Read& read, int process);
@@ -48,10 +57,13 @@ class OpenArray : public TracedDataset {
  private:
   bool is_current(const FoundRoute& found) const;
   Outlook outlook_by(const FoundRoute& found) const;
+  bool are_small_reads_slow() const;
+  void follow_small_reads(const Read& read);
   const KeyColumn* follow_key(const Read& read);
 
   std::shared_ptr<const Candidates> candidates_;
-  bool has_replicas_ = false;
+  bool has_looked_ = false;
+  uint64_t slow_small_reads_ = 0;
   size_t uncharged_bytes_ = 0;
   Sampler sampler_;
 };

@@ -1,5 +1,6 @@
 #include "core/src/reading/open_source.h"
 
+#include <cmath>
 #include <utility>
 
 #include "core/src/os/lock.h"
@@ -8,8 +9,15 @@ namespace sds {
 
 constexpr double kSecondsBetweenLooks = 1;
 
+OpenSource::OpenSource(Resources& resources, Source source)
+    : resources(resources), source(std::move(source)) {
+  const Environment::Routing routing = resources.environment.routing;
+  if (routing != Environment::Routing::kNever && routing != Environment::Routing::kOriginal) return;
+  found_.absence = Fallback::ROUTING_OFF;
+  next_look_ = HUGE_VAL;
+}
+
 FoundRoute OpenSource::route(double time) {
-  if (resources.environment.routing == Environment::Routing::kNever) return {nullptr, Fallback::ROUTING_OFF};
   FoundRoute before;
   bool may_borrow = false;
   {

@@ -10,7 +10,7 @@ namespace sds {
 // Thread-safe.
 class OpenSource {
  public:
-  OpenSource(Resources& resources, Source source) : resources(resources), source(std::move(source)) {}
+  OpenSource(Resources& resources, Source source);
 
   // It is read again now and then, so that a long-running program gains from a new replica. At first, a step
   // of a series makes do with the route of a sibling, which names their merged replica.

@@ -33,7 +33,7 @@ bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, 
   bool sweep_due = false;
   {
     const Lock lock;
-    spool_.count(read.choice.outcome);
+    spool_.count(read.choice.outcome, read.choice.is_direct());
     remember(read.choice, read.seconds);
     if (read.skipped || (read.selection != nullptr && read.selection->elements() > 0)) {
       spool_.will_change(array);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/src/original/metadata.h"
 #include "core/src/os/environment.h"
 #include "core/src/reading/series_table.h"
 #include "core/src/tiles/row_finder.h"
@@ -8,13 +9,18 @@ namespace sds {
 
 // What all sources and candidates of one read path share. Each part is thread-safe.
 struct Resources {
-  explicit Resources(Environment given) : environment(std::move(given)), home(environment.home) {}
+  explicit Resources(Environment given) : environment(std::move(given)), home(environment.home) {
+    pipeline.cache().set_limit(environment.tile_cache_bytes);
+  }
 
   const Environment environment;
   Home home;
   Pipeline pipeline;
   SeriesTable series;
   RowFinder row_finder;
+  const std::shared_ptr<MetadataCache> metadata = std::make_shared<MetadataCache>();
+  const std::shared_ptr<const Route> no_route = std::make_shared<const Route>();
+  int slow_small_reads = 0;  // of filtered chunks, in a row, of whatever array; needs the lock
 };
 
 }  // namespace sds

@@ -7,19 +7,22 @@ namespace {
 
 using Offer = Choice::Offer;
 
-void allow_for_cache(Offer& offer) {
+void allow_for_cache(Offer& offer, const Offer& original) {
   const History& history = *offer.candidate->history;
   offer.repeats = !offer.estimate.cached.size.empty() && !history.cached.size.empty() &&
                   history.cached.contains(offer.estimate.bounds);
   offer.seconds = offer.estimate.seconds;
   const double loading = offer.seconds.storage + offer.seconds.fetch;
-  if (!offer.repeats || loading <= 0) return;
+  // What SDS has not decoded is not worth decoding while there is a replica.
+  if (!offer.repeats || loading <= 0 ||
+      (!history.served_last && &offer != &original && !offer.candidate->replica))
+    return;
   const double unpaid = history.served_last ? 0 : std::max(0.0, 1 - history.missed_savings / loading);
   offer.seconds.storage *= unpaid;
   offer.seconds.fetch *= unpaid;
 }
 
-// The original's comes first, and then the others from the fastest on.
+// HDF5's comes first, then any other of the original, and then the replicas' from the fastest on.
 void collect_offers(Choice& choice, const Request& request) {
   choice.offers.reserve(choice.candidates->all.size());
   for (const auto& candidate : choice.candidates->all) {
@@ -29,10 +32,12 @@ void collect_offers(Choice& choice, const Request& request) {
   }
   {
     const Lock lock;
-    for (Offer& offer : choice.offers) allow_for_cache(offer);
+    for (Offer& offer : choice.offers) allow_for_cache(offer, choice.offers[0]);
   }
-  std::sort(choice.offers.begin() + 1, choice.offers.end(),
-            [](auto& a, auto& b) { return a.seconds.cold() < b.seconds.cold(); });
+  std::sort(choice.offers.begin() + 1, choice.offers.end(), [](auto& a, auto& b) {
+    return std::pair(a.candidate->replica != nullptr, a.seconds.cold()) <
+           std::pair(b.candidate->replica != nullptr, b.seconds.cold());
+  });
 }
 
 Fallback begin_read(const Candidate& candidate, const Request& request, const Seconds* rival, Fetch& fetch) {
@@ -41,7 +46,7 @@ Fallback begin_read(const Candidate& candidate, const Request& request, const Se
   {
     const Lock lock;
     if (const Fallback obstacle = history.obstacle(); obstacle != Fallback::SERVED) return obstacle;
-    checked = history.manifest_checked;
+    checked = history.manifest_checked || !candidate.replica;
   }
   const Fallback outcome = outcome_of([&] {
     if (!checked && read_manifest(candidate.replica->folder) != candidate.listed_manifest)
@@ -55,20 +60,10 @@ Fallback begin_read(const Candidate& candidate, const Request& request, const Se
   return outcome;
 }
 
-}  // namespace
+bool is_able(const Offer& offer) { return offer.estimate.refusal == Fallback::SERVED; }
 
-Choice choose(std::shared_ptr<const Candidates> candidates, const Request& request, bool always) {
-  Choice choice;
-  choice.candidates = std::move(candidates);
-  if (request.selection.elements() > 0 &&
-      choice.candidates->array.has_undefined_in(request.selection.bounds())) {
-    choice.outcome = Fallback::UNWRITTEN_DATA;
-    return choice;
-  }
-  collect_offers(choice, request);
-  const Seconds& original = choice.offers[0].seconds;
+void choose_replica(Choice& choice, const Request& request, const Seconds& original, bool always) {
   choice.original_seconds = original.cold();
-  const auto is_able = [](const Offer& offer) { return offer.estimate.refusal == Fallback::SERVED; };
   const auto is_eligible = [&](const Offer& offer) {
     return is_able(offer) && (always || is_better(offer.seconds, original));
   };
@@ -76,6 +71,7 @@ Choice choose(std::shared_ptr<const Candidates> candidates, const Request& reque
     return choice.outcome == Fallback::NO_REPLICA || choice.outcome == Fallback::OUTSIDE_REGION;
   };
   for (auto offer = choice.offers.begin() + 1, end = choice.offers.end(); offer != end; ++offer) {
+    if (!offer->candidate->replica) continue;
     if (!is_able(*offer)) {
       if (choice.outcome == Fallback::NO_REPLICA) choice.outcome = offer->estimate.refusal;
       continue;
@@ -96,9 +92,29 @@ Choice choose(std::shared_ptr<const Candidates> candidates, const Request& reque
       choice.outcome = Fallback::SERVED;
       choice.candidate = offer->candidate;
       choice.replica_seconds = offer->seconds.cold();
-      break;
+      return;
     }
   }
+}
+
+}  // namespace
+
+Choice choose(std::shared_ptr<const Candidates> candidates, const Request& request, bool always) {
+  Choice choice;
+  choice.candidates = std::move(candidates);
+  if (request.selection.elements() > 0 &&
+      choice.candidates->array.has_undefined_in(request.selection.bounds())) {
+    choice.outcome = Fallback::UNWRITTEN_DATA;
+    return choice;
+  }
+  collect_offers(choice, request);
+  const bool direct =
+      choice.offers.size() > 1 && !choice.offers[1].candidate->replica && is_able(choice.offers[1]);
+  const Offer& original = choice.offers[direct ? 1 : 0];
+  choose_replica(choice, request, original.seconds, always);
+  if (choice.candidate == nullptr && direct &&
+      begin_read(*original.candidate, request, nullptr, choice.fetch) == Fallback::SERVED && choice.fetch)
+    choice.candidate = original.candidate;
   return choice;
 }
 
@@ -112,8 +128,8 @@ Fallback Choice::read(const Selection& part, std::span<const Target> targets, st
 void remember(const Choice& choice, double seconds) {
   for (const Offer& offer : choice.offers) {
     History& history = *offer.candidate->history;
-    history.served_last = choice.outcome == Fallback::SERVED ? offer.candidate == choice.candidate
-                                                             : &offer == &choice.offers.front();
+    history.served_last =
+        choice.candidate != nullptr ? offer.candidate == choice.candidate : &offer == &choice.offers.front();
     history.missed_savings =
         offer.repeats ? history.missed_savings + std::max(0.0, seconds - offer.estimate.seconds.call) : 0;
     if (!offer.repeats && offer.estimate.refusal == Fallback::SERVED) history.cached = offer.estimate.cached;

@@ -19,11 +19,13 @@ struct Choice {
     Seconds seconds;  // given that
   };
 
+  bool is_direct() const { return candidate != nullptr && !candidate->replica; }
   // Never throws. Needs a candidate.
   Fallback read(const Selection& part, std::span<const Target> targets, std::byte* to) const noexcept;
 
   Fallback outcome = Fallback::NO_REPLICA;
-  const Candidate* candidate = nullptr;  // if the outcome is SERVED
+  const Candidate* candidate =
+      nullptr;  // a replica if the outcome is SERVED, or else the original by SDS, or none
   Fetch fetch;
   double original_seconds = 0;  // predicted
   double replica_seconds = 0;   // of the best one

@@ -11,6 +11,8 @@ bool can_join(const Extent& last, const Extent& next, uint64_t gap, uint64_t lim
          next.end() - last.offset <= limit && next.place == (placed ? last.place + last.bytes : nullptr);
 }
 
+}  // namespace
+
 // The kernel's readahead takes large pages, and is about twice as fast for it.
 void mark_streams(std::span<Extent> extents, uint64_t gap) {
   for (size_t first = 0, last = 1; first < extents.size(); first = last++) {
@@ -21,8 +23,6 @@ void mark_streams(std::span<Extent> extents, uint64_t gap) {
       extents[i].streamed = extents[last - 1].end() - extents[first].offset >= kStreamBytes;
   }
 }
-
-}  // namespace
 
 void plan_extents(std::vector<Extent>& extents, uint64_t gap, uint64_t limit) {
   size_t kept = 0;
@@ -35,7 +35,6 @@ void plan_extents(std::vector<Extent>& extents, uint64_t gap, uint64_t limit) {
     }
   }
   extents.resize(kept);
-  mark_streams(extents, gap);
 }
 
 size_t count_alike(std::span<const Extent> extents) {

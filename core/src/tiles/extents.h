@@ -26,6 +26,8 @@ struct Extent {
 // Joins each extent to the one before if it begins at most `gap` bytes after that one's end, and the two are
 // no longer than `limit`. Those with a place join only where their places do. Works in place.
 void plan_extents(std::vector<Extent>& extents, uint64_t gap, uint64_t limit);
+// Marks those that form long runs, with gaps of no more than `gap` bytes.
+void mark_streams(std::span<Extent> extents, uint64_t gap);
 
 // How many extents at the front are in the same file as the first, and are streamed if it is.
 size_t count_alike(std::span<const Extent> extents);

@@ -57,6 +57,16 @@ std::span<std::byte> Extractor::result() const {
   return {to_, end};
 }
 
+bool Extractor::takes_all(std::span<const Visit> visits) const {
+  if (selection_.kind() != Selection::Kind::kSlab) return false;
+  const Box tile = tiling_.box_of(visits[0].tile);
+  for (size_t a = 0; a < tile.size.size(); ++a) {
+    const Range& range = selection_.typical_piece()[a];
+    if (range.count_below(tile.end(a)) - range.count_below(tile.start[a]) != tile.size[a]) return false;
+  }
+  return true;
+}
+
 std::byte* Extractor::place_of(std::span<const Visit> visits) const {
   if (visits.size() > 1 || selection_.kind() == Selection::Kind::kPoints) return nullptr;
   const Field& field = tiling_.field_of(visits[0].tile);

@@ -21,6 +21,7 @@ class Pipeline {
   void warm_up(const Replica& replica);
 
   TileCache& cache() { return cache_; }
+  Prefetcher& prefetcher() { return prefetcher_; }
   const std::shared_ptr<OpenFiles>& files() const { return files_; }
   // So far, that were not in the cache.
   uint64_t tiles_loaded() const { return tiles_loaded_; }
@@ -30,6 +31,7 @@ class Pipeline {
   void keep_reader(std::unique_ptr<TileReader> reader);
 
   TileCache cache_;
+  Prefetcher prefetcher_;
   std::shared_ptr<OpenFiles> files_ = std::make_shared<OpenFiles>();
   std::vector<std::unique_ptr<TileReader>> spare_readers_;
   std::atomic<uint64_t> tiles_loaded_ = 0;

@@ -5,7 +5,6 @@
 
 #include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
-#include "core/src/os/memory_limit.h"
 
 namespace sds {
 namespace {
@@ -26,7 +25,8 @@ void TileCache::begin_read() {
   std::list<Entry> dropped;  // freed after the lock
   const Lock lock;
   ++reads_;
-  shrink(std::min<uint64_t>(limit_, share_), 0, dropped);
+  debt_ += std::exchange(debt_of_this_read_, 0);
+  shrink(ceiling(), 0, dropped);
   shrink(kSmallBytes, kRecentReads, dropped);
 }
 
@@ -37,7 +37,13 @@ TileCache::Data TileCache::find(const Key& key) {
   if (found == positions_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found->second);
   found->second->last_read = reads_;
+  if (std::exchange(found->second->on_trial, false)) debt_ -= 2 * found->second->bytes;
   return found->second->data;
+}
+
+bool TileCache::contains(const Key& key) const {
+  const Lock lock;
+  return positions_.contains(key);
 }
 
 void TileCache::follow_memory_limit() {
@@ -47,7 +53,7 @@ void TileCache::follow_memory_limit() {
   share_expires_ = time + 1;
 }
 
-bool TileCache::admit(const Key& key, size_t bytes) {
+bool TileCache::admit(const Key& key, size_t bytes, bool promising) {
   const uint64_t needed = bytes + kBookkeepingBytes;
   if (needed > limit_) return false;
   if (used_ + needed > kTinyBytes) follow_memory_limit();
@@ -58,19 +64,24 @@ bool TileCache::admit(const Key& key, size_t bytes) {
   const uint64_t hash = Hash()(key);
   const Offer offer{static_cast<uint16_t>(hash >> 32 | 1), static_cast<uint16_t>(reads_)};
   const Offer before = std::exchange(offered_[hash >> (64 - kOfferedBits)], offer);
-  if (before.fingerprint != offer.fingerprint) return false;
+  const bool seen = before.fingerprint == offer.fingerprint;
+  if (!seen && !promising) return false;
 
   // A tile displaces only those that have been idle for longer than it was, so a loop over more than fits
-  // keeps what it has.
-  const uint64_t idle = static_cast<uint16_t>(offer.read - before.read);
-  const uint64_t room = std::min<uint64_t>({limit_, share_, idle > kRecentReads ? kSmallBytes : UINT64_MAX});
+  // keeps what it has. The workers of a pool have to show that they come back.
+  const uint64_t idle = seen ? static_cast<uint16_t>(offer.read - before.read) : UINT64_MAX;
+  const bool trusted = promising && debt_ <= static_cast<int64_t>(kSmallBytes) && fork_depth() == 0;
+  const uint64_t allowed =
+      idle <= kRecentReads ? limit_.load() : std::max(kSmallBytes, trusted ? limit_ / ranks_ : 0);
+  const uint64_t room = std::min(ceiling(), allowed);
   if (needed > room) return false;
   shrink(room - needed, std::min(idle, kRecentReads), dropped);
   if (used_ + needed > room) return false;
-  std::list<Entry> added{{key, needed, reads_, nullptr}};
+  std::list<Entry> added{{key, needed, reads_, nullptr, idle > kRecentReads}};
   positions_.emplace(key, added.begin());
   entries_.splice(entries_.begin(), added);
   used_ += needed;
+  if (idle > kRecentReads) debt_of_this_read_ += needed;
   return true;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -7,6 +8,8 @@
 #include <memory>
 #include <unordered_map>
 #include <vector>
+
+#include "core/src/os/limits.h"
 
 namespace sds {
 
@@ -25,11 +28,16 @@ class TileCache {
   void set_limit(uint64_t bytes);
   // Ages are counted in reads.
   void begin_read();
+  // The limit, or this process's share of the job's memory.
+  uint64_t ceiling() const { return std::min<uint64_t>(limit_, share_); }
+  bool contains(const Key& key) const;
   // Null if absent.
   Data find(const Key& key);
   // Makes room for a tile, but only for one that was offered before: most are never needed again, and fresh
   // memory is slow. If it returns true, `fill` should follow.
-  bool admit(const Key& key, size_t bytes);
+  // A `promising` tile, one that was costly and is not yet used up, is taken at once while such tiles are
+  // hit.
+  bool admit(const Key& key, size_t bytes, bool promising);
   void fill(const Key& key, Data data);
 
  private:
@@ -38,6 +46,7 @@ class TileCache {
     uint64_t bytes;
     uint64_t last_read;
     Data data;
+    bool on_trial;  // it was taken at once, and has not been hit
   };
   struct Offer {
     uint16_t fingerprint;
@@ -51,11 +60,15 @@ class TileCache {
   // Moves out tiles that no read has used for more than `age` reads, until `bytes` are left.
   void shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped);
 
+  const uint64_t ranks_ = local_ranks();
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> share_ = UINT64_MAX;  // of the memory limit
   std::atomic<double> share_expires_ = 0;     // as workers come and go
   std::atomic<uint64_t> used_ = 0;
   uint64_t reads_ = 0;
+  // Of the tiles that were taken at once: the bytes of those never hit, less the bytes of the others.
+  int64_t debt_ = 0;
+  int64_t debt_of_this_read_ = 0;
   std::list<Entry> entries_;  // most recent first
   std::unordered_map<Key, std::list<Entry>::iterator, Hash> positions_;
   std::vector<Offer> offered_;  // direct-mapped

@@ -9,6 +9,8 @@ namespace sds {
 namespace {
 
 constexpr uint64_t kKeptBufferBytes = 4 << 20;
+constexpr uint64_t kDecodingBytes = 256 << 20;   // of the tiles that threads have in hand at once
+constexpr uint64_t kFreshTileBytes = 128 << 10;  // for less, a call costs more than page faults might
 // Less work does not repay starting a thread.
 constexpr uint64_t kRawBytesPerThread = 1 << 20;
 constexpr uint64_t kEncodedBytesPerThread = 256 << 10;
@@ -20,6 +22,8 @@ void TileFetcher::hand_over(const TileStore& store, const Wanted& wanted, const 
   const StoredTile& tile = *wanted.tile;
   std::byte* decoded =
       wanted.place != nullptr || tile.raw ? wanted.place : workspace.decoded.reserve(tile.bytes);
+  if (!tile.raw && wanted.place != nullptr && tile.bytes >= kFreshTileBytes)
+    prepare_for_writing(decoded, tile.bytes);
   store.decode(tile, stored, decoded, workspace.decoder);
   receiver.receive(&tile - tiles_.data(), tile, tile.raw ? stored : decoded);
 }
@@ -35,9 +39,16 @@ void TileFetcher::read_extent(const TileStore& store, const File& file, const Ex
 // Returns how many threads are worth starting.
 size_t TileFetcher::prepare_workspaces(std::span<const Extent> extents) {
   uint64_t work = 0;
-  for (size_t i = extents.front().first; i < extents.back().last; ++i)
-    work += wanted_[i].tile->bytes * (wanted_[i].tile->raw ? 1 : kRawBytesPerThread / kEncodedBytesPerThread);
-  const size_t threads = useful_threads(std::min<uint64_t>(work / kRawBytesPerThread, extents.size()));
+  uint64_t largest = 1;
+  for (const Extent& extent : extents) work += extent.bytes;
+  for (const Wanted& wanted : std::span(wanted_).first(extents.back().last).subspan(extents.front().first)) {
+    if (wanted.tile->raw) continue;
+    work += wanted.tile->bytes * (kRawBytesPerThread / kEncodedBytesPerThread) -
+            std::min(wanted.tile->length, wanted.tile->bytes);
+    largest = std::max(largest, wanted.tile->bytes);
+  }
+  const size_t threads = useful_threads(
+      std::min<uint64_t>({work / kRawBytesPerThread, extents.size(), kDecodingBytes / largest}));
   workspaces_.resize(std::max(threads, workspaces_.size()));
   return threads;
 }
@@ -45,11 +56,14 @@ size_t TileFetcher::prepare_workspaces(std::span<const Extent> extents) {
 // Each thread reads one stretch, so that the kernel sees it as a stream.
 void TileFetcher::read_streamed(const TileStore& store, std::span<const Extent> extents, Receiver& receiver) {
   const size_t threads = prepare_workspaces(extents);
-  run_on_threads(threads, threads, [&](size_t thread, size_t stretch) {
-    const auto opened = store.open(extents[0].file, true);
-    for (size_t i = extents.size() * stretch / threads; i < extents.size() * (stretch + 1) / threads; ++i)
-      read_extent(store, opened->file, extents[i], workspaces_[thread], receiver);
-  });
+  run_on_threads(
+      threads, threads,
+      [&](size_t thread, size_t stretch) {
+        const auto opened = store.open(extents[0].file, true);
+        for (size_t i = extents.size() * stretch / threads; i < extents.size() * (stretch + 1) / threads; ++i)
+          read_extent(store, opened->file, extents[i], workspaces_[thread], receiver);
+      },
+      Cores::kIdleOnes);
 }
 
 // Threads take the extents in turn, so that reading, page faults and decoding overlap. The first `requested`
@@ -71,11 +85,14 @@ void TileFetcher::read_scattered(const TileStore& store, std::span<const Extent>
     on_their_way -= extents[number].bytes;
     return extents.subspan(first, unrequested - first);
   };
-  run_on_threads(extents.size(), threads, [&](size_t thread, size_t number) {
-    for (const Extent& ahead : move_window_past(number))
-      opened->file.start_reading(ahead.offset, ahead.bytes);
-    read_extent(store, opened->file, extents[number], workspaces_[thread], receiver);
-  });
+  run_on_threads(
+      extents.size(), threads,
+      [&](size_t thread, size_t number) {
+        for (const Extent& ahead : move_window_past(number))
+          opened->file.start_reading(ahead.offset, ahead.bytes);
+        read_extent(store, opened->file, extents[number], workspaces_[thread], receiver);
+      },
+      Cores::kIdleOnes);
 }
 
 // Tiles that take no space are handed over at once.
@@ -97,13 +114,15 @@ void TileFetcher::plan(const TileStore& store, Receiver& receiver) {
     extents_.push_back(
         {tile.file, tile.offset, tile.length, tile.raw ? wanted_[i].place : nullptr, i, i + 1});
   }
-  plan_extents(extents_, 0, kReadBytes);
+  plan_extents(extents_, store.gap_bytes, kReadBytes);
+  if (store.may_stream) mark_streams(extents_, store.gap_bytes);
 }
 
 void TileFetcher::fetch(TileStore& store, std::span<const uint64_t> tiles, Receiver& receiver) {
   extents_.clear();
   store.start_locating(tiles, extents_);
   plan_extents(extents_, 0, kWindowBytes);
+  mark_streams(extents_, 0);
   uint64_t requested = store.request(extents_);
   if (requested > 0) receiver.while_waiting(requested);
   tiles_.clear();
@@ -123,8 +142,9 @@ void TileFetcher::fetch(TileStore& store, std::span<const uint64_t> tiles, Recei
   }
   store.finish();
   workspaces_.resize(1);
-  if (workspaces_[0].stored.capacity() + workspaces_[0].decoded.capacity() > kKeptBufferBytes)
-    workspaces_[0] = {};
+  Workspace& kept = workspaces_[0];
+  if (kept.stored.capacity() + kept.decoded.capacity() + kept.decoder.capacity() > kKeptBufferBytes)
+    kept = {};
 }
 
 void TileFetcher::warm_up() { std::memset(workspaces_[0].stored.reserve(kReadBytes), 0, kReadBytes); }

@@ -18,7 +18,7 @@ uint64_t TileReader::read(TileStore& store, const Selection& selection, std::spa
   store_ = &store;
   extractor_ = &extractor;
   prepared_bytes_ = tiles_fetched_ = 0;
-  cache_.begin_read();
+  if (store.id != 0) cache_.begin_read();
   for (size_t field = 0; field < tiling.fields.size(); ++field) {
     if (extractor.needs(tiling.fields[field])) add_visits(field * tiling.tiles_per_field, selection);
   }
@@ -63,6 +63,16 @@ void TileReader::add_slab_visits(uint64_t first_tile, uint64_t piece, const Slab
   }
 }
 
+bool TileReader::serve_from_memory(std::span<const Visit> visits) {
+  const TileCache::Key key{store_->id, visits[0].tile};
+  TileCache::Data data = cache_.find(key);
+  if (!data && (data = prefetcher_.take(key)) &&
+      cache_.admit(key, store_->tiling.bytes_of(key.tile), !extractor_->takes_all(visits)))
+    cache_.fill(key, data);
+  if (data) extractor_->extract(visits, data.get());
+  return data != nullptr;
+}
+
 void TileReader::serve_visits() {
   const auto by_tile = [](const Visit& a, const Visit& b) { return a.tile < b.tile; };
   if (!std::is_sorted(visits_.begin(), visits_.end(), by_tile))
@@ -71,10 +81,7 @@ void TileReader::serve_visits() {
     const uint64_t tile = visits_[first].tile;
     while (last < visits_.size() && visits_[last].tile == tile) ++last;
     const std::span<const Visit> visits(&visits_[first], last - first);
-    if (const TileCache::Data cached = cache_.find({store_->id, tile})) {
-      extractor_->extract(visits, cached.get());
-      continue;
-    }
+    if (store_->id != 0 && serve_from_memory(visits)) continue;
     missing_tiles_.push_back(tile);
     missing_.push_back({visits});
     if (missing_.size() == kTilesAtOnce) fetch_missing();
@@ -99,19 +106,25 @@ void TileReader::while_waiting(uint64_t bytes) {
   prepared_bytes_ += bytes;
 }
 
-std::byte* TileReader::place_for(size_t position, const StoredTile& /*tile*/) {
-  std::byte* place = extractor_->place_of(missing_[position].visits);
-  missing_[position].in_place = place != nullptr;
-  return place;
+std::byte* TileReader::place_for(size_t position, const StoredTile& tile) {
+  Missing& missing = missing_[position];
+  std::byte* place = extractor_->place_of(missing.visits);
+  missing.in_place = place != nullptr;
+  if (missing.in_place || tile.raw || store_->id == 0) return place;
+  if (cache_.admit({store_->id, tile.number}, tile.bytes,
+                   store_->is_costly && !extractor_->takes_all(missing.visits)))
+    missing.for_cache = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
+  return missing.for_cache.get();
 }
 
 void TileReader::receive(size_t position, const StoredTile& tile, const std::byte* data) {
   const Missing& missing = missing_[position];
-  if (!missing.in_place) extractor_->extract(missing.visits, data);
-  // For a large tile that is read whole, the page cache does as well as ours would.
-  if (missing.in_place && tile.bytes >= kLargeBytes) return;
   const TileCache::Key key{store_->id, tile.number};
-  if (!cache_.admit(key, tile.bytes)) return;
+  if (!missing.in_place) extractor_->extract(missing.visits, data);
+  if (missing.for_cache) return cache_.fill(key, missing.for_cache);
+  // For a large tile that is read whole and is cheap to decode, the page cache does as well as ours would.
+  const bool wanted = missing.in_place ? tile.bytes < kLargeBytes || store_->is_costly : tile.raw;
+  if (store_->id == 0 || !wanted || !cache_.admit(key, tile.bytes, false)) return;
   const auto copy = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
   std::memcpy(copy.get(), data, tile.bytes);
   cache_.fill(key, copy);

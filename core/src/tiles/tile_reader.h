@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/src/tiles/extractor.h"
-#include "core/src/tiles/tile_cache.h"
+#include "core/src/tiles/prefetcher.h"
 #include "core/src/tiles/tile_fetcher.h"
 
 namespace sds {
@@ -10,7 +10,7 @@ namespace sds {
 // one read at a time. It is worth keeping for the next one only for its memory.
 class TileReader : private TileFetcher::Receiver {
  public:
-  explicit TileReader(TileCache& cache) : cache_(cache) {}
+  TileReader(TileCache& cache, Prefetcher& prefetcher) : cache_(cache), prefetcher_(prefetcher) {}
 
   // Returns how many tiles were not in the cache.
   uint64_t read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to);
@@ -19,12 +19,14 @@ class TileReader : private TileFetcher::Receiver {
  private:
   struct Missing {
     std::span<const Visit> visits;
-    bool in_place = false;  // it is fetched straight into the result
+    bool in_place = false;                        // it is fetched straight into the result
+    std::shared_ptr<std::byte[]> for_cache = {};  // or is decoded into this
   };
 
   void add_visits(uint64_t first_tile, const Selection& selection);
   void add_slab_visits(uint64_t first_tile, uint64_t piece, const Slab& slab);
   void add_visit(const Visit& visit);
+  bool serve_from_memory(std::span<const Visit> visits);
   void serve_visits();
   void fetch_missing();
 
@@ -33,6 +35,7 @@ class TileReader : private TileFetcher::Receiver {
   void receive(size_t position, const StoredTile& tile, const std::byte* data) override;
 
   TileCache& cache_;
+  Prefetcher& prefetcher_;
   TileFetcher fetcher_;
   std::vector<Visit> visits_;
   std::vector<uint64_t> missing_tiles_;

@@ -46,8 +46,11 @@ class TileStore {
   // Asks storage for the first extents, and returns their bytes.
   uint64_t request(std::span<const Extent> extents) const;
 
-  const uint64_t id;  // in the tile cache
+  const uint64_t id;  // in the tile cache; 0 if its tiles are not to be kept there
   const Tiling& tiling;
+  uint64_t gap_bytes = 0;  // tiles that are no further apart are fetched by one read
+  bool is_costly = false;  // its tiles take long to decode, and were not cut to suit the reads
+  bool may_stream = true;  // whether long runs can be left to the kernel's readahead
 };
 
 }  // namespace sds

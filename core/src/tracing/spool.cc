@@ -80,9 +80,12 @@ void Spool::restart() {
   next_flush_ = 0;
 }
 
-void Spool::count(pb::Fallback outcome) {
+void Spool::count(pb::Fallback outcome, bool accelerated) {
   if (fork_depth_ != fork_depth()) restart();
-  for (Output* output : {&trace_file_, &report_file_}) ++output->outcomes[static_cast<size_t>(outcome)];
+  for (Output* output : {&trace_file_, &report_file_}) {
+    ++output->outcomes[static_cast<size_t>(outcome)];
+    output->outcomes.back() += accelerated ? 1 : 0;
+  }
   pending_ = true;
 }
 
@@ -146,7 +149,8 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
     outcomes = output.outcomes;
   }
   add_sealed_trace(buffer_, [&](protozero::pbf_writer& trace) {
-    trace.add_packed_uint64(pb::field::Trace::outcomes, outcomes.begin(), outcomes.end());
+    trace.add_packed_uint64(pb::field::Trace::outcomes, outcomes.begin(), outcomes.end() - 1);
+    wire::write_field(trace, pb::field::Trace::accelerated, outcomes.back());
     wire::write_field(trace, pb::field::Trace::last, last);
   });
   const bool written = &output == &trace_file_

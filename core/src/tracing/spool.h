@@ -21,7 +21,7 @@ class Spool {
   Spool(const Environment& environment, Home& home);
 
   // These need the lock. After a fork, the parent reports what has been counted so far.
-  void count(pb::Fallback outcome);
+  void count(pb::Fallback outcome, bool accelerated = false);
   // Comes before each change to the dataset's patterns.
   void will_change(const std::shared_ptr<TracedDataset>& traced);
   bool is_flush_due(double time) const { return time >= next_flush_ || finished_; }
@@ -32,7 +32,7 @@ class Spool {
   void flush_at_exit() noexcept;
 
  private:
-  using Outcomes = std::array<uint64_t, pb::kFallbackCount>;
+  using Outcomes = std::array<uint64_t, pb::kFallbackCount + 1>;  // the last counts accelerated reads
 
   // A file with a name that no other process has. It is replaced after a failed write.
   class Output {

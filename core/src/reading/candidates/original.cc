@@ -22,6 +22,7 @@ class OriginalCandidate final : public Candidate {
       : Candidate(found, nullptr), cell_(cell_of(found.array)) {}
 
   Estimate estimate(const Request& request) const override {
+    if (!found.has_replicas) return {};
     const Placement placement{found.array, nullptr, found.route->striping, found.array.chunk_cache_bytes};
     return estimate_in(placement, Dims(cell_.size(), 0), cell_, request, request.selection);
   }

@@ -82,7 +82,7 @@ void add_sorted(Candidates& found) {
       offset = group->offset_of(found.array);
     if (const auto* held = std::get_if<Array>(&replica->contents);
         held != nullptr && held->is_same(found.array)) {
-      found.array = *held;
+      found.learn_from(*held);
       offset = 0;
     }
     if (offset)

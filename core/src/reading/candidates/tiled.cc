@@ -26,7 +26,7 @@ void add_tiled(Candidates& found) {
     const auto replica = open_listed(listed, found.resources.home);
     const Array* held = replica ? std::get_if<Array>(&replica->contents) : nullptr;
     if (held == nullptr || !held->is_same(found.array)) continue;
-    found.array = *held;
+    found.learn_from(*held);
     found.all.emplace_back(std::make_unique<TiledCandidate>(found, replica))->listed_manifest =
         listed.manifest;
   }
