@@ -29,6 +29,27 @@ def climate(path: Path, rng: Rng, scale: int = 1) -> None:
             data[step] = _weather(step, rng)
 
 
+def year(path: Path, rng: Rng) -> None:
+    """Four maps a day at one degree, in netCDF-4 with an unlimited time axis."""
+    import netCDF4
+
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size in zip("tyx", (None, 181, 360), strict=True):
+            file.createDimension(name, size)
+        data = file.createVariable(
+            "data", "f4", tuple("tyx"), compression="zlib", complevel=1, chunksizes=(1, 181, 360)
+        )
+        for step in range(1464):
+            data[step] = _weather(step, rng)[::2, ::2]
+
+
+def one_chunk(path: Path, rng: Rng) -> None:
+    """90 MB of maps in a single gzipped chunk."""
+    maps = np.array([_weather(step, rng) for step in range(87)])
+    with h5py.File(path, "w") as file:
+        file.create_dataset("data", data=maps, chunks=maps.shape, compression=1, shuffle=True)
+
+
 def steps(path: Path, rng: Rng, count: int = 120) -> None:
     """A folder with one netCDF-4 file for each map."""
     import netCDF4

@@ -8,6 +8,7 @@ import builds
 import compression
 import deinterleave
 import evaluation
+import first_run
 import merging
 import model
 import overhead
@@ -20,6 +21,7 @@ from bench import Bench
 from workloads import WORKLOADS
 
 SECTIONS = {
+    "first-run": first_run.main,
     "builds": builds.main,
     "scaling": builds.scaling,
     "startup": startup.main,

@@ -1,6 +1,4 @@
 // The path of one intercepted call: identify, choose, deliver or forward, trace.
-#include <pthread.h>
-
 #include <cerrno>
 #include <deque>
 #include <utility>
@@ -8,6 +6,7 @@
 #include "client/engine/delivery.h"
 #include "client/engine/registry.h"
 #include "core/src/os/clock.h"
+#include "core/src/os/threads.h"
 
 namespace sds {
 namespace {
@@ -42,18 +41,14 @@ class Engine {
 
 Engine* Engine::instance;
 
-// Runs `step`, and turns a lack of memory or descriptors into a reason to fall back. It holds off
-// pthread_cancel, which would otherwise strike in the engine's reads and writes.
+// Runs `step`, and turns a lack of memory or descriptors into a reason to fall back.
 template <class Step>
 void attempt(Read& read, const Step& step) noexcept {
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   try {
     step();
   } catch (const std::exception&) {
     if (!read.delivered()) read.choice.outcome = Fallback::OUT_OF_RESOURCES;
   }
-  pthread_setcancelstate(cancel_state, nullptr);
 }
 
 bool understand_selection(const Hdf5& hdf5, DatasetRead& read) {
@@ -72,7 +67,7 @@ bool understand_selection(const Hdf5& hdf5, DatasetRead& read) {
   return *(read.understood = read.file.extent == array.shape);
 }
 
-// A read of another size may be the slow one that the replica is for.
+// A read of another size may be the slow one that a candidate is for.
 bool has_usual_size(const Hdf5& hdf5, const DatasetRead& read) {
   const Id space = read.arguments.file_space;
   return hdf5.H5Iget_type(space) == h5::kSpaceId &&
@@ -114,6 +109,7 @@ int forward_rest(const Hdf5& hdf5, const Call& call, std::span<const DatasetRead
 // `time` moves on if this took long.
 void Engine::identify(Hdf5& hdf5, DatasetRead& read, double& time) {
   if (!registry_.find(hdf5, read.arguments.dataset, read.handle)) {
+    const CancellingBlocked blocked;
     read.handle = registry_.identify(hdf5, read.arguments.dataset);
     time = now();
   }
@@ -140,8 +136,9 @@ void Engine::try_candidates(const Hdf5& hdf5, DatasetRead& read, double time) {
   const auto decline = [&](Fallback reason) {
     if (read.outlook.has_replicas()) read.choice.outcome = reason;
   };
-  read.skipped = read.skipped && has_usual_size(hdf5, read);
+  read.skipped = read.skipped && (read.outlook.usual_elements == 0 || has_usual_size(hdf5, read));
   if (read.skipped) return decline(Fallback::ORIGINAL_IS_CHEAPER);
+  const CancellingBlocked blocked;
   const Quiet quiet(hdf5);
   if (!understand_selection(hdf5, read)) return decline(Fallback::UNSUPPORTED_SELECTION);
   const Request request{read.file.selection, read.members, path_.environment().processes, read.collective,

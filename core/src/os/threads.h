@@ -1,6 +1,8 @@
 // Threads that last for one call. There is no pool, so a fork finds nothing to break.
 #pragma once
 
+#include <pthread.h>
+
 #include <csignal>
 #include <cstddef>
 #include <functional>
@@ -16,6 +18,17 @@ class SignalsBlocked {
 
  private:
   sigset_t before_;
+};
+
+// While it lives, pthread_cancel does not strike in this thread's reads and writes.
+class CancellingBlocked {
+ public:
+  CancellingBlocked() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  CancellingBlocked(const CancellingBlocked&) = delete;
+  ~CancellingBlocked() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
 };
 
 // At least 1, and no more than `wanted`, the processors that this thread may run on, or its rank's share.

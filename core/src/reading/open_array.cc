@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/src/os/lock.h"
+#include "core/src/os/threads.h"
 
 namespace sds {
 
@@ -13,10 +14,13 @@ bool OpenArray::is_current(const FoundRoute& found) const {
 }
 
 Outlook OpenArray::outlook_by(const FoundRoute& found) const {
+  // With no replica at stake, the first large read among small ones is not worth checking all of those for.
   const bool has_choice = candidates_ && candidates_->all.size() > 1;
-  return {has_choice ? candidates_ : nullptr, found.route ? candidates_->absence : found.absence,
-          are_small_reads_slow(), sampler_.may_skip() && source->resources.environment.log.empty(),
-          sampler_.elements()};
+  return {
+      has_choice ? candidates_ : nullptr, found.route ? candidates_->absence : found.absence,
+      !sampler_.may_skip() && are_small_reads_slow(),
+      sampler_.may_skip() && source->resources.environment.log.empty(),
+      sampler_.has_met_other_sizes() || (has_choice && candidates_->has_replicas) ? sampler_.elements() : 0};
 }
 
 // HDF5's cache does not help if it has had to load more chunks than it can hold or than there are, as when a
@@ -46,7 +50,7 @@ Outlook OpenArray::outlook(double time) {
   if (const Lock lock; const FoundRoute* found = source->current_route(time)) {
     if (is_current(*found)) return outlook_by(*found);
   }
-  for (;;) {
+  for (const CancellingBlocked blocked;;) {
     const FoundRoute found = source->route(time);
     if (const Lock lock; is_current(found)) return outlook_by(found);
     const bool worth_looking = found.route || may_read_directly(source->resources.environment, array);

@@ -15,8 +15,8 @@ struct Outlook {
   std::shared_ptr<const Candidates> candidates;  // null if only the caller can serve it
   Fallback absence = Fallback::NO_REPLICA;       // of replicas
   bool small_reads_are_slow = false;
-  bool may_skip = false;  // a quick read of `usual_elements` need not be looked at
-  uint64_t usual_elements = 0;
+  bool may_skip = false;        // a quick read of `usual_elements` need not be looked at
+  uint64_t usual_elements = 0;  // 0 for any number
 };
 
 // One read, once it is over.

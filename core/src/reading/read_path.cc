@@ -1,6 +1,7 @@
 #include "core/src/reading/read_path.h"
 
 #include "core/src/os/lock.h"
+#include "core/src/os/threads.h"
 #include "core/src/reading/log.h"
 
 namespace sds {
@@ -44,10 +45,12 @@ bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, 
       sources_.clear();
       bytes_ = 0;
     }
-    flush_due = full || spool_.is_flush_due(time);
+    flush_due = full || spool_.is_flush_due(time, Sampler::is_quick(read.seconds));
     sweep_due = time >= next_sweep_;
     if (sweep_due) next_sweep_ = time + 1;
   }
+  if (!flush_due && !sweep_due && environment().log.empty()) return false;
+  const CancellingBlocked blocked;
   if (!environment().log.empty()) log_read(environment().log, array ? &array->array : nullptr, read);
   if (flush_due) spool_.flush(Spool::Occasion::kRead);
   if (sweep_due) let_dropped_replicas_go();

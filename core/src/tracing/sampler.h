@@ -16,24 +16,27 @@ class Sampler {
   bool may_skip() const { return streak_ >= kStreak && reads_ % kPeriod >= kBurst; }
   // Of the last read that was looked at.
   uint64_t elements() const { return elements_; }
+  bool has_met_other_sizes() const { return other_sizes_; }
 
   void skipped() { ++reads_; }
   // A slow read costs the streak one read for each microsecond, so that a mere interrupt does not end it.
   void looked_at(uint64_t elements, double seconds, bool left_to_hdf5) {
     streak_ =
         left_to_hdf5 ? std::clamp(streak_ + (is_quick(seconds) ? 1 : -1e6 * seconds), 0.0, 2 * kStreak) : 0;
+    other_sizes_ = other_sizes_ || (elements != elements_ && reads_ > 0 && !is_quick(seconds));
     elements_ = elements;
     ++reads_;
   }
 
  private:
-  static constexpr double kStreak = 1024;
+  static constexpr double kStreak = 256;
   static constexpr uint64_t kPeriod = 128;
   static constexpr uint64_t kBurst = 8;
 
   double streak_ = 0;
   uint64_t reads_ = 0;
   uint64_t elements_ = 0;
+  bool other_sizes_ = false;  // that were slow
 };
 
 }  // namespace sds

@@ -11,6 +11,7 @@
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
+#include "core/src/os/threads.h"
 #include "core/src/os/trust.h"
 
 namespace sds {
@@ -18,9 +19,11 @@ namespace {
 
 constexpr size_t kBufferBytes = 64 << 10;  // half of it is filled, and then one more pattern has room
 constexpr size_t kNameBytes = 48;
-constexpr mode_t kTraceMode = 0640;       // for the server of a shared home, whatever the umask
-constexpr double kShareOfTime = 0.02;     // that flushing may take
-constexpr double kBurstSeconds = 0.001;   // that it may take before that share applies
+constexpr mode_t kTraceMode = 0640;        // for the server of a shared home, whatever the umask
+constexpr double kShareOfTime = 0.005;     // that flushing may take
+constexpr double kShareOfSlowTime = 0.02;  // or this, where the flushes would be over a second apart
+constexpr double kBurstSeconds = 0.001;    // that it may take before that share applies
+constexpr uint64_t kFlushesOfQuickReads = 16;
 constexpr uint64_t kEagerFlushes = 1000;  // after which there is one a second, to keep the file small
 constexpr double kFileSeconds = 600;      // the server takes a file that is much older for finished
 
@@ -91,6 +94,12 @@ void Spool::count(pb::Fallback outcome, bool accelerated) {
 
 void Spool::will_change(const std::shared_ptr<TracedDataset>& traced) {
   if (!traced->patterns.has_changes()) changed_.push_back(traced);
+}
+
+// A loop of quick reads would only use the burst up.
+bool Spool::is_flush_due(double time, bool after_quick_read) const {
+  const bool may_burst = !after_quick_read || flushes_ < kFlushesOfQuickReads;
+  return finished_ || time >= next_flush_ + (may_burst ? 0 : kBurstSeconds / kShareOfTime);
 }
 
 void Spool::check_home() {
@@ -166,9 +175,10 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
 void Spool::schedule_next_flush(double began) {
   const double spent = now() - began;
   if (++flushes_ > kEagerFlushes) {
-    next_flush_ = began + std::max(1.0, spent / kShareOfTime);
+    next_flush_ = began + std::max(1.0, spent / kShareOfSlowTime);
   } else if (flushes_ > 1) {  // the first one creates the file
-    next_flush_ = std::max(next_flush_, began - kBurstSeconds / kShareOfTime) + spent / kShareOfTime;
+    next_flush_ = std::max(next_flush_, began - kBurstSeconds / kShareOfTime) +
+                  std::min(spent / kShareOfTime, std::max(1.0, spent / kShareOfSlowTime));
   }
 }
 
@@ -183,6 +193,7 @@ void Spool::flush(Occasion occasion) {
     last = finished_ = finished_ || occasion != Occasion::kRead;
     end = changed_.size();
   }
+  const CancellingBlocked blocked;
   const double began = now();
   try {
     if (occasion != Occasion::kExit) check_home();

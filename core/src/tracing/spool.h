@@ -24,7 +24,7 @@ class Spool {
   void count(pb::Fallback outcome, bool accelerated = false);
   // Comes before each change to the dataset's patterns.
   void will_change(const std::shared_ptr<TracedDataset>& traced);
-  bool is_flush_due(double time) const { return time >= next_flush_ || finished_; }
+  bool is_flush_due(double time, bool after_quick_read) const;
   int process() const { return process_; }
 
   // These take the lock, but not while they write. One thread flushes at a time, and others go on.
