@@ -18,6 +18,7 @@ from support.data import read_series, write_maps
 from support.site import SDS, Site, processes_using, wait_for
 
 THOROUGH = bool(os.environ.get("SDS_THOROUGH"))
+PARTS = 16 if THOROUGH else 1  # which `pytest -n auto` can run side by side
 
 
 def build(path):
@@ -34,7 +35,8 @@ def assert_recovers(site, path, expected):
     wait_for(lambda: not processes_using(site.home), 10)
 
 
-def test_a_write_sync_or_rename_that_fails(tmp_path, maps):
+@pytest.mark.parametrize("part", range(PARTS))
+def test_a_write_sync_or_rename_that_fails(tmp_path, maps, part):
     library = compile_c("failing", tmp_path, "none", ["-shared", "-fPIC"])
 
     def attempt(number):
@@ -52,7 +54,7 @@ def test_a_write_sync_or_rename_that_fails(tmp_path, maps):
     calls, expected = (site.folder / "count").stat().st_size, site.plain(read_series(maps)).stdout
     assert status == 0 and calls > 20
     failures = 0
-    for number in range(1, calls + 1) if THOROUGH else range(calls // 8, calls, calls // 4):
+    for number in range(1 + part, calls + 1, PARTS) if THOROUGH else range(calls // 8, calls, calls // 4):
         site, status = attempt(number)
         failures += status != 0
         assert_recovers(site, maps, expected)

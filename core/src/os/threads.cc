@@ -28,11 +28,15 @@ SignalsBlocked::SignalsBlocked() {
 
 SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
-size_t useful_threads(size_t wanted) {
+size_t allowed_threads() {
   cpu_set_t allowed;
-  if (wanted < 2 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-  return std::min(
-      {wanted, kMaxThreads, static_cast<size_t>(CPU_COUNT(&allowed)), static_cast<size_t>(share_of_cores())});
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0
+             ? std::min<size_t>(kMaxThreads, CPU_COUNT(&allowed))
+             : 1;
+}
+
+size_t useful_threads(size_t wanted) {
+  return wanted < 2 ? 1 : std::min<size_t>({wanted, allowed_threads(), share_of_cores()});
 }
 
 // The kernel's count of what is running includes this thread, and often one that is about to sleep.

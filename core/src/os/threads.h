@@ -31,7 +31,9 @@ class CancellingBlocked {
   int before_ = 0;
 };
 
-// At least 1, and no more than `wanted`, the processors that this thread may run on, or its rank's share.
+// As many as the processors that this thread may run on, up to a limit. It reads no file.
+size_t allowed_threads();
+// At least 1, and no more than `wanted`, than are allowed, or than this rank's share of the job's.
 size_t useful_threads(size_t wanted);
 
 // Whether one more thread would find a processor just now. Workers of a pool learn of each other only by

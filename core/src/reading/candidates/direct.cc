@@ -33,12 +33,9 @@ class DirectCandidate final : public Candidate {
          (request.collective || !is_faster_directly(array, request.selection, request.small_reads_are_slow))))
       return {Fallback::ORIGINAL_IS_CHEAPER, {}, {}, {}};
     if (!found.has_replicas) return {};
-    const Placement placement{array,
-                              nullptr,
-                              found.route->striping,
-                              array.filters.empty() ? 0 : found.route->tile_cache_bytes,
-                              {},
-                              useful_threads(SIZE_MAX)};
+    const Placement placement{
+        array, nullptr, found.route->striping, array.filters.empty() ? 0 : found.route->tile_cache_bytes,
+        {},    threads_};
     return estimate_in(placement, Dims(array.shape.size(), 0), array.chunk, request, request.selection);
   }
 
@@ -90,6 +87,7 @@ class DirectCandidate final : public Candidate {
     });
   }
 
+  const size_t threads_ = found.route != found.resources.no_route ? allowed_threads() : 1;
   // These need the lock.
   mutable std::shared_ptr<const StoredArray> stored_;
   mutable Stepper stepper_;
