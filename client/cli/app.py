@@ -12,7 +12,7 @@ app = typer.Typer(
     help="""Makes reads of HDF5 and netCDF-4 files fast, with no change to the program or the file.
 
 \b
-  sds run -- python analysis.py    slow; the reads are traced
+  sds run -- python analysis.py    faster already; the reads are traced
   sds optimize                     MPI jobs build replicas in better layouts
   sds run -- python analysis.py    the same bytes, from the best replica
 

@@ -12,6 +12,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
+from sds.client.preload import without_client
 from sds.core.errors import SdsError
 from sds.core.wording import seconds_text, size_text
 
@@ -53,6 +54,14 @@ def _sds(folder: Path, *arguments: str, capture: bool = False) -> str:
     return done.stdout
 
 
+def _analyze_without_sds(folder: Path) -> tuple[float, str]:
+    print("\n$ python analysis.py", flush=True)
+    command, environment = [sys.executable, "analysis.py"], without_client(os.environ)
+    seconds, digest = subprocess.check_output(command, cwd=folder, env=environment, text=True).split()
+    print(f"{seconds_text(float(seconds))}, digest {digest}")
+    return float(seconds), digest
+
+
 def _analyze(folder: Path) -> tuple[float, str, int]:
     print("\n$ sds run -- python analysis.py", flush=True)
     seconds, digest = _sds(
@@ -76,15 +85,16 @@ def demo() -> None:
             f"({size_text((folder / 'climate.h5').stat().st_size)})."
         )
         print("analysis.py is an ordinary h5py program that reads the time series of five places.")
-        before, expected, _ = _analyze(folder)
+        plain, expected = _analyze_without_sds(folder)
+        first, first_digest, _ = _analyze(folder)
         print("\n$ sds optimize", flush=True)
         _sds(folder, "optimize")
         after, digest, redirected = _analyze(folder)
-    if digest != expected:
-        raise SdsError("the two runs read different bytes; please report this as a bug")
+    if {digest, first_digest} != {expected}:
+        raise SdsError("the runs read different bytes; please report this as a bug")
     if not redirected:
-        raise SdsError("the second run was not redirected; `SDS_LOG=FILE sds demo` records why")
+        raise SdsError("the last run was not redirected; `SDS_LOG=FILE sds demo` records why")
     print(
-        f"\nThe bytes match. Before {seconds_text(before)}, after {seconds_text(after)}: "
-        f"{before / after:,.0f}x faster."
+        f"\nThe bytes match. The reads were {plain / first:,.1f}x as fast on the first run, and "
+        f"{plain / after:,.0f}x from the replica."
     )

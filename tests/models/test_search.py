@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import permutations, product
 from math import prod
 
@@ -52,3 +53,20 @@ def test_traced_times_weigh_a_pattern_and_refine_the_cost_of_decoding():
     slow = ReadCosts(dataset, [pattern((128, 1, 1), SHAPE, seconds=10 * predicted)], PROFILE, b"", 1 << 40)
     assert slow.original == [pytest.approx(10 * predicted)]
     assert 10 * slow.predicted_original[0] == pytest.approx(10 * predicted, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("storage", "least_gain", "most_gain"),
+    [
+        ({}, 3, 100),
+        ({"chunk": (1, 256, 512), "filters": [2, 1]}, 3, 100),
+        ({"chunk": (1, 256, 512), "filters": [32000]}, 1, 1),  # only HDF5 decodes LZF
+    ],
+)
+def test_a_replica_is_weighed_against_the_original_as_sds_reads_it(storage, least_gain, most_gain):
+    dataset, series = Dataset(shape=SHAPE, element_bytes=8, **storage), pattern((128, 1, 1), SHAPE)
+    by_hdf5, by_sds = (
+        ReadCosts(dataset, [series], replace(PROFILE, direct_threads=threads), b"", 1 << 40).original[0]
+        for threads in (0, 4)
+    )
+    assert least_gain <= by_hdf5 / by_sds <= most_gain
