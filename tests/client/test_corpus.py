@@ -62,6 +62,9 @@ def test_every_dataset_reads_the_same_and_every_replicable_one_is_redirected(sit
         (site.folder / "list").write_bytes(pickle.dumps([case[:2] for case in listed]))
         done = site.compare(python(READ_ALL, "list", kind))
         assert done.redirected == (len(listed) if kind == "replicable" else 0)
+        direct = site.run(python(READ_ALL, "list", kind), "original")
+        assert (direct.stdout.splitlines(), direct.stderr) == (done.stdout.splitlines(), done.stderr)
+        assert kind == "refused" or direct.accelerated > len(listed) / 2
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
+from support.originals import settle
 from support.site import Site, python
 
 MIB = 1 << 20
@@ -52,6 +53,15 @@ def growths(done):
 
 def test_workers_that_read_at_random_stay_small(rows):
     assert growths(rows.run(python(AT_RANDOM)))[-1] < 20 * MIB
+
+
+def test_workers_that_decode_the_original_at_random_stay_small(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file.create_dataset("data", data=np.zeros((1024, 16384)), chunks=(1, 16384), compression=1)
+    settle()
+    done = site.run(python(AT_RANDOM), "original")
+    assert done.accelerated > 4 * 4000
+    assert max(map(int, done.stdout.split())) < 20 * MIB
 
 
 def test_workers_that_come_back_to_their_tiles_keep_them(rows):

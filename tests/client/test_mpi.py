@@ -22,6 +22,8 @@ def test_collective_reads_when_ranks_choose_differently(served, maps, storage, l
     program = compile_c("collective", served.folder, library)
     done = served.compare([MPIEXEC[library], "-n", "3", program, path, maps], timeout=60)
     assert done.report == {"reads": 10, "redirected": 7, "fallbacks": {"routing_off": 3}}
+    command = [MPIEXEC[library], "-n", "3", program, path, maps]
+    assert served.compare(command, "original", timeout=60).accelerated == 7
 
 
 def test_mpi_io_does_not_guess_between_open_files_of_one_name(served, maps, library):
@@ -52,6 +54,8 @@ def test_a_rank_that_reads_alone_touches_no_collective_metadata(crowded, library
     assert "calls 0, growth 0, hits 0," in done.stdout
     assert done.report == {"reads": 3, "redirected": 2, "fallbacks": {"no_replica": 1}}
     assert {each["dataset"] for each in crowded.listed("patterns")} == {"/data", "/committed", "/nameless"}
+    command = [MPIEXEC[library], "-n", "2", program, "a.h5", rank]
+    assert crowded.compare(command, "original", MPIEXEC_TIMEOUT="60").accelerated == 3
 
 
 def test_the_column_by_which_rows_are_chosen_is_recognized(site, library):

@@ -194,7 +194,9 @@ def test_h5pys_own_suite_has_the_same_outcomes(site):
         )
 
     expected = site.plain(command, status=None)
-    done = site.run(command, status=expected.returncode)
-    assert outcomes(done) == outcomes(expected)
-    assert len(outcomes(done)) > 500
-    assert done.report["reads"] > 500
+    for route in "always", "original":
+        done = site.run(command, route, status=expected.returncode)
+        assert outcomes(done) == outcomes(expected)
+        assert len(outcomes(done)) > 500
+        assert done.report["reads"] > 500
+    assert done.accelerated > 0  # few, as the suite mostly reads files that are open for writing

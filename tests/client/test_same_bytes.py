@@ -66,10 +66,12 @@ def assorted(tmp_path_factory):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_random_types_layouts_and_selections(assorted, library):
     site, path, names = assorted
-    done = site.compare(
-        [compile_c("random_reads", site.folder, library), path, "1", "120", *names], **ANY_VERSION
-    )
+    command = [compile_c("random_reads", site.folder, library), path, "1", "120", *names]
+    done = site.compare(command, **ANY_VERSION)
     assert done.report == {"reads": 120 * len(names), "redirected": 120 * len(names), "fallbacks": {}}
+    direct = site.run(command, "original", **ANY_VERSION)
+    assert (direct.stdout.splitlines(), direct.stderr) == (done.stdout.splitlines(), done.stderr)
+    assert direct.accelerated > 100 * len(names)  # all but the empty selections
 
 
 def test_the_same_when_the_model_chooses(assorted):
@@ -115,9 +117,11 @@ def test_reads_too_large_to_convert_or_scatter_in_one_part(site):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_bad_calls_fail_with_hdf5s_own_errors(served, maps, library):
-    done = served.compare([compile_c("errors", served.folder, library), maps], **ANY_VERSION)
+    command = [compile_c("errors", served.folder, library), maps]
+    done = served.compare(command, **ANY_VERSION)
     assert done.stdout.count("handler") == 9
     assert (done.report["reads"], done.redirected) == (11, 2)
+    assert served.compare(command, "original", **ANY_VERSION).accelerated == 2
 
 
 @pytest.mark.parametrize("library", ["h5py", "tables"])
@@ -127,7 +131,9 @@ def test_multi_and_async_reads(site, library):
         file["other"] = -file["data"][...]
         file["third"] = 2 * file["data"][...]
     site.replicate((path, "data", SERIES_LAYOUT), (path, "third", {}))
-    done = site.compare([compile_c("variants", site.folder, library), path], **ANY_VERSION)
+    command = [compile_c("variants", site.folder, library), path]
+    assert site.compare(command, "original", **ANY_VERSION).accelerated == 7
+    done = site.compare(command, **ANY_VERSION)
     assert [line.split()[0] for line in done.stdout.splitlines()] == ["0"] * 5 + ["-1"] * 2
     assert done.redirected == 5
     assert (done.fallbacks["event_set"], done.fallbacks["no_replica"]) == (1, 3)

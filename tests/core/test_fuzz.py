@@ -10,6 +10,7 @@ import pytest
 from sds.core import native
 from sds.proto.array_pb2 import RATIO, SPEED
 from sds.proto.replica_pb2 import Manifest
+from support.originals import DECODED_FILTERS
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.xdist_group("sanitized")
@@ -59,3 +60,42 @@ def test_damaged_routes_manifests_indexes_and_tiles_trip_no_sanitizer(site, maps
         output = site.plain([build / "fuzz_parsers", replica, route, rounds, seed], timeout=None).stdout
         accepted, refused = map(int, output.split())
         assert min(accepted, refused) > int(rounds) // 50
+
+
+def described(data):
+    """As fuzz_original.cc takes it."""
+    creation = data.id.get_create_plist()
+    words = [h5py.h5o.get_info(data.id).addr, data.dtype.itemsize]
+    for sides in data.shape, data.chunks or (), [side or h5py.h5s.UNLIMITED for side in data.maxshape]:
+        words += [len(sides), *sides]
+    for number, _, parameters, _ in map(creation.get_filter, range(creation.get_nfilters())):
+        words += [number, len(parameters), *parameters]
+    return " ".join(map(str, words))
+
+
+@pytest.mark.parametrize("version", ["earliest", "latest"])
+def test_damaged_sources_trip_no_sanitizer(site, build, version):
+    """For a longer run, set SDS_FUZZ_ROUNDS and SDS_FUZZ_SEED."""
+    values = np.arange(60 * 50, dtype="i4").reshape(60, 50) // 7
+    with h5py.File(site.folder / "a.h5", "w", libver=version, userblock_size=512) as file:
+        file["contiguous"] = values
+        early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        file.create_dataset("implicit", data=values, chunks=(30, 25), dcpl=early)
+        for most in None, (None, 50), (None, None):
+            for chunk, gzip in ((60, 50), 1), ((20, 25), None), ((1, 2), 1):
+                options = {"chunks": chunk, "maxshape": most, "compression": gzip}
+                file.create_dataset(str(options), data=values, **options)
+        paged = file.create_dataset("paged", (200_000,), "u1", chunks=(1,), maxshape=(None,))
+        paged[:: 200_000 // 12 | 1] = 1
+        for name, options in DECODED_FILTERS.items():
+            file.create_dataset(name, data=values, chunks=(21, 25), **options)
+        arrays = list(map(described, file.values()))
+    (site.folder / "arrays").write_text("\n".join(arrays))
+    rounds = int(os.environ.get("SDS_FUZZ_ROUNDS", "8000")) // len(arrays)
+    command = [build / "fuzz_original", "a.h5", "arrays", str(rounds), os.environ.get("SDS_FUZZ_SEED", "1")]
+    lines = site.plain(command, timeout=None).stdout.splitlines()
+    accepted, refused, mended = np.array([line.split() for line in lines], int).T
+    assert len(lines) == len(arrays)
+    assert min(*accepted, *refused) > rounds // 50
+    assert version == "earliest" or mended.min() > 0
