@@ -1,6 +1,5 @@
 """Where a source is damaged, the program gets what HDF5 makes of it: its errors, or its bytes."""
 
-
 import h5py
 import hdf5plugin
 import numpy as np
@@ -24,7 +23,7 @@ ATTEMPT = """
 
 @pytest.mark.parametrize("name", DECODED_FILTERS)
 def test_corrupt_chunks(site, name):
-    places = range(24, 400, 47)  # past the sizes in a chunk's opening, which the plugins trust
+    places = range(24, 340, 47)  # not on the sizes of blocks, which the plugins trust
     with h5py.File(site.folder / "a.h5", "w") as file:
         for at in places:
             data = file.create_dataset(str(at), data=VALUES, chunks=(20, 100), **DECODED_FILTERS[name])
@@ -35,7 +34,7 @@ def test_corrupt_chunks(site, name):
     done = site.compare(python(ATTEMPT + "    " + code), "original")
     failures = done.stdout.count("failed:")
     assert len(places) <= done.accelerated <= 2 * len(places) - failures
-    assert failures > 0 or name == "bitshuffle none"  # which has no redundancy
+    assert failures > 0 or name in ("zstd", "bitshuffle none")  # their plugins notice nothing
 
 
 def test_a_wrong_checksum_counts_only_while_error_detection_is_on(site):
@@ -91,7 +90,9 @@ def test_a_file_that_is_cut_short_while_it_is_open(site, options):
         file.create_dataset("data", data=VALUES, **options)
     code = f"""
     import shutil
-    data = h5py.File(shutil.copy("whole.h5", "a.h5"), rdcc_nbytes=0)["data"]
+    uncached = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    uncached.set_sieve_buf_size(0), uncached.set_cache(0, 0, 0, 0)
+    data = h5py.File(h5py.h5f.open(shutil.copy(b"whole.h5", b"a.h5"), 0, uncached))["data"]
     print(data[0].sum())
     os.truncate("a.h5", {(site.folder / "whole.h5").stat().st_size - 200})
     try:

@@ -86,8 +86,12 @@ def write_with(site, version, creation=None, access=None):
         write_each_storage(file)
 
 
-@pytest.mark.parametrize("version", [h5f.LIBVER_EARLIEST, h5f.LIBVER_LATEST])
-@pytest.mark.parametrize("sizes", [(4, 8), (4, 4), (8, 4)], ids=str)
+# HDF5 cannot open what it writes in its latest format with short lengths.
+@pytest.mark.parametrize(
+    ("version", "sizes"),
+    [(h5f.LIBVER_LATEST, (4, 8)), *((h5f.LIBVER_EARLIEST, sizes) for sizes in [(4, 8), (4, 4), (8, 4)])],
+    ids=str,
+)
 def test_short_addresses_and_lengths(site, version, sizes):
     creation = h5p.create(h5p.FILE_CREATE)
     creation.set_sizes(*sizes)
@@ -105,6 +109,6 @@ def test_trees_of_another_width(site, version, width):
 def test_a_file_with_a_metadata_cache_image_is_left_to_hdf5(site):
     version_generate_resize_ageout = (ctypes.c_int * 3)(1, 1, -1)  # two flags share the second
     access = with_property(h5p.FILE_ACCESS, "H5Pset_mdc_image_config", version_generate_resize_ageout)
-    write_with(site, h5f.LIBVER_LATEST, access=access)
+    write_with(site, h5f.LIBVER_V18, access=access)
     assert b"MDCI" in (site.folder / "a.h5").read_bytes()
     assert accelerated(site) == 0

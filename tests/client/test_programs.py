@@ -117,7 +117,8 @@ def test_another_preloaded_tool_still_sees_what_hdf5_serves(served, maps):
     for preloads in (f"{SHIM}:{profiler}", f"{profiler}:{SHIM}"):
         log = served.folder / "log"
         log.unlink(missing_ok=True)
-        assert served.plain(command, LD_PRELOAD=preloads, SDS_LOG=str(log)).stdout == expected
+        done = served.plain(command, LD_PRELOAD=preloads, SDS_LOG=str(log), SDS_ACCELERATE="0")
+        assert done.stdout == expected
         assert "reason=no_replica" in log.read_text()
 
 

@@ -102,7 +102,7 @@ class Site:
         report = self.folder / "report.json"
         done = self.sds("run", "--report", report, "--", *command, SDS_ROUTE=route, **options)
         done.report = json.loads(report.read_text())
-        done.accelerated = done.report.pop("accelerated")
+        done.accelerated = done.report.pop("accelerated", None)  # a released version has none
         return done
 
     def compare(self, command, route="always", status=0, **options):

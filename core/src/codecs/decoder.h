@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "core/src/codecs/lanes.h"
@@ -19,8 +20,8 @@ class Decoder {
   void expand(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to);
   size_t capacity() const { return stages[0].capacity() + stages[1].capacity() + blocks.capacity(); }
 
-  Buffer stages[2];  // for what lies between the steps of one decoding
-  Buffer blocks;     // and within one step
+  std::array<Buffer, 2> stages;  // for what lies between the steps of one decoding
+  Buffer blocks;                 // and within one step
 
  private:
   struct Free {

@@ -506,7 +506,7 @@ bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool
   const Coverage covered = coverage(access, dataset.whole(), dataset.chunk);
   double spanned = 1;
   for (size_t a = 0; a < bounds.size.size(); ++a)
-    spanned *= (bounds.end(a) - 1) / dataset.chunk[a] - bounds.start[a] / dataset.chunk[a] + 1.0;
+    spanned *= ceil_div(bounds.start[a] % dataset.chunk[a] + bounds.size[a], dataset.chunk[a]);
   const double chunks = std::min(spanned, covered.cells * access.pieces);
   const double chunk_bytes = static_cast<double>(product(dataset.chunk)) * dataset.element_bytes;
   const bool overflows = chunks * chunk_bytes > dataset.chunk_cache_bytes;
@@ -529,7 +529,7 @@ uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection) {
   // Pieces that lie so close are all read through anyway.
   const double spacing =
       static_cast<double>(product(selection.bounds().size)) * dataset.element_bytes / access.pieces;
-  const bool dense = access.pieces > 1 && spacing < kSourceGapBytes / 2;
+  const bool dense = access.pieces > 1 && 2 * spacing < kSourceGapBytes;
   return static_cast<uint64_t>(std::clamp(dense ? kSieveBytes : runs.bytes / 8, 128.0, 256.0 * 1024));
 }
 

@@ -1,6 +1,7 @@
 #include "core/src/original/metadata.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "core/src/kernels/hdf5_checksums.h"
@@ -32,7 +33,7 @@ uint64_t Cursor::number(size_t bytes) {
 
 uint64_t Cursor::address() {
   const uint64_t value = number(format_.address_bytes);
-  return value == UINT64_MAX >> (64 - 8 * format_.address_bytes) ? kNoAddress : value;
+  return static_cast<size_t>(std::countr_one(value)) == 8 * format_.address_bytes ? kNoAddress : value;
 }
 
 bool Cursor::next_is(std::string_view signature) const {

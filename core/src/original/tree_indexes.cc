@@ -1,5 +1,6 @@
 // The two indexes that are B-trees, ordered by the chunks' positions.
 #include <bit>
+#include <compare>
 #include <cstring>
 
 #include "core/src/original/chunk_index.h"
@@ -23,7 +24,7 @@ uint64_t count_up_to(const std::byte* first, uint64_t stride, uint64_t count, co
   uint64_t low = 0;
   while (count > 0) {
     const uint64_t half = count / 2;
-    const bool reached = compare_stored(first + (low + half) * stride, wanted) <= 0;
+    const bool reached = std::is_lteq(compare_stored(first + (low + half) * stride, wanted));
     low += reached ? half + 1 : 0;
     count = reached ? count - half - 1 : half;
   }
@@ -41,6 +42,7 @@ void check_keys(Cursor keys, uint64_t entries, const IndexSearch& search) {
       require_format(
           key[a] % (a < search.array.chunk.size() ? search.array.chunk[a] : search.array.element_bytes) == 0);
     }
+    require_format(i == entries || key.back() == 0);
     require_format(std::lexicographical_compare(before.begin(), before.end(), key.begin(), key.end()));
     before = key;
   }
@@ -93,7 +95,8 @@ IndexSearch::Found find_in_tree_v1(const IndexSearch& search, const Dims& positi
     place.bytes = node.skip((passed - 1) * stride).number(4);
     place.skipped_filters = node.number(4);
     place.address = address = node.skip(key_bytes - 8).address();
-    if (level == 0) return compare_stored(first + (passed - 1) * stride, wanted) == 0 ? place : ChunkPlace();
+    if (level == 0)
+      return std::is_eq(compare_stored(first + (passed - 1) * stride, wanted)) ? place : ChunkPlace();
     above = level;
   }
 }
@@ -127,7 +130,8 @@ IndexSearch::Found find_in_tree_v2(const IndexSearch& search, const Dims& positi
     expect_opening(*node, height > 0 ? "BTIN" : "BTLF");
     const Bytes stored = node->take(records * record_bytes);
     const uint64_t passed = count_up_to(stored.data() + entry_bytes, record_bytes, records, position);
-    if (passed > 0 && compare_stored(&stored[(passed - 1) * record_bytes + entry_bytes], position) == 0)
+    if (passed > 0 &&
+        std::is_eq(compare_stored(&stored[(passed - 1) * record_bytes + entry_bytes], position)))
       return search.take_entry(Cursor(stored, format).skip((passed - 1) * record_bytes), entry_bytes);
     if (height == 0) break;
     address = node->skip(passed * pointer_bytes).address();

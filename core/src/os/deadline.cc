@@ -11,8 +11,8 @@
 #include "core/src/os/threads.h"
 
 // clone() under the name that sanitizers leave alone: they would take the thread for a fork.
-extern "C" int __clone(int (*)(void*), void* stack, int flags, void* argument,
-                       ...);  // NOLINT(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" int __clone(int (*)(void*), void* stack, int flags, void* argument, ...);
 
 namespace sds {
 namespace {
