@@ -100,3 +100,7 @@ target_compile_options(sds_shim PRIVATE ${warnings} -fno-exceptions -fno-rtti -f
 target_link_options(sds_shim PRIVATE -nodefaultlibs LINKER:--as-needed,--no-undefined)
 target_link_libraries(sds_shim PRIVATE dl c)
 install(TARGETS sds_engine sds_shim LIBRARY DESTINATION client/lib)
+
+# Beside the package, so that starting Python under `sds run` imports none of it.
+install(FILES client/sds-xarray.pth DESTINATION ${SKBUILD_PLATLIB_DIR})
+install(FILES client/xarray_hook.py DESTINATION ${SKBUILD_PLATLIB_DIR} RENAME _sds_xarray_hook.py)

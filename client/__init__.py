@@ -7,8 +7,9 @@ __all__ = ["SdsError", "query"]
 
 from sds.core.errors import SdsError
 
-# A program that has NumPy pays for the import now, and not in its first query. `sds run` has neither.
-if TYPE_CHECKING or "numpy" in sys.modules:
+# A program that has NumPy pays for the import now, and not in its first query. `sds run` has neither,
+# and xarray imports this package only for its backend.
+if TYPE_CHECKING or ("numpy" in sys.modules and "xarray" not in sys.modules):
     from sds.client.queries.execution import query
 
 

@@ -2,17 +2,16 @@
 
 import os
 import re
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from sds.core.deadline import ask_home
 from sds.core.errors import SdsError
 from sds.core.home import Home
 from sds.core.user_input import typed_path
 
 SHIM = Path(__file__).parent / "lib" / "libsds_shim.so"
-_HOME_DEADLINE_SECONDS = 2
 
 
 def _other_preloads(environment: Mapping[str, str]) -> list[str]:
@@ -21,21 +20,18 @@ def _other_preloads(environment: Mapping[str, str]) -> list[str]:
 
 
 def _prepare(home: Home) -> dict[str, str]:
-    """Returns its settings as variables. If it cannot be written, or hangs, the program still runs."""
-    found: dict[str, str] = {}
+    """Returns its settings as variables."""
+    with suppress(SdsError):
+        home.create()
+    return settings_of(home)
 
-    def create_and_read() -> None:
-        with suppress(SdsError):
-            home.create()
-        if os.access(home.settings, os.R_OK):
-            from sds.core.client_settings import variables_of
 
-            found.update(variables_of(home.settings))
+def settings_of(home: Home) -> dict[str, str]:
+    if not os.access(home.settings, os.R_OK):
+        return {}
+    from sds.core.client_settings import variables_of
 
-    thread = threading.Thread(target=create_and_read, daemon=True)
-    thread.start()
-    thread.join(_HOME_DEADLINE_SECONDS)
-    return found.copy()
+    return variables_of(home.settings)
 
 
 def variables(environment: Mapping[str, str]) -> dict[str, str]:
@@ -47,7 +43,8 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
             f"the loader cannot preload from {SHIM.parent}, as the path has a colon; install SDS elsewhere"
         )
     home = Home.from_environment()
-    result = {name: value for name, value in _prepare(home).items() if name not in environment}
+    settings = {"SDS_OPEN_MFDATASET": "1"} | (ask_home(lambda: _prepare(home)) or {})
+    result = {name: value for name, value in settings.items() if name not in environment}
     result["SDS_HOME"] = str(home.root)
     if log := environment.get("SDS_LOG"):
         result["SDS_LOG"] = str(typed_path(log).absolute())

@@ -67,8 +67,11 @@ def _summarize(folder: Path) -> dict[str, object]:
 
     names: dict[int, str] = {number: name.lower() for name, number in Fallback.items()}
     outcomes: Counter[str] = Counter()
+    opens: Counter[str] = Counter()
+    for file in folder.glob("*.xarray"):
+        opens.update(file.read_text().split())
     accelerated = 0
-    for file in folder.iterdir():
+    for file in folder.glob("*.trace"):
         stored, offset = file.read_bytes(), 0
         while found := native.unseal(native.Format.TRACE, stored, offset):
             message, offset = found
@@ -81,7 +84,7 @@ def _summarize(folder: Path) -> dict[str, object]:
         "redirected": outcomes.pop("served", 0),
         "fallbacks": dict(outcomes.most_common()),
         "accelerated": accelerated,
-    }
+    } | ({"open_mfdataset": dict(opens.most_common())} if opens else {})
 
 
 def _leave_like(status: int) -> NoReturn:

@@ -13,8 +13,9 @@ def variables_of(settings: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, TypeError):
         table = tomllib.loads(settings.read_text("utf-8-sig"))
         table = table.get("scheduler_options", {}) | table  # people append below that table
-        if table.get("accelerate", True) is not True:
-            variables["SDS_ACCELERATE"] = "0"
+        for switch in ("accelerate", "open_mfdataset"):
+            if table.get(switch, True) is not True:
+                variables[f"SDS_{switch.upper()}"] = "0"
         if "tile_cache" in table:
             variables["SDS_TILE_CACHE"] = str(typed_size(str(table["tile_cache"]), LEAST_BARE_MEMORY))
     return variables

@@ -22,6 +22,7 @@ class Home:
         self.spool = self.root / "spool"
         self.routes = self.root / "routes"
         self.replicas = self.root / "replicas"
+        self.archives = self.root / "archives"
         self.catalog = self.root / "catalog"
         self.jobs = self.root / "jobs"
         self.run = self.root / "run"
@@ -61,12 +62,20 @@ class Home:
         try:
             # Private: a replica holds its source's data.
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for folder in (self.spool, self.routes, self.replicas, self.catalog, self.jobs, self.run):
+            written_by_readers = (self.spool, self.archives)
+            for folder in (
+                *written_by_readers,
+                self.routes,
+                self.replicas,
+                self.catalog,
+                self.jobs,
+                self.run,
+            ):
                 with suppress(FileExistsError):
                     folder.mkdir(mode=0o700)
                     if (group := self.group) is not None:
                         os.chown(folder, -1, group)
-                        folder.chmod(0o2770 if folder == self.spool else 0o2777 & ~self.umask)
+                        folder.chmod(0o2770 if folder in written_by_readers else 0o2777 & ~self.umask)
         except OSError as error:
             raise self.unusable(error) from error
 

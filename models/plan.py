@@ -13,7 +13,6 @@ from sds.models.scope import Scope
 from sds.models.series import find_series
 from sds.models.table_queries import GroupName, regrouped
 from sds.models.targets import ColumnGroup, Series, Target, dataset_key, target_of
-from sds.models.time_steps import step_identity
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Assessment, Event, Replica, Usage
 
@@ -30,6 +29,7 @@ class Snapshot:
     successors: Mapping[bytes, Dataset | None]
     groups: Mapping[GroupName, ColumnGroup]
     failed_builds: Mapping[bytes, bytes]  # the encoded source, which is not tried again
+    spare_bytes: int = 0  # of the budget
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ def _carried_over(snapshot: Snapshot) -> dict[bytes, Usage]:
         traced_since = new_key in usages and new_key not in snapshot.successors
         carried = deepcopy(usages[new_key]) if traced_since else Usage()
         carried.dataset.CopyFrom(successor)
+        carried.dataset.archive = usage.dataset.archive
+        carried.dataset.archive_position = usage.dataset.archive_position
         known = {pattern.key: pattern for pattern in carried.patterns}
         for pattern in usage.patterns:
             if pattern.key in known:
@@ -91,9 +93,11 @@ def make_agenda(snapshot: Snapshot) -> Agenda:
         and snapshot.failed_builds.get(key) != usage.dataset.source.SerializeToString()
     }
     merged = [manifest for manifest in manifests if manifest.steps]
-    own = {step_identity(manifest.dataset) for manifest in manifests}
     apart, held, new = find_series(
-        list(usages.values()), merged, own, lambda usage: dataset_key(usage.dataset) in buildable
+        list(usages.values()),
+        snapshot.replicas,
+        lambda usage: dataset_key(usage.dataset) in buildable,
+        snapshot.spare_bytes,
     )
     new_series = {dataset_key(series.dataset): series for _, series in new}
     labelled = [*(each.dataset for each in new_series.values()), *(m.dataset for m in merged if scope.has(m))]

@@ -38,6 +38,7 @@ class Series:
 
     dataset: Dataset  # no file has it: its source, address and name are only labels
     steps: Sequence[Step]
+    replaces: Sequence[int] = ()  # the ids of the replicas that have some of its steps, and are to go
 
 
 Target = Array | ColumnGroup | Series

@@ -23,6 +23,17 @@ def in_natural_order(datasets: Sequence[Dataset]) -> list[Dataset]:
     return sorted(datasets, key=lambda dataset: (natural(dataset.source.path), natural(dataset.name)))
 
 
+def in_archive_order(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Natural order, except that those which were opened as one variable keep their order in it."""
+    ordered = in_natural_order(datasets)
+    first = {dataset.archive: number for number, dataset in reversed(list(enumerate(ordered)))}
+    places = [
+        (first[dataset.archive], dataset.archive_position, number) if dataset.archive else (number, 0, number)
+        for number, dataset in enumerate(ordered)
+    ]
+    return [ordered[number] for *_, number in sorted(places)]
+
+
 def _label(texts: Sequence[bytes]) -> bytes:
     """The first, with * for each number or word that varies."""
     parts = [re.split(rb"(\d+|/)", text) for text in texts]

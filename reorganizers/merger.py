@@ -8,7 +8,8 @@ from pathlib import Path
 from sds.proto.array_pb2 import Source
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box
-from sds.reorganizers.source_reader import Bytes, SourceFile, SourceReader
+from sds.reorganizers.classic_reader import ClassicFile
+from sds.reorganizers.source_reader import Bytes, SourceFile, open_source
 from sds.reorganizers.team import Team
 from sds.reorganizers.transposer import transpose_from
 
@@ -19,14 +20,14 @@ class _Steps:
     def __init__(self, manifest: Manifest, threads: int) -> None:
         self._manifest, self._threads = manifest, threads
         self._firsts = [step.first for step in manifest.steps] + [manifest.dataset.shape[0]]
-        self._open: tuple[Source, SourceFile] | None = None
+        self._open: tuple[Source, SourceFile | ClassicFile] | None = None
         self.chunks_read = 0
 
-    def _file(self, source: Source) -> SourceFile:
+    def _file(self, source: Source) -> SourceFile | ClassicFile:
         if self._open is None or self._open[0] != source:
             self.check_unchanged()
             self.close()
-            self._open = source, SourceFile(source)
+            self._open = source, open_source(source)
         return self._open[1]
 
     def read(self, box: Box, out: Bytes) -> None:
@@ -37,7 +38,7 @@ class _Steps:
             step, count = self._manifest.steps[number], min(end, self._firsts[number + 1]) - at
             part = Box((at - step.first, *box.start[1:]), (count, *box.size[1:]))
             added = len(box.size) - len(step.dataset.shape)  # 1 if time is a new axis
-            reader = SourceReader(self._file(step.dataset.source), step.dataset.name, self._threads)
+            reader = self._file(step.dataset.source).reader(step.dataset.name, self._threads)
             reader.read(Box(part.start[added:], part.size[added:]), out[(at - box.start[0]) * row_bytes :])
             self.chunks_read += reader.chunks_read
             at += count

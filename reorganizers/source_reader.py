@@ -1,7 +1,10 @@
 """Reads a source's elements as the bytes that they are in the file."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from math import prod
+from pathlib import Path
 
 import h5py
 import hdf5plugin  # noqa: F401  (registers its filters)
@@ -9,11 +12,12 @@ import numpy as np
 from h5py import h5d, h5s, h5z
 from numpy.typing import NDArray
 
-from sds.core import native
+from sds.core import native, netcdf3
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.source import source_behind
 from sds.proto.array_pb2 import Source
 from sds.reorganizers.blocks import Box, Grid, slab
+from sds.reorganizers.classic_reader import ClassicFile
 
 Bytes = NDArray[np.uint8]
 
@@ -38,12 +42,22 @@ class SourceFile:
         except (OSError, KeyError) as error:
             raise SdsError(SOURCE_CHANGED) from error
 
+    def reader(self, name: bytes, threads: int) -> "SourceReader":
+        return SourceReader(self, name, threads)
+
     def check_unchanged(self) -> None:
         if source_behind(self._file.id.get_vfd_handle()) != self._source:
             raise SdsError(SOURCE_CHANGED)
 
     def close(self) -> None:
         self._file.close()
+
+
+def open_source(source: Source) -> SourceFile | ClassicFile:
+    with suppress(OSError), Path(os.fsdecode(source.path)).open("rb") as raw:
+        if netcdf3.is_classic(raw):
+            return ClassicFile(source)
+    return SourceFile(source)
 
 
 def _shuffled_bytes(data: h5d.DatasetID) -> int | None:

@@ -11,7 +11,7 @@ from sds.core import native
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.plan import Plan, make_plan
-from sds.reorganizers.source_reader import Bytes, SourceFile, SourceReader
+from sds.reorganizers.source_reader import Bytes, open_source
 from sds.reorganizers.team import Team
 from sds.reorganizers.tiles import TileWriter
 
@@ -137,7 +137,7 @@ def bid(manifest: Manifest) -> int:
 def build(team: Team, manifest: Manifest, folder: Path) -> None:
     @contextmanager
     def opened() -> Iterator[Elements]:
-        with closing(SourceFile(manifest.dataset.source)) as file:
-            yield SourceReader(file, manifest.dataset.name, team.threads)
+        with closing(open_source(manifest.dataset.source)) as file:
+            yield file.reader(manifest.dataset.name, team.threads)
 
     transpose_from(opened, team, manifest, folder)

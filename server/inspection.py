@@ -10,6 +10,7 @@ from pathlib import Path
 import h5py
 from h5py import h5d, h5g, h5o, h5s
 
+from sds.core import netcdf3
 from sds.core.errors import SdsError
 from sds.core.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
 from sds.core.packing import packed_by
@@ -24,18 +25,27 @@ _MAX_LISTED_CHUNKS = 1 << 20
 _MAX_DATASET_BYTES = 1 << 60
 
 
-def require_hdf5(path: bytes) -> None:
+def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
+    """None unless it is a netCDF-3 file."""
     ACCESS.require(path)
     shown, file_path = name_text(path), Path(os.fsdecode(path))
     try:
         if file_path.exists() and not file_path.is_file():
             raise SdsError(f"{shown} is not a regular file; name an HDF5 or netCDF-4 file")
         with file_path.open("rb") as raw:
-            signature = raw.read(3)
+            found = netcdf3.variables_in(raw) if netcdf3.is_classic(raw) else None
     except OSError as error:
         raise SdsError(f"cannot open {shown}: {error.strerror}; check the path") from error
-    if signature == b"CDF":
-        raise SdsError(f"{shown} is netCDF-3, which is not read through HDF5; convert it with nccopy -k nc4")
+    return None if found is None else {name: variable.dataset for name, variable in found.items()}
+
+
+def require_hdf5(path: bytes) -> None:
+    shown = name_text(path)
+    if _classic_variables(path) is not None:
+        raise SdsError(
+            f"{shown} is netCDF-3, which is not read through HDF5; "
+            'read it with xarray and engine="sds", or convert it with nccopy -k nc4'
+        )
     if not h5py.is_hdf5(path):
         raise SdsError(f"{shown} is not an HDF5 file; SDS works on HDF5 and netCDF-4")
 
@@ -239,11 +249,16 @@ def matching(path: bytes, pattern: bytes) -> list[bytes]:
         return [name for name in fitting if not is_bare_dimension(file[name])] or [pattern]
 
 
-def inspect(path: bytes, name: bytes, address: int | None = None) -> Dataset:
-    """The dataset at this address or, with none, of this name.
+def inspect(path: bytes, name: bytes, address: int | None = None, classic: bool = False) -> Dataset:
+    """The dataset at this address or, with none, of this name. With `classic`, the file may be netCDF-3.
 
     An external link makes another file the source.
     """
+    if classic and (variables := _classic_variables(path)) is not None:
+        if (wanted := b"/" + name.lstrip(b"/")) in variables:
+            return variables[wanted]
+        known = names_text(list(map(name_text, variables)), name_text(wanted), 6)
+        raise SdsError(f"{name_text(path)} has no variable {name_text(wanted)} with values; it has {known}")
     with _opened(path) as file:
         try:
             if address is not None:

@@ -90,6 +90,7 @@ class Settings(BaseModel):
     stripe_count: Annotated[int, Field(ge=1, le=1 << 20)] = 1
     stripe_size: Annotated[int, Field(ge=_LEAST_STRIPE, lt=1 << 63), _size(_LEAST_STRIPE)] = 1 << 20
     accelerate: bool = True
+    open_mfdataset: bool = True
     tile_cache: Memory = 256 << 20
     scheduler: Literal["local", "slurm", "pbs", "lsf"] = "local"
     queue: Value | None = None

@@ -1,5 +1,6 @@
 #include "core/src/reading/read_path.h"
 
+#include <nanobind/stl/map.h>
 #include <unistd.h>
 
 #include "core/binding/tables.h"
@@ -8,6 +9,8 @@
 
 namespace sds {
 namespace {
+
+using Settings = std::map<std::string, std::string>;
 
 std::vector<TableReplica> replicas_behind(ReadPath& path, const nb::bytes& source, int descriptor) {
   const Source decoded = decode_source(view(source));
@@ -55,7 +58,11 @@ void bind_read_path(nb::module_& m) {
           "rows"_a, "columns"_a, "to"_a.noconvert(), Unlocked());
   nb::class_<ReadPath>(m, "ReadPath",
                        "As the variables are now. It has to outlive the replicas that it gives.")
-      .def("__init__", [](ReadPath* self) { new (self) ReadPath(Environment::read()); })
+      .def(
+          "__init__",
+          [](ReadPath* self, const Settings& settings) { new (self) ReadPath(Environment::read(settings)); },
+          "settings"_a = Settings())
+      .def("flush", &ReadPath::flush, Unlocked())
       .def("table_replicas", &replicas_behind, "source"_a, "descriptor"_a,
            "Those that hold a whole table or column. The descriptor has to stay open while they are used.")
       .def("trace_query", &trace_query, "table"_a.none(), "pattern"_a, "redirected"_a)

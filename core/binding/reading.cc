@@ -26,6 +26,7 @@ void read_columns(Pipeline& reader, const Replica& replica, const Spans& rows, c
 
 void bind_reading(nb::module_& m) {
   nb::enum_<Format>(m, "Format")
+      .value("ARCHIVE", Format::kArchive)
       .value("MANIFEST", Format::kManifest)
       .value("ROUTE", Format::kRoute)
       .value("TRACE", Format::kTrace);

@@ -233,9 +233,10 @@ def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> float:
     if dataset.source.ctime_ns >= usage.dataset.source.ctime_ns:
         if dataset.shape != usage.dataset.shape:
             del usage.patterns[:]
-        name = dataset.name or usage.dataset.name
+        name, labelled = dataset.name or usage.dataset.name, dataset if dataset.archive else usage.dataset
+        archive = labelled.archive, labelled.archive_position
         usage.dataset.CopyFrom(dataset)
-        usage.dataset.name = name
+        usage.dataset.name, (usage.dataset.archive, usage.dataset.archive_position) = name, archive
     elif dataset.shape != usage.dataset.shape:
         return 0.0
     known = {pattern.key: pattern for pattern in usage.patterns}

@@ -10,6 +10,7 @@ from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.wording import dataset_text
 from sds.models.layouts import Layout
+from sds.models.levels import MERGED, with_reasons_to_drop
 from sds.models.plan import Agenda, Plan, Snapshot, make_agenda, make_plan, superseded
 from sds.models.recommender import Conditions, Recommendation, compression_of
 from sds.models.scope import Scope
@@ -75,13 +76,13 @@ class Evaluator:
             for d in [m.dataset, *(step.dataset for step in m.steps)]
         )
 
-    def _sorted_out(self, reviewed: Iterable[Replica]) -> tuple[list[Replica], list[Replica], list[Event]]:
+    def _sorted_out(self, reviewed: Sequence[Replica]) -> tuple[list[Replica], list[Replica], list[Event]]:
         """Those that serve, those that are kept for when they can again, and the drops of the others."""
         serving: list[Replica] = []
         idle: list[Replica] = []
         drops = []
-        for replica in reviewed:
-            if reason := self._store.reason_to_drop(replica):
+        for replica, reason in with_reasons_to_drop(reviewed, self._store.reason_to_drop):
+            if reason:
                 drops.append(Event(dropped=replica, reason=reason))
             else:
                 (idle if is_idle(replica) else serving).append(replica)
@@ -89,9 +90,11 @@ class Evaluator:
 
     def _snapshot(self, scope: Scope, replicas: Sequence[Replica], unattended: bool = False) -> Snapshot:
         building, failed_builds = self._building(), self._attempted if unattended else {}
-        return take_snapshot(
+        snapshot = take_snapshot(
             scope, self._analyzer.usages(), replicas, building, failed_builds, follow_changes=not unattended
         )
+        used = self._store.used_bytes()
+        return replace(snapshot, spare_bytes=self._file_system.budget(used) - used - self._promised_bytes())
 
     def _planning_conditions(self, agenda: Agenda, idle: Iterable[Replica]) -> Conditions:
         return self.conditions(agenda.source_paths(), self._promised_bytes() + _bytes_of(idle))
@@ -155,6 +158,9 @@ class Evaluator:
         leaving = _bytes_of(event.dropped for event in unwanted.values())
         if built := (yield from self._build(plan.builds, options, leaving, end_turn)):
             awaited -= Counter(dataset_key(replica.manifest.dataset) for replica in built)
+            if any(replica.manifest.replaces for replica in built):
+                *_, drops = self._sorted_out(self._store.review(self._store.replicas()))
+                yield from self._store.drop([event for event in drops if event.reason == MERGED])
             yield from self._retire(unwanted, agenda, awaited).values()
 
     def _retire(
@@ -184,7 +190,7 @@ class Evaluator:
         for traced in in_files(target):
             self._attempted[dataset_key(traced)] = traced.source.SerializeToString()
             try:
-                dataset = inspect(traced.source.path, traced.name, traced.address)
+                dataset = inspect(traced.source.path, traced.name, traced.address, classic=True)
                 if (dataset.source, dataset.shape) != (traced.source, traced.shape):
                     raise SdsError(f"cannot replicate {dataset_text(traced)}: {SOURCE_CHANGED}")
                 for key in {layout.sort_by for layout in layouts} - {b""}:
@@ -199,6 +205,8 @@ class Evaluator:
         datasets, left_out = alike(datasets)
         yield from (Event(note=reason) for reason in left_out)
         series = series_of(datasets, new_axis=len(target.dataset.shape) > len(datasets[0].shape))
+        if len(datasets) == len(target.steps):
+            series = replace(series, replaces=target.replaces)
         steps = series.dataset.shape[0]
         return [
             BuildTask(series, layout._replace(start=(0, *layout.start[1:]), size=(steps, *layout.size[1:])))

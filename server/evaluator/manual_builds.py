@@ -192,7 +192,10 @@ def _inspect_all(request: ReorganizeRequest) -> tuple[list[list[Dataset]], list[
             try:
                 found |= {
                     dataset_key(each): each
-                    for each in (inspect(file, name) for name in matching(file, pattern))
+                    for each in (
+                        inspect(file, name, classic=len(request.files) > 1)
+                        for name in matching(file, pattern)
+                    )
                 }
             except SdsError as error:
                 problems.append(str(error))

@@ -17,7 +17,7 @@ def _inspected(path: bytes, name: bytes) -> Dataset | None:
     from sds.server.inspection import inspect
 
     try:
-        return inspect(path, name)
+        return inspect(path, name, classic=True)
     except SdsError:
         return None  # the file may come back, and otherwise its patterns fade
 

@@ -197,6 +197,7 @@ class Organizer:
                 layout=task.layout.message(),
                 striping=spec.striping,
                 steps=task.target.steps if isinstance(task.target, Series) else (),
+                replaces=task.target.replaces if isinstance(task.target, Series) else (),
                 asked=task.asked,
             )
             for source in sources_of(spec.tasks[-1]):

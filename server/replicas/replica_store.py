@@ -173,7 +173,7 @@ class ReplicaStore:
                         self._catalog.replicas.put(key, replica)
             if replica.withdrawn or was_withdrawn:
                 rerouted.append(replica.manifest)
-            replica.stale = seen.stale
+            replica.stale, replica.changed_paths[:] = seen.stale, seen.changed_paths
             reviewed.append(replica)
         self.routes.write(rerouted)
         return reviewed

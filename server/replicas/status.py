@@ -20,6 +20,7 @@ def looked_at(replica: Replica) -> Replica:
     refusals = (ACCESS.refusal(path) or doubts.get(path, "") for path in states)
     unreachable = State.UNKNOWN in found and (State.SAME not in found or any(doubts.values()))
     return Replica(
+        changed_paths=[path for path, state in states.items() if state is State.CHANGED],
         stale=found == {State.CHANGED},
         unreachable_since=(replica.unreachable_since or time.time()) if unreachable else 0,
         withdrawn=next(filter(None, refusals), ""),

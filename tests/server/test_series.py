@@ -19,7 +19,7 @@ def test_only_named_datasets_are_merged_as_steps(paths, name, series):
         )
         for number, path in enumerate(paths)
     ]
-    usages, _, new = find_series(usages, [], set(), lambda _: True)
+    usages, _, new = find_series(usages, [], lambda _: True, 0)
     assert len(new) == series
     assert all(bool(usage.patterns) != bool(series) for usage in usages)
 

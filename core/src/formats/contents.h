@@ -17,6 +17,9 @@ struct ArrayStorage {
   Dims max_shape;
   std::vector<Filter> filters;
   std::vector<std::byte> fill_value;  // empty if HDF5 leaves the result alone where nothing was written
+  bool has_no_library = false;  // the caller would first have to open the file, which takes milliseconds
+  bool classic = false;         // this and the next are as in a StoredVariable
+  uint64_t record_bytes = 0;
 };
 
 // One HDF5 dataset. Its source and its address identify it.

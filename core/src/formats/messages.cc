@@ -127,6 +127,22 @@ Striping decode_striping(std::string_view message) { return wire::decode<Stripin
 Manifest decode_manifest(std::string_view message) { return wire::decode<Manifest>(message); }
 Route decode_route(std::string_view message) { return wire::decode<Route>(message); }
 
+std::optional<Array> decode_stored_variable(std::string_view message) {
+  const auto stored = wire::decode<pb::StoredVariable<Dims, Array, pb::StoredFilter<Dims>>>(message);
+  Array array = stored.dataset;
+  if (array.shape.empty()) return std::nullopt;
+  require(stored.max_shape.size() == array.shape.size() && stored.filters.size() == array.filters.size() &&
+              (stored.fill_value.empty() || stored.fill_value.size() == array.element_bytes),
+          "its storage does not fit its dataset");
+  const auto fill = std::as_bytes(std::span(stored.fill_value));
+  ArrayStorage storage{stored.max_shape,   {}, {fill.begin(), fill.end()}, true, stored.classic,
+                       stored.record_bytes};
+  for (const auto& filter : stored.filters)
+    storage.filters.push_back({filter.number, {filter.parameters.begin(), filter.parameters.end()}});
+  array.storage = std::make_shared<const ArrayStorage>(std::move(storage));
+  return array;
+}
+
 Layout decode_layout(std::string_view message, const Dataset& dataset) {
   auto layout = wire::decode<Layout>(message);
   complete_layout(layout, dataset);

@@ -9,7 +9,7 @@
 namespace sds {
 namespace {
 
-constexpr uint32_t kVersion = 1;  // of all three formats so far; the manifest's covers its whole folder
+constexpr uint32_t kVersion = 1;  // of all formats so far; the manifest's covers its whole folder
 
 struct [[gnu::packed]] Header {
   char magic[4];

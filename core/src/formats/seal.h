@@ -9,7 +9,7 @@
 
 namespace sds {
 
-enum class Format : uint8_t { kManifest = 'M', kRoute = 'R', kTrace = 'T' };
+enum class Format : uint8_t { kArchive = 'A', kManifest = 'M', kRoute = 'R', kTrace = 'T' };
 
 constexpr size_t kSealBytes = 20;
 

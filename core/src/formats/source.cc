@@ -29,8 +29,10 @@ Source Source::of(std::string real_path, const struct stat& status) {
 
 bool Source::is_behind(int descriptor) const {
   struct stat status {};
-  return Env::get().fstat(descriptor, &status) == 0 && is_same_version(*this, of({}, status));
+  return Env::get().fstat(descriptor, &status) == 0 && has_status(status);
 }
+
+bool Source::has_status(const struct stat& status) const { return is_same_version(*this, of({}, status)); }
 
 bool Source::has_settled() const {
   constexpr int64_t kSecond = 1'000'000'000;

@@ -14,6 +14,7 @@ struct Source : pb::Source {
   static Source of(std::string real_path, const struct stat& status);
   // Whether the file behind `descriptor` is still this version.
   bool is_behind(int descriptor) const;
+  bool has_status(const struct stat& status) const;
   // Whether its last change is so long ago that another would move its timestamps, which tick coarsely.
   bool has_settled() const;
   // Names the source's route, so that a changed file simply has none.

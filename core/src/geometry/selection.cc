@@ -126,6 +126,19 @@ Selection Selection::placed(uint64_t first, bool new_axis) const {
   return blocks(moved_rank, std::move(moved)).value_or(Selection());  // they are in order still
 }
 
+Selection Selection::stretched(uint64_t length) const {
+  if (kind_ == Kind::kSlab) {
+    Slab slab = slab_;
+    slab[0] = Range::dense(bounds_.start[0], length);
+    return Selection(slab);
+  }
+  const size_t rank = slab_.size();
+  std::vector<uint64_t> corners = coordinates_;
+  for (size_t last = rank; last < corners.size(); last += 2 * rank)
+    corners[last] = bounds_.start[0] + length - 1;
+  return blocks(rank, std::move(corners)).value_or(Selection());
+}
+
 Selection Selection::part(uint64_t first, uint64_t limit) const {
   if (kind_ == Kind::kBlocks || elements_ <= limit) return *this;
   if (kind_ == Kind::kPoints) {

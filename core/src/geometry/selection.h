@@ -68,6 +68,8 @@ class Selection {
   // The same elements in a larger array, where these begin at `first` on the first axis, which may be a new
   // one.
   Selection placed(uint64_t first, bool new_axis) const;
+  // The same with `length` indices on the first axis, of which all its pieces have to take the same run.
+  Selection stretched(uint64_t length) const;
 
  private:
   void summarize(size_t rank, size_t points_per_piece);

@@ -43,8 +43,8 @@ IndexSearch::Found IndexSearch::find(const Dims& position) const {
   }
   const uint64_t number = number_of(position, 0);
   require_format(array.filters.empty() && layout.format.holds(layout.address, 0) &&
-                 number <= layout.format.end / layout.single.bytes);
-  return ChunkPlace{layout.address + number * layout.single.bytes, layout.single.bytes};
+                 number <= layout.format.end / layout.stride);
+  return ChunkPlace{layout.address + number * layout.stride, layout.single.bytes};
 }
 
 std::vector<ChunkPlace> find_chunks(const File& file, const IndexSearch& search,

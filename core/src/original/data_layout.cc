@@ -133,11 +133,22 @@ void parse_layout(Cursor message, const Array& array, DataLayout& layout) {
     expect_chunk_shape(message, axes, 4, array);
   }
   layout.single.address = layout.address;
+  layout.stride = layout.single.bytes;
+}
+
+DataLayout classic_layout(const Array& array) {
+  const uint64_t bytes = product(array.chunk.empty() ? array.shape : array.chunk) * array.element_bytes;
+  return {.format = {.end = array.source.size},
+          .kind = array.chunk.empty() ? DataLayout::Kind::kContiguous : DataLayout::Kind::kImplicit,
+          .address = array.address,
+          .single = {array.address, bytes},
+          .stride = std::max(bytes, array.storage->record_bytes)};
 }
 
 }  // namespace
 
 DataLayout read_data_layout(const File& file, const Array& array) {
+  if (array.storage->classic) return classic_layout(array);
   DataLayout layout;
   layout.format = read_format(file, array.source.size);
   bool found = false;

@@ -31,6 +31,7 @@ struct DataLayout {
   Kind kind = Kind::kContiguous;
   uint64_t address = kNoAddress;  // of the data or the index; none if nothing was written
   ChunkPlace single;              // its size and filters, if the data is one piece
+  uint64_t stride = 0;            // from one chunk to the next, in an implicit index
   bool edges_are_unfiltered = false;
 };
 

@@ -39,7 +39,11 @@ std::string find_home() {
 
 }  // namespace
 
-Environment Environment::read() {
+Environment Environment::read(const std::map<std::string, std::string>& settings) {
+  const auto setting = [&](const char* name) {
+    const std::string value = variable(name);
+    return value.empty() && settings.contains(name) ? settings.at(name) : value;
+  };
   Environment result;
   result.home = find_home();
   if (char folder[PATH_MAX];
@@ -53,10 +57,10 @@ Environment Environment::read() {
   } else if (!routing.empty() && routing != "auto") {
     result.routing = Routing::kNever;  // the safe reading of a misspelling, too
   }
-  const std::string accelerate = variable("SDS_ACCELERATE");
+  const std::string accelerate = setting("SDS_ACCELERATE");
   result.accelerate = result.routing == Routing::kOriginal ||
                       (result.routing != Routing::kNever && (accelerate.empty() || accelerate == "1"));
-  if (const std::string bytes = variable("SDS_TILE_CACHE"); !bytes.empty())
+  if (const std::string bytes = setting("SDS_TILE_CACHE"); !bytes.empty())
     result.tile_cache_bytes = std::strtoull(bytes.c_str(), nullptr, 10);
   result.log = path_variable("SDS_LOG");
   result.report_folder = variable("SDS_REPORT_FOLDER");

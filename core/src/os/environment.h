@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 namespace sds {
@@ -9,7 +10,8 @@ namespace sds {
 struct Environment {
   enum class Routing { kAuto, kAlways, kOriginal, kNever };
 
-  static Environment read();
+  // `settings` has values for those of SDS_ACCELERATE and SDS_TILE_CACHE that are not set.
+  static Environment read(const std::map<std::string, std::string>& settings = {});
 
   std::string home;  // empty if there is none
   Routing routing = Routing::kAuto;

@@ -37,6 +37,7 @@ class File {
   File& operator=(File&& other) noexcept;
   ~File();
 
+  int descriptor() const { return descriptor_; }
   uint64_t size_at_open() const { return size_; }
   bool is_deleted() const;
   bool is_on_block_device() const;

@@ -32,7 +32,7 @@ bool may_read_directly(const Environment& environment, const Array& array) {
   constexpr uint64_t kLeastBytes = 32 << 10;
   if (!environment.accelerate || !array.storage || !can_undo(array.storage->filters)) return false;
   if (!array.chunk.empty() && product(array.chunk) > kMaxTileBytes / array.element_bytes) return false;
-  return environment.routing == Environment::Routing::kOriginal ||
+  return environment.routing == Environment::Routing::kOriginal || array.storage->has_no_library ||
          product(array.shape) * array.element_bytes >= kLeastBytes;
 }
 

@@ -13,6 +13,15 @@ struct Request {
   bool collective;
   int descriptor;  // the caller's own, of the source
   bool small_reads_are_slow = false;
+  // The read may go on through the arrays that follow this one in its series, for so many indices of their
+  // first axes in all. A candidate that holds no series is weighed as if it were asked once for each.
+  uint64_t steps = 1;
+  uint64_t rows = 0;
+};
+
+struct PlaceInSeries {
+  uint64_t first;
+  bool new_axis;
 };
 
 struct Estimate {
@@ -53,6 +62,8 @@ class Candidate {
   // May do I/O, and throws as the pipeline does. It returns nothing if it turns out no faster than `rival`,
   // which is null if it has to serve at any cost, or if the caller reads by itself.
   virtual Fetch begin(const Request& request, const Seconds* rival) const = 0;
+  // Only if its replica holds a series.
+  virtual std::optional<PlaceInSeries> place_in_series() const { return std::nullopt; }
 
   const Candidates& found;
   const std::shared_ptr<const Replica> replica;  // null for the original

@@ -32,8 +32,8 @@ bool OpenArray::are_small_reads_slow() const {
   if (source->resources.slow_small_reads >= kConvincingReads && slow_small_reads_ == 0) return true;
   double chunks = 1;
   for (size_t a = 0; a < array.chunk.size(); ++a) chunks *= ceil_div(array.shape[a], array.chunk[a]);
-  return slow_small_reads_ >
-         1 + std::min<double>(chunks, array.chunk_cache_bytes / product(array.chunk) / array.element_bytes);
+  const uint64_t cached = array.chunk_cache_bytes / product(array.chunk) / array.element_bytes;
+  return slow_small_reads_ > 1 + std::min<double>(chunks, cached);
 }
 
 void OpenArray::follow_small_reads(const Read& read) {
@@ -111,8 +111,8 @@ size_t OpenArray::observe(const Read& read, int process) {
       !read.delivered() && (!has_replicas || read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER);
   sampler_.looked_at(read.selection->elements(), read.seconds, by_choice);
   const Observation observation{
-      *read.selection, read.seconds, read.served(),   source->resources.environment.processes,
-      read.collective, read.members, follow_key(read)};
+      *read.selection, read.seconds, read.served(),    source->resources.environment.processes,
+      read.collective, read.members, follow_key(read), read.steps_at_once};
   return patterns.add(observation, process) + std::exchange(uncharged_bytes_, 0);
 }
 

@@ -25,8 +25,9 @@ struct Read {
   MemberShare members;
   const Member* only_member = nullptr;  // if it takes just one
   bool collective = false;
-  bool skipped = false;  // as the outlook allowed
-  Choice choice;         // with the final outcome, and a candidate only if that has delivered
+  uint64_t steps_at_once = 0;  // as in a Pattern
+  bool skipped = false;        // as the outlook allowed
+  Choice choice;               // with the final outcome, and a candidate only if that has delivered
   double seconds = 0;
 
   bool served() const { return choice.outcome == Fallback::SERVED; }

@@ -27,6 +27,8 @@ class ReadPath {
   // Counts the caller's own records of what it has opened. Needs the lock.
   void charge(size_t bytes) { bytes_ += bytes; }
 
+  // For a caller that may now be idle for long.
+  void flush() { spool_.flush(Spool::Occasion::kRead); }
   // Ends the trace.
   void finish() { spool_.flush(Spool::Occasion::kEnd); }
   // The same, where it may be in a signal handler or in the child of a vfork.

@@ -29,6 +29,11 @@ void collect_offers(Choice& choice, const Request& request) {
     Offer& offer = choice.offers.emplace_back();
     offer.candidate = candidate.get();
     offer.estimate = candidate->estimate(request);
+    if (request.steps == 1 || candidate->place_in_series()) continue;
+    const Seconds each = offer.estimate.seconds;
+    offer.estimate.seconds = {request.steps * each.storage, request.steps * each.fetch,
+                              request.steps * each.call};
+    offer.estimate.cached = {};
   }
   {
     const Lock lock;

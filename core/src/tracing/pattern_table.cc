@@ -1,5 +1,6 @@
 #include "core/src/tracing/pattern_table.h"
 
+#include <bit>
 #include <numeric>
 
 #include "core/src/formats/wire.h"
@@ -12,6 +13,7 @@ size_t PatternTable::add(const Observation& observation, int process) {
   const Box& bounds = observation.selection.bounds();
   uint64_t key = pattern_key(piece, observation.selection.pieces());
   if (observation.members.count > 0) key = checksum(&observation.members, sizeof observation.members, key);
+  key += std::bit_width(observation.steps_at_once) * 0x9e3779b97f4a7c15;
   const KeyColumn* sifted_by = observation.key;
   if (sifted_by != nullptr) {
     if (sifted_by->dataset.empty()) key += sifted_by->address;
@@ -33,6 +35,7 @@ size_t PatternTable::add(const Observation& observation, int process) {
     last_->last_start.assign(bounds.start.begin(), bounds.start.end());
     pattern.key = key;
     pattern.pieces = observation.selection.pieces();
+    pattern.steps_at_once = observation.steps_at_once;
     pattern.members = observation.members.count;
     pattern.member_bytes = observation.members.bytes;
     if (sifted_by != nullptr)

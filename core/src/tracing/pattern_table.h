@@ -24,6 +24,7 @@ struct Observation {
   bool collective;
   MemberShare members;
   const KeyColumn* key;  // may be null
+  uint64_t steps_at_once = 0;
 };
 
 class PatternTable {

@@ -27,7 +27,8 @@ class DirectCandidate final : public Candidate {
 
   Estimate estimate(const Request& request) const override {
     const Array& array = found.array;
-    const bool forced = found.resources.environment.routing == Environment::Routing::kOriginal;
+    const bool forced = found.resources.environment.routing == Environment::Routing::kOriginal ||
+                        array.storage->has_no_library;
     if (request.selection.elements() == 0 ||
         (!forced &&
          (request.collective || !is_faster_directly(array, request.selection, request.small_reads_are_slow))))

@@ -12,16 +12,24 @@ class MergedCandidate final : public Candidate {
         new_axis_(std::get<Series>(replica->contents).adds_axis_to(found.array)) {}
 
   Estimate estimate(const Request& request) const override {
-    return estimate_in_replica(request, request.selection.placed(first_, new_axis_));
+    return estimate_in_replica(request, in_replica(request.selection, request.steps, request.rows));
   }
 
-  Fetch begin(const Request& /*request*/, const Seconds* /*rival*/) const override {
-    return [this](const Selection& part, std::span<const Target> targets, std::byte* to) {
-      found.resources.pipeline.read(*replica, part.placed(first_, new_axis_), targets, to);
+  Fetch begin(const Request& request, const Seconds* /*rival*/) const override {
+    return [this, steps = request.steps, rows = request.rows](
+               const Selection& part, std::span<const Target> targets, std::byte* to) {
+      found.resources.pipeline.read(*replica, in_replica(part, steps, rows), targets, to);
     };
   }
 
+  std::optional<PlaceInSeries> place_in_series() const override { return PlaceInSeries{first_, new_axis_}; }
+
  private:
+  Selection in_replica(const Selection& selection, uint64_t steps, uint64_t rows) const {
+    const Selection placed = selection.placed(first_, new_axis_);
+    return steps == 1 ? placed : placed.stretched(new_axis_ ? steps : rows);
+  }
+
   uint64_t first_;
   bool new_axis_;
 };

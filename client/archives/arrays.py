@@ -1,0 +1,142 @@
+"""The lazily indexed arrays of an archive's variables, made from their plans."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from sds.client.archives import selections
+from sds.client.archives.selections import Key
+from sds.client.archives.steps import Steps
+from sds.core.columns import Array, Dtype
+
+_MAX_SURPLUS_ELEMENTS = 1 << 24  # that a read of scattered points takes at once and does not need
+
+Plan = Mapping[str, Any]
+
+
+class Part(Protocol):
+    joined_axis: int  # the last one along which it is made of pieces
+
+    def read(self, key: Key, dtype: Dtype) -> Array: ...
+
+
+def _replaced(key: Key, axis: int, indices: Any) -> list[Any]:
+    return [*key[:axis], indices, *key[axis + 1 :]]
+
+
+class _Values:
+    def __init__(self, plan: Plan, *_: object) -> None:
+        self._values, self.joined_axis = plan["values"], plan["values"].ndim
+
+    def read(self, key: Key, dtype: Dtype) -> Array:
+        return np.asarray(self._values[np.ix_(*map(selections.as_array, key))], dtype)
+
+
+class _Joined:
+    def __init__(self, plan: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> None:
+        self._axis, self._bounds = plan["axis"], np.concatenate([[0], np.cumsum(plan["lengths"])])
+        self._parts = [_part(each, paths, options) for each in plan["parts"]]
+        self.joined_axis = max(self._axis, *(part.joined_axis for part in self._parts))
+
+    def read(self, key: Key, dtype: Dtype) -> Array:
+        indices, result = key[self._axis], np.empty(tuple(map(len, key)), dtype)
+        below = selections.count_below(indices, self._bounds)
+        for number in np.flatnonzero(np.diff(below)):
+            place = slice(below[number], below[number + 1])
+            own = selections.shifted(indices[place], -int(self._bounds[number]))
+            values = self._parts[number].read(_replaced(key, self._axis, own), dtype)
+            result[(slice(None),) * self._axis + (place,)] = values
+        return result
+
+
+class _Taken:
+    def __init__(self, plan: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> None:
+        self._axis, self._indices, self._fill = plan["axis"], plan["indices"], plan["fill"]
+        self._part = _part(plan["part"], paths, options)
+        self.joined_axis = max(self._axis, self._part.joined_axis)
+
+    def read(self, key: Key, dtype: Dtype) -> Array:
+        wanted = self._indices[selections.as_array(key[self._axis])]
+        result, before = np.empty(tuple(map(len, key)), dtype), (slice(None),) * self._axis
+        if (wanted < 0).any():
+            result[(*before, wanted < 0)] = self._fill
+        if (wanted >= 0).any():
+            own, places = selections.distinct(wanted[wanted >= 0])
+            values = self._part.read(_replaced(key, self._axis, own), dtype)
+            result[(*before, wanted >= 0)] = values.take(places, self._axis)
+        return result
+
+
+def _part(plan: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> Part:
+    kinds: dict[str, Any] = {"steps": Steps, "joined": _Joined, "taken": _Taken, "values": _Values}
+    part: Part = kinds[plan["kind"]](plan, paths, options)
+    return part
+
+
+class ArchiveArray(BackendArray):
+    def __init__(self, variable: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> None:
+        self.shape, self.dtype = variable["shape"], variable["dtype"]
+        self._arguments = variable["plan"], paths, options
+
+    @cached_property
+    def _whole(self) -> Part:
+        return _part(*self._arguments)
+
+    def _read(self, key: Key) -> Array:
+        if not all(map(len, key)):
+            return np.empty(tuple(map(len, key)), self.dtype)
+        key, picks = selections.coarser(key)
+        values = self._whole.read(key, self.dtype)
+        for axis, pick in enumerate(picks):
+            values = values if pick is None else values.take(pick, axis)
+        return values
+
+    def _read_outer(self, wanted: Sequence[Any]) -> Array:
+        key, picks = zip(*map(selections.ascending, wanted, self.shape), strict=True)
+        values = self._read(key)
+        for axis, pick in reversed(list(enumerate(picks))):
+            values = values[(slice(None),) * axis + (pick, ...)]
+        return values
+
+    def _read_points(self, arrays: Sequence[Array]) -> Array:
+        arrays = np.broadcast_arrays(*arrays)
+        if arrays[0].size == 0:
+            return np.empty(arrays[0].shape, self.dtype)
+        key, places = selections.pointwise(arrays, self.shape, self._whole.joined_axis + 1)
+        if prod(map(len, key)) - arrays[0].size < _MAX_SURPLUS_ELEMENTS:
+            return np.array(np.broadcast_to(self._read(key)[places], arrays[0].shape))
+        axis = next(axis for axis, each in enumerate(key) if len(each) > 1)
+        early, result = (
+            arrays[axis] % self.shape[axis] < key[axis][len(key[axis]) // 2],
+            np.empty(arrays[0].shape, self.dtype),
+        )
+        for half in early, ~early:
+            result[half] = self._read_points([each[half] for each in arrays])
+        return result
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        if not isinstance(key, indexing.VectorizedIndexer):
+            return self._read_outer(key.tuple)
+        if all(isinstance(each, np.ndarray) for each in key.tuple):
+            return self._read_points(key.tuple)
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER, self._read_outer
+        )
+
+
+class ComputedArray(BackendArray):
+    """A variable of xarray's own `open_mfdataset`, as a backend has to give it."""
+
+    def __init__(self, variable: xr.Variable) -> None:
+        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER, lambda outer: self._variable[outer].values
+        )

@@ -1,0 +1,75 @@
+"""Keeps what was learnt of archives in SDS_HOME. It is a cache: whatever fails here costs only time."""
+
+import os
+import time
+from contextlib import suppress
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from sds.client.archives.encoding import NotStorableError, dumps, loads
+from sds.core import native
+from sds.core.deadline import ask_home
+from sds.core.home import Home
+
+_DAY = 86400
+_KEPT_DAYS = 30  # since the last use
+
+
+def _path(home: Home, kind: str, key: bytes) -> Path:
+    """Each user has their own: what they once could read tells them nothing new."""
+    return home.archives / f"{os.geteuid()}-{blake2b(key, digest_size=16).hexdigest()}.{kind}"
+
+
+def recall(kind: str, key: bytes) -> Any:
+    """None if there is nothing."""
+    home = Home.from_environment()
+
+    def read() -> bytes | None:
+        path = _path(home, kind, key)
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_uid != os.geteuid() or not native.is_trusted_home(home.root):
+                return None
+            if time.time() - status.st_mtime > _DAY:
+                with suppress(OSError):
+                    os.utime(path)
+            return file.read()
+
+    with suppress(native.DamagedError):
+        return loads(sealed) if (sealed := ask_home(read)) else None
+    return None
+
+
+@cache
+def _prepare(root: Path) -> None:
+    home = Home(root)
+    home.create()
+    for path in home.archives.glob(f"{os.geteuid()}-*"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY:
+                path.unlink()
+
+
+def remember(kind: str, key: bytes, value: Any) -> None:
+    home = Home.from_environment()
+    try:
+        sealed = dumps(value)
+    except NotStorableError:
+        return
+
+    def write() -> None:
+        _prepare(home.root)
+        if not native.is_trusted_home(home.root):
+            return
+        path = _path(home, kind, key)
+        partial = path.with_suffix(f".{os.urandom(8).hex()}")
+        try:
+            partial.touch(0o600, exist_ok=False)
+            partial.write_bytes(sealed)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    ask_home(write)

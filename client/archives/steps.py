@@ -1,0 +1,119 @@
+"""One variable of a run of files, end to end on the first axis, as the read path gives it."""
+
+import atexit
+import os
+import time
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sds.client.archives import selections
+from sds.client.archives.decoding import Decoding
+from sds.client.archives.selections import Indices, Key
+from sds.client.preload import settings_of
+from sds.core import native
+from sds.core.columns import Array, Dtype
+from sds.core.deadline import ask_home
+from sds.core.home import Home
+
+_STEPS_AT_ONCE = 2048  # each takes some kilobytes while it is read
+_FLUSHED_AFTER_SECONDS = 0.02  # so that a notebook's last read is in the trace when it runs `sds optimize`
+_VARIABLES = ("SDS_HOME", "SDS_ROUTE", "SDS_LOG")
+
+
+@cache
+def _read_path_for(_: tuple[str | None, ...]) -> native.ReadPath:
+    path = native.ReadPath(ask_home(partial(settings_of, Home.from_environment())) or {})
+    atexit.register(path.finish)
+    return path
+
+
+def read_path() -> native.ReadPath:
+    """All archives of a process share one, and its cache."""
+    return _read_path_for(tuple(map(os.environ.get, _VARIABLES)))
+
+
+class Steps:
+    """With `new_axis`, a step's length is how often it is repeated. Threads may read at once."""
+
+    joined_axis = 0
+
+    def __init__(self, plan: Mapping[str, Any], paths: Sequence[str], options: Mapping[str, Any]) -> None:
+        self._plan, self._group = plan, options.get("group")
+        self._paths = [paths[number] for number in plan["files"].tolist()]
+        self._bounds = np.concatenate([[0], np.cumsum(plan["lengths"])])
+        self._decoding = Decoding(plan, options)
+        self._opened: tuple[native.ReadPath, native.OpenArchive] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
+
+    def _open(self) -> tuple[native.ReadPath, native.OpenArchive]:
+        if self._opened is None:
+            label = os.fsencode(f"{self._paths[0]}\0{self._group}\0{self._plan['name']}")
+            number, path = int.from_bytes(blake2b(label, digest_size=8).digest()), read_path()
+            paths = os.fsencode("\0".join(self._paths))
+            self._opened = path, native.OpenArchive(path, number, self._plan["stored"], paths)
+        return self._opened
+
+    def _parts(self, rows: Indices, may_stride: bool) -> Array:
+        """For each: the step, and the start, count and stride on its first axis."""
+        first, last = np.searchsorted(self._bounds, [rows[0], rows[-1]], "right") - 1
+        bounds = self._bounds[first : last + 2]
+        if isinstance(rows, range) and (may_stride or rows.step == 1):
+            below = selections.count_below(rows, bounds)
+            parts = np.empty((len(bounds) - 1, 4), np.int64)
+            parts[:, 0], parts[:, 1] = (
+                np.arange(first, last + 1),
+                rows.start + rows.step * below[:-1] - bounds[:-1],
+            )
+            parts[:, 2], parts[:, 3] = below[1:] - below[:-1], rows.step
+            return parts[parts[:, 2] > 0]
+        runs = selections.runs(rows, bounds[:-1])
+        steps = np.searchsorted(self._bounds, runs[:, 0], "right") - 1
+        return np.column_stack([steps, runs[:, 0] - self._bounds[steps], runs[:, 1:]])
+
+    def _read_with_netcdf4(self, part: Array, across: Key) -> Array:
+        key: list[Any] = (
+            [] if self._plan["new_axis"] else [range(part[1], part[1] + part[2] * part[3], part[3])]
+        )
+        for each in across:
+            key += [xr.Variable("point", column) for column in each.T] if np.ndim(each[:1]) == 2 else [each]  # type: ignore[union-attr]
+        key = [slice(each.start, each.stop, each.step) if isinstance(each, range) else each for each in key]
+        with xr.backends.NetCDF4DataStore.open(self._paths[part[0]], group=self._group) as store:
+            name = self._plan["name"]
+            return np.asarray(store.open_store_variable(name, store.ds.variables[name])[tuple(key)].values)
+
+    def _read_stored(self, parts: Array, rows: Array, across: Key, blocks: Array) -> Array:
+        ends = np.cumsum(rows)
+        raw = np.empty((ends[-1], *map(len, across)), self._plan["stored_dtype"])
+
+        def read_by_caller(first: int, number: int) -> None:
+            end = ends[number := first + number]
+            raw[end - rows[number] : end] = self._read_with_netcdf4(parts[number], across)
+
+        (path, archive), began = self._open(), time.monotonic()
+        for first in range(0, len(parts), _STEPS_AT_ONCE):
+            some = parts[first : first + _STEPS_AT_ONCE]
+            to = raw[ends[first] - rows[first] : ends[first + len(some) - 1]]
+            archive.read(some, blocks, raw.itemsize, to.view(np.uint8), partial(read_by_caller, first))
+        if len(parts) > 1 or time.monotonic() - began > _FLUSHED_AFTER_SECONDS:
+            path.flush()
+        return raw
+
+    def read(self, key: Key, dtype: Dtype) -> Array:
+        blocks = selections.blocks(key[1:])
+        parts = self._parts(key[0], may_stride=len(blocks) == 1)
+        if not self._plan["new_axis"]:
+            raw = self._read_stored(parts, parts[:, 2], key[1:], blocks)
+            return self._decoding.apply(raw, parts[:, 0], parts[:, 2], dtype)
+        steps, places = np.unique(np.repeat(parts[:, 0], parts[:, 2]), return_inverse=True)
+        once = np.ones_like(steps)
+        decoded = self._decoding.apply(
+            self._read_stored(steps[:, None], once, key[1:], blocks), steps, once, dtype
+        )
+        return decoded if len(steps) == len(places) else decoded[places]

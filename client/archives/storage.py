@@ -1,0 +1,78 @@
+"""Finds out where a file's variables are stored, so that later reads need not open it with a library."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5o, h5s, h5t
+
+from sds.core import netcdf3
+from sds.core.columns import dtype_of, dtype_text
+from sds.core.errors import SdsError
+from sds.core.netcdf import find_variable
+from sds.core.source import source_behind
+from sds.proto.array_pb2 import Dataset, StoredFilter, StoredVariable, StoredVariables
+
+
+def _in_hdf5(file: h5py.File, name: bytes) -> StoredVariable | None:
+    found = find_variable(file.get, name)
+    if not isinstance(found, h5py.Dataset) or found.id.fileno != file.id.fileno:
+        return None
+    data, creation = found.id, found.id.get_create_plist()
+    chunked = creation.get_layout() == h5d.CHUNKED
+    plain = chunked or (creation.get_layout() == h5d.CONTIGUOUS and not creation.get_external_count())
+    if not plain or not h5t.py_create(data.dtype, logical=True).equal(data.get_type()):
+        return None
+    filters = [creation.get_filter(number) for number in range(creation.get_nfilters())]
+    fill = np.zeros(1, data.dtype)
+    has_fill = (
+        creation.get_fill_time() != h5d.FILL_TIME_NEVER
+        and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED
+    )
+    if has_fill:
+        creation.get_fill_value(fill)
+    return StoredVariable(
+        dataset=Dataset(
+            source=source_behind(file.id.get_vfd_handle()),
+            address=h5o.get_info(data).addr,
+            name=h5py.h5i.get_name(data),
+            shape=data.shape,
+            element_bytes=data.dtype.itemsize,
+            chunk=creation.get_chunk() if chunked else (),
+            filters=[each[0] for each in filters],
+            chunk_cache_bytes=data.get_access_plist().get_chunk_cache()[1],
+            dtype=dtype_text(data.dtype),
+        ),
+        max_shape=[h5s.UNLIMITED if side is None else side for side in found.maxshape],
+        filters=[StoredFilter(number=each[0], parameters=each[2][:16]) for each in filters],
+        fill_value=fill.tobytes() * has_fill,
+    )
+
+
+def _found_in(path: str, names: list[bytes]) -> Mapping[bytes, StoredVariable | None]:
+    with suppress(OSError, RuntimeError, ValueError, TypeError, KeyError, SdsError):
+        with Path(path).open("rb") as raw:
+            if netcdf3.is_classic(raw):
+                return netcdf3.variables_in(raw)
+        with h5py.File(path, "r", locking=False) as file:
+            return {name: _in_hdf5(file, name) for name in names}
+    return {}
+
+
+def describe_storage(path: str, group: str, variables: Mapping[str, dict[str, Any]]) -> None:
+    """Adds `stored` and `stored_dtype` to each. Where that is in doubt, netCDF4 will read the variable."""
+    prefix = "".join(f"/{part}" for part in group.split("/") if part)
+    names = {name: f"{prefix}/{name}".encode() for name in variables}
+    found = _found_in(path, list(names.values()))
+    for name, variable in variables.items():
+        stored, dtype = found.get(names[name]) or StoredVariable(), variable["dtype"]
+        # netCDF pads a variable that is shorter than its unlimited dimension.
+        fits = tuple(stored.dataset.shape) == variable["shape"]
+        fits = fits and dtype_of(stored.dataset.dtype).newbyteorder("=") == dtype.newbyteorder("=")
+        variable["stored_dtype"] = dtype_of(stored.dataset.dtype) if fits else dtype
+        variable["stored"] = StoredVariables(
+            variables=[stored.SerializeToString() * fits]
+        ).SerializeToString()

@@ -1,0 +1,147 @@
+"""Arrays that note how xarray joins them, in place of doing it. Whatever else is asked of one loads it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from sds.core.columns import Array, Dtype
+
+_MAX_LOADED_BYTES = 256 << 20
+_MAX_REINDEXED_ELEMENTS = 1 << 29  # xarray makes a mask of that size
+
+
+class TooIntricateError(Exception):
+    """The files cannot be combined without loading their data. Only dask can do that lazily."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    file: int
+    name: str
+    repeats: int = 0  # along a new first axis
+
+
+@dataclass(frozen=True)
+class Joined:
+    axis: int
+    parts: Sequence["Symbol | Array"]
+
+
+@dataclass(frozen=True)
+class Taken:
+    axis: int
+    indices: Array  # -1 where the part has none
+    part: "Symbol"
+    fill: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol(NDArrayOperatorsMixin):
+    origin: Stored | Joined | Taken
+    shape: tuple[int, ...]
+    dtype: Dtype
+    load: Callable[[], Any]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self.size * self.dtype.itemsize > _MAX_LOADED_BYTES:
+            raise TooIntricateError
+        return np.asarray(self.load(), dtype or self.dtype)
+
+    def __deepcopy__(self, memo: object) -> "Symbol":
+        return self
+
+    def astype(self, dtype: Any, **_: Any) -> "Symbol":
+        if not np.can_cast(self.dtype, dtype) or np.dtype(dtype).hasobject:
+            raise TooIntricateError
+        return replace(self, dtype=np.dtype(dtype))
+
+    def _repeated(self, shape: tuple[int, ...]) -> "Symbol":
+        if shape == self.shape:
+            return self
+        origin = self.origin
+        was_repeated = isinstance(origin, Stored) and origin.repeats > 0
+        if not isinstance(origin, Stored) or shape[1:] != self.shape[was_repeated:] or not shape[0]:
+            raise TooIntricateError
+        return Symbol(
+            replace(origin, repeats=shape[0]), shape, self.dtype, lambda: np.broadcast_to(self.load(), shape)
+        )
+
+    def transpose(self, order: Sequence[int]) -> "Symbol":
+        if list(order) != list(range(self.ndim)):
+            raise TooIntricateError
+        return self
+
+    def __getitem__(self, key: tuple[Any, ...]) -> "Symbol":
+        given = {
+            axis: each
+            for axis, each in enumerate(key)
+            if each is not Ellipsis and not (isinstance(each, slice) and each == slice(None))
+        }
+        if not given:
+            return self
+        (axis, indices), *others = given.items()
+        if not others and axis == 0 and indices is None:
+            return self._repeated((1, *self.shape))
+        if (
+            others
+            or np.ndim(indices) != 1
+            or self.size // self.shape[axis] * len(indices) > _MAX_REINDEXED_ELEMENTS
+        ):
+            raise TooIntricateError
+        shape = (*self.shape[:axis], len(indices), *self.shape[axis + 1 :])
+        return Symbol(
+            Taken(axis, indices, self), shape, self.dtype, lambda: np.take(np.asarray(self), indices, axis)
+        )
+
+    def __array_ufunc__(self, function: Any, method: str, *arguments: Any, **options: Any) -> Any:
+        return getattr(function, method)(*map(_loaded, arguments), **options)
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        if function is np.concatenate:
+            return _concatenate(*arguments, **options)
+        if function is np.broadcast_to:
+            return self._repeated(tuple(options.get("shape", arguments[-1])))
+        if function is np.result_type:
+            return np.result_type(*(each.dtype if isinstance(each, Symbol) else each for each in arguments))
+        if function is np.where and (filled := _filled(*arguments)) is not None:
+            return filled
+        return function(*map(_loaded, arguments), **options)
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_loaded, value))
+    return np.asarray(value) if isinstance(value, Symbol) else value
+
+
+def _concatenate(parts: Sequence[Symbol | Array], axis: int = 0) -> Symbol:
+    others = {(*part.shape[:axis], 0, *part.shape[axis + 1 :]) for part in parts}
+    if len(others) > 1:
+        raise TooIntricateError  # for xarray to refuse in its own words
+    shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return Symbol(Joined(axis, parts), shape, dtype, lambda: np.concatenate(_loaded(parts), axis))
+
+
+def _filled(present: Any, values: Any, fill: Any) -> Symbol | None:
+    """How a reindexing ends."""
+    if not isinstance(values, Symbol) or not isinstance(taken := values.origin, Taken) or np.ndim(fill) > 0:
+        return None
+    found = np.expand_dims(taken.indices >= 0, [axis for axis in range(values.ndim) if axis != taken.axis])
+    if taken.fill is not None or np.shape(present) != values.shape or not (present == found).all():
+        return None
+    return replace(
+        values, origin=replace(taken, fill=fill), load=lambda: np.where(found, values.load(), fill)
+    )

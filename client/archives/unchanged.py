@@ -1,0 +1,82 @@
+"""Serves a program's `open_mfdataset` where that is known to give the same result, and counts why not."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from glob import glob
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+_KNOWN_VERSIONS = (2025, 9), (2026, 12)  # the first and the last
+_NO_EFFECT = {"engine": (None, "netcdf4"), "errors": ("raise",), "parallel": (False, True)}
+
+
+def _count(outcome: str) -> None:
+    lines = {}
+    if folder := os.environ.get("SDS_REPORT_FOLDER"):
+        lines[Path(folder, f"{os.uname().nodename}-{os.getpid()}.xarray")] = outcome
+    if log := os.environ.get("SDS_LOG"):
+        lines[Path(log)] = f"pid={os.getpid()} open_mfdataset={outcome}"
+    for path, line in lines.items():
+        with suppress(OSError), path.open("a") as file:
+            file.write(line + "\n")
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111  (as xarray has it)
+
+
+def _paths(given: Any) -> list[str]:
+    """None unless they are a flat list of local files."""
+    if isinstance(given, str):
+        return [] if "://" in given else sorted(glob(absolute(given)))  # noqa: PTH207
+    listed = given if isinstance(given, list | tuple) else [given]
+    local = all(
+        isinstance(each, os.PathLike) or (isinstance(each, str) and "://" not in each) for each in listed
+    )
+    return list(map(absolute, listed)) if local else []
+
+
+def _open(options: dict[str, Any]) -> xr.Dataset | str:
+    """Or why not."""
+    if os.environ.get("SDS_ROUTE") == "never":
+        return "routing_off"
+    version = tuple(int(part) for part in xr.__version__.split(".")[:2] if part.isdecimal())
+    if not _KNOWN_VERSIONS[0] <= version <= _KNOWN_VERSIONS[1]:
+        return "xarray_version"
+    from sds.client.archives.opening import open_archive
+    from sds.client.archives.options import unknown_among
+
+    if not (paths := _paths(options.pop("paths"))):
+        return "argument_paths"
+    if (
+        options.get("engine") is None
+        and xr.get_options().get("netcdf_engine_order", ["netcdf4"])[0] != "netcdf4"
+    ):
+        return "argument_engine"
+    options = {
+        name: value
+        for name, value in options.items()
+        if value not in _NO_EFFECT.get(name, ())
+        and not (value is None and name in ("preprocess", "attrs_file"))
+    }
+    if unknown := unknown_among(options):
+        return f"argument_{unknown[0]}"
+    chunks = options.pop("chunks", None) or {}
+    return open_archive(paths, options, chunks)
+
+
+def open_if_safe(
+    original: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+) -> xr.Dataset | None:
+    bound = inspect.signature(original).bind(*arguments, **options).arguments
+    more = bound.pop("kwargs", {})
+    try:
+        opened = _open(bound | more)
+    except Exception:
+        opened = "failed"
+    _count(opened if isinstance(opened, str) else "served")
+    return None if isinstance(opened, str) else opened

@@ -1,0 +1,105 @@
+#include <nanobind/stl/function.h>
+
+#include "core/binding/common.h"
+#include "core/src/formats/wire.h"
+#include "core/src/os/many_files.h"
+#include "core/src/reading/open_archive.h"
+
+namespace sds {
+namespace {
+
+using Table = nb::ndarray<const int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Blocks = nb::ndarray<const int64_t, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
+
+std::vector<std::string> paths_in(const nb::bytes& joined) {
+  const std::vector<std::string_view> paths = split(view(joined), '\0');
+  return {paths.begin(), paths.end()};
+}
+
+nb::bytes identities(const nb::bytes& joined) {
+  const std::vector<std::string> paths = paths_in(joined);
+  std::vector<int64_t> numbers;
+  {
+    const nb::gil_scoped_release unlocked;
+    for (const struct stat& status : statuses_of(paths)) {
+      const Source source = Source::of({}, status);
+      numbers.insert(numbers.end(), {static_cast<int64_t>(source.inode), status.st_size, source.mtime_ns,
+                                     source.ctime_ns, status.st_mode, status.st_uid, status.st_gid});
+    }
+  }
+  return nb::bytes(numbers.data(), numbers.size() * sizeof(int64_t));
+}
+
+Range range_of(int64_t start, int64_t count, int64_t stride) {
+  require(start >= 0 && count > 0 && stride > 0, "a range is empty or negative");
+  return Range::hyperslab(start, stride, count, 1);
+}
+
+// `across` has the start, count and stride of each block on each axis, after the first if `rows` is given.
+std::shared_ptr<const Selection> selection_across(const std::optional<Range>& rows, const Blocks& across) {
+  std::vector<uint64_t> corners;
+  Slab slab;
+  for (size_t block = 0; block < across.shape(0); ++block) {
+    slab = rows ? Slab(1, *rows) : Slab();
+    for (size_t a = 0; a < across.shape(1); ++a)
+      slab.push_back(range_of(across(block, a, 0), across(block, a, 1), across(block, a, 2)));
+    if (across.shape(0) == 1) return std::make_shared<const Selection>(slab);
+    for (const Range& range : slab) corners.push_back(range.start);
+    for (const Range& range : slab) {
+      require(range.stride == 1, "one of several blocks has a stride");
+      corners.push_back(range.start + range.length - 1);
+    }
+  }
+  std::optional<Selection> blocks = Selection::blocks(slab.size(), std::move(corners));
+  if (!blocks) throw std::invalid_argument("the blocks are out of order");
+  return std::make_shared<const Selection>(std::move(*blocks));
+}
+
+void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, uint64_t element_bytes,
+                const PackedOutput& to, const OpenArchive::ReadByCaller& read_by_caller) {
+  const bool has_rows = steps.shape(1) == 4;
+  require(steps.shape(0) > 0 && (has_rows || steps.shape(1) == 1) && across.shape(0) > 0 &&
+              across.shape(1) + (has_rows ? 1 : 0) > 0 && across.shape(2) == 3,
+          "the selection has the wrong shape");
+  std::vector<StepPart> parts;
+  uint64_t offset = 0;
+  for (size_t i = 0; i < steps.shape(0); ++i) {
+    const int64_t* row = &steps(i, 0);
+    require(static_cast<size_t>(row[0]) < archive.steps(), "there is no such step");
+    const bool as_before = i > 0 && (!has_rows || std::equal(row + 1, row + 4, row - 3));
+    const auto rows = has_rows ? std::optional(range_of(row[1], row[2], row[3])) : std::nullopt;
+    parts.push_back({static_cast<size_t>(row[0]),
+                     as_before ? parts.back().selection : selection_across(rows, across),
+                     span_of(to).data() + offset});
+    offset += parts.back().selection->elements() * element_bytes;
+  }
+  require(offset == to.size(), "the buffer has the wrong size");
+  archive.read(parts, element_bytes, has_rows, read_by_caller);
+}
+
+}  // namespace
+
+void bind_archives(nb::module_& m) {
+  m.def("identities", &identities, "paths"_a,
+        "The inode, size, mtime, ctime, mode, owner and group of each file, as 64-bit integers; zeros for "
+        "one that cannot be reached. Null bytes separate the paths.");
+  m.def(
+      "has_settled", [](int64_t ctime_ns) { return Source{{.ctime_ns = ctime_ns}}.has_settled(); },
+      "ctime_ns"_a);
+  nb::class_<OpenArchive>(m, "OpenArchive")
+      .def(
+          "__init__",
+          [](OpenArchive* self, ReadPath& path, uint64_t number, const nb::bytes& variables,
+             const nb::bytes& paths) {
+            new (self) OpenArchive(path, number, wire::decode<pb::StoredVariables>(view(variables)).variables,
+                                   paths_in(paths));
+          },
+          "path"_a, "number"_a, "variables"_a, "paths"_a, nb::keep_alive<1, 2>())
+      .def("read", &read_steps, "steps"_a, "across"_a, "element_bytes"_a, "to"_a.noconvert(),
+           "read_by_caller"_a, Unlocked(),
+           "A row of `steps` is a step's number and, unless time is a new axis, the start, count and stride "
+           "on "
+           "its first axis. `across` has those three for each block and each other axis.");
+}
+
+}  // namespace sds
