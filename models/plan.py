@@ -13,6 +13,7 @@ from sds.models.scope import Scope
 from sds.models.series import find_series
 from sds.models.table_queries import GroupName, regrouped
 from sds.models.targets import ColumnGroup, Series, Target, dataset_key, target_of
+from sds.models.time_steps import copy_place_in_archive
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Assessment, Event, Replica, Usage
 
@@ -67,8 +68,7 @@ def _carried_over(snapshot: Snapshot) -> dict[bytes, Usage]:
         traced_since = new_key in usages and new_key not in snapshot.successors
         carried = deepcopy(usages[new_key]) if traced_since else Usage()
         carried.dataset.CopyFrom(successor)
-        carried.dataset.archive = usage.dataset.archive
-        carried.dataset.archive_position = usage.dataset.archive_position
+        copy_place_in_archive(usage.dataset, carried.dataset)
         known = {pattern.key: pattern for pattern in carried.patterns}
         for pattern in usage.patterns:
             if pattern.key in known:

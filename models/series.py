@@ -55,7 +55,13 @@ def usage_over_time(merged: Dataset, usages: Sequence[Usage]) -> Usage:
         if at_once > 1:
             time.length, time.stride, time.block = min(at_once * time.length, time.high), 1, 1
             total.reads, total.redirected = total.reads / at_once, total.redirected / at_once
-        time.steps, time.step = total.reads * (1 - at_once / steps), time.length
+        turns = steps / at_once
+        if usages[0].dataset.continues_first_axis and at_once == 1:  # dask takes a step in several reads
+            turns *= max(
+                1,
+                min(usages[0].dataset.shape[0] / time.length, round(total.reads / max(total.visitors, 1e-9))),
+            )
+        time.steps, time.step = total.reads * (1 - 1 / turns), time.length
         total.visitors, total.moves = total.visitors / steps, total.moves / steps + time.steps
         result.patterns.append(total)
     return result

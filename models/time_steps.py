@@ -23,6 +23,13 @@ def in_natural_order(datasets: Sequence[Dataset]) -> list[Dataset]:
     return sorted(datasets, key=lambda dataset: (natural(dataset.source.path), natural(dataset.name)))
 
 
+def copy_place_in_archive(traced: Dataset, to: Dataset) -> None:
+    """Only the xarray backend knows it, so it outlasts other descriptions of the dataset."""
+    if not to.archive:
+        to.archive, to.archive_position = traced.archive, traced.archive_position
+        to.continues_first_axis = traced.continues_first_axis
+
+
 def in_archive_order(datasets: Sequence[Dataset]) -> list[Dataset]:
     """Natural order, except that those which were opened as one variable keep their order in it."""
     ordered = in_natural_order(datasets)
@@ -64,6 +71,8 @@ def alike(datasets: Sequence[Dataset]) -> tuple[list[Dataset], list[str]]:
 
 def wants_new_axis(datasets: Sequence[Dataset]) -> bool:
     """Otherwise the first axis is time already."""
+    if any(dataset.continues_first_axis for dataset in datasets):
+        return False
     return len({dataset.shape[0] for dataset in datasets}) == 1 and datasets[0].shape[0] > 1
 
 

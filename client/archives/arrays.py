@@ -12,6 +12,7 @@ from xarray.core import indexing
 
 from sds.client.archives import selections
 from sds.client.archives.selections import Key
+from sds.client.archives.sources import Sources
 from sds.client.archives.steps import Steps
 from sds.core.columns import Array, Dtype
 
@@ -39,9 +40,9 @@ class _Values:
 
 
 class _Joined:
-    def __init__(self, plan: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> None:
+    def __init__(self, plan: Plan, sources: Sources) -> None:
         self._axis, self._bounds = plan["axis"], np.concatenate([[0], np.cumsum(plan["lengths"])])
-        self._parts = [_part(each, paths, options) for each in plan["parts"]]
+        self._parts = [_part(each, sources) for each in plan["parts"]]
         self.joined_axis = max(self._axis, *(part.joined_axis for part in self._parts))
 
     def read(self, key: Key, dtype: Dtype) -> Array:
@@ -56,9 +57,9 @@ class _Joined:
 
 
 class _Taken:
-    def __init__(self, plan: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> None:
+    def __init__(self, plan: Plan, sources: Sources) -> None:
         self._axis, self._indices, self._fill = plan["axis"], plan["indices"], plan["fill"]
-        self._part = _part(plan["part"], paths, options)
+        self._part = _part(plan["part"], sources)
         self.joined_axis = max(self._axis, self._part.joined_axis)
 
     def read(self, key: Key, dtype: Dtype) -> Array:
@@ -73,16 +74,16 @@ class _Taken:
         return result
 
 
-def _part(plan: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> Part:
+def _part(plan: Plan, sources: Sources) -> Part:
     kinds: dict[str, Any] = {"steps": Steps, "joined": _Joined, "taken": _Taken, "values": _Values}
-    part: Part = kinds[plan["kind"]](plan, paths, options)
+    part: Part = kinds[plan["kind"]](plan, sources)
     return part
 
 
 class ArchiveArray(BackendArray):
-    def __init__(self, variable: Plan, paths: Sequence[str], options: Mapping[str, Any]) -> None:
+    def __init__(self, variable: Plan, sources: Sources) -> None:
         self.shape, self.dtype = variable["shape"], variable["dtype"]
-        self._arguments = variable["plan"], paths, options
+        self._arguments = variable["plan"], sources
 
     @cached_property
     def _whole(self) -> Part:
@@ -97,7 +98,7 @@ class ArchiveArray(BackendArray):
             values = values if pick is None else values.take(pick, axis)
         return values
 
-    def _read_outer(self, wanted: Sequence[Any]) -> Array:
+    def read_outer(self, wanted: Sequence[Any]) -> Array:
         key, picks = zip(*map(selections.ascending, wanted, self.shape), strict=True)
         values = self._read(key)
         for axis, pick in reversed(list(enumerate(picks))):
@@ -122,12 +123,23 @@ class ArchiveArray(BackendArray):
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         if not isinstance(key, indexing.VectorizedIndexer):
-            return self._read_outer(key.tuple)
+            return self.read_outer(key.tuple)
         if all(isinstance(each, np.ndarray) for each in key.tuple):
             return self._read_points(key.tuple)
         return indexing.explicit_indexing_adapter(
-            key, self.shape, indexing.IndexingSupport.OUTER, self._read_outer
+            key, self.shape, indexing.IndexingSupport.OUTER, self.read_outer
         )
+
+
+class DaskSource:
+    """The same for `dask.array.from_array`, without xarray's adapters, which would double a task's time."""
+
+    def __init__(self, array: ArchiveArray) -> None:
+        self._array, self.shape, self.dtype, self.ndim = array, array.shape, array.dtype, array.ndim
+
+    def __getitem__(self, key: Any) -> Array:
+        given = [np.asarray(each) if isinstance(each, list) else each for each in np.index_exp[key]]
+        return self._array.read_outer(given + [slice(None)] * (self.ndim - len(given)))
 
 
 class ComputedArray(BackendArray):

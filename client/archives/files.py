@@ -1,7 +1,7 @@
 """Stands in for each file before xarray's decoder, and opens it only for what is not remembered of it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 from math import prod
@@ -125,6 +125,10 @@ class File(AbstractDataStore):
     def get_encoding(self) -> Any:
         return self.record["encoding"] | {"source": self.path}
 
+    @property
+    def closer(self) -> Callable[[], None] | None:
+        return None if self._store is None else self._store.close
+
     def close(self) -> None:
         if self._store is not None:
             self._store.close()
@@ -137,7 +141,11 @@ def _records_in(folder: Path, group: str) -> dict[str, Any]:
 
 @contextmanager
 def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterator[list[File]]:
-    """Records are kept together, under the folder that the files have in common."""
+    """Records are kept together, under the folder that the files have in common.
+
+    Those that had to be opened stay open, as xarray's would. Closing a file with strings while the program
+    has it open too makes netCDF crash at the next opening.
+    """
     root = Path(os.path.commonpath(paths))
     records = _records_in(root, group)
     known = records.copy()
@@ -151,9 +159,11 @@ def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterat
         for path, identity in zip(paths, identities, strict=True):
             files.append(File(path, group, identity, known.get(path), values))
         yield files
-    finally:
+    except BaseException:
         for file in files:
             file.close()
+        raise
+    finally:
         if any(file.has_news or file.path not in records for file in files):
             records |= {file.path: file.record for file in files}
             unsettled = {file.path for file in files if not file.has_settled}

@@ -13,13 +13,14 @@ from sds.core import native
 from sds.core.deadline import ask_home
 from sds.core.home import Home
 
+_VERSION = 1  # of what the records and recipes hold; releases that differ in it keep apart
 _DAY = 86400
 _KEPT_DAYS = 30  # since the last use
 
 
 def _path(home: Home, kind: str, key: bytes) -> Path:
     """Each user has their own: what they once could read tells them nothing new."""
-    return home.archives / f"{os.geteuid()}-{blake2b(key, digest_size=16).hexdigest()}.{kind}"
+    return home.archives / f"{os.geteuid()}-{blake2b(key, digest_size=16).hexdigest()}.{kind}{_VERSION}"
 
 
 def recall(kind: str, key: bytes) -> Any:

@@ -4,6 +4,7 @@ import builtins
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
@@ -12,9 +13,10 @@ import xarray as xr
 from xarray.core import indexing
 
 from sds.client.archives import memory
-from sds.client.archives.arrays import ArchiveArray
+from sds.client.archives.arrays import ArchiveArray, DaskSource
 from sds.client.archives.identities import identities_of
 from sds.client.archives.options import text_of
+from sds.client.archives.sources import Sources
 from sds.client.archives.steps import read_path
 
 
@@ -27,7 +29,8 @@ def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> by
     return os.fsencode("\0".join([text_of(options), str(circumstances), *paths]))
 
 
-def _recipe(key: bytes, paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> dict[str, Any]:
+def _recipe(key: bytes, sources: Sources, chunks: Any) -> dict[str, Any]:
+    paths, options = sources.paths, sources.options
     identities = identities_of(paths)
     recipe: dict[str, Any] | None = memory.recall("dataset", key)
     if recipe is not None and recipe["identities"] == identities.tobytes():
@@ -37,23 +40,22 @@ def _recipe(key: bytes, paths: Sequence[str], options: Mapping[str, Any], chunks
 
     with files_of(paths, identities, options.get("group") or "") as files:
         recipe = Combiner(files, options).recipe(chunks) | {"identities": identities.tobytes()}
+    sources.closers += [file.closer for file in files if file.closer]
     if all(file.has_settled for file in files) and np.array_equal(identities, identities_of(paths)):
         memory.remember("dataset", key, recipe)
     return recipe
 
 
-def _variable(
-    described: Mapping[str, Any], paths: Sequence[str], options: Mapping[str, Any], token: str
-) -> xr.Variable:
+def _variable(described: Mapping[str, Any], sources: Sources, token: str) -> xr.Variable:
     plan, chunks = described["plan"], described["chunks"]
-    data = plan["values"].copy() if plan["kind"] == "values" else ArchiveArray(described, paths, options)
-    if isinstance(data, ArchiveArray):
-        data = indexing.LazilyIndexedArray(data)
-    variable = xr.Variable(described["dims"], data, described["attrs"], described["encoding"])
-    if chunks is None:
-        return variable
-    sizes = {dim: tuple(each.tolist()) for dim, each in zip(variable.dims, chunks, strict=True)}
-    return variable.chunk(sizes, from_array_kwargs={"name": token})
+    array = None if plan["kind"] == "values" else ArchiveArray(described, sources)
+    data: Any = plan["values"].copy() if array is None else indexing.LazilyIndexedArray(array)
+    if chunks is not None:
+        from dask.array import from_array
+
+        sizes = tuple(tuple(each.tolist()) for each in chunks)
+        data = from_array(data if array is None else DaskSource(array), sizes, token, meta=np.ndarray)
+    return xr.Variable(described["dims"], data, described["attrs"], described["encoding"])
 
 
 def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None) -> xr.Dataset:
@@ -61,18 +63,18 @@ def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any =
 
     Raises TooIntricateError and UncombinedError, and whatever opening a file does.
     """
-    key = _key_of(paths, options, chunks)
-    recipe = _recipe(key, paths, options, chunks)
+    key, sources = _key_of(paths, options, chunks), Sources(paths, options)
+    recipe = _recipe(key, sources, chunks)
     token = blake2b(key + recipe["identities"], digest_size=16).hexdigest()
     variables = {
-        name: _variable(each, paths, options, f"open_dataset-{name}-{token}")
+        name: _variable(each, sources, f"open_dataset-{name}-{token}")
         for name, each in recipe["variables"].items()
     }
     dataset = xr.Dataset(variables, attrs=recipe["attrs"]).set_coords(recipe["coords"])
     if unindexed := set(dataset.xindexes) - set(recipe["indexed"]):
         dataset = dataset.drop_indexes(unindexed)
     dataset.encoding = recipe["encoding"]
-    dataset.set_close(_flush)
+    dataset.set_close(partial(_close, sources))
     for category, message in recipe["warnings"]:
         warnings.warn(
             message, getattr(xr, category, None) or getattr(builtins, category, UserWarning), stacklevel=4
@@ -80,5 +82,6 @@ def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any =
     return dataset
 
 
-def _flush() -> None:
+def _close(sources: Sources) -> None:
+    sources.close()
     read_path().flush()

@@ -3,17 +3,17 @@
 import atexit
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache, partial
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from sds.client.archives import selections
 from sds.client.archives.decoding import Decoding
 from sds.client.archives.selections import Indices, Key
+from sds.client.archives.sources import Sources
 from sds.client.preload import settings_of
 from sds.core import native
 from sds.core.columns import Array, Dtype
@@ -42,11 +42,12 @@ class Steps:
 
     joined_axis = 0
 
-    def __init__(self, plan: Mapping[str, Any], paths: Sequence[str], options: Mapping[str, Any]) -> None:
-        self._plan, self._group = plan, options.get("group")
-        self._paths = [paths[number] for number in plan["files"].tolist()]
+    def __init__(self, plan: Mapping[str, Any], sources: Sources) -> None:
+        self._plan, self._group = plan, sources.options.get("group")
+        self._sources = sources
+        self._paths = [sources.paths[number] for number in plan["files"].tolist()]
         self._bounds = np.concatenate([[0], np.cumsum(plan["lengths"])])
-        self._decoding = Decoding(plan, options)
+        self._decoding = Decoding(plan, sources.options)
         self._opened: tuple[native.ReadPath, native.OpenArchive] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -57,14 +58,19 @@ class Steps:
             label = os.fsencode(f"{self._paths[0]}\0{self._group}\0{self._plan['name']}")
             number, path = int.from_bytes(blake2b(label, digest_size=8).digest()), read_path()
             paths = os.fsencode("\0".join(self._paths))
-            self._opened = path, native.OpenArchive(path, number, self._plan["stored"], paths)
+            self._opened = (
+                path,
+                native.OpenArchive(path, number, self._plan["new_axis"], self._plan["stored"], paths),
+            )
         return self._opened
 
     def _parts(self, rows: Indices, may_stride: bool) -> Array:
         """For each: the step, and the start, count and stride on its first axis."""
-        first, last = np.searchsorted(self._bounds, [rows[0], rows[-1]], "right") - 1
+        first, last = (self._bounds.searchsorted([rows[0], rows[-1]], "right") - 1).tolist()
         bounds = self._bounds[first : last + 2]
         if isinstance(rows, range) and (may_stride or rows.step == 1):
+            if first == last:  # as for each task of dask
+                return np.array([[first, rows.start - bounds[0], len(rows), rows.step]])
             below = selections.count_below(rows, bounds)
             parts = np.empty((len(bounds) - 1, 4), np.int64)
             parts[:, 0], parts[:, 1] = (
@@ -77,24 +83,15 @@ class Steps:
         steps = np.searchsorted(self._bounds, runs[:, 0], "right") - 1
         return np.column_stack([steps, runs[:, 0] - self._bounds[steps], runs[:, 1:]])
 
-    def _read_with_netcdf4(self, part: Array, across: Key) -> Array:
-        key: list[Any] = (
-            [] if self._plan["new_axis"] else [range(part[1], part[1] + part[2] * part[3], part[3])]
-        )
-        for each in across:
-            key += [xr.Variable("point", column) for column in each.T] if np.ndim(each[:1]) == 2 else [each]  # type: ignore[union-attr]
-        key = [slice(each.start, each.stop, each.step) if isinstance(each, range) else each for each in key]
-        with xr.backends.NetCDF4DataStore.open(self._paths[part[0]], group=self._group) as store:
-            name = self._plan["name"]
-            return np.asarray(store.open_store_variable(name, store.ds.variables[name])[tuple(key)].values)
-
     def _read_stored(self, parts: Array, rows: Array, across: Key, blocks: Array) -> Array:
-        ends = np.cumsum(rows)
+        ends = rows.cumsum()
         raw = np.empty((ends[-1], *map(len, across)), self._plan["stored_dtype"])
 
         def read_by_caller(first: int, number: int) -> None:
-            end = ends[number := first + number]
-            raw[end - rows[number] : end] = self._read_with_netcdf4(parts[number], across)
+            (step, *own), end = parts[first + number].tolist(), ends[first + number]
+            key = [range(own[0], own[0] + own[1] * own[2], own[2]), *across] if own else across
+            values = self._sources.read_with_netcdf4(self._paths[step], self._plan["name"], key)
+            raw[end - rows[first + number] : end] = values
 
         (path, archive), began = self._open(), time.monotonic()
         for first in range(0, len(parts), _STEPS_AT_ONCE):

@@ -57,8 +57,8 @@ std::shared_ptr<const Selection> selection_across(const std::optional<Range>& ro
 
 void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, uint64_t element_bytes,
                 const PackedOutput& to, const OpenArchive::ReadByCaller& read_by_caller) {
-  const bool has_rows = steps.shape(1) == 4;
-  require(steps.shape(0) > 0 && (has_rows || steps.shape(1) == 1) && across.shape(0) > 0 &&
+  const bool has_rows = !archive.has_new_axis();
+  require(steps.shape(0) > 0 && steps.shape(1) == (has_rows ? 4 : 1) && across.shape(0) > 0 &&
               across.shape(1) + (has_rows ? 1 : 0) > 0 && across.shape(2) == 3,
           "the selection has the wrong shape");
   std::vector<StepPart> parts;
@@ -74,7 +74,7 @@ void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, 
     offset += parts.back().selection->elements() * element_bytes;
   }
   require(offset == to.size(), "the buffer has the wrong size");
-  archive.read(parts, element_bytes, has_rows, read_by_caller);
+  archive.read(parts, element_bytes, read_by_caller);
 }
 
 }  // namespace
@@ -89,12 +89,13 @@ void bind_archives(nb::module_& m) {
   nb::class_<OpenArchive>(m, "OpenArchive")
       .def(
           "__init__",
-          [](OpenArchive* self, ReadPath& path, uint64_t number, const nb::bytes& variables,
+          [](OpenArchive* self, ReadPath& path, uint64_t number, bool new_axis, const nb::bytes& variables,
              const nb::bytes& paths) {
-            new (self) OpenArchive(path, number, wire::decode<pb::StoredVariables>(view(variables)).variables,
-                                   paths_in(paths));
+            new (self)
+                OpenArchive(path, number, new_axis,
+                            wire::decode<pb::StoredVariables>(view(variables)).variables, paths_in(paths));
           },
-          "path"_a, "number"_a, "variables"_a, "paths"_a, nb::keep_alive<1, 2>())
+          "path"_a, "number"_a, "new_axis"_a, "variables"_a, "paths"_a, nb::keep_alive<1, 2>())
       .def("read", &read_steps, "steps"_a, "across"_a, "element_bytes"_a, "to"_a.noconvert(),
            "read_by_caller"_a, Unlocked(),
            "A row of `steps` is a step's number and, unless time is a new axis, the start, count and stride "

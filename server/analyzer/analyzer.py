@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from google.protobuf.message import DecodeError
 from sds.core import native
 from sds.core.source import is_current
 from sds.models import patterns
+from sds.models.time_steps import copy_place_in_archive
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
 from sds.proto.trace_pb2 import Pattern, Trace
@@ -233,10 +235,10 @@ def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> float:
     if dataset.source.ctime_ns >= usage.dataset.source.ctime_ns:
         if dataset.shape != usage.dataset.shape:
             del usage.patterns[:]
-        name, labelled = dataset.name or usage.dataset.name, dataset if dataset.archive else usage.dataset
-        archive = labelled.archive, labelled.archive_position
+        before = deepcopy(usage.dataset)
         usage.dataset.CopyFrom(dataset)
-        usage.dataset.name, (usage.dataset.archive, usage.dataset.archive_position) = name, archive
+        usage.dataset.name = dataset.name or before.name
+        copy_place_in_archive(before, usage.dataset)
     elif dataset.shape != usage.dataset.shape:
         return 0.0
     known = {pattern.key: pattern for pattern in usage.patterns}

@@ -58,9 +58,13 @@ void OpenArchive::PartRead::attempt(const std::string& path, uint64_t steps, uin
   if (outcome != Fallback::SERVED) choice = {.outcome = outcome};
 }
 
-OpenArchive::OpenArchive(ReadPath& path, uint64_t number, std::vector<std::string> variables,
+OpenArchive::OpenArchive(ReadPath& path, uint64_t number, bool new_axis, std::vector<std::string> variables,
                          std::vector<std::string> paths)
-    : path_(path), number_(number), variables_(std::move(variables)), paths_(std::move(paths)) {
+    : path_(path),
+      number_(number),
+      new_axis_(new_axis),
+      variables_(std::move(variables)),
+      paths_(std::move(paths)) {
   if (variables_.size() != paths_.size()) throw Damaged("its steps and files differ in number");
 }
 
@@ -70,6 +74,7 @@ std::shared_ptr<OpenArray> OpenArchive::open(size_t step) {
   if (!array) return nullptr;
   array->archive = number_;
   array->archive_position = step;
+  array->continues_first_axis = !new_axis_;
   const std::shared_ptr<OpenArray> opened = path_.open(path_.open(array->source), *array);
   const Lock lock;
   return opened_.try_emplace(step, opened).first->second;
@@ -119,7 +124,7 @@ void OpenArchive::trace(std::span<PartRead> reads) {
   if (const Lock lock; full) dropped.swap(opened_);
 }
 
-void OpenArchive::read(std::span<const StepPart> parts, uint64_t element_bytes, bool along_first_axis,
+void OpenArchive::read(std::span<const StepPart> parts, uint64_t element_bytes,
                        const ReadByCaller& read_by_caller) {
   const double time = now();
   std::vector<PartRead> reads(parts.size());
@@ -131,7 +136,7 @@ void OpenArchive::read(std::span<const StepPart> parts, uint64_t element_bytes, 
   std::vector<std::string> in_runs;
   std::vector<bool> continues(parts.size());
   for (size_t i = 1; i < parts.size(); ++i) {
-    continues[i] = reads[i].continues(reads[i - 1], along_first_axis);
+    continues[i] = reads[i].continues(reads[i - 1], !new_axis_);
     if (continues[i]) in_runs.push_back(paths_[parts[i].step]);
   }
   const std::vector<struct stat> statuses = statuses_of(in_runs);

@@ -19,14 +19,14 @@ class OpenArchive {
   // The caller reads this part with the file's own library. It is called on the caller's thread.
   using ReadByCaller = std::function<void(size_t part)>;
 
-  // Each step has an encoded StoredVariable, and the path by which the program named its file.
-  OpenArchive(ReadPath& path, uint64_t number, std::vector<std::string> variables,
+  // Each step has an encoded StoredVariable, and the path by which the program named its file. Without
+  // `new_axis` they continue each other's first axis, and all pieces of a part take the same indices of that.
+  OpenArchive(ReadPath& path, uint64_t number, bool new_axis, std::vector<std::string> variables,
               std::vector<std::string> paths);
 
   size_t steps() const { return variables_.size(); }
-  // `along_first_axis` says that all pieces of a part take the same indices of that axis.
-  void read(std::span<const StepPart> parts, uint64_t element_bytes, bool along_first_axis,
-            const ReadByCaller& read_by_caller);
+  bool has_new_axis() const { return new_axis_; }
+  void read(std::span<const StepPart> parts, uint64_t element_bytes, const ReadByCaller& read_by_caller);
 
  private:
   struct PartRead;
@@ -39,6 +39,7 @@ class OpenArchive {
 
   ReadPath& path_;
   const uint64_t number_;
+  const bool new_axis_;
   const std::vector<std::string> variables_;
   const std::vector<std::string> paths_;
   std::unordered_map<size_t, std::shared_ptr<OpenArray>> opened_;  // needs the lock
