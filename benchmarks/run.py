@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import archives
 import builds
 import compression
 import deinterleave
@@ -22,6 +23,7 @@ from workloads import WORKLOADS
 
 SECTIONS = {
     "first-run": first_run.main,
+    "archives": archives.main,
     "builds": builds.main,
     "scaling": builds.scaling,
     "startup": startup.main,

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 import xarray as xr
+from xarray.backends import BackendEntrypoint
 
 from sds.client.archives.decoding import Decoding
 from sds.client.archives.files import File
@@ -33,16 +34,25 @@ def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Datas
     return combine(datasets, **given)
 
 
+class _AsItIs(BackendEntrypoint):
+    """Has xarray chunk a file as it does on opening one, without decoding it again."""
+
+    open_dataset_parameters = ()
+
+    def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
+        return cast("File", filename_or_obj).decoded
+
+
 class Combiner:
     def __init__(self, files: Sequence[File], options: Mapping[str, Any]) -> None:
         self._files, self._options = files, options
         self._decoder_attrs: dict[tuple[int, str], dict[str, Any]] = {}
 
-    def _decoded(self, file: File, **more: Any) -> xr.Dataset:
+    def _decode(self, file: File) -> xr.Dataset:
         decoding = {key: self._options[key] for key in DECODING & self._options.keys()}
         try:
-            return xr.open_dataset(file, engine="store", cache=False, **decoding, **more)
-        except TooIntricateError:
+            return xr.open_dataset(file, engine="store", cache=False, **decoding)
+        except (TooIntricateError, OSError):
             raise
         except Exception as error:
             raise UncombinedError(f"while decoding {file.path}") from error
@@ -50,7 +60,7 @@ class Combiner:
     def _with_symbols(self, number: int) -> tuple[xr.Dataset, int]:
         """And the bytes of the variables that have none."""
         file = self._files[number]
-        dataset, eager_bytes = self._decoded(file), 0
+        dataset, eager_bytes = file.decoded.copy(), 0
         for name, variable in dataset.variables.items():
             raw = file.raw[str(name)]
             if "stored" in file.record["variables"][name] and not variable.dtype.hasobject:
@@ -143,14 +153,17 @@ class Combiner:
         import dask.config
 
         with dask.config.set(scheduler="synchronous"):
-            return _combine([self._decoded(file, chunks=chunks) for file in self._files], self._options)
+            chunked = [xr.open_dataset(file, engine=_AsItIs, chunks=chunks) for file in self._files]
+            return _combine(chunked, self._options)
 
     def recipe(self, chunks: Any) -> dict[str, Any]:
         """Raises TooIntricateError or UncombinedError. With `chunks`, it has those of dask too."""
         with warnings.catch_warnings(record=True, action="always") as caught:
-            combined = self._combined()
+            for file in self._files:
+                file.decoded = self._decode(file)
+            while_decoding, combined = len(caught), self._combined()
             if chunks is not None:
-                caught.clear()
+                del caught[while_decoding:]
             model = combined if chunks is None else self._chunked(chunks)
             said = list(dict.fromkeys((each.category.__name__, str(each.message)) for each in caught))
             variables = {}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from hashlib import blake2b
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -50,6 +50,8 @@ class _RawArray(BackendArray):
 class File(AbstractDataStore):
     """Its record has what xarray's netCDF4 store gave, and all values that decoding and combining read."""
 
+    decoded: xr.Dataset
+
     def __init__(self, path: str, group: str, identity: Identities, record: Any, values: _Values) -> None:
         self.path, self._group, self._values = path, group, values
         self.has_settled, self.has_news = has_settled(identity), False
@@ -57,7 +59,13 @@ class File(AbstractDataStore):
         self._opened: dict[str, xr.Variable] = {}
         self.raw: dict[str, xr.Variable] = {}  # as the decoder left them, which adds to the bounds of times
         known = record is not None and identity.any() and record["identity"] == identity.tolist()
-        self.record: dict[str, Any] = record if known else self._describe(identity)
+        self._identity, self.known = identity, record if known else None
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """Made on first need, so that the file is still open when its values are decoded."""
+        self.known = self.known or self._describe(self._identity)
+        return cast("dict[str, Any]", self.known)
 
     def __dask_tokenize__(self) -> object:
         return self.path, self.record["identity"]
@@ -154,10 +162,11 @@ def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterat
             root
         }:
             known = _records_in(folder, group) | known
-    values, files = _Values(), list[File]()
+    values = _Values()
+    files = [
+        File(path, group, each, known.get(path), values) for path, each in zip(paths, identities, strict=True)
+    ]
     try:
-        for path, identity in zip(paths, identities, strict=True):
-            files.append(File(path, group, identity, known.get(path), values))
         yield files
     except BaseException:
         for file in files:
@@ -165,7 +174,7 @@ def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterat
         raise
     finally:
         if any(file.has_news or file.path not in records for file in files):
-            records |= {file.path: file.record for file in files}
+            records |= {file.path: file.known for file in files if file.known}
             unsettled = {file.path for file in files if not file.has_settled}
             current = {
                 path: record
