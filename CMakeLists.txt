@@ -99,7 +99,12 @@ target_include_directories(sds_shim PRIVATE ${CMAKE_SOURCE_DIR})
 target_compile_options(sds_shim PRIVATE ${warnings} -fno-exceptions -fno-rtti -fno-threadsafe-statics)
 target_link_options(sds_shim PRIVATE -nodefaultlibs LINKER:--as-needed,--no-undefined)
 target_link_libraries(sds_shim PRIVATE dl c)
-install(TARGETS sds_engine sds_shim LIBRARY DESTINATION client/lib)
+
+add_library(sds_auditor MODULE client/auditor/auditor.cc)
+target_include_directories(sds_auditor PRIVATE ${CMAKE_SOURCE_DIR})
+target_compile_options(sds_auditor PRIVATE ${warnings} -fno-builtin -fno-exceptions -fno-stack-protector)
+target_link_options(sds_auditor PRIVATE -nostdlib LINKER:--no-undefined)
+install(TARGETS sds_auditor sds_engine sds_shim LIBRARY DESTINATION client/lib)
 
 # Beside the package, so that starting Python under `sds run` imports none of it.
 install(FILES client/sds-xarray.pth DESTINATION ${SKBUILD_PLATLIB_DIR})

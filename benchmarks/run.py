@@ -6,6 +6,7 @@ from pathlib import Path
 
 import archives
 import builds
+import changes
 import compression
 import deinterleave
 import evaluation
@@ -24,6 +25,7 @@ from workloads import WORKLOADS
 SECTIONS = {
     "first-run": first_run.main,
     "archives": archives.main,
+    "changes": changes.main,
     "builds": builds.main,
     "scaling": builds.scaling,
     "startup": startup.main,

@@ -1,14 +1,20 @@
 """Whole programs, as people write them, and their synthetic inputs. They know nothing of SDS."""
 
+import ctypes
 import hashlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
 
 import h5py
-import netCDF4
 import numpy as np
+
+if sys.argv[1:2] == ["year-deep-bound"]:  # as Julia loads it
+    ctypes.CDLL(str(next(Path(h5py.__file__).parents[1].glob("net*4.libs/libnetcdf*"))), os.RTLD_DEEPBIND)
+
+import netCDF4
 from inputs import Array, Rng
 
 GRID = (181, 360)
@@ -125,7 +131,7 @@ def run(name: str, folder: Path, rng: Rng, engine: str) -> Array:
         with netCDF4.Dataset(folder / "year.nc") as f:
             f.set_auto_mask(False)
             return np.array([f["t2m"][step].max() for step in range(len(f["time"]))])
-    if name == "year-stations":
+    if name in ("year-stations", "year-deep-bound"):
         with netCDF4.Dataset(folder / "year.nc") as f:
             return np.array([f["t2m"][:, y, x] for y, x in rng.integers(181, size=(10, 2))])
     return with_xarray(name.partition("-")[2], folder, rng, engine)
@@ -143,7 +149,7 @@ if __name__ == "__main__":
     name, folder, seed, engine = sys.argv[1:]
     if name == "sinograms":
         import hdf5plugin  # noqa: F401
-    elif name not in ("cells", "year-frames", "year-stations"):
+    elif name not in ("cells", "year-frames", "year-stations", "year-deep-bound"):
         import dask.array  # noqa: F401
         import xarray  # noqa: F401
     if engine == "zarr":

@@ -12,11 +12,23 @@ from sds.core.home import Home
 from sds.core.user_input import typed_path
 
 SHIM = Path(__file__).parent / "lib" / "libsds_shim.so"
+AUDITOR = SHIM.with_name("libsds_auditor.so")
 
 
 def _other_preloads(environment: Mapping[str, str]) -> list[str]:
     entries = re.split("[ :]", environment.get("LD_PRELOAD", ""))
     return [entry for entry in entries if entry and Path(entry).name != SHIM.name]
+
+
+def _other_auditors(environment: Mapping[str, str]) -> list[str]:
+    entries = environment.get("LD_AUDIT", "").split(":")
+    return [entry for entry in entries if entry and Path(entry).name != AUDITOR.name]
+
+
+def _can_audit() -> bool:
+    """An older loader would slow down every call between libraries, and miss the early bindings."""
+    version = re.findall(r"\d+", os.confstr("CS_GNU_LIBC_VERSION") or "")
+    return [int(part) for part in version[:2]] >= [2, 35]
 
 
 def _prepare(home: Home) -> dict[str, str]:
@@ -56,9 +68,12 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
         )
     # Last, since a sanitizer's runtime insists on being first.
     result["LD_PRELOAD"] = ":".join([*_other_preloads(environment), shim])
+    if {**environment, **result}.get("SDS_AUDIT") != "0" and _can_audit():
+        result["LD_AUDIT"] = ":".join([*_other_auditors(environment), str(AUDITOR)])
     return result
 
 
 def without_client(environment: Mapping[str, str]) -> dict[str, str]:
     """For the server and its jobs, whose own reads must be neither traced nor redirected."""
-    return {**environment, "LD_PRELOAD": ":".join(_other_preloads(environment))}
+    others = {"LD_PRELOAD": _other_preloads(environment), "LD_AUDIT": _other_auditors(environment)}
+    return {**environment, **{name: ":".join(entries) for name, entries in others.items()}}

@@ -13,7 +13,7 @@ def variables_of(settings: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, TypeError):
         table = tomllib.loads(settings.read_text("utf-8-sig"))
         table = table.get("scheduler_options", {}) | table  # people append below that table
-        for switch in ("accelerate", "open_mfdataset"):
+        for switch in ("accelerate", "audit", "open_mfdataset"):
             if table.get(switch, True) is not True:
                 variables[f"SDS_{switch.upper()}"] = "0"
         if "tile_cache" in table:

@@ -21,6 +21,7 @@ class Home:
         self.settings = self.root / "config.toml"
         self.spool = self.root / "spool"
         self.routes = self.root / "routes"
+        self.leads = self.root / "leads"
         self.replicas = self.root / "replicas"
         self.archives = self.root / "archives"
         self.catalog = self.root / "catalog"
@@ -66,6 +67,7 @@ class Home:
             for folder in (
                 *written_by_readers,
                 self.routes,
+                self.leads,
                 self.replicas,
                 self.catalog,
                 self.jobs,

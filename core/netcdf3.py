@@ -7,7 +7,7 @@ from typing import BinaryIO
 from sds.core.errors import SdsError
 from sds.core.source import source_behind
 from sds.core.wording import name_text
-from sds.proto.array_pb2 import Dataset, StoredVariable
+from sds.proto.array_pb2 import Dataset
 
 SIGNATURE = b"CDF"
 
@@ -52,7 +52,7 @@ class _Header:
             self._take(_padded(int(self.dtype()[2]) * self.number()))
 
 
-def _parse(file: BinaryIO) -> list[StoredVariable]:
+def _parse(file: BinaryIO) -> list[Dataset]:
     header, source = _Header(file), source_behind(file.fileno())
     records = header.number()
     sides = [(header.name(), header.number())[1] for _ in header.items()]
@@ -81,12 +81,9 @@ def _parse(file: BinaryIO) -> list[StoredVariable]:
         size = prod(dataset.shape) * dataset.element_bytes
         span = (records - 1) * record_bytes + size // records if dataset.chunk and size else size
         if size and dataset.address + span <= source.size and len(dataset.shape) <= _MAX_AXES:
-            dataset.stored_bytes = size
-            variables.append(
-                StoredVariable(
-                    dataset=dataset, max_shape=dataset.shape, classic=True, record_bytes=record_bytes
-                )
-            )
+            dataset.stored_bytes, dataset.max_shape[:] = size, dataset.shape
+            dataset.classic, dataset.record_bytes = True, record_bytes
+            variables.append(dataset)
     return variables
 
 
@@ -94,10 +91,10 @@ def is_classic(file: BinaryIO) -> bool:
     return os.pread(file.fileno(), len(SIGNATURE), 0) == SIGNATURE
 
 
-def variables_in(file: BinaryIO) -> dict[bytes, StoredVariable]:
+def variables_in(file: BinaryIO) -> dict[bytes, Dataset]:
     """By their paths. Those that are empty, or go on past the file's end, are left out."""
     try:
-        return {variable.dataset.name: variable for variable in _parse(file)}
+        return {variable.name: variable for variable in _parse(file)}
     except (ValueError, LookupError) as error:
         shown = name_text(source_behind(file.fileno()).path)
         raise SdsError(f"the netCDF-3 header of {shown} is damaged; check it with ncdump -h") from error

@@ -1,6 +1,7 @@
 """A source's identity, as src/formats/source.h defines it."""
 
 import os
+from collections.abc import Iterable
 
 from sds.proto.array_pb2 import Source
 from sds.proto.replica_pb2 import Manifest
@@ -28,5 +29,9 @@ def is_current(source: Source) -> bool:
 
 
 def sources_of(manifest: Manifest) -> list[Source]:
-    by_path = {step.dataset.source.path: step.dataset.source for step in manifest.steps}
-    return list(by_path.values()) or [manifest.dataset.source]
+    own = [step.dataset.source for step in manifest.steps] or [manifest.dataset.source]
+    return list({source.path: source for source in [*own, *manifest.dataset.mapped.sources]}.values())
+
+
+def is_below(path: bytes, folders: Iterable[bytes]) -> bool:
+    return any(path == folder or path.startswith(folder.rstrip(b"/") + b"/") for folder in folders)

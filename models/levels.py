@@ -10,7 +10,8 @@ from sds.models.time_steps import MAX_STEPS
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Replica
 
-MERGED = "its steps are now in a larger replica"
+MERGED = "a larger replica now holds what it did"
+ORPHANED = "the replica that it supplemented is gone"
 
 _GROWTH = 2  # a level stays apart if it has at least so many times the steps of the one being built
 
@@ -65,11 +66,13 @@ def with_reasons_to_drop(
 ) -> Iterator[tuple[Replica, str]]:
     """Empty for one that stays. A replica that was absorbed goes once its successor serves."""
     reasons = list(map(own_reason, replicas))
-    replaced = {
-        number
-        for replica, reason in zip(replicas, reasons, strict=True)
-        if not reason and not replica.withdrawn
-        for number in replica.manifest.replaces
-    }
+    staying = [replica for replica, reason in zip(replicas, reasons, strict=True) if not reason]
+    successors = {number: each for each in staying if not each.withdrawn for number in each.manifest.replaces}
+    ids = {replica.manifest.id for replica in staying}
     for replica, reason in zip(replicas, reasons, strict=True):
-        yield replica, reason or MERGED * (replica.manifest.id in replaced and not replica.pinned)
+        successor, supplemented = successors.get(replica.manifest.id), replica.manifest.supplements
+        if not reason and successor is not None and successor.pinned >= replica.pinned:
+            reason = MERGED
+        if not reason and supplemented and (supplemented not in ids or supplemented in successors):
+            reason = ORPHANED
+        yield replica, reason

@@ -1,10 +1,13 @@
 """Adds up, fades, generalizes and names patterns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from math import gcd, prod
 
+from sds.core import native
 from sds.core.wording import name_text
-from sds.proto.trace_pb2 import Pattern
+from sds.proto.array_pb2 import Dataset
+from sds.proto.trace_pb2 import Axis, Pattern
 
 _COUNTS = ("reads", "seconds", "redirected", "redirected_seconds", "moves", "visitors")
 _CONVINCING_POSITIONS = 16  # fewer can fall close together, or on round numbers, by chance
@@ -26,6 +29,36 @@ def add(total: Pattern, more: Pattern) -> None:
         axis.alignment = gcd(axis.alignment, other.alignment)
         axis.steps += other.steps
         axis.step = other.step or axis.step
+
+
+def can_follow(before: Dataset, after: Dataset) -> bool:
+    """Whether the reads of one say how the other will be read."""
+    alike = (len(before.shape), before.element_bytes) == (len(after.shape), after.element_bytes)
+    return before.shape == after.shape or (
+        alike and (before.name == after.name or not (before.name and after.name))
+    )
+
+
+def resized(pattern: Pattern, before: Sequence[int], after: Sequence[int]) -> Pattern:
+    """What reached the end of an axis will again, and what took all of it will take all."""
+    result = deepcopy(pattern)
+    for axis, old, new in zip(result.axes, before, after, strict=True):
+        if old == new:
+            continue
+        was_whole = axis.length > 1 and axis.length >= old // axis.stride * axis.block
+        axis.high = new if axis.high + axis.stride > old else min(axis.high, new)
+        axis.low = min(axis.low, axis.high - 1)
+        room = axis.high - axis.low
+        most = room // axis.stride * axis.block + min(room % axis.stride, axis.block)
+        axis.length = most if was_whole else min(axis.length, most)
+    if result.declared:
+        result.key = declared_key(result.axes)
+    return result
+
+
+def declared_key(axes: Iterable[Axis]) -> int:
+    """Apart from those of traced reads."""
+    return native.pattern_key([(axis.length, axis.stride, axis.block) for axis in axes]) ^ 1
 
 
 def fade(pattern: Pattern, factor: float) -> None:

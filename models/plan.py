@@ -11,6 +11,7 @@ from sds.models import patterns
 from sds.models.recommender import Conditions, Recommendation, Recommender
 from sds.models.scope import Scope
 from sds.models.series import find_series
+from sds.models.supplements import as_families
 from sds.models.table_queries import GroupName, regrouped
 from sds.models.targets import ColumnGroup, Series, Target, dataset_key, target_of
 from sds.models.time_steps import copy_place_in_archive
@@ -26,7 +27,7 @@ class Snapshot:
     usages: Sequence[Usage]
     replicas: Sequence[Replica]  # those that serve
     building: frozenset[bytes]
-    # Those whose file has changed, with what it now has under the same name and shape, if anything.
+    # Those whose file has changed, with what it now has under the same name, if anything.
     successors: Mapping[bytes, Dataset | None]
     groups: Mapping[GroupName, ColumnGroup]
     failed_builds: Mapping[bytes, bytes]  # the encoded source, which is not tried again
@@ -57,7 +58,7 @@ class Plan:
 
 
 def _carried_over(snapshot: Snapshot) -> dict[bytes, Usage]:
-    """Patterns outlive a change to the file that keeps the shape."""
+    """Patterns outlive a change to the file."""
     usages = {dataset_key(usage.dataset): usage for usage in snapshot.usages}
     result: dict[bytes, Usage] = {}
     for key, usage in usages.items():
@@ -70,7 +71,9 @@ def _carried_over(snapshot: Snapshot) -> dict[bytes, Usage]:
         carried.dataset.CopyFrom(successor)
         copy_place_in_archive(usage.dataset, carried.dataset)
         known = {pattern.key: pattern for pattern in carried.patterns}
-        for pattern in usage.patterns:
+        for pattern in (
+            patterns.resized(each, usage.dataset.shape, successor.shape) for each in usage.patterns
+        ):
             if pattern.key in known:
                 patterns.add(known[pattern.key], pattern)
             else:
@@ -80,7 +83,8 @@ def _carried_over(snapshot: Snapshot) -> dict[bytes, Usage]:
 
 
 def make_agenda(snapshot: Snapshot) -> Agenda:
-    scope, manifests = snapshot.scope, [replica.manifest for replica in snapshot.replicas]
+    scope, replicas = snapshot.scope, as_families(snapshot.replicas)
+    manifests = [replica.manifest for replica in replicas]
     usages = regrouped(_carried_over(snapshot).values(), snapshot.groups)
     followed = {dataset_key(each) for each in snapshot.successors.values() if each is not None}
     gone = {key for key, successor in snapshot.successors.items() if successor is None}
@@ -95,7 +99,7 @@ def make_agenda(snapshot: Snapshot) -> Agenda:
     merged = [manifest for manifest in manifests if manifest.steps]
     apart, held, new = find_series(
         list(usages.values()),
-        snapshot.replicas,
+        replicas,
         lambda usage: dataset_key(usage.dataset) in buildable,
         snapshot.spare_bytes,
     )
@@ -104,7 +108,7 @@ def make_agenda(snapshot: Snapshot) -> Agenda:
     return Agenda(
         scope=replace(scope, series_labels=frozenset(dataset.source.path for dataset in labelled)),
         usages=[*(usage for usage in apart if usage.patterns), *held, *(usage for usage, _ in new)],
-        replicas=snapshot.replicas,
+        replicas=replicas,
         buildable=frozenset(buildable | new_series.keys()),
         new_series=new_series,
     )

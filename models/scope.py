@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sds.core.source import is_below
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 
@@ -13,11 +14,7 @@ class Scope:
 
     def __contains__(self, dataset: Dataset) -> bool:
         path = dataset.source.path
-        return (
-            not self.roots
-            or path in self.series_labels
-            or any(path == root or path.startswith(root.rstrip(b"/") + b"/") for root in self.roots)
-        )
+        return not self.roots or path in self.series_labels or is_below(path, self.roots)
 
     def has(self, manifest: Manifest) -> bool:
         return manifest.dataset in self or any(step.dataset in self for step in manifest.steps)

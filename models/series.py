@@ -89,7 +89,7 @@ def _runs(datasets: Iterable[Dataset], keys_of: Callable[[Dataset], list[Hashabl
 
     keyed = []
     # Without its name, nothing says that a dataset is the same variable as another.
-    for dataset in (each for each in datasets if each.name and not each.group):
+    for dataset in (each for each in datasets if each.name and not each.group and not each.mapped.folders):
         first, *others = [(key, tuple(dataset.shape[1:]), dataset.element_bytes) for key in keys_of(dataset)]
         for other in others:
             parents[root(other)] = root(first)

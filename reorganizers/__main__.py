@@ -29,6 +29,7 @@ except (ImportError, RuntimeError) as error:
     _give_up(NO_MPI.format("mpi4py cannot load its library"), str(error))
 
 from sds.reorganizers.bundles import partition  # noqa: E402
+from sds.reorganizers.hashes import write_hashes  # noqa: E402
 from sds.reorganizers.registry import reorganizer_for  # noqa: E402
 from sds.reorganizers.team import Team, TeamError  # noqa: E402
 
@@ -68,7 +69,12 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
         task = spec.tasks[number]
         team.share_of_job = (done / len(group.tasks), (done + 1) / len(group.tasks))
         try:
+            hashes = folder.replica(task.id).with_suffix(".hashes")
+            write_hashes(team, task, spec.append_only, hashes)
             reorganizers[number].build(team, task, folder.replica(task.id))
+            with team.step():
+                if team.rank == 0 and hashes.exists():
+                    hashes.rename(folder.replica(task.id) / "hashes")
         except TeamError as error:
             errors[number] = str(error)
     team.comm = world
@@ -82,6 +88,7 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
 
 def main(folder: JobFolder) -> None:
     defer_garbage_collection()
+    os.environ.pop("HDF5_VDS_PREFIX", None)  # each task has its own, and HDF5 keeps the first that it sees
     spec = JobSpec.FromString(folder.spec.read_bytes())
     team = Team(
         MPI.COMM_WORLD,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sds.core import netcdf3
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.source import source_behind
-from sds.proto.array_pb2 import Source, StoredVariable
+from sds.proto.array_pb2 import Dataset, Source
 from sds.reorganizers.blocks import Box
 
 
@@ -40,12 +40,12 @@ class ClassicFile:
 class ClassicReader:
     chunks_read = 0
 
-    def __init__(self, file: ClassicFile, variable: StoredVariable) -> None:
-        self._file, self._dataset = file, variable.dataset
-        shape, element_bytes = variable.dataset.shape, variable.dataset.element_bytes
+    def __init__(self, file: ClassicFile, dataset: Dataset) -> None:
+        self._file, self._dataset = file, dataset
+        shape, element_bytes = dataset.shape, dataset.element_bytes
         self._strides = [prod(shape[axis + 1 :]) * element_bytes for axis in range(len(shape))]
-        if variable.dataset.chunk:
-            self._strides[0] = variable.record_bytes
+        if dataset.chunk:
+            self._strides[0] = dataset.record_bytes
 
     def check_unchanged(self) -> None:
         self._file.check_unchanged()

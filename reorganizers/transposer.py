@@ -10,6 +10,7 @@ import numpy as np
 from sds.core import native
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box, Grid
+from sds.reorganizers.mapped_files import holding_mapped_files
 from sds.reorganizers.plan import Plan, make_plan
 from sds.reorganizers.source_reader import Bytes, open_source
 from sds.reorganizers.team import Team
@@ -127,6 +128,7 @@ def transpose_from(
             rank.write_tiles()
             source.check_unchanged()
             team.chunks_read += source.chunks_read
+            stack.close()  # within the step, as that may find a change too
     tiles.finish()
 
 
@@ -137,7 +139,7 @@ def bid(manifest: Manifest) -> int:
 def build(team: Team, manifest: Manifest, folder: Path) -> None:
     @contextmanager
     def opened() -> Iterator[Elements]:
-        with closing(open_source(manifest.dataset.source)) as file:
+        with holding_mapped_files(manifest.dataset), closing(open_source(manifest.dataset.source)) as file:
             yield file.reader(manifest.dataset.name, team.threads)
 
     transpose_from(opened, team, manifest, folder)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby, product
 from math import prod
@@ -11,14 +12,15 @@ import h5py
 from h5py import h5d, h5g, h5o, h5s
 
 from sds.core import netcdf3
-from sds.core.errors import SdsError
+from sds.core.errors import SdsError, UnreadableError
 from sds.core.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
 from sds.core.packing import packed_by
 from sds.core.source import source_behind
-from sds.core.wording import name_text, names_text
+from sds.core.wording import dataset_text, name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member, Source
 from sds.server.access import ACCESS
 from sds.server.compound_types import member_of, members_of, pointer_kind
+from sds.server.virtual_datasets import describe_mapped
 
 _MAX_UNDEFINED_BOXES = 256
 _MAX_LISTED_CHUNKS = 1 << 20
@@ -33,10 +35,9 @@ def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
         if file_path.exists() and not file_path.is_file():
             raise SdsError(f"{shown} is not a regular file; name an HDF5 or netCDF-4 file")
         with file_path.open("rb") as raw:
-            found = netcdf3.variables_in(raw) if netcdf3.is_classic(raw) else None
+            return netcdf3.variables_in(raw) if netcdf3.is_classic(raw) else None
     except OSError as error:
-        raise SdsError(f"cannot open {shown}: {error.strerror}; check the path") from error
-    return None if found is None else {name: variable.dataset for name, variable in found.items()}
+        raise UnreadableError(f"cannot open {shown}: {error.strerror}; check the path") from error
 
 
 def require_hdf5(path: bytes) -> None:
@@ -55,7 +56,7 @@ def _opened(path: bytes) -> h5py.File:
     try:
         return h5py.File(path, "r", locking=False)  # a lock would keep the file's writer out
     except OSError as error:
-        raise SdsError(
+        raise UnreadableError(
             f"HDF5 cannot open {name_text(path)} ({error}); check that it is whole and closed"
         ) from error
 
@@ -132,8 +133,6 @@ def _obstacle(data: h5d.DatasetID) -> str:
     creation = data.get_create_plist()
     if pointers := pointer_kind(data.get_type()):
         return f"it holds {pointers}, and only fixed-size types can be replicated"
-    if creation.get_layout() == h5d.VIRTUAL:
-        return "it is a virtual dataset, whose data lies in other files; name those instead"
     if creation.get_external_count():
         return "it uses external storage, whose changes SDS would not notice"
     if data.get_space().get_simple_extent_type() == h5s.NULL or 0 in data.shape:
@@ -143,13 +142,22 @@ def _obstacle(data: h5d.DatasetID) -> str:
     return ""
 
 
-def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
-    """Boxes that hold all that was never written, if HDF5 has no fill value to give for it."""
-    creation, shape, chunk = data.get_create_plist(), dataset.shape, dataset.chunk
-    if (
+def _is_virtual(data: h5d.DatasetID) -> bool:
+    return bool(data.get_create_plist().get_layout() == h5d.VIRTUAL)
+
+
+def _has_fill_value(data: h5d.DatasetID) -> bool:
+    creation = data.get_create_plist()
+    return bool(
         creation.get_fill_time() != h5d.FILL_TIME_NEVER
         and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED
-    ):
+    )
+
+
+def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
+    """Boxes that hold all that was never written, if HDF5 has no fill value to give for it."""
+    shape, chunk = dataset.shape, dataset.chunk
+    if _has_fill_value(data):
         return []
     whole = [Box(start=[0] * len(shape), size=shape)]
     if dataset.unallocated or not chunk:
@@ -188,7 +196,11 @@ def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset
     table.members_are_variables = True
     for child, (stored, variable) in columns.items():
         data, stored_name = variable.id, stored if stored != child else b""
-        column = None if data.fileno != group.fileno or _obstacle(data) else _describe(file, data, child)
+        column = (
+            None
+            if data.fileno != group.fileno or _obstacle(data) or _is_virtual(data)
+            else _describe(file, data, child)
+        )
         if column is None or column.undefined:
             table.members.append(Member(name=child, stored_name=stored_name, offset=table.element_bytes))
             continue
@@ -205,7 +217,18 @@ def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset
     return table
 
 
-def _describe(file: h5py.File, data: h5d.DatasetID | h5g.GroupID, name: bytes) -> Dataset:
+def _describe_behind_mapping(file: h5py.File, name: bytes) -> Dataset:
+    data = _open_named(file, name)
+    if not isinstance(data, h5d.DatasetID) or data.fileno != file.id.fileno or _is_virtual(data):
+        raise SdsError(
+            f"{name_text(file.id.name)}:{name_text(name)}, which it maps, is missing, a link, or virtual too"
+        )
+    return _describe(file, data, name)
+
+
+def _describe(
+    file: h5py.File, data: h5d.DatasetID | h5g.GroupID, name: bytes, folders: Sequence[bytes] = ()
+) -> Dataset:
     if isinstance(data, h5g.GroupID):
         return _describe_group(file, data, name)
     if obstacle := _obstacle(data):
@@ -216,6 +239,7 @@ def _describe(file: h5py.File, data: h5d.DatasetID | h5g.GroupID, name: bytes) -
         address=h5o.get_info(data).addr,
         name=name,
         shape=data.shape or (1,),
+        max_shape=data.get_space().get_simple_extent_dims(True) or (1,),
         element_bytes=data.get_type().get_size(),
         chunk=creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else (),
         filters=[creation.get_filter(i)[0] for i in range(creation.get_nfilters())],
@@ -225,6 +249,14 @@ def _describe(file: h5py.File, data: h5d.DatasetID | h5g.GroupID, name: bytes) -
     )
     element = member_of(data.get_type())
     dataset.dtype = "" if element.shape else element.dtype
+    if _is_virtual(data):
+        try:
+            describe_mapped(data, dataset, folders, _opened, _describe_behind_mapping, _has_fill_value(data))
+        except SdsError as error:
+            raise SdsError(
+                f"cannot replicate the virtual dataset {dataset_text(dataset)}: {error}"
+            ) from error
+        return dataset
     dataset.unallocated = dataset.stored_bytes == 0
     dataset.undefined.extend(_undefined(data, dataset))
     return dataset
@@ -249,10 +281,12 @@ def matching(path: bytes, pattern: bytes) -> list[bytes]:
         return [name for name in fitting if not is_bare_dimension(file[name])] or [pattern]
 
 
-def inspect(path: bytes, name: bytes, address: int | None = None, classic: bool = False) -> Dataset:
+def inspect(
+    path: bytes, name: bytes, address: int | None = None, classic: bool = False, folders: Sequence[bytes] = ()
+) -> Dataset:
     """The dataset at this address or, with none, of this name. With `classic`, the file may be netCDF-3.
 
-    An external link makes another file the source.
+    An external link makes another file the source. `folders` are where to look for a virtual dataset's files.
     """
     if classic and (variables := _classic_variables(path)) is not None:
         if (wanted := b"/" + name.lstrip(b"/")) in variables:
@@ -262,12 +296,14 @@ def inspect(path: bytes, name: bytes, address: int | None = None, classic: bool 
     with _opened(path) as file:
         try:
             if address is not None:
-                return _describe(file, *_open_addressed(file, name, address))
+                return _describe(file, *_open_addressed(file, name, address), folders)
             data = _open_variable(file, name)
             if data is None:
                 raise _missing(file, name)
             home = source_behind(h5py.h5i.get_file_id(data).get_vfd_handle()).path
             name, address = h5py.h5i.get_name(data) or b"", h5o.get_info(data).addr
         except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
-            raise SdsError(f"h5py cannot read {name_text(path)}:{name_text(name)} ({error})") from error
-    return inspect(home, name, address)
+            raise UnreadableError(
+                f"h5py cannot read {name_text(path)}:{name_text(name)} ({error})"
+            ) from error
+    return inspect(home, name, address, folders=folders)

@@ -47,20 +47,17 @@ def _shortened(text: str) -> str:
     return raw.decode(errors="ignore")  # a cut may split a character
 
 
-def _require_existing(scope: Scope) -> None:
-    from sds.server.inspection import require_hdf5
-
-    for root in scope.roots:
-        if not Path(os.fsdecode(root)).is_dir():
-            require_hdf5(root)
-
-
 class Service(SdsServicer):
     def __init__(self, home: Home, settings: Settings, catalog: Catalog, lifetime: Lifetime) -> None:
         self._home, self._settings, self._catalog, self._lifetime = home, settings, catalog, lifetime
         self._file_system = FileSystem(home.replicas, settings)
         self._store = ReplicaStore(
-            home, catalog, self._file_system, settings.tile_cache, settings.keep_unreachable_days
+            home,
+            catalog,
+            self._file_system,
+            settings.tile_cache,
+            settings.keep_unreachable_days,
+            settings.append_only_folders,
         )
         self._analyzer = Analyzer(catalog, home.spool, settings.half_life_days * 86400)
         self._organizer = Organizer(catalog, settings, self._file_system, self._store, home)
@@ -110,10 +107,21 @@ class Service(SdsServicer):
                 _shortened(f"the server failed with {error!r}; see {self._home.server_log}"),
             )
 
+    def _require_existing(self, scope: Scope) -> None:
+        from sds.server.inspection import require_hdf5
+
+        self._analyzer.take_in()
+        read_by_xarray = {
+            each.dataset.source.path for each in self._analyzer.usages() if each.dataset.classic
+        }
+        for root in scope.roots:
+            if root not in read_by_xarray and not Path(os.fsdecode(root)).is_dir():
+                require_hdf5(root)
+
     def _stream(self, work: Work, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
         with self._answering(context):
-            if scope:
-                _require_existing(scope)
+            if scope and scope.roots:
+                self._require_existing(scope)
             yield from self._in_turn(work, context.is_active)
 
     def evaluate_unattended(self) -> None:
@@ -149,7 +157,7 @@ class Service(SdsServicer):
         return self._stream(lambda _: self._organizer.calibrate(request.options), context)
 
     def Verify(self, request: pb.VerifyRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(lambda _: verify(self._store, request.ids), context)
+        return self._stream(lambda _: verify(self._store, request.ids, self._evaluator.carrier), context)
 
     def Hint(self, request: pb.HintRequest, context: Context) -> pb.Usage:
         from sds.server.inspection import inspect

@@ -90,7 +90,9 @@ class Settings(BaseModel):
     stripe_count: Annotated[int, Field(ge=1, le=1 << 20)] = 1
     stripe_size: Annotated[int, Field(ge=_LEAST_STRIPE, lt=1 << 63), _size(_LEAST_STRIPE)] = 1 << 20
     accelerate: bool = True
+    audit: bool = True
     open_mfdataset: bool = True
+    append_only: list[AbsolutePath] = []
     tile_cache: Memory = 256 << 20
     scheduler: Literal["local", "slurm", "pbs", "lsf"] = "local"
     queue: Value | None = None
@@ -122,6 +124,10 @@ class Settings(BaseModel):
     @classmethod
     def _count_in_quotes(cls, value: object) -> object:
         return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+    @property
+    def append_only_folders(self) -> list[bytes]:
+        return [os.fsencode(os.path.realpath(folder)) for folder in self.append_only]
 
     @model_validator(mode="before")
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5o, h5s, h5t
+from h5py import h5d, h5o, h5t
 
 from sds.core import netcdf3
 from sds.core.columns import dtype_of, dtype_text
@@ -40,13 +40,13 @@ def _in_hdf5(file: h5py.File, name: bytes) -> StoredVariable | None:
             address=h5o.get_info(data).addr,
             name=h5py.h5i.get_name(data),
             shape=data.shape,
+            max_shape=data.get_space().get_simple_extent_dims(True),
             element_bytes=data.dtype.itemsize,
             chunk=creation.get_chunk() if chunked else (),
             filters=[each[0] for each in filters],
             chunk_cache_bytes=data.get_access_plist().get_chunk_cache()[1],
             dtype=dtype_text(data.dtype),
         ),
-        max_shape=[h5s.UNLIMITED if side is None else side for side in found.maxshape],
         filters=[StoredFilter(number=each[0], parameters=each[2][:16]) for each in filters],
         fill_value=fill.tobytes() * has_fill,
     )
@@ -56,7 +56,9 @@ def _found_in(path: str, names: list[bytes]) -> Mapping[bytes, StoredVariable | 
     with suppress(OSError, RuntimeError, ValueError, TypeError, KeyError, SdsError):
         with Path(path).open("rb") as raw:
             if netcdf3.is_classic(raw):
-                return netcdf3.variables_in(raw)
+                return {
+                    name: StoredVariable(dataset=each) for name, each in netcdf3.variables_in(raw).items()
+                }
         with h5py.File(path, "r", locking=False) as file:
             return {name: _in_hdf5(file, name) for name in names}
     return {}

@@ -5,6 +5,8 @@
 
 #include "client/engine/delivery.h"
 #include "client/engine/registry.h"
+#include "client/engine/virtual_dataset.h"
+#include "client/engine/writes.h"
 #include "core/src/os/clock.h"
 #include "core/src/os/threads.h"
 
@@ -23,20 +25,52 @@ struct DatasetRead : Read {
   MemberChoice taken;
 };
 
+// The caller's HDF5, for the length of one read.
+class CallersLibrary final : public Library {
+ public:
+  CallersLibrary(const Hdf5& hdf5, const DatasetRead& read) : hdf5_(hdf5), read_(read) {}
+
+  // No write to the dataset was seen, so flushing it writes nothing. It makes that certain even of calls
+  // that the shim cannot see, and of a new dataset at the address of a deleted one.
+  bool is_in_file() override {
+    if (!read_.handle.writable || verdict_) return verdict_.value_or(true);
+    const Array& array = read_.handle.array->array;
+    Array now;
+    now.element_bytes = array.element_bytes;
+    const bool was_current = array.source.is_behind(read_.handle.descriptor);
+    verdict_ = was_current && describe_shape(hdf5_, read_.arguments.dataset, now) == Fallback::SERVED &&
+               now.shape == array.shape && hdf5_.H5Dflush(read_.arguments.dataset) >= 0 &&
+               array.source.is_behind(read_.handle.descriptor);
+    return *verdict_;
+  }
+  bool has_found_a_change() const { return verdict_ == false; }
+
+  std::optional<Array> describe_mapped(const std::string& path, const std::string& name) override {
+    return describe_mapped_dataset(hdf5_, read_.arguments.dataset, path, name);
+  }
+
+ private:
+  const Hdf5& hdf5_;
+  const DatasetRead& read_;
+  std::optional<bool> verdict_;
+};
+
 // Never destroyed: exit handlers and other threads may go on reading.
 class Engine {
  public:
   static Engine* instance;
 
   int read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads);
+  void note_write(Hdf5& hdf5, Id dataset) { writes_.note(hdf5, dataset); }
   void before_exit() { path_.finish_at_exit(); }
 
  private:
-  void identify(Hdf5& hdf5, DatasetRead& read, double& time);
-  void try_candidates(const Hdf5& hdf5, DatasetRead& read, double time);
+  void identify(Hdf5& hdf5, DatasetRead& read, double& time, bool afresh = false);
+  bool try_candidates(const Hdf5& hdf5, DatasetRead& read, double time);
 
   ReadPath path_{Environment::read()};
   Registry registry_{path_};
+  Writes writes_;
 };
 
 Engine* Engine::instance;
@@ -74,12 +108,6 @@ bool has_usual_size(const Hdf5& hdf5, const DatasetRead& read) {
          static_cast<uint64_t>(hdf5.H5Sget_select_npoints(space)) == read.outlook.usual_elements;
 }
 
-// Without the filter, HDF5 would fail, and so must the read.
-bool has_filters(const Hdf5& hdf5, const Array& array) {
-  return std::all_of(array.filters.begin(), array.filters.end(),
-                     [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });
-}
-
 bool is_collective(const Hdf5& hdf5, Id transfer) {
   if (hdf5.H5Pget_dxpl_mpio == nullptr || transfer == h5::kDefault) return false;
   const Quiet quiet(hdf5);
@@ -107,12 +135,14 @@ int forward_rest(const Hdf5& hdf5, const Call& call, std::span<const DatasetRead
 }
 
 // `time` moves on if this took long.
-void Engine::identify(Hdf5& hdf5, DatasetRead& read, double& time) {
-  if (!registry_.find(hdf5, read.arguments.dataset, read.handle)) {
+void Engine::identify(Hdf5& hdf5, DatasetRead& read, double& time, bool afresh) {
+  if (afresh || !registry_.find(hdf5, read.arguments.dataset, read.handle)) {
     const CancellingBlocked blocked;
-    read.handle = registry_.identify(hdf5, read.arguments.dataset);
+    read.handle = registry_.identify(hdf5, read.arguments.dataset, read.arguments.file_space);
     time = now();
   }
+  if (read.handle.writable && writes_.has_written(hdf5.epoch(), read.handle.location))
+    read.handle.refusal = Fallback::OPEN_FOR_WRITING;
   if (read.handle.refusal != Fallback::SERVED) {
     read.choice.outcome = read.handle.refusal;
     return;
@@ -131,23 +161,32 @@ Fallback deliver_choice(const Hdf5& hdf5, const DatasetRead& read) {
   return deliver(hdf5, read.arguments, array, read.file.selection, read.taken, read.choice);
 }
 
-// Outcomes are about replicas, so the reading of the original changes none.
-void Engine::try_candidates(const Hdf5& hdf5, DatasetRead& read, double time) {
+// Outcomes are about replicas, so the reading of the original changes none. False if the file is writable,
+// and is no longer the version that the handle knows.
+bool Engine::try_candidates(const Hdf5& hdf5, DatasetRead& read, double time) {
   const auto decline = [&](Fallback reason) {
     if (read.outlook.has_replicas()) read.choice.outcome = reason;
+    return true;
   };
   read.skipped = read.skipped && (read.outlook.usual_elements == 0 || has_usual_size(hdf5, read));
   if (read.skipped) return decline(Fallback::ORIGINAL_IS_CHEAPER);
   const CancellingBlocked blocked;
   const Quiet quiet(hdf5);
   if (!understand_selection(hdf5, read)) return decline(Fallback::UNSUPPORTED_SELECTION);
-  const Request request{read.file.selection, read.members, path_.environment().processes, read.collective,
-                        read.handle.descriptor};
+  const Array& array = read.handle.array->array;
+  // A virtual dataset with no limit follows its sources whenever the program asks for its shape.
+  if (array.is_virtual() && read.arguments.file_space == h5::kWholeSpace && array.max_shape != array.shape)
+    return decline(Fallback::VIRTUAL_DATASET);
+  CallersLibrary library(hdf5, read);
+  Request request{read.file.selection, read.members, path_.environment().processes, read.collective,
+                  read.handle.descriptor};
+  request.library = &library;
   read.choice = read.handle.array->choose(read.outlook, request, time);
-  if (read.choice.candidate == nullptr) return;
+  if (read.choice.candidate == nullptr) return !library.has_found_a_change();
   Fallback outcome = Fallback::OUT_OF_RESOURCES;
   outcome_of([&] { outcome = deliver_choice(hdf5, read); });
   if (outcome != Fallback::SERVED) read.give_up(outcome);
+  return true;
 }
 
 int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
@@ -175,7 +214,12 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
         if (read.outlook.has_replicas()) read.choice.outcome = Fallback::UNSUPPORTED_SELECTION;
         return;
       }
-      try_candidates(hdf5, read, time);
+      if (!try_candidates(hdf5, read, time)) {
+        const DatasetRead before = std::exchange(read, {});
+        std::tie(read.arguments, read.collective) = std::tie(before.arguments, before.collective);
+        identify(hdf5, read, time, true);
+        if (read.outlook.candidates) try_candidates(hdf5, read, time);
+      }
       if (read.skipped) return;
       const double began = std::exchange(time, now());
       if (read.delivered()) read.seconds = time - began;
@@ -225,6 +269,16 @@ int read_entry(const Call& call) {
   return Engine::instance->read(*hdf5, call, call.count > 1 ? std::span(several) : std::span(&single, 1));
 }
 
+void write_entry(void* library, size_t count, const Id* datasets) {
+  const int errno_before = errno;
+  outcome_of([&] {
+    Hdf5& hdf5 = Hdf5::of(library);
+    for (size_t i = 0; i < count && Engine::instance != nullptr && hdf5.supported(); ++i)
+      Engine::instance->note_write(hdf5, datasets[i]);
+  });
+  errno = errno_before;
+}
+
 __attribute__((constructor)) void start() {
   try {
     Engine::instance = new Engine;
@@ -239,6 +293,6 @@ __attribute__((destructor)) void exit_entry() {
 }  // namespace
 
 extern "C" __attribute__((visibility("default")))
-const EngineEntry sds_engine_entry = {read_entry, exit_entry};
+const EngineEntry sds_engine_entry = {read_entry, write_entry, exit_entry};
 
 }  // namespace sds

@@ -25,6 +25,7 @@ enum Intent : unsigned { kReadWrite = 0x01, kSwmr = 0x60 };
 constexpr int kFillNever = 1;
 constexpr int kFillUndefined = 0;
 constexpr int kNullSpace = 2;
+constexpr int kLastAvailable = 1;
 constexpr int kCollective = 1;
 constexpr unsigned kBasicInfo = 1;
 constexpr int kObjectReference = 0;
@@ -52,6 +53,16 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
 #define SDS_HDF5_REQUIRED(X) \
   X(int, H5free_memory, void*) \
   X(int, H5get_libversion, unsigned*, unsigned*, unsigned*) \
+  X(int, H5Dflush, Id) \
+  X(Id, H5Dopen2, Id, const char*, Id) \
+  X(int, H5Pget_object_flush_cb, Id, void**, void**) \
+  X(int, H5Pget_virtual_count, Id, size_t*) \
+  X(ssize_t, H5Pget_virtual_dsetname, Id, size_t, char*, size_t) \
+  X(ssize_t, H5Pget_virtual_filename, Id, size_t, char*, size_t) \
+  X(int, H5Pget_virtual_printf_gap, Id, uint64_t*) \
+  X(Id, H5Pget_virtual_srcspace, Id, size_t) \
+  X(int, H5Pget_virtual_view, Id, int*) \
+  X(Id, H5Pget_virtual_vspace, Id, size_t) \
   X(int, H5Dgather, Id, const void*, Id, size_t, void*, void*, void*) \
   X(Id, H5Dget_access_plist, Id) \
   X(Id, H5Dget_create_plist, Id) \
@@ -123,6 +134,8 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Oget_info2, Id, h5::ObjectInfo*, unsigned) \
   X(int, H5Oget_info3, Id, h5::ObjectInfo*, unsigned) \
   X(int, H5Pget_dxpl_mpio, Id, int*) \
+  X(int, H5Pget_page_buffer_size, Id, size_t*, unsigned*, unsigned*) \
+  X(ssize_t, H5Pget_virtual_prefix, Id, char*, size_t) \
   X(int, H5Pset_file_locking, Id, unsigned, unsigned) \
   X(int, H5Rcreate, uint64_t*, Id, const char*, int, Id) \
   X(Id, H5Rdereference2, Id, Id, int, const uint64_t*) \

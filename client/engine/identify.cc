@@ -44,6 +44,17 @@ bool is_parallel(const Hdf5& hdf5, Id file) {
   return hdf5.H5Fget_mpi_atomicity(file, &atomic) >= 0;
 }
 
+// H5Dflush leaves a page buffer as it is, and would call the program back.
+bool can_flush_unnoticed(const Hdf5& hdf5, Id file) {
+  const Owned access(hdf5, hdf5.H5Fget_access_plist(file));
+  size_t page_buffer_bytes = 0;
+  void* callback = nullptr;
+  if (hdf5.H5Pget_page_buffer_size != nullptr)
+    hdf5.H5Pget_page_buffer_size(access, &page_buffer_bytes, nullptr, nullptr);
+  return hdf5.H5Pget_object_flush_cb(access, &callback, nullptr) >= 0 && callback == nullptr &&
+         page_buffer_bytes == 0;
+}
+
 Fallback find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descriptor) {
   if (parallel) {  // H5Fget_access_plist would duplicate the communicator, which is collective
     descriptor = find_mpi_descriptor(hdf5, file);
@@ -58,19 +69,6 @@ Fallback find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descript
   }
   descriptor = *static_cast<int*>(handle);
   return Fallback::SERVED;
-}
-
-// Empty if HDF5 leaves the result alone where nothing was written.
-std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes) {
-  int time = h5::kFillNever;
-  int status = h5::kFillUndefined;
-  std::vector<std::byte> value(element_bytes);
-  hdf5.H5Pget_fill_time(creation, &time);
-  hdf5.H5Pfill_value_defined(creation, &status);
-  if (time == h5::kFillNever || status <= h5::kFillUndefined ||
-      hdf5.H5Pget_fill_value(creation, type, value.data()) < 0)
-    value.clear();
-  return value;
 }
 
 Filter filter_of(const Hdf5& hdf5, Id creation, int index) {
@@ -108,6 +106,18 @@ Fallback describe_storage(const Hdf5& hdf5, Id dataset, Id type, Array& descript
 
 }  // namespace
 
+std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes) {
+  int time = h5::kFillNever;
+  int status = h5::kFillUndefined;
+  std::vector<std::byte> value(element_bytes);
+  hdf5.H5Pget_fill_time(creation, &time);
+  hdf5.H5Pfill_value_defined(creation, &status);
+  if (time == h5::kFillNever || status <= h5::kFillUndefined ||
+      hdf5.H5Pget_fill_value(creation, type, value.data()) < 0)
+    value.clear();
+  return value;
+}
+
 Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
   if (hdf5.H5Iget_type(dataset) != h5::kDatasetId) return Fallback::INVALID_CALL;
   char connector[16] = {};
@@ -141,7 +151,8 @@ Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity
   unsigned intent = 0;
   if (hdf5.H5Fget_intent(file, &intent) < 0) return Fallback::UNKNOWN_FILE;
   if ((intent & h5::kSwmr) != 0) return Fallback::SWMR;
-  if ((intent & h5::kReadWrite) != 0) return Fallback::OPEN_FOR_WRITING;
+  identity.writable = (intent & h5::kReadWrite) != 0;
+  if (identity.writable && (parallel || !can_flush_unnoticed(hdf5, file))) return Fallback::OPEN_FOR_WRITING;
   if (const Fallback reason = find_descriptor(hdf5, file, parallel, identity.descriptor);
       reason != Fallback::SERVED)
     return reason;
@@ -164,7 +175,10 @@ Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Array& description) {
   if (const Fallback reason = describe_storage(hdf5, dataset, type, description, storage);
       reason != Fallback::SERVED)
     return reason;
+  return describe_shape(hdf5, dataset, description);
+}
 
+Fallback describe_shape(const Hdf5& hdf5, Id dataset, Array& description) {
   const Owned space(hdf5, hdf5.H5Dget_space(dataset));
   uint64_t shape[kMaxRank] = {1};
   uint64_t max_shape[kMaxRank] = {1};
@@ -173,7 +187,7 @@ Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Array& description) {
   double bytes = description.element_bytes;
   for (int axis = 0; axis < std::max(rank, 1); ++axis) {
     description.shape.push_back(shape[axis]);
-    storage->max_shape.push_back(max_shape[axis]);
+    description.max_shape.push_back(max_shape[axis]);
     bytes *= shape[axis];
   }
   if (bytes == 0 || hdf5.H5Sget_simple_extent_type(space) == h5::kNullSpace) return Fallback::EMPTY_DATASET;
@@ -195,6 +209,11 @@ std::string dataset_name(const Hdf5& hdf5, Id dataset) {
   char name[2048];
   const ssize_t length = hdf5.H5Iget_name(dataset, name, sizeof name);
   return length > 0 && length < static_cast<ssize_t>(sizeof name) ? name : "";
+}
+
+bool has_filters(const Hdf5& hdf5, const Array& array) {
+  return std::all_of(array.filters.begin(), array.filters.end(),
+                     [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });
 }
 
 Fallback check_type(const Hdf5& hdf5, Id type) {

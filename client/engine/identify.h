@@ -21,6 +21,7 @@ struct Location {
 struct FileIdentity {
   Source source;
   int descriptor = -1;  // HDF5's own, so it is valid for as long as a dataset of the file is open
+  bool writable = false;
 };
 
 // Each returns SERVED if it filled in its result, and otherwise why no replica can serve the dataset.
@@ -31,8 +32,16 @@ Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Array& description);
 // The same for a dataset of a file that MPI-IO has open as `descriptor`.
 Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Array& description);
 
+// Only the shape and the largest shape. Asking a virtual dataset with no limit opens the files behind it.
+Fallback describe_shape(const Hdf5& hdf5, Id dataset, Array& description);
+// Empty if HDF5 leaves the result alone where nothing was written.
+std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes);
+
 // Empty if it has none. For a dataset that was opened by reference, HDF5 searches the whole file.
 std::string dataset_name(const Hdf5& hdf5, Id dataset);
+
+// Without the filter, HDF5 would fail, and so must the read.
+bool has_filters(const Hdf5& hdf5, const Array& array);
 
 // SERVED if the type's values hold no pointers.
 Fallback check_type(const Hdf5& hdf5, Id type);

@@ -1,5 +1,6 @@
 #include "client/engine/registry.h"
 
+#include "client/engine/virtual_dataset.h"
 #include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
 
@@ -27,7 +28,7 @@ bool Registry::find(const Hdf5& hdf5, Id dataset, Handle& handle) const {
   return found != handles_.end();
 }
 
-Handle Registry::identify(Hdf5& hdf5, Id dataset) {
+Handle Registry::identify(Hdf5& hdf5, Id dataset, Id file_space) {
   const Quiet quiet(hdf5);
   Location location{};
   const Fallback unlocated = locate(hdf5, dataset, location);
@@ -36,36 +37,57 @@ Handle Registry::identify(Hdf5& hdf5, Id dataset) {
   if (epoch == 0) return {Fallback::OUT_OF_RESOURCES, nullptr};
 
   const KnownFile file = file_of(hdf5, dataset, location.parallel, {epoch, location.file_number});
-  Handle handle = file.source ? dataset_of(hdf5, dataset, file, location) : Handle{file.refusal, nullptr};
+  Handle handle =
+      file.source ? dataset_of(hdf5, dataset, file, location, file_space) : Handle{file.refusal, nullptr};
   handle.descriptor = file.descriptor;
+  handle.writable = file.writable;
+  handle.location = location;
   const Lock lock;
-  handles_.emplace(Numbers{epoch, dataset}, handle);
+  handles_[{epoch, dataset}] = handle;
   path_.charge(kEntryBytes);
   return handle;
 }
 
 Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key) {
-  if (const Lock lock; files_.contains(key)) return files_[key];
+  if (const Lock lock; files_.contains(key) && !files_[key].writable) return files_[key];
   FileIdentity identity;
-  KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr, identity.descriptor};
+  KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr, identity.descriptor,
+                 identity.writable};
   if (file.refusal == Fallback::SERVED) file.source = path_.open(identity.source);
   const Lock lock;
   path_.charge(kEntryBytes);
   return files_[key] = file;
 }
 
-Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location) {
+Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location,
+                            Id file_space) {
   const std::tuple key(&hdf5, file.source.get(), location.address);
-  if (const Lock lock; datasets_.contains(key)) return datasets_[key];
+  const Source& source = file.source->source;
+  Handle known;
+  if (const Lock lock; datasets_.contains(key)) known = datasets_[key];
+  if (known.array && !known.array->array.is_virtual()) return known;
+  const bool has_asked_for_shape = file_space != h5::kWholeSpace;
+  if (known.array && !location.parallel && !file.writable && has_asked_for_shape &&
+      is_mapped_as_before(hdf5, dataset, known.array->array))
+    return known;
+  // Otherwise another dataset might take its address with no change to the timestamps.
+  const bool lasts = !file.writable || source.has_settled();
   Array array;
-  array.source = file.source->source;
+  array.source = source;
   array.address = location.address;
-  const Fallback refusal = location.parallel ? describe_parallel_dataset(hdf5, file.descriptor, array)
-                                             : describe_dataset(hdf5, dataset, array);
+  array.opened_for_writing = file.writable;
+  Fallback refusal = location.parallel ? describe_parallel_dataset(hdf5, file.descriptor, array)
+                                       : describe_dataset(hdf5, dataset, array);
+  if (refusal == Fallback::VIRTUAL_DATASET && file.writable) return {Fallback::OPEN_FOR_WRITING, nullptr};
+  const bool is_virtual = refusal == Fallback::VIRTUAL_DATASET;
+  if (is_virtual && !location.parallel) {
+    array.mapped.folders = search_folders(hdf5, dataset, source);
+    refusal = describe_virtual_dataset(hdf5, dataset, has_asked_for_shape, array);
+  }
   if (!location.parallel) array.name = name_if_quick(hdf5, dataset, *file.source);
-  const Handle handle{refusal, path_.open(file.source, array)};
-  const Lock lock;
-  return datasets_[key] = handle;
+  Handle handle{refusal, path_.open(file.source, array)};
+  if (const Lock lock; lasts && (!is_virtual || refusal == Fallback::SERVED)) datasets_[key] = handle;
+  return handle;
 }
 
 void Registry::clear() {

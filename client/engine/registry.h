@@ -13,6 +13,8 @@ struct Handle {
   Fallback refusal = Fallback::SERVED;  // why only HDF5 can serve it
   std::shared_ptr<OpenArray> array;     // null if it was refused before that was found
   int descriptor = -1;
+  bool writable = false;
+  Location location = {};
 };
 
 // HDF5 never reuses an identifier within an epoch, so closing needs no notice. Entries of closed datasets go
@@ -23,7 +25,8 @@ class Registry {
 
   // False if `identify` has to be asked.
   bool find(const Hdf5& hdf5, Id dataset, Handle& handle) const;
-  Handle identify(Hdf5& hdf5, Id dataset);
+  // Also once more, if the file is writable and has changed. `file_space` is that of the read at hand.
+  Handle identify(Hdf5& hdf5, Id dataset, Id file_space);
   void clear();
 
  private:
@@ -31,6 +34,7 @@ class Registry {
     Fallback refusal = Fallback::SERVED;
     std::shared_ptr<OpenSource> source;
     int descriptor = -1;
+    bool writable = false;
   };
   using Numbers = std::pair<uint64_t, uint64_t>;
   struct Hash {
@@ -38,7 +42,8 @@ class Registry {
   };
 
   KnownFile file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key);
-  Handle dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location);
+  Handle dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location,
+                    Id file_space);
 
   ReadPath& path_;
   std::unordered_map<Numbers, Handle, Hash> handles_;   // by epoch and identifier

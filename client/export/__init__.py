@@ -184,6 +184,11 @@ def export(manifest: Manifest, folder: Path, path: Path) -> list[str]:
 
     The source gives type, attributes and coordinates. Returns sentences on what had to be changed.
     """
+    if manifest.layout.outdated:
+        raise SdsError(
+            f"parts of the source of {replica_name(manifest.id)} were edited since it was built; "
+            "build it again with `sds reorganize`"
+        )
     datasets = [step.dataset for step in manifest.steps] or [manifest.dataset]
     for dataset in datasets:
         check_source(dataset)

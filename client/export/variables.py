@@ -11,6 +11,7 @@ import h5py
 import hdf5plugin  # noqa: F401  (coordinates may need its filters)
 import numpy as np
 
+from sds.core import native
 from sds.core.columns import Array, Dtype
 from sds.core.errors import SdsError
 from sds.core.netcdf import (
@@ -66,14 +67,18 @@ def _stale(dataset: Dataset) -> SdsError:
 
 
 def check_source(dataset: Dataset) -> None:
-    try:
-        status = os.stat(dataset.source.path)  # noqa: PTH116
-    except OSError as error:
-        raise SdsError(
-            f"cannot reach the source {dataset_text(dataset)} ({error.strerror}); "
-            "an export needs its attributes, so bring it back"
-        ) from error
-    if source_of(dataset.source.path, status) != dataset.source:
+    for source in (dataset.source, *dataset.mapped.sources):
+        try:
+            status = os.stat(source.path)  # noqa: PTH116
+        except OSError as error:
+            raise SdsError(
+                f"cannot reach the source {dataset_text(dataset)} ({error.strerror}); "
+                "an export needs its attributes, so bring it back"
+            ) from error
+        if source_of(source.path, status) != source:
+            raise _stale(dataset)
+    mapped = dataset.mapped
+    if mapped.folders and native.find_mapped(mapped.SerializeToString())[1] != mapped.digest:
         raise _stale(dataset)
 
 

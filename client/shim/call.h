@@ -1,4 +1,4 @@
-// All that the shim and the engine share. They are always installed together.
+// All that the shim, the auditor and the engine share. They are always installed together.
 #pragma once
 
 #include <cstddef>
@@ -27,10 +27,15 @@ struct Call {
 
 struct EngineEntry {
   int (*read)(const Call& call);
+  void (*before_write)(void* library, size_t count, const Id* datasets);
   void (*before_exit)();  // safe in a signal handler and after vfork
 };
 
 constexpr const char* kEngineFile = "libsds_engine.so";
 constexpr const char* kEngineSymbol = "sds_engine_entry";
+
+// The shim's answer to the auditor: what to call in place of this function of some HDF5, or null.
+using FindStandIn = void* (*)(const char* name, void* function);
+constexpr const char* kStandInSymbol = "sds_find_stand_in";
 
 }  // namespace sds

@@ -126,6 +126,8 @@ Target resolve(const void* site, const char* name, Id dataset) {
 
 }  // namespace
 
+void* library_of(const void* function) { return pin(object_at(function)); }
+
 Target find_hdf5(const void* site, const char* name, Id dataset) {
   for (const Site* known = known_sites.load(std::memory_order_acquire); known != nullptr;
        known = known->next) {

@@ -15,4 +15,7 @@ struct Target {
 // belongs to no user of HDF5, as after a tail call.
 Target find_hdf5(const void* site, const char* name, Id dataset);
 
+// The handle of the library that defines it.
+void* library_of(const void* function);
+
 }  // namespace sds

@@ -1,66 +1,22 @@
-// The functions that the shim takes over. The engine is loaded, locally, at the first read.
+// The functions that the shim takes over by their names.
 #include <dlfcn.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <atomic>
-#include <climits>
-#include <cstdio>
-#include <cstring>
-
-#include "client/shim/call.h"
-#include "client/shim/find_hdf5.h"
-
-#define SDS_EXPORT extern "C" __attribute__((visibility("default")))
+#include "client/shim/forwarding.h"
 
 namespace sds {
 namespace {
 
-int pass_through(const Call& call) { return call.forward(call, call.memory_spaces, call.file_spaces); }
-
-constexpr EngineEntry kNoEngine = {pass_through, [] {}};
-std::atomic<const EngineEntry*> loaded_engine;
 void (*next_exit)(int);
 
-const EngineEntry* load_engine() {
-  Dl_info shim;
-  if (dladdr(&loaded_engine, &shim) == 0) return &kNoEngine;
-  const char* slash = std::strrchr(shim.dli_fname, '/');
-  const int folder_length = slash != nullptr ? static_cast<int>(slash + 1 - shim.dli_fname) : 0;
-  char path[PATH_MAX];
-  std::snprintf(path, sizeof path, "%.*s%s", folder_length, shim.dli_fname, kEngineFile);
-  void* engine = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  const void* entry = engine != nullptr ? dlsym(engine, kEngineSymbol) : nullptr;
-  dlerror();
-  return entry != nullptr ? static_cast<const EngineEntry*>(entry) : &kNoEngine;
-}
-
-// Threads that race here load the same library.
-const EngineEntry& engine() {
-  const EngineEntry* entry = loaded_engine.load(std::memory_order_acquire);
-  if (entry == nullptr) loaded_engine.store(entry = load_engine(), std::memory_order_release);
-  return *entry;
-}
-
-// `invoke(function, memory_spaces, file_spaces)` calls the real function of this name.
 template <class Invoke>
-int intercept(const void* site, const char* name, Call call, const Invoke& invoke) {
-  const bool complete = call.count > 0 && call.datasets != nullptr && call.memory_types != nullptr &&
-                        call.memory_spaces != nullptr && call.file_spaces != nullptr &&
-                        call.buffers != nullptr;
-  const Target target = find_hdf5(site, name, complete ? call.datasets[0] : -1);
-  if (target.function == nullptr) return -1;
-  const auto bound = [&](const Id* memory, const Id* file) { return invoke(target.function, memory, file); };
-  call.library = target.library;
-  call.context = &bound;
-  call.forward = [](const Call& self, const Id* memory, const Id* file) {
-    return (*static_cast<decltype(&bound)>(self.context))(memory, file);
-  };
-  return complete && target.library != nullptr ? engine().read(call) : pass_through(call);
+int intercept(const void* site, const char* name, const Call& call, const Invoke& invoke) {
+  return read_from(find_hdf5(site, name, is_complete(call) ? call.datasets[0] : -1), call, invoke);
 }
 
 [[noreturn]] void leave(int status) {
-  if (const EngineEntry* entry = loaded_engine.load(std::memory_order_acquire)) entry->before_exit();
+  if (const EngineEntry* entry = engine_if_loaded()) entry->before_exit();
   if (next_exit != nullptr) next_exit(status);
   for (;;) syscall(SYS_exit_group, status);
 }
@@ -73,12 +29,8 @@ __attribute__((constructor)) void find_next_exit() {
 }  // namespace
 
 SDS_EXPORT int H5Dread(Id dataset, Id type, Id memory_space, Id file_space, Id transfer, void* buffer) {
-  const Call call{nullptr,  1,       &dataset, &type,   &memory_space, &file_space,
-                  transfer, &buffer, false,    nullptr, nullptr};
-  return intercept(
-      __builtin_return_address(0), "H5Dread", call, [&](void* real, const Id* memory, const Id* file) {
-        return reinterpret_cast<decltype(&H5Dread)>(real)(dataset, type, *memory, *file, transfer, buffer);
-      });
+  return read_one(find_hdf5(__builtin_return_address(0), "H5Dread", dataset), dataset, type, memory_space,
+                  file_space, transfer, buffer);
 }
 
 SDS_EXPORT int H5Dread_async(const char* source_file, const char* function, unsigned line, Id dataset,
@@ -115,6 +67,31 @@ SDS_EXPORT int H5Dread_multi_async(const char* source_file, const char* function
                          source_file, function, line, count, datasets, types, memory, file, transfer, buffers,
                          event_set);
                    });
+}
+
+SDS_EXPORT int H5Dwrite(Id dataset, Id type, Id memory_space, Id file_space, Id transfer,
+                        const void* buffer) {
+  const Target target = find_hdf5(__builtin_return_address(0), "H5Dwrite", dataset);
+  return write_to(target, 1, &dataset, dataset, type, memory_space, file_space, transfer, buffer);
+}
+
+SDS_EXPORT int H5Dwrite_multi(size_t count, const Id* datasets, const Id* types, const Id* memory_spaces,
+                              const Id* file_spaces, Id transfer, const void* const* buffers) {
+  const Target target = find_hdf5(__builtin_return_address(0), "H5Dwrite_multi",
+                                  count > 0 && datasets != nullptr ? datasets[0] : -1);
+  return write_to(target, count, datasets, count, datasets, types, memory_spaces, file_spaces, transfer,
+                  buffers);
+}
+
+SDS_EXPORT int H5Dwrite_chunk(Id dataset, Id transfer, uint32_t skipped_filters, const uint64_t* start,
+                              size_t bytes, const void* buffer) {
+  const Target target = find_hdf5(__builtin_return_address(0), "H5Dwrite_chunk", dataset);
+  return write_to(target, 1, &dataset, dataset, transfer, skipped_filters, start, bytes, buffer);
+}
+
+SDS_EXPORT int H5Dset_extent(Id dataset, const uint64_t* shape) {
+  return write_to(find_hdf5(__builtin_return_address(0), "H5Dset_extent", dataset), 1, &dataset, dataset,
+                  shape);
 }
 
 // Workers of multiprocessing leave this way, which runs no destructor.

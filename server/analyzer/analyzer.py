@@ -174,15 +174,25 @@ class Analyzer:
                         _add_names(stored, names)
                         self._catalog.usages.put(dataset_key(stored.dataset), stored)
 
-    def usage_of(self, dataset: Dataset) -> Usage | None:
+    def stored_usage(self, dataset: Dataset) -> Usage | None:
+        """With the version and the shape that it last had."""
         usage = self._catalog.usages.get(dataset_key(dataset))
-        return self._faded(usage) if usage and usage.dataset.shape == dataset.shape else None
+        return self._faded(usage) if usage and patterns.can_follow(usage.dataset, dataset) else None
+
+    def usage_of(self, dataset: Dataset) -> Usage | None:
+        usage = self.stored_usage(dataset)
+        if usage and usage.dataset.shape != dataset.shape:
+            _absorb(usage, dataset, [])
+        return usage
 
     def carry_over(self, usage: Usage, successor: Dataset) -> None:
         """Moves its patterns to what its changed file now has in its place."""
         with self._catalog.transaction():
             self.forget(usage)
-            self.add(successor, usage.patterns)
+            copy_place_in_archive(usage.dataset, successor := deepcopy(successor))
+            self.add(
+                successor, [patterns.resized(p, usage.dataset.shape, successor.shape) for p in usage.patterns]
+            )
 
     def forget(self, usage: Usage) -> None:
         self._catalog.usages.delete(dataset_key(usage.dataset))
@@ -231,16 +241,17 @@ def _keep(usage: Usage, kept: Sequence[Pattern]) -> None:
 
 
 def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> float:
-    """Returns the seconds that replicas saved. Patterns outlive a change to the file that keeps the shape."""
+    """Returns the seconds that replicas saved. Patterns outlive a change to the file."""
+    follows, shapes = patterns.can_follow(usage.dataset, dataset), (usage.dataset.shape, dataset.shape)
     if dataset.source.ctime_ns >= usage.dataset.source.ctime_ns:
         if dataset.shape != usage.dataset.shape:
-            del usage.patterns[:]
-        before = deepcopy(usage.dataset)
+            _keep(usage, [patterns.resized(each, *shapes) for each in usage.patterns if follows])
+        earlier = deepcopy(usage.dataset)
         usage.dataset.CopyFrom(dataset)
-        usage.dataset.name = dataset.name or before.name
-        copy_place_in_archive(before, usage.dataset)
+        usage.dataset.name = dataset.name or earlier.name
+        copy_place_in_archive(earlier, usage.dataset)
     elif dataset.shape != usage.dataset.shape:
-        return 0.0
+        traced = [patterns.resized(each, *reversed(shapes)) for each in traced if follows]
     known = {pattern.key: pattern for pattern in usage.patterns}
     saved = 0.0
     for pattern in traced:

@@ -1,8 +1,8 @@
 """Turns `sds hint` into a pattern."""
 
-from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.wording import numbers_text
+from sds.models.patterns import declared_key
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest
 from sds.proto.trace_pb2 import Axis, Pattern
@@ -27,9 +27,7 @@ def declared_pattern(dataset: Dataset, request: HintRequest) -> Pattern:
         axes.append(
             Axis(length=length, stride=stride if length > 1 else 1, block=1, high=extent, alignment=1)
         )
-    key = (
-        native.pattern_key([(axis.length, axis.stride, axis.block) for axis in axes]) ^ 1
-    )  # apart from traced reads
+    key = declared_key(axes)
     return Pattern(
         key=key, axes=axes, pieces=1, reads=request.reads, visitors=request.reads, processes=1, declared=True
     )

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.wording import dataset_text
+from sds.core.wording import dataset_text, size_text
 from sds.models.layouts import Layout
-from sds.models.levels import MERGED, with_reasons_to_drop
+from sds.models.levels import with_reasons_to_drop
 from sds.models.plan import Agenda, Plan, Snapshot, make_agenda, make_plan, superseded
 from sds.models.recommender import Conditions, Recommendation, compression_of
 from sds.models.scope import Scope
+from sds.models.supplements import as_families, supplements_due
 from sds.models.targets import Series, Target, in_files, target_of
 from sds.models.time_steps import alike, series_of
 from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica
@@ -22,8 +23,10 @@ from sds.server.catalog import dataset_key
 from sds.server.evaluator.snapshot import take_snapshot
 from sds.server.evaluator.sort_keys import check_sortable
 from sds.server.file_system import FileSystem
-from sds.server.organizer import BuildTask, Organizer, seconds_until_settled
+from sds.server.organizer import BuildTask, Organizer
 from sds.server.organizer.jobs import Events
+from sds.server.replicas.carrier import Carrier
+from sds.server.replicas.freshness import seconds_until_settled
 from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.status import idle_notes, is_idle
 from sds.server.settings import Settings
@@ -46,6 +49,7 @@ class Evaluator:
     ) -> None:
         self._settings, self._file_system, self._store = settings, file_system, store
         self._analyzer, self._organizer = analyzer, organizer
+        self.carrier = Carrier(store, analyzer, settings.append_only_folders)
         # By dataset_key: the source that an unattended build failed on.
         self._attempted: dict[bytes, bytes] = {}
 
@@ -88,6 +92,19 @@ class Evaluator:
                 (idle if is_idle(replica) else serving).append(replica)
         return serving, idle, drops
 
+    def _carried(
+        self, scope: Scope, act: bool, unattended: bool = False
+    ) -> Generator[Event, None, list[Replica]]:
+        """All replicas. One out of reach may be of a file that has moved into the scope."""
+        reviewed = self._store.review(self._store.replicas())
+        due = [
+            each
+            for each in reviewed
+            if scope.has(each.manifest) or not any(map(os.path.lexists, each.changed_paths))
+        ]
+        carried = {each.manifest.id: each for each in (yield from self.carrier.carry(due, act, unattended))}
+        return [carried.get(each.manifest.id, each) for each in reviewed]
+
     def _snapshot(self, scope: Scope, replicas: Sequence[Replica], unattended: bool = False) -> Snapshot:
         building, failed_builds = self._building(), self._attempted if unattended else {}
         snapshot = take_snapshot(
@@ -101,7 +118,7 @@ class Evaluator:
 
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
-        replicas, idle, _ = self._sorted_out(self._store.review(self._store.replicas()))
+        replicas, idle, _ = self._sorted_out((yield from self._carried(scope, act=False)))
         agenda = make_agenda(self._snapshot(scope, replicas))
         if not agenda.buildable and not any(each.manifest.dataset in agenda.scope for each in replicas):
             return
@@ -120,7 +137,7 @@ class Evaluator:
         self._analyzer.take_in()
         if act:
             self._store.tidy()
-        replicas, idle, drops = self._sorted_out(self._store.review(self._store.replicas()))
+        replicas, idle, drops = self._sorted_out((yield from self._carried(scope, act, unattended)))
         drops = [event for event in drops if scope.has(event.dropped.manifest)]
         if act:
             self._store.drop(drops)
@@ -136,11 +153,16 @@ class Evaluator:
         yield from self._organizer.calibrate_if_needed()
         plan = make_plan(agenda, self._planning_conditions(agenda, idle))
         yield from (Event(assessment=assessment) for assessment in plan.assessments)
+        supplements = self._supplements(snapshot, plan)
         if not act:
             yield from plan.drops.values()
+            for task in supplements:
+                yield Event(
+                    note=f"Would add what is new in {dataset_text(task.dataset)}: {size_text(task.size)}."
+                )
             return
         earlier = list(self._organizer.jobs.pending())
-        yield from self._apply(plan, agenda, request.options, end_turn)
+        yield from self._apply(plan, supplements, agenda, request.options, end_turn)
         end_turn()
         for number in [] if unattended else earlier:
             yield from self._organizer.jobs.follow(number)
@@ -150,18 +172,45 @@ class Evaluator:
             if successor := snapshot.successors.get(dataset_key(usage.dataset)):
                 self._analyzer.carry_over(usage, successor)
 
-    def _apply(self, plan: Plan, agenda: Agenda, options: JobOptions, end_turn: Callable[[], None]) -> Events:
+    def _supplements(self, snapshot: Snapshot, plan: Plan) -> list[BuildTask]:
+        tasks, room = [], snapshot.spare_bytes
+        for due in supplements_due(snapshot.replicas):
+            manifest, key = due.of.manifest, dataset_key(due.of.manifest.dataset)
+            asked = manifest.asked if due.of.pinned and manifest.id in due.replaces else None
+            task = BuildTask(target_of(manifest.dataset), due.layout, asked, due)
+            tried = snapshot.failed_builds.get(key) == manifest.dataset.source.SerializeToString()
+            wanted = manifest.dataset in snapshot.scope and manifest.id not in plan.drops
+            if wanted and not tried and key not in snapshot.building and (due.of.pinned or task.size <= room):
+                tasks.append(task)
+                room -= task.size
+        return tasks
+
+    def _apply(
+        self,
+        plan: Plan,
+        supplements: Sequence[BuildTask],
+        agenda: Agenda,
+        options: JobOptions,
+        end_turn: Callable[[], None],
+    ) -> Events:
         awaited = Counter(dataset_key(target.dataset) for target, each in plan.builds for _ in each.to_build)
         dropped = self._retire(plan.drops, agenda, awaited)
         yield from dropped.values()
         unwanted = {number: event for number, event in plan.drops.items() if number not in dropped}
         leaving = _bytes_of(event.dropped for event in unwanted.values())
-        if built := (yield from self._build(plan.builds, options, leaving, end_turn)):
+        if built := (yield from self._build(plan.builds, supplements, options, leaving, end_turn)):
             awaited -= Counter(dataset_key(replica.manifest.dataset) for replica in built)
-            if any(replica.manifest.replaces for replica in built):
-                *_, drops = self._sorted_out(self._store.review(self._store.replicas()))
-                yield from self._store.drop([event for event in drops if event.reason == MERGED])
-            yield from self._retire(unwanted, agenda, awaited).values()
+            yield from self.drop_replaced()
+            dropped |= (retired := self._retire(unwanted, agenda, awaited))
+            yield from retired.values()
+        if any(event.dropped.manifest.HasField("reach") for event in dropped.values()):
+            yield from self.drop_replaced()
+
+    def drop_replaced(self) -> Sequence[Event]:
+        found = with_reasons_to_drop(self._store.replicas(), lambda _: "")
+        return self._store.drop(
+            [Event(dropped=replica, reason=reason) for replica, reason in found if reason]
+        )
 
     def _retire(
         self, unwanted: Collection[int], agenda: Agenda, awaited: Iterable[bytes]
@@ -174,7 +223,7 @@ class Evaluator:
             return {}
         spared = self._building().union(awaited)
         replicas, idle, _ = self._sorted_out(self._store.review(self._store.replicas()))
-        now = replace(agenda, replicas=replicas, buildable=frozenset())
+        now = replace(agenda, replicas=as_families(replicas), buildable=frozenset())
         losers = superseded(now, self.conditions(now.source_paths(), _bytes_of(idle)), spared)
         drops = {number: event for number, event in losers.items() if number in unwanted}
         self._store.drop(list(drops.values()))
@@ -190,7 +239,13 @@ class Evaluator:
         for traced in in_files(target):
             self._attempted[dataset_key(traced)] = traced.source.SerializeToString()
             try:
-                dataset = inspect(traced.source.path, traced.name, traced.address, classic=True)
+                dataset = inspect(
+                    traced.source.path,
+                    traced.name,
+                    traced.address,
+                    classic=True,
+                    folders=traced.mapped.folders,
+                )
                 if (dataset.source, dataset.shape) != (traced.source, traced.shape):
                     raise SdsError(f"cannot replicate {dataset_text(traced)}: {SOURCE_CHANGED}")
                 for key in {layout.sort_by for layout in layouts} - {b""}:
@@ -216,17 +271,22 @@ class Evaluator:
     def _build(
         self,
         builds: Sequence[tuple[Target, Recommendation]],
+        supplements: Sequence[BuildTask],
         options: JobOptions,
         leaving_bytes: int,
         end_turn: Callable[[], None],
     ) -> Generator[Event, None, list[Replica]]:
         """Returns the new replicas that stay. `leaving_bytes` are of those that they are to replace."""
-        if not builds:
+        if not builds and not supplements:
             return []
         time.sleep(seconds_until_settled([dataset for target, _ in builds for dataset in in_files(target)]))
-        tasks: list[BuildTask] = []
+        tasks = list(supplements)
+        self._attempted |= {
+            dataset_key(task.dataset): task.dataset.source.SerializeToString() for task in tasks
+        }
         for target, recommendation in builds:
             tasks += yield from self._tasks(target, recommendation)
+        time.sleep(seconds_until_settled([task.dataset for task in tasks if task.dataset.mapped.sources]))
         built = []
         for event in self._organizer.build(tasks, options, on_queued=end_turn):
             if event.HasField("built"):

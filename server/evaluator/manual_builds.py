@@ -8,6 +8,7 @@ from math import prod
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.netcdf import variable_name
+from sds.core.source import sources_of
 from sds.core.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
 from sds.models.recommender import Recommender
@@ -21,8 +22,9 @@ from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
 from sds.server.evaluator.evaluator import Evaluator
 from sds.server.evaluator.sort_keys import check_sortable
-from sds.server.organizer import BuildTask, Organizer, seconds_until_settled
+from sds.server.organizer import BuildTask, Organizer
 from sds.server.organizer.jobs import Events
+from sds.server.replicas.freshness import seconds_until_settled
 from sds.server.replicas.replica_store import CHANGED, ReplicaStore
 
 
@@ -118,8 +120,11 @@ class ManualBuilds:
             # Traces may have changed the defaults since the same request was last made.
             repeated = replica.manifest.HasField("asked") and replica.manifest.asked == asked
             twin = repeated or layouts.Layout.of(replica.manifest.layout) == layout
-            if replica.manifest.dataset.source != dataset.source:
+            held = replica.manifest.dataset
+            if (held.source, held.mapped.digest) != (dataset.source, dataset.mapped.digest):
                 plan.stale.append(Event(dropped=replica, reason=CHANGED))
+            elif twin and replica.manifest.HasField("reach"):
+                plan.damaged.append(Event(dropped=replica, reason="it was built again as a whole"))
             elif twin and (damage := self._store.damage(replica)):
                 plan.damaged.append(Event(dropped=replica, reason=f"it was damaged ({damage})"))
             elif twin:
@@ -139,6 +144,7 @@ class ManualBuilds:
                 replaced.add(dataset_key(event.built.manifest.dataset))
             yield event
         self._store.drop([e for e in plan.damaged if dataset_key(e.dropped.manifest.dataset) in replaced])
+        self._evaluator.drop_replaced()
 
     def reorganize(self, request: ReorganizeRequest, end_turn: Callable[[], None]) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
@@ -157,6 +163,11 @@ class ManualBuilds:
             runs = [[dataset for dataset in run if step_identity(dataset) in settled] for run in runs]
         yield from (Event(problem=problem) for problem in dict.fromkeys(problems))
         self._analyzer.take_in()
+        paths = {dataset.source.path for run in runs for dataset in run}
+        related = [
+            each for each in self._store.replicas() if any(s.path in paths for s in sources_of(each.manifest))
+        ]
+        yield from self._evaluator.carrier.carry(self._store.review(related))
         plan = _Plan()
         for run in filter(None, runs):
             try:
@@ -199,7 +210,11 @@ def _inspect_all(request: ReorganizeRequest) -> tuple[list[list[Dataset]], list[
                 }
             except SdsError as error:
                 problems.append(str(error))
-        if len(found) > 1 and not asked.sort_by and not any(dataset.group for dataset in found.values()):
+        if (
+            len(found) > 1
+            and not asked.sort_by
+            and not any(each.group or each.mapped.folders for each in found.values())
+        ):
             runs[frozenset(found)] = list(found.values())
             continue
         for dataset in found.values():

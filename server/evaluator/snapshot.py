@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sds.core.errors import SdsError
 from sds.core.source import is_current
+from sds.models.patterns import can_follow
 from sds.models.plan import Snapshot
 from sds.models.scope import Scope
 from sds.models.table_queries import GroupName, group_of_key
@@ -13,11 +14,11 @@ from sds.proto.service_pb2 import Replica, Usage
 from sds.server.access import ACCESS
 
 
-def _inspected(path: bytes, name: bytes) -> Dataset | None:
+def _inspected(path: bytes, name: bytes, folders: Sequence[bytes] = ()) -> Dataset | None:
     from sds.server.inspection import inspect
 
     try:
-        return inspect(path, name, classic=True)
+        return inspect(path, name, classic=True, folders=folders)
     except SdsError:
         return None  # the file may come back, and otherwise its patterns fade
 
@@ -28,10 +29,30 @@ def _successors(datasets: Iterable[Dataset], follow_changes: bool) -> dict[bytes
     for dataset in datasets:
         if (source := dataset.source.SerializeToString()) not in current:
             current[source] = is_current(dataset.source)
-        if not current[source]:
-            found = _inspected(dataset.source.path, dataset.name) if follow_changes else None
-            successors[dataset_key(dataset)] = found if found and found.shape == dataset.shape else None
+        if current[source] and not (follow_changes and dataset.mapped.folders):  # which grows with its files
+            continue
+        # A program that opens its file for writing may stamp it each time, so no trace would ever be current.
+        follow = follow_changes or dataset.opened_for_writing
+        found = _inspected(dataset.source.path, dataset.name, dataset.mapped.folders) if follow else None
+        if not current[source] or (found and found.shape != dataset.shape):
+            successors[dataset_key(dataset)] = found if found and can_follow(dataset, found) else None
     return successors
+
+
+def _linked(datasets: Iterable[Dataset], replicas: Iterable[Replica]) -> dict[bytes, Dataset]:
+    """Reads through a hard link count for the replica that the file has under its other name."""
+
+    def version(dataset: Dataset) -> tuple[int, ...]:
+        source = dataset.source
+        return source.inode, source.size, source.mtime_ns, source.ctime_ns, dataset.address
+
+    manifests = (each.manifest for each in replicas if each.manifest.hashes.encoding)
+    held = {version(manifest.dataset): manifest.dataset for manifest in manifests}
+    return {
+        dataset_key(each): twin
+        for each in datasets
+        if (twin := held.get(version(each))) and twin.source.path != each.source.path
+    }
 
 
 def _groups(names: Iterable[GroupName], replicas: Iterable[Replica]) -> dict[GroupName, ColumnGroup]:
@@ -57,6 +78,7 @@ def take_snapshot(
         (u.dataset for u in usages if u.dataset in scope and dataset_key(u.dataset) not in building),
         follow_changes,
     )
+    successors |= _linked((usage.dataset for usage in usages), replicas)
     group_names = {
         name
         for usage in usages

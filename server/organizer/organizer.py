@@ -12,6 +12,7 @@ from sds.core.source import sources_of
 from sds.core.wording import dataset_text, size_text
 from sds.models.layouts import Layout
 from sds.models.read_costs import build_seconds
+from sds.models.supplements import Supplement
 from sds.models.targets import Series, Target
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
@@ -27,7 +28,6 @@ from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.status import idle_notes
 from sds.server.settings import MAX_RANKS, Settings
 
-SETTLE_SECONDS = 2  # timestamps tick coarsely, so a later write to a younger file might not change them
 _DEFAULT_RANKS = 8
 _BYTES_PER_RANK = 16 << 20  # less work does not repay starting another rank
 _CALIBRATION_BYTES = 256 << 20
@@ -38,6 +38,7 @@ class BuildTask:
     target: Target  # as inspected
     layout: Layout
     asked: array_pb2.Layout | None = None  # by hand
+    supplement: Supplement | None = None
 
     @property
     def dataset(self) -> Dataset:
@@ -46,12 +47,6 @@ class BuildTask:
     @property
     def size(self) -> int:
         return self.layout.stored_bytes(self.dataset.element_bytes)
-
-
-def seconds_until_settled(datasets: Sequence[Dataset]) -> float:
-    """What was learnt of a source before it settled has to be looked up again."""
-    newest = max(dataset.source.ctime_ns for dataset in datasets) / 1e9
-    return min(max(0, newest + SETTLE_SECONDS - time.time()), SETTLE_SECONDS)  # its clock may be ahead
 
 
 class Organizer:
@@ -80,6 +75,7 @@ class Organizer:
             memory_bytes=self.memory_bytes(options),
             memory_is_firm=bool(options.memory_bytes) or "memory" in self._settings.model_fields_set,
             striping=self._file_system.replica_striping,
+            append_only=self._settings.append_only_folders,
             partitioning=self._settings.partitioning,
             storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
         )
@@ -200,6 +196,11 @@ class Organizer:
                 replaces=task.target.replaces if isinstance(task.target, Series) else (),
                 asked=task.asked,
             )
+            if supplement := task.supplement:
+                added, number = spec.tasks[-1], supplement.of.manifest.id
+                added.replaces.extend(supplement.replaces)
+                if number not in supplement.replaces:
+                    added.supplements, added.generation = number, supplement.generation
             for source in sources_of(spec.tasks[-1]):
                 state_of(source, self._folders)  # so that a deletion under the job can be told
         return spec

@@ -52,6 +52,16 @@ def manifest_in(folder: Path) -> Manifest:
     return Manifest.FromString(_patiently(lambda: native.read_manifest(folder)))
 
 
+def replace_manifest(folder: Path, manifest: Manifest) -> None:
+    partial = folder / "manifest.new"
+    try:
+        partial.write_bytes(native.seal(native.Format.MANIFEST, manifest.SerializeToString()))
+        sync(partial)
+        partial.replace(folder / "manifest")
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def damage(folder: Path, manifest: Manifest | None = None) -> str:
     """Empty if it is sound. Raises OSError if that cannot be told."""
     try:

@@ -1,12 +1,15 @@
 """Tells a source that has changed from one that cannot be reached just now."""
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from sds.core.source import source_of
-from sds.proto.array_pb2 import Source
+from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.service_pb2 import Folder
+
+SETTLE_SECONDS = 2  # timestamps tick coarsely, so a later write to a younger file might not change them
 
 
 class State(Enum):
@@ -44,3 +47,11 @@ def state_of(source: Source, folders: dict[bytes, Folder]) -> State:
 
 def by_path(folders: Iterable[Folder]) -> dict[bytes, Folder]:
     return {folder.path: folder for folder in folders}
+
+
+def seconds_until_settled(datasets: Sequence[Dataset]) -> float:
+    """What was learnt of a source before it settled has to be looked up again."""
+    if not datasets:
+        return 0
+    newest = max(source.ctime_ns for each in datasets for source in [each.source, *each.mapped.sources]) / 1e9
+    return min(max(0, newest + SETTLE_SECONDS - time.time()), SETTLE_SECONDS)  # its clock may be ahead

@@ -14,6 +14,7 @@ from sds.core.errors import SdsError
 from sds.core.home import Home, find_replicas, replica_name
 from sds.core.wording import dataset_text
 from sds.proto.array_pb2 import Dataset
+from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Folder, Replica
 from sds.server.access import ACCESS
 from sds.server.catalog import Catalog, dataset_key, replica_key
@@ -43,11 +44,12 @@ class ReplicaStore:
         file_system: FileSystem,
         tile_cache_bytes: int,
         keep_unreachable_days: float = Settings.model_fields["keep_unreachable_days"].default,
+        append_only: Sequence[bytes] = (),
     ) -> None:
         self._home, self._catalog = home, catalog
         self._keep_unreachable_days = keep_unreachable_days
         self._lock = threading.RLock()
-        self.routes = Routes(home, catalog, file_system, tile_cache_bytes, self._lock)
+        self.routes = Routes(home, catalog, file_system, tile_cache_bytes, self._lock, append_only)
 
     def replicas(self) -> list[Replica]:
         return self._catalog.replicas.rows()
@@ -208,6 +210,26 @@ class ReplicaStore:
         if reviewed.unreachable_since and time.time() - reviewed.unreachable_since > days * 86400:
             return f"its source has been unreachable for more than {days:g} days"
         return ""
+
+    def move(self, moves: Sequence[tuple[Replica, Manifest]]) -> None:
+        """Gives each the manifest that names its sources as they are now.
+
+        After a crash in between, the catalog has the old one, and the proof is made again.
+        """
+        try:
+            for replica, manifest in moves:
+                with self._lock:
+                    if (stored := self._catalog.replicas.get(replica_key(replica))) is None:
+                        continue
+                    folders.replace_manifest(self.folder_of(replica), manifest)
+                    with self._catalog.transaction():
+                        self._catalog.replicas.delete(replica_key(replica))
+                        stored.manifest.CopyFrom(manifest)
+                        self._catalog.replicas.put(replica_key(stored), stored)
+                    _log.info("kept a replica through a change", extra=_about(stored))
+        finally:
+            self.review(Replica(manifest=manifest) for _, manifest in moves)
+            self.routes.write([each for replica, manifest in moves for each in (replica.manifest, manifest)])
 
     def pin(self, replica: Replica) -> None:
         replica.pinned = True

@@ -1,4 +1,4 @@
-"""Writes the route of each source, which tells readers of its replicas."""
+"""Writes the route of each source, which tells readers of its replicas, and the leads to those."""
 
 import threading
 from collections import defaultdict
@@ -8,13 +8,17 @@ from pathlib import Path
 
 from sds.core import native
 from sds.core.home import Home
-from sds.core.source import sources_of
+from sds.core.source import is_below, sources_of
 from sds.proto.array_pb2 import Source
 from sds.proto.model_pb2 import Model
-from sds.proto.replica_pb2 import Manifest, Route
+from sds.proto.replica_pb2 import Lead, Manifest, Route
 from sds.server.catalog import MERGED, ONLY, Catalog, source_key
 from sds.server.file_system import FileSystem
 from sds.server.replicas import folders
+
+
+def _has_lead(manifest: Manifest) -> bool:
+    return not manifest.steps and not manifest.dataset.group
 
 
 class Routes:
@@ -27,7 +31,9 @@ class Routes:
         file_system: FileSystem,
         tile_cache_bytes: int,
         lock: "threading.RLock",
+        append_only: Sequence[bytes],
     ) -> None:
+        self._append_only = append_only
         self._home, self._catalog, self._file_system, self._lock = home, catalog, file_system, lock
         self._terms = Route(tile_cache_bytes=tile_cache_bytes)
 
@@ -68,13 +74,37 @@ class Routes:
                     merged_addresses=merged.get(path, {}).values(),
                     striping=stripings[source.path],
                 )
-                route.MergeFrom(self._terms)
-                sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
-                if not path.is_file() or path.read_bytes() != sealed:
-                    path.with_suffix(".new").write_bytes(sealed)
-                    path.with_suffix(".new").replace(path)
+                if self._replace(path, route):
                     rewritten.append(source)
+            self._write_leads(changed)
         return rewritten
+
+    def _replace(self, path: Path, route: Route) -> bool:
+        """False if it was as it should be."""
+        route.MergeFrom(self._terms)
+        sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
+        if path.is_file() and path.read_bytes() == sealed:
+            return False
+        path.with_suffix(".new").write_bytes(sealed)
+        path.with_suffix(".new").replace(path)
+        return True
+
+    def _lead_path(self, manifest: Manifest) -> Path:
+        return self._home.leads / native.lead_name(manifest.dataset.SerializeToString())
+
+    def _write_leads(self, changed: Sequence[Manifest]) -> None:
+        leads: dict[Path, list[Lead]] = {self._lead_path(each): [] for each in changed if _has_lead(each)}
+        for replica in self._catalog.replicas.rows() if leads else []:
+            manifest, dataset = replica.manifest, replica.manifest.dataset
+            if _has_lead(manifest) and not replica.withdrawn and (path := self._lead_path(manifest)) in leads:
+                lead = Lead(id=manifest.id, source=dataset.source, address=dataset.address, name=dataset.name)
+                lead.append_only = is_below(dataset.source.path, self._append_only)
+                leads[path].append(lead)
+        for path, listed in leads.items():
+            if listed:
+                self._replace(path, Route(leads=listed, striping=self._file_system.replica_striping))
+            else:
+                path.unlink(missing_ok=True)
 
     def use_model(self, model: Model | None) -> None:
         """Rewrites all routes if the model or the settings differ from what they carry."""
@@ -82,8 +112,9 @@ class Routes:
             return
         with self._lock:
             self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
-            # The address marks the routes as having that field, so that older ones are written again.
+            # The address and the first lead mark this release's routes, so that older ones are rewritten.
             terms = Route(striping=self._file_system.replica_striping, merged_addresses=[0])
+            terms.leads.extend(Lead(name=folder) for folder in [b"", *self._append_only])
             terms.MergeFrom(self._terms)
         if self._catalog.route_terms.get(ONLY) != terms:
             self.write([replica.manifest for replica in self._catalog.replicas.rows()])
@@ -103,5 +134,7 @@ class Routes:
         with self._lock:
             manifests = [replica.manifest for replica in self._catalog.replicas.rows()]
             known = {self._route_path(source) for manifest in manifests for source in sources_of(manifest)}
-            for route in filter(folders.is_named_by_hash, set(self._home.routes.iterdir()) - known):
+            known.update(map(self._lead_path, filter(_has_lead, manifests)))
+            found = {*self._home.routes.iterdir(), *self._home.leads.iterdir()}
+            for route in filter(folders.is_named_by_hash, found - known):
                 route.unlink()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 
+from sds.core import native
 from sds.core.home import replica_name
 from sds.core.source import sources_of
 from sds.core.wording import dataset_text
@@ -19,9 +20,15 @@ def looked_at(replica: Replica) -> Replica:
     doubts = {path: ACCESS.doubt(path) for path, state in states.items() if state is State.UNKNOWN}
     refusals = (ACCESS.refusal(path) or doubts.get(path, "") for path in states)
     unreachable = State.UNKNOWN in found and (State.SAME not in found or any(doubts.values()))
+    stale, mapped = found == {State.CHANGED}, replica.manifest.dataset.mapped
+    if mapped.folders:  # a virtual dataset needs all of its files, and that no missing one has come
+        unreachable = State.UNKNOWN in found
+        stale = State.CHANGED in found or (
+            not unreachable and native.find_mapped(mapped.SerializeToString())[1] != mapped.digest
+        )
     return Replica(
         changed_paths=[path for path, state in states.items() if state is State.CHANGED],
-        stale=found == {State.CHANGED},
+        stale=stale,
         unreachable_since=(replica.unreachable_since or time.time()) if unreachable else 0,
         withdrawn=next(filter(None, refusals), ""),
         folders=seen_in.values(),

@@ -6,13 +6,18 @@ from sds.core.errors import SdsError
 from sds.core.home import replica_name
 from sds.core.wording import dataset_text, name_text
 from sds.proto.service_pb2 import Event, Job
+from sds.server.replicas.carrier import Carrier
 from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.status import idle_notes
 
 
-def verify(store: ReplicaStore, ids: Sequence[str]) -> Generator[Event, None, None]:
+def verify(
+    store: ReplicaStore, ids: Sequence[str], carrier: Carrier | None = None
+) -> Generator[Event, None, None]:
     """Retires what is damaged or stale, and mends routes."""
     replicas = store.review(store.find(ids) if ids else store.replicas())
+    if carrier:
+        replicas = yield from carrier.carry(replicas)
     progress, total = Job(title="Verifying"), sum(replica.bytes for replica in replicas)
     sound, drops, outcomes = [], [], []
     try:

@@ -20,8 +20,9 @@ def awkward(tmp_path_factory):
         file.create_dataset("references", data=[file["plain"].ref], dtype=h5py.ref_dtype)
         file.create_dataset("external", data=np.arange(4), external=[(path.with_suffix(".raw"), 0, 32)])
         file["empty"] = np.zeros((0, 3))
-        layout = h5py.VirtualLayout((4,), "i8")
-        layout[:] = h5py.VirtualSource(file["plain"])
+        file["records"] = np.zeros(4, "i4,f4")
+        layout = h5py.VirtualLayout((4,), "i4,f4")
+        layout[:] = h5py.VirtualSource(file["records"])
         file.create_virtual_dataset("virtual", layout)
     return path
 

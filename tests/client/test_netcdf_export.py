@@ -22,7 +22,8 @@ from sds.models.time_steps import series_of
 from sds.proto.array_pb2 import SPEED, Box, Layout
 from sds.proto.replica_pb2 import Manifest
 from sds.server.inspection import inspect
-from sds.server.organizer import BuildTask, seconds_until_settled
+from sds.server.organizer import BuildTask
+from sds.server.replicas.freshness import seconds_until_settled
 from support.netcdf import add, write_stations
 from support.site import CORPUS, Site
 

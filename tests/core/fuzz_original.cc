@@ -55,7 +55,7 @@ Array parse_array(const std::string& line, uint64_t file_bytes) {
   words >> array.address >> array.element_bytes;
   array.shape = take_list<Dims>(words);
   array.chunk = take_list<Dims>(words);
-  storage->max_shape = take_list<Dims>(words);
+  array.max_shape = take_list<Dims>(words);
   for (uint64_t number = 0; words >> number;) {
     array.filters.push_back(number);
     storage->filters.push_back({number, take_list<std::vector<uint32_t>>(words)});

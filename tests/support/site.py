@@ -20,7 +20,8 @@ from sds.proto.service_pb2 import JobOptions
 from sds.server.catalog import ONLY, Catalog
 from sds.server.file_system import FileSystem
 from sds.server.inspection import inspect
-from sds.server.organizer import BuildTask, Organizer, seconds_until_settled
+from sds.server.organizer import BuildTask, Organizer
+from sds.server.replicas.freshness import seconds_until_settled
 from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.settings import Settings
 from support.model import CALIBRATION

@@ -7,6 +7,7 @@
 
 #include "core/src/codecs/filters.h"
 #include "core/src/formats/source.h"
+#include "core/src/geometry/mapping.h"
 
 namespace sds {
 
@@ -14,12 +15,10 @@ constexpr uint64_t kUnlimitedExtent = UINT64_MAX;
 
 // What it takes to read an array from its source, beside what the file's own structures tell.
 struct ArrayStorage {
-  Dims max_shape;
   std::vector<Filter> filters;
   std::vector<std::byte> fill_value;  // empty if HDF5 leaves the result alone where nothing was written
   bool has_no_library = false;  // the caller would first have to open the file, which takes milliseconds
-  bool classic = false;         // this and the next are as in a StoredVariable
-  uint64_t record_bytes = 0;
+  std::vector<Mapping> mappings = {};  // of a virtual dataset, which has no bytes of its own
 };
 
 // One HDF5 dataset. Its source and its address identify it.

@@ -11,6 +11,7 @@ namespace sds {
 
 constexpr const char* kManifestName = "manifest";
 constexpr const char* kIndexName = "index";
+constexpr const char* kHashesName = "hashes";
 inline std::string subfile_name(uint64_t number) { return "tiles." + std::to_string(number); }
 
 // Records that are closer than this are fetched by one read.

@@ -61,6 +61,7 @@ void Dataset::check() const {
           "its dataset has an impossible shape");
   require(chunk.empty() || (chunk.size() == shape.size() && fits(chunk, element_bytes, kMaxDatasetBytes)),
           "its dataset has impossible chunks");
+  require(max_shape.empty() || max_shape.size() == shape.size(), "its largest shape has the wrong rank");
   check_amount(decode_factor);
   uint64_t end = 0;
   for (const Member& member : members) {
@@ -81,6 +82,7 @@ void Manifest::check() {
   dataset.check();  // it may have been left out
   complete_layout(layout, dataset);
   check_amount(decode_seconds_per_byte);
+  if (!reach.size.empty() || !reach.start.empty()) check_box(reach, dataset.shape);
   subfile_ends = running_sums(subfile_bytes);
   bucket_ends = running_sums(bucket_rows);
 }
@@ -101,13 +103,14 @@ void check_layout(const Layout& layout, const Dataset& dataset) {
   require(static_cast<uint32_t>(layout.tile_order) < pb::kTileOrderCount, "its tile order is unknown");
   require(static_cast<uint32_t>(layout.codec) < pb::kCodecCount, "its codec is unknown");
   check_box(layout.region, dataset.shape);
-  require(
-      !layout.is_sorted() || (axes.size() == 1 && layout.split_fields && layout.region == dataset.whole()),
-      "it is sorted, but not a whole table");
+  for (const Box& box : layout.outdated) check_box(box, dataset.shape);
+  require(!layout.is_sorted() || (axes.size() == 1 && layout.split_fields &&
+                                  layout.region == dataset.whole() && layout.outdated.empty()),
+          "it is sorted, but not a whole table");
 }
 
 void Step::decode(std::string_view message) {
-  auto stored = wire::decode<pb::Step<Array>>(message);
+  auto stored = wire::decode<pb::Step<Array, wire::Skipped>>(message);
   Array& array = stored.dataset;
   *this = {array.source.key(), array.fingerprint(), stored.first, array.stored_bytes,
            std::move(array.undefined)};
@@ -115,10 +118,11 @@ void Step::decode(std::string_view message) {
 
 void ListedReplica::decode(std::string_view message) {
   using wire::Skipped;
-  using Outline =
-      pb::Manifest<pb::Dataset<Dims, Skipped, Skipped, Skipped>, pb::Layout<Dims, Skipped>, Skipped, Skipped>;
+  using Outline = pb::Manifest<pb::Dataset<Dims, Skipped, Skipped, Skipped, Skipped>,
+                               pb::Layout<Dims, Skipped>, Skipped, Skipped, Skipped, pb::Box<Dims>>;
   const auto outline = wire::decode<Outline>(message);
-  *this = {outline.dataset.address, !outline.layout.sort_by.empty(), std::string(message)};
+  *this = {outline.dataset.address, !outline.layout.sort_by.empty(),
+           !outline.reach.size.empty() || outline.supplements != 0, std::string(message)};
 }
 
 Source decode_source(std::string_view message) { return wire::decode<Source>(message); }
@@ -128,15 +132,14 @@ Manifest decode_manifest(std::string_view message) { return wire::decode<Manifes
 Route decode_route(std::string_view message) { return wire::decode<Route>(message); }
 
 std::optional<Array> decode_stored_variable(std::string_view message) {
-  const auto stored = wire::decode<pb::StoredVariable<Dims, Array, pb::StoredFilter<Dims>>>(message);
+  const auto stored = wire::decode<pb::StoredVariable<Array, pb::StoredFilter<Dims>>>(message);
   Array array = stored.dataset;
   if (array.shape.empty()) return std::nullopt;
-  require(stored.max_shape.size() == array.shape.size() && stored.filters.size() == array.filters.size() &&
+  require(array.max_shape.size() == array.shape.size() && stored.filters.size() == array.filters.size() &&
               (stored.fill_value.empty() || stored.fill_value.size() == array.element_bytes),
           "its storage does not fit its dataset");
   const auto fill = std::as_bytes(std::span(stored.fill_value));
-  ArrayStorage storage{stored.max_shape,   {}, {fill.begin(), fill.end()}, true, stored.classic,
-                       stored.record_bytes};
+  ArrayStorage storage{{}, {fill.begin(), fill.end()}, true};
   for (const auto& filter : stored.filters)
     storage.filters.push_back({filter.number, {filter.parameters.begin(), filter.parameters.end()}});
   array.storage = std::make_shared<const ArrayStorage>(std::move(storage));

@@ -9,7 +9,10 @@
 
 namespace sds {
 
-struct Manifest : pb::Manifest<Dataset, Layout, Striping, Step> {
+using Hashes = pb::Hashes<Dims, Box>;
+using Lead = pb::Lead<Source>;
+
+struct Manifest : pb::Manifest<Dataset, Layout, Striping, Step, Hashes, Box> {
   void check();
 
   std::vector<uint64_t> subfile_ends;  // were the subfiles laid end to end
@@ -22,10 +25,11 @@ struct ListedReplica {
 
   uint64_t address = 0;
   bool sorted = false;
+  bool pieced = false;  // it has supplements, may need some, or is one
   std::string manifest;
 };
 
-struct Route : pb::Route<Source, ListedReplica, pb::Model, Striping> {
+struct Route : pb::Route<Source, ListedReplica, pb::Model, Striping, Lead> {
   void check();
 
   Features coefficients;

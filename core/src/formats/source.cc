@@ -51,4 +51,11 @@ uint64_t Source::key() const {
   return checksum(path.data(), path.size(), checksum(numbers, sizeof numbers));
 }
 
+uint64_t Dataset::signature() const {
+  const Dims& cell = chunk.empty() ? shape : chunk;
+  const uint64_t seed =
+      checksum(cell.begin(), cell.size() * sizeof(uint64_t), 2 * element_bytes + (chunk.empty() ? 1 : 0));
+  return checksum(filters.begin(), filters.size() * sizeof(uint64_t), seed);
+}
+
 }  // namespace sds

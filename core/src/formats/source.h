@@ -26,7 +26,10 @@ using Member = pb::Member<Dims>;
 
 // The stored description of an array, a group of columns or a series: contents.h has a type for each. What
 // they have in common is a shape of records, which is all that layouts and costs depend on.
-struct Dataset : pb::Dataset<Dims, Source, Box, Member> {
+struct Dataset : pb::Dataset<Dims, Source, Box, Member, pb::Mapped<Source>> {
+  bool is_virtual() const { return !mapped.folders.empty(); }
+  // Names its file in leads/. It stays the same while the dataset grows, or is moved.
+  uint64_t signature() const;
   Box whole() const { return {{Dims(shape.size(), 0), shape}}; }
   void check() const;
 };

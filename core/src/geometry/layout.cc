@@ -2,6 +2,8 @@
 
 #include "core/src/geometry/hilbert.h"
 
+#include <tuple>
+
 namespace sds {
 
 bool Box::contains(const Box& other) const {
@@ -16,6 +18,39 @@ bool Box::overlaps(const Box& other) const {
     if (other.start[axis] >= end(axis) || start[axis] >= other.end(axis)) return false;
   }
   return true;
+}
+
+Box Box::intersection(const Box& other) const {
+  Box result = *this;
+  for (size_t a = 0; a < size.size(); ++a) {
+    result.start[a] = std::max(start[a], other.start[a]);
+    result.size[a] = std::min(end(a), other.end(a)) - result.start[a];
+  }
+  return result;
+}
+
+Box Box::hull(const Box& other) const {
+  Box result = *this;
+  for (size_t a = 0; a < size.size(); ++a) {
+    result.start[a] = std::min(start[a], other.start[a]);
+    result.size[a] = std::max(end(a), other.end(a)) - result.start[a];
+  }
+  return result;
+}
+
+std::vector<Box> Box::without(const Box& other) const {
+  if (!overlaps(other)) return {*this};
+  const Box common = intersection(other);
+  std::vector<Box> parts;
+  Box rest = *this;
+  for (size_t a = 0; a < size.size(); ++a) {
+    for (const auto& [low, high] : {std::pair(start[a], common.start[a]), std::pair(common.end(a), end(a))}) {
+      std::tie(rest.start[a], rest.size[a]) = std::pair(low, high - low);
+      if (low < high) parts.push_back(rest);
+    }
+    std::tie(rest.start[a], rest.size[a]) = std::pair(common.start[a], common.size[a]);
+  }
+  return parts;
 }
 
 Dims source_order(size_t rank) {

@@ -12,6 +12,11 @@ struct Box : pb::Box<Dims> {
   uint64_t end(size_t axis) const { return start[axis] + size[axis]; }
   bool contains(const Box& other) const;
   bool overlaps(const Box& other) const;
+  // They have to overlap.
+  Box intersection(const Box& other) const;
+  Box hull(const Box& other) const;
+  // What is left of it, in boxes that do not overlap.
+  std::vector<Box> without(const Box& other) const;
   bool operator==(const Box& other) const { return start == other.start && size == other.size; }
 };
 

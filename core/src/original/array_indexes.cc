@@ -150,7 +150,7 @@ Found find_in_extensible_array(const IndexSearch& search, const Dims& position) 
   const auto header = search.checked(search.layout.address,
                                      kOpeningBytes + 6 + 6 * format.length_bytes + format.address_bytes);
   if (!header) return std::nullopt;
-  const Dims& max_shape = search.array.storage->max_shape;
+  const Dims& max_shape = search.array.max_shape;
   require_format(std::count(max_shape.begin(), max_shape.end(), kUnlimitedExtent) == 1);
   const size_t unlimited =
       std::find(max_shape.begin(), max_shape.end(), kUnlimitedExtent) - max_shape.begin();

@@ -24,7 +24,7 @@ uint64_t IndexSearch::number_of(const Dims& position, size_t slowest) const {
   uint64_t number = position[slowest];
   for (size_t a = 0; a < position.size(); ++a) {
     if (a == slowest) continue;
-    const uint64_t most = ceil_div(array.storage->max_shape[a], array.chunk[a]);
+    const uint64_t most = ceil_div(array.max_shape[a], array.chunk[a]);
     require_format(!__builtin_mul_overflow(number, most, &number) &&
                    !__builtin_add_overflow(number, position[a], &number));
   }

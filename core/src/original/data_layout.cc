@@ -2,12 +2,24 @@
 
 #include <functional>
 
+#include "core/src/kernels/checksum.h"
+
 namespace sds {
 namespace {
 
-enum MessageType { kLayoutMessage = 0x08, kContinuation = 0x10, kTreeWidths = 0x13, kCacheImage = 0x18 };
+enum MessageType {
+  kTypeMessage = 0x03,
+  kOldFillMessage = 0x04,
+  kFillMessage = 0x05,
+  kLayoutMessage = 0x08,
+  kFiltersMessage = 0x0b,
+  kContinuation = 0x10,
+  kTreeWidths = 0x13,
+  kCacheImage = 0x18
+};
 enum LayoutClass { kContiguousClass = 1, kChunkedClass = 2 };
 
+constexpr uint64_t kIsShared = 0x10000;  // is added to the type of a message that only points to its contents
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr size_t kMaxHeaderBlocks = 1024;
 
@@ -50,11 +62,12 @@ void for_each_message(const File& file, const FileFormat& format, uint64_t addre
     while (messages.left() >= type_bytes + 2 + after_size) {
       const uint64_t type = messages.number(type_bytes);
       const uint64_t bytes = messages.number(2);
-      Cursor message(messages.skip(after_size).take(bytes), format);
+      const bool shared = (messages.number(1) & 2) != 0;
+      Cursor message(messages.skip(after_size - 1).take(bytes), format);
       if (type == kContinuation) {
         const uint64_t next = message.address();
         blocks.emplace_back(next, message.length());
-      } else if (!visit(type, message)) {
+      } else if (!visit(shared ? type + kIsShared : type, message)) {
         return;
       }
     }
@@ -142,13 +155,13 @@ DataLayout classic_layout(const Array& array) {
           .kind = array.chunk.empty() ? DataLayout::Kind::kContiguous : DataLayout::Kind::kImplicit,
           .address = array.address,
           .single = {array.address, bytes},
-          .stride = std::max(bytes, array.storage->record_bytes)};
+          .stride = std::max(bytes, array.record_bytes)};
 }
 
 }  // namespace
 
 DataLayout read_data_layout(const File& file, const Array& array) {
-  if (array.storage->classic) return classic_layout(array);
+  if (array.classic) return classic_layout(array);
   DataLayout layout;
   layout.format = read_format(file, array.source.size);
   bool found = false;
@@ -159,6 +172,22 @@ DataLayout read_data_layout(const File& file, const Array& array) {
   });
   require_format(found);
   return layout;
+}
+
+uint64_t read_encoding(const File& file, const Array& array, const DataLayout& layout) {
+  uint64_t sum = array.signature();
+  if (array.classic) return checksum(array.dtype.data(), array.dtype.size(), sum) | 1;
+  for_each_message(file, layout.format, array.address, [&](uint64_t type, Cursor message) {
+    const uint64_t kind = type % kIsShared;
+    if (kind != kTypeMessage && kind != kOldFillMessage && kind != kFillMessage && kind != kFiltersMessage)
+      return true;
+    // A replica holds raw bytes, so a committed type that has changed behind its pointer does no harm.
+    require_format(type == kind || kind == kTypeMessage);
+    const Bytes contents = message.take(message.left());
+    sum += checksum(contents.data(), contents.size(), type);
+    return true;
+  });
+  return sum | 1;
 }
 
 }  // namespace sds

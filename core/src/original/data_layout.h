@@ -38,4 +38,7 @@ struct DataLayout {
 // Throws Damaged for compact data, and for all that is not understood or does not agree with `array`.
 DataLayout read_data_layout(const File& file, const Array& array);
 
+// A hash, never 0, of all that turns the array's stored bytes into its elements. It throws likewise.
+uint64_t read_encoding(const File& file, const Array& array, const DataLayout& layout);
+
 }  // namespace sds

@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "core/src/os/lock.h"
+#include "core/src/os/threads.h"
+
 namespace sds {
 namespace {
 
@@ -19,6 +22,7 @@ std::shared_ptr<const Candidates> Candidates::find(Resources& resources,
   for (const CandidateKind* kind = first_kind; kind != nullptr; kind = kind->next) kind->add(*found);
   found->has_replicas =
       std::any_of(found->all.begin(), found->all.end(), [](auto& each) { return each->replica != nullptr; });
+  if (found->has_replicas) found->threads = allowed_threads();
   return found;
 }
 
@@ -29,7 +33,6 @@ void Candidates::learn_from(const Array& held) {
 }
 
 bool may_read_directly(const Environment& environment, const Array& array) {
-  constexpr uint64_t kLeastBytes = 32 << 10;
   if (!environment.accelerate || !array.storage || !can_undo(array.storage->filters)) return false;
   if (!array.chunk.empty() && product(array.chunk) > kMaxTileBytes / array.element_bytes) return false;
   return environment.routing == Environment::Routing::kOriginal || array.storage->has_no_library ||
@@ -62,6 +65,26 @@ Estimate Candidate::estimate_in_replica(const Request& request, const Selection&
     return {Fallback::OUTSIDE_REGION, {}, {}, {}};
   return estimate_in(replica->placement(found.route->tile_cache_bytes), layout.region.start, layout.tile,
                      request, selection);
+}
+
+Placement Candidate::direct_placement(const Dataset& dataset) const {
+  return {dataset,
+          nullptr,
+          found.route->striping,
+          dataset.filters.empty() ? 0 : found.route->tile_cache_bytes,
+          {},
+          found.threads};
+}
+
+std::shared_ptr<const StoredArray> LazyStoredArray::get(const Candidates& found, int descriptor) const {
+  if (const Lock lock; stored_) return stored_;
+  const bool settled = found.array.source.has_settled() && found.array.source.is_behind(descriptor);
+  auto stored = std::make_shared<const StoredArray>(
+      StoredArray{found.array, read_data_layout(File::borrow(descriptor), found.array),
+                  settled ? found.resources.metadata : std::make_shared<MetadataCache>(),
+                  settled ? found.array.fingerprint() | 1 : 0});
+  if (const Lock lock; settled) stored_ = stored;
+  return stored;
 }
 
 std::shared_ptr<const Replica> open_listed(const ListedReplica& listed, const Home& home) {

@@ -1,9 +1,25 @@
 // The places that an array can be read from. Each kind is one file in candidates/, which nothing else names.
 #pragma once
 
+#include "core/src/original/source_store.h"
 #include "core/src/reading/resources.h"
 
 namespace sds {
+
+// Smaller arrays are left to HDF5, unless they have a replica.
+constexpr uint64_t kLeastBytes = 32 << 10;
+
+// What only the caller's HDF5 can do. It is called on the caller's thread.
+class Library {
+ public:
+  // False unless the file holds all that the library knows of the array.
+  virtual bool is_in_file() = 0;
+  // The array behind a mapping. Nothing if the library would not give just its stored values.
+  virtual std::optional<Array> describe_mapped(const std::string& path, const std::string& name) = 0;
+
+ protected:
+  ~Library() = default;
+};
 
 // What one read asks for.
 struct Request {
@@ -17,6 +33,8 @@ struct Request {
   // first axes in all. A candidate that holds no series is weighed as if it were asked once for each.
   uint64_t steps = 1;
   uint64_t rows = 0;
+  Library* library = nullptr;  // needed if the file is open for writing, or the array is virtual
+  mutable Fallback objection = Fallback::SERVED;  // why a candidate has declined, if not for its cost
 };
 
 struct PlaceInSeries {
@@ -44,6 +62,7 @@ struct Candidates {
   std::vector<std::unique_ptr<Candidate>> all = {};
   Fallback absence = Fallback::NO_REPLICA;  // of replicas
   bool has_replicas = false;
+  size_t threads = 1;    // that estimates count on
   bool complete = true;  // otherwise the next read should look again
 
   static std::shared_ptr<const Candidates> find(Resources& resources,
@@ -81,6 +100,8 @@ class Candidate {
                        const Request& request, const Selection& selection) const;
   // The same for the tiles of `replica`.
   Estimate estimate_in_replica(const Request& request, const Selection& selection) const;
+  // Of SDS reading a source with such chunks.
+  Placement direct_placement(const Dataset& dataset) const;
 };
 
 // A kind's file defines one of these, with a function that adds the candidates of that kind.
@@ -93,6 +114,15 @@ struct CandidateKind {
 
 // Whether the array has a candidate even with no route.
 bool may_read_directly(const Environment& environment, const Array& array);
+
+// Finds out where an array's bytes are, once its source has settled only once. Thread-safe.
+class LazyStoredArray {
+ public:
+  std::shared_ptr<const StoredArray> get(const Candidates& found, int descriptor) const;
+
+ private:
+  mutable std::shared_ptr<const StoredArray> stored_;  // needs the lock
+};
 
 // Null if the manifest is damaged.
 std::shared_ptr<const Replica> open_listed(const ListedReplica& listed, const Home& home);

@@ -8,16 +8,15 @@
 namespace sds {
 
 bool OpenArray::is_current(const FoundRoute& found) const {
-  if (!candidates_) return has_looked_ && !found.route;
-  return candidates_->route == (found.route ? found.route : source->resources.no_route) &&
-         candidates_->complete;
+  return has_looked_ && found.route == route_ && (!candidates_ || candidates_->complete);
 }
 
 Outlook OpenArray::outlook_by(const FoundRoute& found) const {
   // With no replica at stake, the first large read among small ones is not worth checking all of those for.
   const bool has_choice = candidates_ && candidates_->all.size() > 1;
   return {
-      has_choice ? candidates_ : nullptr, found.route ? candidates_->absence : found.absence,
+      has_choice ? candidates_ : nullptr,
+      candidates_ && candidates_->route != source->resources.no_route ? candidates_->absence : found.absence,
       !sampler_.may_skip() && are_small_reads_slow(),
       sampler_.may_skip() && source->resources.environment.log.empty(),
       sampler_.has_met_other_sizes() || (has_choice && candidates_->has_replicas) ? sampler_.elements() : 0};
@@ -46,6 +45,12 @@ void OpenArray::follow_small_reads(const Read& read) {
     ++slow_small_reads_;
 }
 
+bool OpenArray::may_have_leads(const FoundRoute& found) const {
+  const bool always = source->resources.environment.routing == Environment::Routing::kAlways;
+  return found.absence == Fallback::NO_REPLICA && array.storage &&
+         (always || product(array.shape) * array.element_bytes >= kLeastBytes);
+}
+
 Outlook OpenArray::outlook(double time) {
   if (const Lock lock; const FoundRoute* found = source->current_route(time)) {
     if (is_current(*found)) return outlook_by(*found);
@@ -53,15 +58,22 @@ Outlook OpenArray::outlook(double time) {
   for (const CancellingBlocked blocked;;) {
     const FoundRoute found = source->route(time);
     if (const Lock lock; is_current(found)) return outlook_by(found);
-    const bool worth_looking = found.route || may_read_directly(source->resources.environment, array);
-    auto candidates = worth_looking ? Candidates::find(source->resources, found.route, array) : nullptr;
-    const bool has_replicas = candidates && candidates->has_replicas;
-    if (!has_replicas && source->drop_borrowed_route()) continue;
-    if (has_replicas) source->resources.pipeline.cache().set_limit(found.route->tile_cache_bytes);
+    Resources& resources = source->resources;
+    const bool worth_looking = found.route || may_read_directly(resources.environment, array);
+    auto candidates = worth_looking ? Candidates::find(resources, found.route, array) : nullptr;
+    if (!candidates || !candidates->has_replicas) {
+      if (source->drop_borrowed_route()) continue;
+      if (const auto leads =
+              may_have_leads(found) ? resources.leads.find(resources.home, array, time) : nullptr)
+        candidates = Candidates::find(resources, leads, array);
+    }
+    if (candidates && candidates->has_replicas)
+      resources.pipeline.cache().set_limit(candidates->route->tile_cache_bytes);
     const Lock lock;
     if (candidates && !candidates_)
       uncharged_bytes_ += sizeof(Candidates) + candidates->all.size() * sizeof(Replica);
     candidates_.swap(candidates);
+    route_ = found.route;
     has_looked_ = true;
     return outlook_by(found);
   }
@@ -72,10 +84,14 @@ Choice OpenArray::choose(const Outlook& given, Request request, double time) {
   request.small_reads_are_slow = given.small_reads_are_slow;
   Choice choice = sds::choose(given.candidates, request, always);
   if (!given.has_replicas()) {
-    choice.outcome = given.absence;
+    choice.outcome = request.objection != Fallback::SERVED ? request.objection : given.absence;
   } else if (choice.outcome != Fallback::SERVED && source->drop_borrowed_route()) {
     if (const Outlook own = outlook(time); own.has_replicas())
       choice = sds::choose(own.candidates, request, always);
+  }
+  if (choice.outcome == Fallback::ORIGINAL_IS_CHEAPER || choice.outcome == Fallback::OUTSIDE_REGION) {
+    if (given.absence == Fallback::SOURCE_CHANGED) choice.outcome = Fallback::SOURCE_CHANGED;
+    if (request.objection != Fallback::SERVED) choice.outcome = request.objection;
   }
   if (choice.outcome == Fallback::SERVED && !source->source.is_behind(request.descriptor)) {
     choice.outcome = Fallback::SOURCE_CHANGED;
@@ -108,7 +124,8 @@ size_t OpenArray::observe(const Read& read, int process) {
   follow_small_reads(read);
   const bool has_replicas = read.choice.candidates && read.choice.candidates->has_replicas;
   const bool by_choice =
-      !read.delivered() && (!has_replicas || read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER);
+      !read.delivered() && (!has_replicas || read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER ||
+                            read.choice.outcome == Fallback::SOURCE_CHANGED);
   sampler_.looked_at(read.selection->elements(), read.seconds, by_choice);
   const Observation observation{
       *read.selection, read.seconds, read.served(),    source->resources.environment.processes,

@@ -58,11 +58,13 @@ class OpenArray : public TracedDataset {
  private:
   bool is_current(const FoundRoute& found) const;
   Outlook outlook_by(const FoundRoute& found) const;
+  bool may_have_leads(const FoundRoute& found) const;
   bool are_small_reads_slow() const;
   void follow_small_reads(const Read& read);
   const KeyColumn* follow_key(const Read& read);
 
   std::shared_ptr<const Candidates> candidates_;
+  std::shared_ptr<const Route> route_;  // the source's, when they were found
   bool has_looked_ = false;
   uint64_t slow_small_reads_ = 0;
   size_t uncharged_bytes_ = 0;

@@ -33,7 +33,8 @@ std::vector<TableReplica> table_replicas(const std::shared_ptr<OpenSource>& sour
     if (!replica) continue;
     const Dataset& held = replica->manifest.dataset;
     if (held.source == source->source && held.shape.size() == 1 &&
-        replica->manifest.layout.region == held.whole() && held.undefined.empty())
+        replica->manifest.layout.region == held.whole() && held.undefined.empty() &&
+        replica->manifest.layout.outdated.empty() && !held.is_virtual())
       found.emplace_back(source, replica, listed.manifest, descriptor);
   }
   return found;

@@ -2,6 +2,7 @@
 
 #include "core/src/original/metadata.h"
 #include "core/src/os/environment.h"
+#include "core/src/reading/route_file.h"
 #include "core/src/reading/series_table.h"
 #include "core/src/tiles/row_finder.h"
 
@@ -17,6 +18,7 @@ struct Resources {
   Home home;
   Pipeline pipeline;
   SeriesTable series;
+  LeadTable leads;
   RowFinder row_finder;
   const std::shared_ptr<MetadataCache> metadata = std::make_shared<MetadataCache>();
   const std::shared_ptr<const Route> no_route = std::make_shared<const Route>();

@@ -5,14 +5,17 @@
 #include "core/src/formats/seal.h"
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/env.h"
+#include "core/src/os/lock.h"
 #include "core/src/os/trust.h"
 
 namespace sds {
 namespace {
 
-FoundRoute read_route(const std::string& home, const Source& source,
+constexpr size_t kMaxSignatures = 256;
+constexpr size_t kMaxMovedLeads = 8;  // each takes a look at its old path
+
+FoundRoute read_route(const std::string& home, const std::string& path, const Source& source,
                       const std::shared_ptr<const Route>& known) {
-  const std::string path = home + "/routes/" + hexadecimal(source.key());
   // Having none is the usual case, and a first throw is slow.
   if (Env::get().access(path.c_str(), R_OK) != 0 && errno != EIO && errno != ESTALE) return {};
   if (!is_trusted_home(home)) return {nullptr, Fallback::UNTRUSTED_HOME};
@@ -26,17 +29,67 @@ FoundRoute read_route(const std::string& home, const Source& source,
   return {std::make_shared<const Route>(std::move(route))};
 }
 
-}  // namespace
-
-FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<const Route>& known) {
+FoundRoute ask_home(Home& home, const std::string& name, const Source& source,
+                    const std::shared_ptr<const Route>& known) {
   if (home.path().empty()) return {};
   const auto found = std::make_shared<FoundRoute>();
-  const bool answered = home.run([found, path = home.path(), source, known] {
+  const bool answered = home.run([found, path = home.path(), name, source, known] {
     const Fallback outcome =
-        outcome_of([&] { *found = read_route(path, source, known); }, Fallback::DAMAGED_ROUTE);
+        outcome_of([&] { *found = read_route(path, path + name, source, known); }, Fallback::DAMAGED_ROUTE);
     if (outcome != Fallback::SERVED) found->absence = outcome;
   });
   return answered ? *found : FoundRoute{nullptr, Fallback::HOME_NOT_ANSWERING};
+}
+
+// Its storage may hang, and is none of this program's.
+bool is_gone(const std::string& path) {
+  const auto gone = std::make_shared<std::atomic<bool>>(false);
+  Home(path).run([gone, path] { *gone = Env::get().access(path.c_str(), F_OK) != 0 && errno == ENOENT; });
+  return *gone;
+}
+
+// What is found this way is only a guess, which hashes have to prove.
+std::vector<Lead> leads_to(const Array& array, const std::vector<Lead>& all) {
+  std::vector<Lead> own;
+  std::vector<Lead> others;
+  for (const Lead& lead : all) {
+    if (lead.address != array.address && (lead.name.empty() || lead.name != array.name)) continue;
+    if (lead.source.inode == array.source.inode || lead.source.path == array.source.path) {
+      if (lead.source != array.source) own.push_back(lead);
+    } else if (lead.source.size == array.source.size && others.size() < kMaxMovedLeads) {
+      others.push_back(lead);
+    }
+  }
+  if (!own.empty()) return own;
+  std::erase_if(others, [](const Lead& lead) { return !is_gone(lead.source.path); });
+  return others;
+}
+
+}  // namespace
+
+FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<const Route>& known) {
+  return ask_home(home, "/routes/" + hexadecimal(source.key()), source, known);
+}
+
+std::shared_ptr<const Route> LeadTable::find(Home& home, const Array& array, double time) {
+  const uint64_t signature = array.signature();
+  Entry entry{nullptr, 0};
+  if (const Lock lock; entries_.contains(signature)) entry = entries_[signature];
+  if (time >= entry.expires) {
+    entry = {ask_home(home, "/leads/" + hexadecimal(signature), {}, entry.route).route, time + 1};
+    const Lock lock;
+    if (entries_.size() >= kMaxSignatures) entries_.clear();
+    entries_[signature] = entry;
+  }
+  if (!entry.route) return nullptr;
+  std::vector<Lead> leads = leads_to(array, entry.route->leads);
+  if (leads.empty()) return nullptr;
+  Route own{{.source = array.source,
+             .striping = entry.route->striping,
+             .tile_cache_bytes = entry.route->tile_cache_bytes,
+             .leads = std::move(leads)},
+            entry.route->coefficients};
+  return std::make_shared<const Route>(std::move(own));
 }
 
 }  // namespace sds

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_map>
+
 #include "core/src/formats/messages.h"
 #include "core/src/os/home.h"
 #include "core/src/reading/outcome.h"
@@ -13,5 +15,20 @@ struct FoundRoute {
 
 // Reads a source's route. If the file has not changed since `known` was read from it, that is returned.
 FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<const Route>& known);
+
+// The replicas of all arrays that are stored like this one, whatever their files have become. Thread-safe.
+class LeadTable {
+ public:
+  // Null if none of them was built from this array, or from one that has since been moved.
+  std::shared_ptr<const Route> find(Home& home, const Array& array, double time);
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Route> route;
+    double expires;
+  };
+
+  std::unordered_map<uint64_t, Entry> entries_;  // by signature
+};
 
 }  // namespace sds

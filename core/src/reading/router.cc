@@ -51,8 +51,9 @@ Fallback begin_read(const Candidate& candidate, const Request& request, const Se
   {
     const Lock lock;
     if (const Fallback obstacle = history.obstacle(); obstacle != Fallback::SERVED) return obstacle;
-    checked = history.manifest_checked || !candidate.replica;
+    checked = history.manifest_checked || candidate.listed_manifest.empty();
   }
+  if (request.library != nullptr && !request.library->is_in_file()) return Fallback::OPEN_FOR_WRITING;
   const Fallback outcome = outcome_of([&] {
     if (!checked && read_manifest(candidate.replica->folder) != candidate.listed_manifest)
       throw Damaged("the manifest is another replica's");

@@ -10,7 +10,7 @@ namespace sds {
 // Thread-safe: each call gets a reader of its own.
 class Pipeline {
  public:
-  // Loads only the fields that the targets need. The tiles must hold the selection. On Damaged or
+  // Loads only the fields that the targets need. What the tiles do not hold is left alone. On Damaged or
   // std::system_error a part of `to` may have been written.
   void read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to);
   void read(const Replica& replica, const Selection& selection, std::span<const Target> targets,

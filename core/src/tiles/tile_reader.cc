@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "core/src/geometry/touched_tiles.h"
+
 namespace sds {
 namespace {
 
@@ -33,34 +35,11 @@ void TileReader::add_visit(const Visit& visit) {
 
 void TileReader::add_visits(uint64_t first_tile, const Selection& selection) {
   const TileGrid& grid = store_->tiling.grid;
-  for (uint64_t piece = 0, pieces = selection.pieces(); piece < pieces; ++piece) {
-    if (selection.kind() != Selection::Kind::kPoints) {
-      add_slab_visits(first_tile, piece, selection.piece(piece).slab);
-      continue;
-    }
-    uint64_t tile = first_tile;
-    for (size_t a = 0; a < grid.counts().size(); ++a)
-      tile += grid.locate(a, selection.point(piece)[a]) * grid.number_stride(a);
-    add_visit({tile, piece});
-  }
-}
-
-// Steps through the tiles that hold a selected element, skipping those that fall between strides.
-void TileReader::add_slab_visits(uint64_t first_tile, uint64_t piece, const Slab& slab) {
-  const TileGrid& grid = store_->tiling.grid;
-  const Layout& layout = grid.layout();
-  Dims first;
-  for (size_t a = 0; a < slab.size(); ++a) first.push_back(grid.locate(a, slab[a].at(0)));
-  Dims position = first;
-  for (size_t moved = 1; moved > 0;) {
-    add_visit({first_tile + grid.number(position), piece});
-    for (moved = slab.size(); moved > 0; --moved) {
-      const size_t a = layout.order[moved - 1];
-      const uint64_t next = slab[a].count_below(layout.region.start[a] + (position[a] + 1) * layout.tile[a]);
-      position[a] = next < slab[a].length ? grid.locate(a, slab[a].at(next)) : first[a];
-      if (next < slab[a].length) break;
-    }
-  }
+  const std::vector<uint64_t>* only = store_->only;
+  for_each_touched_tile(grid, selection, grid.layout().region, [&](uint64_t tile, uint64_t piece) {
+    if (only == nullptr || std::binary_search(only->begin(), only->end(), tile))
+      add_visit({first_tile + tile, piece});
+  });
 }
 
 bool TileReader::serve_from_memory(std::span<const Visit> visits) {

@@ -24,7 +24,6 @@ class TileReader : private TileFetcher::Receiver {
   };
 
   void add_visits(uint64_t first_tile, const Selection& selection);
-  void add_slab_visits(uint64_t first_tile, uint64_t piece, const Slab& slab);
   void add_visit(const Visit& visit);
   bool serve_from_memory(std::span<const Visit> visits);
   void serve_visits();

@@ -3,7 +3,6 @@
 #include "core/src/geometry/stepper.h"
 #include "core/src/original/source_store.h"
 #include "core/src/os/lock.h"
-#include "core/src/os/threads.h"
 #include "core/src/reading/candidate.h"
 
 namespace sds {
@@ -34,15 +33,13 @@ class DirectCandidate final : public Candidate {
          (request.collective || !is_faster_directly(array, request.selection, request.small_reads_are_slow))))
       return {Fallback::ORIGINAL_IS_CHEAPER, {}, {}, {}};
     if (!found.has_replicas) return {};
-    const Placement placement{
-        array, nullptr, found.route->striping, array.filters.empty() ? 0 : found.route->tile_cache_bytes,
-        {},    threads_};
-    return estimate_in(placement, Dims(array.shape.size(), 0), array.chunk, request, request.selection);
+    return estimate_in(direct_placement(array), Dims(array.shape.size(), 0), array.chunk, request,
+                       request.selection);
   }
 
   Fetch begin(const Request& request, const Seconds* /*rival*/) const override {
     if (!found.array.source.is_behind(request.descriptor)) return {};
-    const std::shared_ptr<const StoredArray> stored = describe(File::borrow(request.descriptor));
+    const std::shared_ptr<const StoredArray> stored = stored_.get(found, request.descriptor);
     if (stored->layout.address == kNoAddress) return {};  // HDF5 fills the result in a way of its own
     const uint64_t tile_bytes =
         found.array.filters.empty() ? useful_tile_bytes(found.array, request.selection) : 0;
@@ -56,17 +53,6 @@ class DirectCandidate final : public Candidate {
   }
 
  private:
-  std::shared_ptr<const StoredArray> describe(const File& file) const {
-    if (const Lock lock; stored_) return stored_;
-    const bool settled = found.array.source.has_settled();
-    auto stored = std::make_shared<const StoredArray>(
-        StoredArray{found.array, read_data_layout(file, found.array),
-                    settled ? found.resources.metadata : std::make_shared<MetadataCache>(),
-                    settled ? found.array.fingerprint() | 1 : 0});
-    if (const Lock lock; settled) stored_ = stored;
-    return stored;
-  }
-
   void read_ahead(const std::shared_ptr<const StoredArray>& stored, const Tiling& tiling,
                   const Request& request) const {
     Pipeline& pipeline = found.resources.pipeline;
@@ -88,14 +74,12 @@ class DirectCandidate final : public Candidate {
     });
   }
 
-  const size_t threads_ = found.route != found.resources.no_route ? allowed_threads() : 1;
-  // These need the lock.
-  mutable std::shared_ptr<const StoredArray> stored_;
-  mutable Stepper stepper_;
+  LazyStoredArray stored_;
+  mutable Stepper stepper_;  // needs the lock
 };
 
 void add_direct(Candidates& found) {
-  if (may_read_directly(found.resources.environment, found.array))
+  if (!found.array.is_virtual() && may_read_directly(found.resources.environment, found.array))
     found.all.push_back(std::make_unique<DirectCandidate>(found));
 }
 

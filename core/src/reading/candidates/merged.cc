@@ -35,6 +35,7 @@ class MergedCandidate final : public Candidate {
 };
 
 void add_merged(Candidates& found) {
+  if (found.array.is_virtual()) return;
   const Route& route = *found.route;
   for (size_t i = 0; i < route.merged.size(); ++i) {
     const uint64_t address = i < route.merged_addresses.size() ? route.merged_addresses[i] : 0;

@@ -74,6 +74,7 @@ class SortedCandidate final : public Candidate {
 };
 
 void add_sorted(Candidates& found) {
+  if (found.array.is_virtual()) return;
   for (const ListedReplica& listed : found.route->replicas) {
     const auto replica = listed.sorted ? open_listed(listed, found.resources.home) : nullptr;
     if (!replica) continue;

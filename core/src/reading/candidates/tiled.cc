@@ -1,8 +1,11 @@
 // A replica of one array, or of a region of it, in tiles.
+#include "core/src/original/mapped_files.h"
 #include "core/src/reading/candidate.h"
 
 namespace sds {
 namespace {
+
+constexpr double kSecondsPerMappedFile = 3e-6;  // of checking that it has not changed
 
 class TiledCandidate final : public Candidate {
  public:
@@ -10,10 +13,19 @@ class TiledCandidate final : public Candidate {
       : Candidate(found, std::move(replica)) {}
 
   Estimate estimate(const Request& request) const override {
-    return estimate_in_replica(request, request.selection);
+    Estimate estimate = estimate_in_replica(request, request.selection);
+    estimate.seconds.call += kSecondsPerMappedFile * replica->manifest.dataset.mapped.names.size();
+    return estimate;
   }
 
-  Fetch begin(const Request& /*request*/, const Seconds* /*rival*/) const override {
+  Fetch begin(const Request& request, const Seconds* /*rival*/) const override {
+    if (found.array.is_virtual()) {
+      const auto& built = replica->manifest.dataset.mapped;
+      const MappedFiles files(built.names, found.array.mapped.folders);
+      if (files.digest() != built.digest) request.objection = Fallback::SOURCE_CHANGED;
+      if (files.has_writer_here()) request.objection = Fallback::OPEN_FOR_WRITING;
+      if (request.objection != Fallback::SERVED) return {};
+    }
     return [this](const Selection& part, std::span<const Target> targets, std::byte* to) {
       found.resources.pipeline.read(*replica, part, targets, to);
     };
@@ -25,7 +37,8 @@ void add_tiled(Candidates& found) {
     if (listed.sorted || listed.address != found.array.address) continue;
     const auto replica = open_listed(listed, found.resources.home);
     const Array* held = replica ? std::get_if<Array>(&replica->contents) : nullptr;
-    if (held == nullptr || !held->is_same(found.array)) continue;
+    if (held == nullptr || !held->is_same(found.array) || !replica->manifest.layout.outdated.empty())
+      continue;
     found.learn_from(*held);
     found.all.emplace_back(std::make_unique<TiledCandidate>(found, replica))->listed_manifest =
         listed.manifest;

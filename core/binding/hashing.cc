@@ -1,0 +1,96 @@
+#include "core/src/original/hashing.h"
+
+#include "core/binding/common.h"
+#include "core/src/formats/wire.h"
+#include "core/src/original/mapped_files.h"
+
+namespace sds {
+namespace {
+
+constexpr uint64_t kCellsPerRound = 1 << 20;
+
+void open_hasher(Hasher* self, const nb::bytes& dataset, int descriptor, uint64_t replica) {
+  const Array array{decode_dataset(view(dataset))};
+  require_format(array.max_shape.size() == array.shape.size() && !array.group && !array.is_virtual());
+  const DataLayout layout = read_data_layout(File::borrow(descriptor), array);
+  new (self) Hasher(
+      std::make_shared<const StoredArray>(StoredArray{array, layout, std::make_shared<MetadataCache>(), 0}),
+      descriptor, replica);
+}
+
+Box box_in(const Hasher& hasher, const Box& box) {
+  const Box& whole = hasher.tiling.grid.layout().region;
+  require_format(box.start.size() == whole.size.size() && box.size.size() == whole.size.size() &&
+                 whole.contains(box));
+  return box;
+}
+
+nb::bytes hash_part(const Hasher& hasher, const nb::bytes& encoded, uint64_t part, uint64_t parts) {
+  const Box box = box_in(hasher, wire::decode<Box>(view(encoded)));
+  const uint64_t count = hasher.count_cells_in(box);
+  const std::vector<StrongHash> hashes =
+      hasher.hash(hasher.cells_in(box, count * part / parts, count * (part + 1) / parts));
+  return nb::bytes(hashes.data(), hashes.size() * sizeof(StrongHash));
+}
+
+// Neighbours become one box.
+std::optional<std::vector<std::pair<Sizes, Sizes>>> changed_boxes(const Hasher& hasher,
+                                                                  const nb::bytes& encoded,
+                                                                  const Path& folder, bool trusted) {
+  const auto hashes = wire::decode<Hashes>(view(encoded));
+  const nb::gil_scoped_release unlocked;
+  if (!hasher.can_compare_with(hashes) || (hashes.left_out && !trusted)) return std::nullopt;
+  const uint64_t count = trusted ? 0 : hasher.count_cells_in(box_in(hasher, hashes.box));
+  std::vector<Box> boxes;
+  for (uint64_t first = 0; first < count; first += kCellsPerRound) {
+    const std::vector<uint64_t> cells =
+        hasher.cells_in(hashes.box, first, std::min(count, first + kCellsPerRound));
+    for (const uint64_t cell : hasher.changed_among(cells, hashes, folder)) {
+      Box box = hasher.tiling.box_of(cell).intersection(hashes.box);
+      for (; !boxes.empty() &&
+             product(box.hull(boxes.back()).size) == product(box.size) + product(boxes.back().size);
+           boxes.pop_back())
+        box = box.hull(boxes.back());
+      boxes.push_back(box);
+    }
+  }
+  std::vector<std::pair<Sizes, Sizes>> result;
+  result.reserve(boxes.size());
+  for (const Box& box : boxes)
+    result.emplace_back(Sizes(box.start.begin(), box.start.end()), Sizes(box.size.begin(), box.size.end()));
+  return result;
+}
+
+}  // namespace
+
+void bind_hashing(nb::module_& m) {
+  m.attr("HASH_BYTES") = sizeof(StrongHash);
+  m.def(
+      "lead_name",
+      [](const nb::bytes& dataset) { return hexadecimal(decode_dataset(view(dataset)).signature()); },
+      "dataset"_a);
+  m.def(
+      "find_mapped",
+      [](const nb::bytes& encoded) {
+        const auto mapped = wire::decode<pb::Mapped<Source>>(view(encoded));
+        std::vector<nb::bytes> paths;
+        const MappedFiles files(mapped.names, mapped.folders);
+        for (const std::string& path : files.paths) paths.push_back(bytes_of(path));
+        return std::pair(paths, files.digest());
+      },
+      "mapped"_a,
+      "The path that each name leads to, which is empty if there is no such file, and their digest.");
+  nb::class_<Hasher>(m, "Hasher", "Raises DamagedError for an array whose stored bytes it cannot find.")
+      .def("__init__", &open_hasher, "dataset"_a, "descriptor"_a, "replica"_a)
+      .def(
+          "describe",
+          [](const Hasher& self, const nb::bytes& box) {
+            return bytes_of(wire::encode(self.describe(box_in(self, wire::decode<Box>(view(box))))));
+          },
+          "box"_a)
+      .def("hash_part", &hash_part, "box"_a, "part"_a, "parts"_a)
+      .def("changed_boxes", &changed_boxes, "hashes"_a, "folder"_a, "trusted"_a,
+           "The start and size of each; None if nothing can be proven. With `trusted`, it reads no chunk.");
+}
+
+}  // namespace sds

@@ -1,0 +1,127 @@
+#include "core/src/original/hashing.h"
+
+#include "core/src/formats/index.h"
+#include "core/src/tiles/tile_fetcher.h"
+
+namespace sds {
+namespace {
+
+constexpr uint64_t kStretchBytes = 1 << 20;
+constexpr size_t kCellsAtOnce = 1 << 14;
+
+// Has the pipeline fetch a source's tiles, and not decode them.
+class UndecodedStore final : public TileStore {
+ public:
+  UndecodedStore(SourceStore& source, bool on_block_device) : TileStore(0, source.tiling), source_(source) {
+    gap_bytes = source.gap_bytes;
+    may_stream = on_block_device;
+  }
+
+  void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override {
+    source_.locate(tiles, found);
+    for (StoredTile& tile : found) std::tie(tile.bytes, tile.raw) = std::pair(tile.length, true);
+  }
+  std::shared_ptr<OpenFile> open(uint64_t file, bool own) const override {
+    auto shared = source_.open(file, own);
+    return own ? std::make_shared<OpenFile>(File::reopen(shared->file.descriptor())) : shared;
+  }
+  void decode(const StoredTile& /*tile*/, const std::byte* /*stored*/, std::byte* /*to*/,
+              Decoder& /*decoder*/) const override {}
+
+ private:
+  SourceStore& source_;
+};
+
+struct HashReceiver final : TileFetcher::Receiver {
+  // The filters that a chunk skipped give its bytes another meaning.
+  void receive(size_t position, const StoredTile& tile, const std::byte* data) override {
+    hashes[position] = strong_hash(data, tile.length, seed + (tile.length > 0 ? tile.flags : 0));
+  }
+
+  uint64_t seed = 0;
+  StrongHash* hashes = nullptr;
+};
+
+}  // namespace
+
+Tiling cells_of(const Array& array) { return tiling_of(array, kStretchBytes); }
+
+Hasher::Hasher(std::shared_ptr<const StoredArray> stored, int descriptor, uint64_t replica)
+    : tiling(cells_of(stored->array)),
+      stored_(std::move(stored)),
+      descriptor_(descriptor),
+      replica_(replica) {
+  require_format(stored_->layout.address != kNoAddress);
+}
+
+Hashes Hasher::describe(const Box& box) const {
+  return {read_encoding(File::borrow(descriptor_), stored_->array, stored_->layout),
+          tiling.grid.layout().tile, box};
+}
+
+bool Hasher::can_compare_with(const Hashes& hashes) const {
+  const size_t rank = stored_->array.shape.size();
+  return hashes.cell == tiling.grid.layout().tile && hashes.box.start.size() == rank &&
+         hashes.box.size.size() == rank && hashes.encoding == describe(hashes.box).encoding;
+}
+
+std::vector<uint64_t> Hasher::cells_in(const Box& box, uint64_t first, uint64_t end) const {
+  const Box cover = tiling.grid.cover(box);
+  std::vector<uint64_t> cells;
+  for (Dims position = cover.start; first < end; ++first) {
+    uint64_t rest = first;
+    for (size_t a = position.size(); a-- > 0; rest /= cover.size[a])
+      position[a] = cover.start[a] + rest % cover.size[a];
+    cells.push_back(tiling.grid.number(position));
+  }
+  return cells;
+}
+
+std::vector<StrongHash> Hasher::hash(std::span<const uint64_t> cells) const {
+  SourceStore source(stored_, tiling, File::borrow(descriptor_));
+  UndecodedStore store(source, File::borrow(descriptor_).is_on_block_device());
+  std::vector<StrongHash> hashes(cells.size());
+  TileFetcher fetcher;
+  HashReceiver receiver;
+  receiver.seed = replica_;
+  for (size_t first = 0; first < cells.size(); first += kCellsAtOnce) {
+    receiver.hashes = &hashes[first];
+    fetcher.fetch(store, cells.subspan(first, std::min(kCellsAtOnce, cells.size() - first)), receiver);
+  }
+  return hashes;
+}
+
+std::vector<uint64_t> Hasher::changed_among(std::span<const uint64_t> cells, const Hashes& hashes,
+                                            const std::string& folder) const {
+  if (cells.empty()) return {};
+  const Box cover = tiling.grid.cover(hashes.box);
+  std::vector<uint64_t> offsets;
+  std::vector<Extent> extents;
+  for (const uint64_t cell : cells) {
+    uint64_t number = 0;
+    for (size_t a = 0; a < cover.size.size(); ++a) {
+      const uint64_t position =
+          cell / tiling.grid.number_stride(a) % tiling.grid.counts()[a] - cover.start[a];
+      require_format(position < cover.size[a]);
+      number = number * cover.size[a] + position;
+    }
+    offsets.push_back((hashes.first + number) * sizeof(StrongHash));
+    extents.push_back({0, offsets.back(), sizeof(StrongHash), nullptr, extents.size(), extents.size() + 1});
+  }
+  plan_extents(extents, kSourceGapBytes, kReadBytes);
+  const File file = File::open(folder + "/" + kHashesName);
+  for (const Extent& extent : extents) file.start_reading(extent.offset, extent.bytes);
+  const std::vector<StrongHash> now = hash(cells);
+  std::vector<uint64_t> changed;
+  std::vector<StrongHash> then;
+  for (const Extent& extent : extents) {
+    then.resize(extent.bytes / sizeof(StrongHash));
+    file.read(extent.offset, reinterpret_cast<std::byte*>(then.data()), extent.bytes);
+    for (size_t i = extent.first; i < extent.last; ++i) {
+      if (then[(offsets[i] - extent.offset) / sizeof(StrongHash)] != now[i]) changed.push_back(cells[i]);
+    }
+  }
+  return changed;
+}
+
+}  // namespace sds

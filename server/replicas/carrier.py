@@ -1,0 +1,228 @@
+"""Carries replicas over to new versions of their files, as far as hashes prove the stored bytes the same."""
+
+import os
+import time
+from collections.abc import Generator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+
+from sds.core import native
+from sds.core.errors import UnreadableError
+from sds.core.home import replica_name
+from sds.core.source import is_below, is_current, source_behind
+from sds.core.wording import dataset_text
+from sds.proto.array_pb2 import Box, Dataset, Hashes
+from sds.proto.replica_pb2 import Manifest
+from sds.proto.service_pb2 import Event, Replica
+from sds.server.analyzer import Analyzer
+from sds.server.replicas.freshness import seconds_until_settled
+from sds.server.replicas.replica_store import ReplicaStore
+from sds.server.replicas.successors import Successors
+
+_MAX_OUTDATED_BOXES = 256
+_MOST_OUTDATED = 0.5  # of a replica that is worth keeping
+_SHARE_OF_TIME = 0.05  # that an unattended server spends on a file that keeps changing
+_MISSING_SECONDS = 86400  # for which it waits for a trace to show where a file has gone
+
+
+def _hull(boxes: Sequence[Box]) -> Box:
+    start = [min(axis) for axis in zip(*(box.start for box in boxes), strict=True)]
+    ends = [max(box.start[axis] + box.size[axis] for box in boxes) for axis in range(len(start))]
+    return Box(start=start, size=[end - low for low, end in zip(start, ends, strict=True)])
+
+
+def _carried(manifest: Manifest, dataset: Dataset, outdated: Sequence[Box]) -> Manifest | None:
+    """The manifest of one array's replica, for that dataset. None if too little of it holds."""
+    old, region = manifest.dataset, manifest.layout.region
+    if (outdated or dataset.shape != old.shape) and manifest.layout.sort_by:
+        return None
+    per_box = -(-len(outdated) // _MAX_OUTDATED_BOXES) or 1
+    outdated = [_hull(outdated[first : first + per_box]) for first in range(0, len(outdated), per_box)]
+    if sum(prod(box.size) for box in outdated) > _MOST_OUTDATED * prod(region.size):
+        return None
+    result = deepcopy(manifest)
+    result.dataset.CopyFrom(dataset)
+    result.dataset.decode_factor = old.decode_factor
+    del result.layout.outdated[:]
+    result.layout.outdated.extend(outdated)
+    if not manifest.supplements and (outdated or dataset.shape != old.shape or manifest.HasField("reach")):
+        reach = manifest.reach if manifest.HasField("reach") else region
+        result.reach.start[:] = reach.start
+        result.reach.size[:] = [
+            new - start if start + size >= min(new, before) else size
+            for start, size, before, new in zip(
+                reach.start, reach.size, old.shape, dataset.shape, strict=True
+            )
+        ]
+    return result
+
+
+@dataclass
+class _Round:
+    successors: Successors
+    unattended: bool
+    followed: list[tuple[Dataset, Dataset]] = field(default_factory=list)
+
+
+class Carrier:
+    """Callers run one round at a time."""
+
+    def __init__(self, store: ReplicaStore, analyzer: Analyzer, append_only: Sequence[bytes]) -> None:
+        self._store, self._analyzer, self._append_only = store, analyzer, append_only
+        self._not_before: dict[int, float] = {}  # these two by the replica's id
+        self._missing_since: dict[int, float] = {}
+
+    def _outdated(self, replica: Replica, old: Dataset, hashes: Hashes, new: Dataset) -> list[Box] | None:
+        """None if nothing is proven. Raises UnreadableError if that cannot be told just now."""
+        same_members = not old.members or old.members == new.members  # a step has none listed
+        if old.dtype != new.dtype or not same_members or len(old.shape) != len(new.shape):
+            return None
+        if any(
+            start + size > side
+            for start, size, side in zip(hashes.box.start, hashes.box.size, new.shape, strict=True)
+        ):
+            return None
+        trusted = (
+            is_below(old.source.path, self._append_only)
+            and (old.source.path, old.source.inode, old.address)
+            == (new.source.path, new.source.inode, new.address)
+            and old.source.size <= new.source.size
+            and all(map(int.__le__, old.shape, new.shape))
+        )
+        try:
+            with Path(os.fsdecode(new.source.path)).open("rb") as file:
+                try:
+                    hasher = native.Hasher(new.SerializeToString(), file.fileno(), replica.manifest.id)
+                    found = hasher.changed_boxes(
+                        hashes.SerializeToString(), self._store.folder_of(replica), trusted
+                    )
+                except (native.DamagedError, FileNotFoundError):
+                    found = None
+                if source_behind(file.fileno()) != new.source:
+                    raise UnreadableError("it is being written")
+        except OSError as error:
+            raise UnreadableError(str(error)) from error
+        if trusted and found is not None:
+            return list(replica.manifest.layout.outdated)
+        return None if found is None else [Box(start=start, size=size) for start, size in found]
+
+    def _proven(
+        self, replica: Replica, old: Dataset, hashes: Hashes, this: _Round
+    ) -> tuple[Dataset, list[Box]] | None:
+        for new in this.successors.of(old):
+            if wait := seconds_until_settled([new]):
+                if this.unattended:
+                    raise UnreadableError("it is being written")
+                time.sleep(wait)
+                seen, new = new.source, next(this.successors.of(new), new)
+                if new.source != seen:
+                    raise UnreadableError("it is being written")
+            if replica.manifest.steps and new.shape != old.shape:
+                continue
+            if (outdated := self._outdated(replica, old, hashes, new)) is not None and (
+                not outdated
+                or (new.source.path == old.source.path and not replica.manifest.steps)
+                or new.source.inode == old.source.inode
+            ):
+                return new, outdated
+        return None
+
+    def _new_manifest(self, replica: Replica, this: _Round) -> Manifest | None:
+        manifest = replica.manifest
+        if not manifest.steps:
+            proven = self._proven(replica, manifest.dataset, manifest.hashes, this)
+            if (carried := proven and _carried(manifest, *proven)) and proven:
+                this.followed.append((manifest.dataset, proven[0]))
+            return carried
+        result = deepcopy(manifest)
+        for step in result.steps:
+            hopeful = step.hashes.encoding and not is_current(step.dataset.source)
+            try:
+                proven = self._proven(replica, step.dataset, step.hashes, this) if hopeful else None
+            except UnreadableError:
+                if replica.stale:
+                    raise
+                continue
+            if proven and not proven[1]:
+                this.followed.append((deepcopy(step.dataset), proven[0]))
+                step.dataset.CopyFrom(proven[0])
+                step.dataset.ClearField("members")
+        return None if result == manifest else result
+
+    def _may_be_found(self, replica: Replica) -> bool:
+        missing = not any(map(os.path.lexists, replica.changed_paths))
+        return (
+            missing
+            and time.time() - self._missing_since.setdefault(replica.manifest.id, time.time())
+            < _MISSING_SECONDS
+        )
+
+    def carry(
+        self, reviewed: Sequence[Replica], act: bool = True, unattended: bool = False
+    ) -> Generator[Event, None, list[Replica]]:
+        """Returns them as they now stand. One whose file cannot be judged yet counts as unreachable."""
+        hopeful = [
+            replica
+            for replica in reviewed
+            if (replica.changed_paths or replica.unreachable_since)
+            and (
+                replica.manifest.hashes.encoding
+                or any(step.hashes.encoding for step in replica.manifest.steps)
+            )
+        ]
+        if not hopeful:
+            return list(reviewed)
+        this = _Round(Successors(usage.dataset for usage in self._analyzer.usages()), unattended)
+        moves, waiting = [], set()
+        for replica in hopeful:
+            number, began = replica.manifest.id, time.time()
+            try:
+                if unattended and began < self._not_before.get(number, 0):
+                    raise UnreadableError("it was looked at a moment ago")
+                if manifest := self._new_manifest(replica, this):
+                    moves.append((replica, manifest))
+                elif unattended and replica.stale and self._may_be_found(replica):
+                    waiting.add(number)
+                self._not_before[number] = began + (time.time() - began) / _SHARE_OF_TIME
+            except UnreadableError:
+                waiting.add(number)
+        if act:
+            self._apply(moves, this)
+        yield from (Event(note=_note(replica.manifest, manifest)) for replica, manifest in moves)
+        manifests = {manifest.id: manifest for _, manifest in moves}
+        return [
+            self._as_it_stands(each, manifests.get(each.manifest.id), each.manifest.id in waiting, act)
+            for each in reviewed
+        ]
+
+    def _apply(self, moves: Sequence[tuple[Replica, Manifest]], this: _Round) -> None:
+        self._store.move(moves)
+        for old, new in this.followed:
+            if (usage := self._analyzer.stored_usage(old)) and usage.dataset.source != new.source:
+                self._analyzer.carry_over(usage, new)
+
+    def _as_it_stands(self, replica: Replica, manifest: Manifest | None, waits: bool, act: bool) -> Replica:
+        if manifest is not None and act:
+            return next(iter(self._store.review([Replica(manifest=manifest)])), replica)
+        if manifest is not None:
+            return Replica(
+                manifest=manifest, bytes=replica.bytes, created=replica.created, pinned=replica.pinned
+            )
+        if waits and replica.stale:
+            replica = deepcopy(replica)
+            changes = [os.lstat(path).st_ctime for path in replica.changed_paths if os.path.lexists(path)]
+            replica.stale, replica.unreachable_since = False, max(changes, default=time.time())
+        return replica
+
+
+def _note(old: Manifest, new: Manifest) -> str:
+    held = prod(new.layout.region.size)
+    same = 1 - sum(prod(box.size) for box in new.layout.outdated) / held
+    what = "its files" if new.steps else "its file"
+    change = "moved" if new.dataset.source.path != old.dataset.source.path else "changed"
+    return (
+        f"Kept {replica_name(new.id)} of {dataset_text(new.dataset)}: {what} {change}, "
+        f"but {'the data' if same == 1 else f'{min(same, 0.99):.0%} of the data'} in it did not."
+    )
