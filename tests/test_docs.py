@@ -9,6 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import xarray as xr
 
 from support.site import SDS
 
@@ -45,6 +46,12 @@ def files(tmp_path_factory):
         for step in range(3):
             with h5py.File(folder / f"step_{step}.h5", "w") as file:
                 file["temperature"] = run[f"step_{step}/temperature"] = maps[step]
+    (folder / "era5").mkdir()
+    for day in range(30):
+        time = np.datetime64("2020-01-01", "h") + np.arange(24 * day, 24 * day + 24)
+        coordinates = {"time": time, "lat": np.arange(90.0), "lon": np.arange(180.0)}
+        t2m = xr.DataArray(rng.random((24, 90, 180), "f4").round(1), coordinates, name="t2m")
+        t2m.to_netcdf(folder / f"era5/{day}.nc", encoding={"t2m": {"zlib": True, "complevel": 1}})
     return folder
 
 
@@ -56,7 +63,8 @@ def test_examples_run(site, files, page):
             site.configure(text)
             assert site.listed("status")["replicas"] == 0
         elif language == "python":
-            site.plain([sys.executable, "-c", f"{text}\nassert all(len(column) for column in rows.values())"])
+            check = "assert all(len(column) for column in rows.values())" * ("rows =" in text)
+            site.plain([sys.executable, "-c", f"{text}\n{check}"])
         else:
             assert language == "sh"
             script = text.replace(" ID ", ' "$(ls "$SDS_HOME/replicas")" ')
