@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from bench import Bench, print_table, verdict
 
-from sds.client.preload import SHIM
+from sds.client.preload import AUDITOR, SHIM
 from sds.core.wording import size_text
 
 _MIB = 1 << 20
@@ -42,7 +42,8 @@ def _per_process() -> list[str]:
         subprocess.run(["/bin/true"], env=environment, check=True)
         return time.perf_counter() - began
 
-    pairs = [(seconds(dict(os.environ)), seconds(os.environ | {"LD_PRELOAD": str(SHIM)})) for _ in range(500)]
+    preloaded = os.environ | {"LD_PRELOAD": str(SHIM), "LD_AUDIT": str(AUDITOR)}
+    pairs = [(seconds(dict(os.environ)), seconds(preloaded)) for _ in range(500)]
     plain, added = median(a for a, _ in pairs) * 1e3, median(b - a for a, b in pairs) * 1e3
     return ["a process with no HDF5", f"{plain:.2f} ms", f"{added:+.2f} ms", "1 ms", verdict(added <= 1)]
 

@@ -151,8 +151,8 @@ def _records_in(folder: Path, group: str) -> dict[str, Any]:
 def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterator[list[File]]:
     """Records are kept together, under the folder that the files have in common.
 
-    Those that had to be opened stay open, as xarray's would. Closing a file with strings while the program
-    has it open too makes netCDF crash at the next opening.
+    Those that had to be opened stay open, as xarray's would. netCDF was seen to crash at the next opening
+    of a file with strings that had been closed here while the program had it open too.
     """
     root = Path(os.path.commonpath(paths))
     records = _records_in(root, group)

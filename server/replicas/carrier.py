@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Generator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from sds.server.replicas.successors import Successors
 _MAX_OUTDATED_BOXES = 256
 _MOST_OUTDATED = 0.5  # of a replica that is worth keeping
 _SHARE_OF_TIME = 0.05  # that an unattended server spends on a file that keeps changing
-_MISSING_SECONDS = 86400  # for which it waits for a trace to show where a file has gone
+_MISSING_ROUNDS = 60  # for which it waits for a trace to show where a file has gone
 
 
 def _hull(boxes: Sequence[Box]) -> Box:
@@ -72,7 +73,7 @@ class Carrier:
     def __init__(self, store: ReplicaStore, analyzer: Analyzer, append_only: Sequence[bytes]) -> None:
         self._store, self._analyzer, self._append_only = store, analyzer, append_only
         self._not_before: dict[int, float] = {}  # these two by the replica's id
-        self._missing_since: dict[int, float] = {}
+        self._rounds_missing = Counter[int]()
 
     def _outdated(self, replica: Replica, old: Dataset, hashes: Hashes, new: Dataset) -> list[Box] | None:
         """None if nothing is proven. Raises UnreadableError if that cannot be told just now."""
@@ -153,11 +154,8 @@ class Carrier:
 
     def _may_be_found(self, replica: Replica) -> bool:
         missing = not any(map(os.path.lexists, replica.changed_paths))
-        return (
-            missing
-            and time.time() - self._missing_since.setdefault(replica.manifest.id, time.time())
-            < _MISSING_SECONDS
-        )
+        self._rounds_missing[replica.manifest.id] += missing
+        return missing and self._rounds_missing[replica.manifest.id] <= _MISSING_ROUNDS
 
     def carry(
         self, reviewed: Sequence[Replica], act: bool = True, unattended: bool = False

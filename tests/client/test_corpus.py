@@ -24,7 +24,9 @@ READ_ALL = """
                 else:
                     elements = data.get_space().get_simple_extent_npoints()
                     result = np.full(elements * data.get_type().get_size(), 7, "u1")
-                    data.read(h5py.h5s.ALL, h5py.h5s.ALL, result, mtype=data.get_type())
+                    may_grow = data.get_create_plist().get_layout() == h5py.h5d.VIRTUAL
+                    space = data.get_space() if may_grow else h5py.h5s.ALL
+                    data.read(space, space, result, mtype=data.get_type())
                 print(path, name, hashlib.sha256(result).hexdigest())
             except Exception as error:
                 print(path, name, repr(error))

@@ -127,9 +127,15 @@ def test_filters_in_any_order_and_chunks_that_skipped_some(site):
     compare_all(site, "a.h5", 6)
 
 
-@pytest.mark.parametrize("options", [{"compression": "lzf"}, {"scaleoffset": 0}, hdf5plugin.Blosc()], ids=str)
+@pytest.mark.parametrize("options", ["compression='lzf'", "scaleoffset=0", "**hdf5plugin.Blosc()"])
 def test_other_filters_are_left_to_hdf5(site, options):
-    with h5py.File(site.folder / "a.h5", "w") as file:
-        file.create_dataset("data", data=np.arange(90_000).reshape(300, 300), chunks=(50, 50), **options)
+    # In a process of its own: in this one, netCDF4 may have pointed HDF5 to plugins for another library.
+    site.plain(
+        python(f"""
+        import hdf5plugin
+        with h5py.File("a.h5", "w") as file:
+            file.create_dataset("data", data=np.arange(90_000).reshape(300, 300), chunks=(50, 50), {options})
+    """)
+    )
     done = site.compare(python(READ_ALL, "a.h5"), route="original")
     assert (done.report["reads"], done.accelerated) == (3, 0)

@@ -14,6 +14,7 @@ from support.compilers import ANY_VERSION, LIBRARIES, compile_c, compile_fortran
 from support.data import read_series, write_maps
 from support.site import Site, python
 
+WRITING_CALLS = ("H5Dwrite", "H5Dwrite_chunk", "H5Dwrite_multi", "H5Dset_extent")
 READERS = {
     "h5py": "h5py.File(path)['data'][:, 3, 4]",
     "netCDF4": "netCDF4.Dataset(path)['data'][:, 3, 4]",
@@ -150,6 +151,8 @@ def test_the_client_brings_nothing_but_itself_into_a_process():
         "H5Dread_async",
         "H5Dread_multi",
         "H5Dread_multi_async",
+        *WRITING_CALLS,
+        "sds_find_stand_in",
         "_exit",
         "_Exit",
     }
@@ -169,8 +172,8 @@ def test_no_library_of_the_program_binds_to_the_engine(served, maps):
     text = "".join(file.read_text() for file in served.folder.glob("bindings.*"))
     bound = re.findall(r"binding file (\S+) \[0\] to \S*libsds_(\w+)\.so \[0\]: normal symbol `(\w+)'", text)
     assert {(library, symbol) for user, library, symbol in bound if "libsds_" not in user} <= {
-        ("shim", "H5Dread"), ("shim", "_exit"), ("shim", "_Exit")
-    }  # fmt: skip
+        ("shim", name) for name in ("H5Dread", *WRITING_CALLS, "_exit", "_Exit")
+    }
     assert ("shim", "H5Dread") in {(library, symbol) for _, library, symbol in bound}
 
 

@@ -61,7 +61,8 @@ Dims pair(uint64_t first, uint64_t second) {
 }
 
 void publish(const std::string& home, const Array& array, std::span<const uint32_t> values) {
-  pb::Manifest<Dataset, Layout, Striping, pb::Step<Dataset>> manifest{.id = 7, .dataset = array};
+  pb::Manifest<Dataset, Layout, Striping, pb::Step<Dataset, Hashes>, Hashes, Box> manifest{.id = 7,
+                                                                                           .dataset = array};
   manifest.layout = {{.order = source_order(2), .tile = pair(7, 6), .region = array.whole()}};
   const std::string folder = Home(home).replica_folder(manifest.id);
   std::filesystem::create_directories(folder);

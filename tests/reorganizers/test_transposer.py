@@ -47,7 +47,7 @@ def test_replicas_hold_the_sources_bytes(site, assorted, ranks, memory):
             read_replica(folder, parts["region"].start, expected.shape, expected.dtype).tobytes()
             == expected.tobytes()
         )
-        assert {file.name for file in folder.iterdir()} == {
+        assert {file.name for file in folder.iterdir()} - {"hashes"} == {
             "manifest",
             "index",
             *(f"tiles.{n}" for n in range(len(list(folder.glob("tiles.*"))))),

@@ -78,8 +78,9 @@ void write_field(protozero::pbf_writer& writer, uint32_t number, const T& field)
     protozero::pbf_writer nested(writer, number);
     encode_into(nested, field);
   } else if constexpr (Number<ItemOf<T>>) {
-    static_assert(!kFixed && std::is_integral_v<ItemOf<T>>, "the core writes no such lists");
-    writer.add_packed_uint64(number, field.begin(), field.end());
+    static_assert(std::is_integral_v<ItemOf<T>>, "the core writes no such lists");
+    kFixed ? writer.add_packed_fixed64(number, field.begin(), field.end())
+           : writer.add_packed_uint64(number, field.begin(), field.end());
   } else {
     for (const auto& item : field) write_field(writer, number, item);
   }
