@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +73,18 @@ class Bench:
         program, flags = self.folder / Path(name).name, self.run("pkg-config", "--cflags", "--libs", package)
         self.run("gcc", "-O2", "-pthread", HERE / f"{name}.c", "-o", program, *flags.split())
         return program
+
+    @contextmanager
+    def slowfs(self, backing: Path) -> Iterator[Path]:
+        mount = self.folder / "slow"
+        mount.mkdir(exist_ok=True)
+        with subprocess.Popen([self.compiled("../tests/support/slowfs", "fuse3"), backing, mount]) as server:
+            while server.poll() is None and not (mount / ".requests").exists():
+                time.sleep(0.01)
+            try:
+                yield mount
+            finally:
+                server.terminate()
 
     def sds(self, *arguments: str | Path, **environment: str) -> str:
         return self.run(Path(sys.executable).with_name("sds"), *arguments, **environment)

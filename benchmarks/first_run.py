@@ -1,11 +1,9 @@
 """What `sds run` gains with an empty home, by reading the original itself."""
 
 import shutil
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -39,19 +37,6 @@ CASES = {
 }
 
 
-@contextmanager
-def _on_slowfs(bench: Bench, path: Path) -> Iterator[Path]:
-    mount = bench.folder / "slow"
-    mount.mkdir(exist_ok=True)
-    with subprocess.Popen([bench.compiled("../tests/support/slowfs", "fuse3"), path.parent, mount]) as server:
-        while server.poll() is None and not (mount / ".requests").exists():
-            time.sleep(0.01)
-        try:
-            yield mount / path.name
-        finally:
-            server.terminate()
-
-
 def _timed(
     bench: Bench, case: Case, path: Path, seed: int, program: str, with_sds: bool
 ) -> tuple[float, str]:
@@ -82,11 +67,8 @@ def _row(bench: Bench, name: str, case: Case, path: Path) -> list[str]:
 def main(bench: Bench) -> None:
     rows = []
     for name, case in CASES.items():
-        with (
-            _on_slowfs(bench, bench.input(case.make))
-            if case.slow
-            else nullcontext(bench.input(case.make)) as path
-        ):
-            rows.append(_row(bench, name, case, path))
+        path = bench.input(case.make)
+        with bench.slowfs(path.parent) if case.slow else nullcontext(path.parent) as folder:
+            rows.append(_row(bench, name, case, folder / path.name))
     print(f"The first run, with an empty home. Medians of {bench.repeats} seeds. All digests match.\n")
     print_table(["case", "plain", "SDS", "ratio", "target", "", "peer"], rows)

@@ -12,9 +12,9 @@ import deinterleave
 import evaluation
 import first_run
 import merging
-import model
 import overhead
 import reads
+import regret
 import serving
 import sorting
 import startup
@@ -31,7 +31,8 @@ SECTIONS = {
     "startup": startup.main,
     "overhead": overhead.main,
     "threads": threads.main,
-    "model": model.main,
+    "regret": regret.local,
+    "regret-slow": regret.slow,
     "evaluation": evaluation.main,
     "sort": sorting.main,
     "deinterleave": deinterleave.main,

@@ -4,22 +4,27 @@ import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import combinations
 
+from sds.models.compression import Compression
 from sds.models.layouts import Layout
-from sds.models.read_costs import Compression
 
-MIN_SPEEDUP = 2.0  # of the reads that a new replica takes over; less is within the model's error
+FELT_SHARE = 0.05  # of the time of the programs that read a dataset, which a new replica has to save
+MIN_SPEEDUP = 1.5  # of the reads that a new replica takes over; less is within the model's error
 INCUMBENCY = (
     2.0  # a replica keeps its space against all but a rival this much better, so that nothing thrashes
 )
 _NEEDED = 1.25  # a replica stays only if the reads it serves would be this much slower without it
+_WORTH_EXCHANGING = 0.98
 
 
 class Reason(Enum):
     BUILD = "saves the most time per byte"
     KEEP = "exists, and saves time"
     PINNED = "was asked for by hand"
-    NO_GAIN = "is not twice as fast as the original"
+    NO_GAIN = f"is not {MIN_SPEEDUP:g} times as fast as the original"
+    DISPROVED = "traced reads have declined such a replica, or were no faster with it"
+    UNFELT = f"would save its programs less than {FELT_SHARE:.0%} of their time"
     SUPERSEDED = "another layout serves these reads about as well"
     NO_PAYBACK = "would not repay its build"
     NO_ROOM = "does not fit in the budget"
@@ -36,6 +41,8 @@ class Option:
     pinned: bool = False
     reason: Reason = Reason.NO_GAIN
     compression: Compression = field(default_factory=Compression)
+    disproved: bool = False  # the model promised more than `seconds` says
+    buildable: bool = True  # whether its job would find room
 
     @property
     def chosen(self) -> bool:
@@ -48,6 +55,7 @@ class Shortlist:
 
     original: list[float]  # seconds by pattern
     options: list[Option] = field(default_factory=list)
+    least_saving: float = 0  # that a user would notice
 
     def seconds(self, without: Option | None = None) -> list[float]:
         """With the options chosen so far."""
@@ -67,8 +75,11 @@ def _worth(shortlist: Shortlist, option: Option, payback_runs: float) -> float:
     speedup = _NEEDED if exists else MIN_SPEEDUP
     saving = _saving(option, shortlist.seconds(without=option), speedup)
     if saving == 0:
-        idle = Reason.UNUSED if exists else Reason.NO_GAIN
+        idle = Reason.DISPROVED if option.disproved else Reason.UNUSED if exists else Reason.NO_GAIN
         option.reason = Reason.SUPERSEDED if _saving(option, shortlist.original, speedup) else idle
+    elif not exists and saving < shortlist.least_saving:
+        alone = _saving(option, shortlist.original, speedup)
+        option.reason = Reason.UNFELT if alone < shortlist.least_saving else Reason.SUPERSEDED
     elif saving * payback_runs <= option.build_seconds:
         option.reason = Reason.NO_PAYBACK
     else:
@@ -76,8 +87,11 @@ def _worth(shortlist: Shortlist, option: Option, payback_runs: float) -> float:
     return 0.0
 
 
-def _fill(shortlists: Sequence[Shortlist], room: int, payback_runs: float) -> None:
-    """Greedy. A choice only lowers the worth of others, so that is looked at again when their turn comes."""
+def _fill(shortlists: Sequence[Shortlist], room: int, payback_runs: float) -> int:
+    """Greedy. A choice only lowers the worth of others, so that is looked at again when their turn comes.
+
+    Returns the room that is left.
+    """
     waiting = [
         (shortlist, option) for shortlist in shortlists for option in shortlist.options if not option.chosen
     ]
@@ -94,12 +108,44 @@ def _fill(shortlists: Sequence[Shortlist], room: int, payback_runs: float) -> No
             continue
         if worth < -claimed:
             heapq.heappush(queue, (-worth, number))
-        elif option.size > room:
+        elif option.size > room or not option.buildable:
             option.reason = Reason.NO_ROOM
         else:
             option.reason = Reason.BUILD if option.replica_id is None else Reason.KEEP
             room -= option.size
             room += _release_superseded(shortlist, option)
+    return room
+
+
+def _exchange(shortlist: Shortlist, room: int, payback_runs: float) -> int:
+    """Swaps one or two planned replicas for one that does better. Returns the room that is left.
+
+    The greedy choice may have settled on a small or a middling layout, which the best is not far enough ahead
+    of to join.
+    """
+    new = [each for each in shortlist.options if each.replica_id is None and each.buildable]
+
+    def cost(built: Sequence[Option]) -> float:
+        kept = [each for each in shortlist.options if each.chosen and each.replica_id is not None]
+        reading = map(min, shortlist.original, *(each.seconds for each in [*kept, *built]))
+        return sum(reading) + sum(each.build_seconds for each in built) / payback_runs
+
+    while planned := [each for each in new if each.chosen]:
+        swaps = [
+            (cost([coming, *(each for each in planned if each not in leaving)]), coming, leaving)
+            for leaving in [*combinations(planned, 1), *combinations(planned, 2)]
+            for coming in new
+            if not coming.chosen and coming.size <= room + sum(each.size for each in leaving)
+        ]
+        best = min(swaps, key=lambda swap: swap[0], default=None)
+        if best is None or best[0] >= _WORTH_EXCHANGING * cost(planned):
+            break
+        _, coming, leaving = best
+        for each in leaving:
+            each.reason = Reason.SUPERSEDED
+        coming.reason = Reason.BUILD
+        room += sum(each.size for each in leaving) - coming.size + _release_superseded(shortlist, coming)
+    return room
 
 
 def _release_superseded(shortlist: Shortlist, newest: Option) -> int:
@@ -122,4 +168,6 @@ def choose(shortlists: Sequence[Shortlist], budget: int, payback_runs: float) ->
         for option in shortlist.options:
             option.reason = Reason.PINNED if option.pinned else Reason.NO_GAIN
             budget -= option.size * option.pinned
-    _fill(shortlists, budget, payback_runs)
+    room = _fill(shortlists, budget, payback_runs)
+    for shortlist in shortlists:
+        room = _exchange(shortlist, room, payback_runs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import isqrt, prod
+from operator import add, sub
 from typing import NamedTuple
 
 from sds.core.native import INDEX_RECORD_BYTES
@@ -58,6 +59,19 @@ class Layout(NamedTuple):
             codec=self.codec,
             sort_by=self.sort_by,
         )
+
+    def held(self, dataset: array_pb2.Dataset) -> "Layout":
+        """What a replica stores of it: nothing around the written chunks. The original supplies that."""
+        if not dataset.written_chunks or self.sort_by:
+            return self
+        written = dataset.written
+        start = tuple(map(max, self.start, written.start))
+        ends = map(min, map(add, self.start, self.size), map(add, written.start, written.size))
+        size = tuple(map(sub, ends, start))
+        if min(size) <= 0:
+            return self
+        tile = grown(list(map(min, self.tile, size)), size, self.order, prod(self.tile))
+        return self._replace(start=start, size=size, tile=tile)
 
     def stored_bytes(self, element_bytes: int, stored_share: float = 1) -> int:
         """An estimate where fields are split, as it takes each for four bytes wide."""

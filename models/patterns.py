@@ -1,4 +1,4 @@
-"""Adds up, fades, generalizes and names patterns."""
+"""Adds up, fades and names patterns."""
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -9,9 +9,9 @@ from sds.core.wording import name_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.trace_pb2 import Axis, Pattern
 
-_COUNTS = ("reads", "seconds", "redirected", "redirected_seconds", "moves", "visitors")
-_CONVINCING_POSITIONS = 16  # fewer can fall close together, or on round numbers, by chance
-_HOT_SHARE = 0.25  # of a dataset; for more than this, a partial replica saves too little
+READ_COUNTS = ("reads", "redirected", "declined", "trial_reads", "trial_redirected")
+_SECONDS = ("seconds", "redirected_seconds", "declined_seconds", "trial_seconds", "outside_seconds")
+_COUNTS = (*READ_COUNTS, *_SECONDS, "moves", "visitors")
 
 
 def add(total: Pattern, more: Pattern) -> None:
@@ -24,11 +24,13 @@ def add(total: Pattern, more: Pattern) -> None:
     for name in _COUNTS:
         setattr(total, name, getattr(total, name) + getattr(more, name))
     total.processes, total.collective = more.processes, more.collective
+    total.promised_speedup = total.promised_speedup or more.promised_speedup
     for axis, other in zip(total.axes, more.axes, strict=True):
         axis.low, axis.high = min(axis.low, other.low), max(axis.high, other.high)
         axis.alignment = gcd(axis.alignment, other.alignment)
         axis.steps += other.steps
         axis.step = other.step or axis.step
+        axis.places |= other.places
 
 
 def can_follow(before: Dataset, after: Dataset) -> bool:
@@ -70,34 +72,15 @@ def fade(pattern: Pattern, factor: float) -> None:
 
 
 def original_mean_seconds(pattern: Pattern) -> float | None:
-    """What a read took when HDF5 served it, if that was ever traced."""
-    reads, seconds = pattern.reads - pattern.redirected, pattern.seconds - pattern.redirected_seconds
-    return seconds / reads if reads > 1e-6 * pattern.reads and seconds > 0 else None
+    """What a read took from the original, if that was ever traced.
 
-
-def generalized(pattern: Pattern, shape: Sequence[int], whole_fits: bool) -> Pattern:
-    """Where such reads will fall next time: anywhere, unless many have kept to one region.
-
-    If a replica of the whole dataset is out of the question, the region read so far is the best guess.
+    The reads that declined a replica are the cheap ones, so they count only if there are no others.
     """
-    result = Pattern()
-    result.CopyFrom(pattern)
-    axes = result.axes
-    positions = 1 + (pattern.moves - max([axis.steps for axis in axes])) / max(pattern.visitors, 1e-9)
-    convincing = positions >= _CONVINCING_POSITIONS
-    if convincing or not whole_fits:
-        for axis, extent in zip(axes, shape, strict=True):
-            # The extremes of n uniform draws fall short of the range by about 1/n of it at each end.
-            slack = axis.high - axis.low - axis.length
-            margin = round(slack * min(0.5, 6 / positions) + 0.49) if axis.stride == 1 else 0
-            axis.low, axis.high = max(0, axis.low - margin), min(extent, axis.high + margin)
-    if whole_fits and not (convincing and prod([a.high - a.low for a in axes]) <= _HOT_SHARE * prod(shape)):
-        for axis, extent in zip(axes, shape, strict=True):
-            axis.low, axis.high = 0, extent
-    if pattern.moves < _CONVINCING_POSITIONS:
-        for axis in axes:
-            axis.alignment = min(axis.alignment, 1)
-    return result
+    reads, seconds = pattern.reads - pattern.redirected, pattern.seconds - pattern.redirected_seconds
+    for count, total in ((reads - pattern.declined, seconds - pattern.declined_seconds), (reads, seconds)):
+        if count > 1e-6 * pattern.reads and total > 0:
+            return total / count
+    return None
 
 
 def loop(pattern: Pattern) -> tuple[int, int] | None:

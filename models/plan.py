@@ -8,12 +8,14 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from sds.models import patterns
+from sds.models.choice import Reason
+from sds.models.compression import is_swollen
 from sds.models.recommender import Conditions, Recommendation, Recommender
 from sds.models.scope import Scope
 from sds.models.series import find_series
 from sds.models.supplements import as_families
 from sds.models.table_queries import GroupName, regrouped
-from sds.models.targets import ColumnGroup, Series, Target, dataset_key, target_of
+from sds.models.targets import ColumnGroup, Series, Target, dataset_key, in_files, target_of
 from sds.models.time_steps import copy_place_in_archive
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Assessment, Event, Replica, Usage
@@ -55,6 +57,15 @@ class Plan:
     assessments: Sequence[Assessment]
     builds: Sequence[tuple[Target, Recommendation]]
     drops: Mapping[int, Event]  # by the replica's id
+    doubtful: Mapping[bytes, "Doubt"]  # by dataset_key
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """The plan rests on guesses about this dataset, and should be made again after a look at it."""
+
+    dataset: Dataset  # in a file
+    lacks_room: bool
 
 
 def _carried_over(snapshot: Snapshot) -> dict[bytes, Usage]:
@@ -128,7 +139,20 @@ def make_plan(agenda: Agenda, conditions: Conditions, with_transpositions: bool 
         assessments=[recommender.assessment(each, with_transpositions) for each in in_scope],
         builds=builds,
         drops=_unchosen(everything if builds else in_scope, agenda.replicas),
+        doubtful={
+            dataset_key(each.usage.dataset): doubt for each in everything if (doubt := _doubt(each, agenda))
+        },
     )
+
+
+def _doubt(recommendation: Recommendation, agenda: Agenda) -> Doubt | None:
+    """Opening every source would be slow. A dataset far larger than its file may be mostly unwritten."""
+    dataset = recommendation.usage.dataset
+    reasons = {option.reason for option in recommendation.shortlist.options if option.replica_id is None}
+    if not (reasons & {Reason.BUILD, Reason.NO_ROOM} or (reasons and is_swollen(dataset))):
+        return None
+    files = in_files(agenda.new_series.get(dataset_key(dataset)) or target_of(dataset))
+    return Doubt(files[len(files) // 2], Reason.NO_ROOM in reasons)
 
 
 def superseded(agenda: Agenda, conditions: Conditions, spared: frozenset[bytes]) -> dict[int, Event]:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from math import inf, prod
-from typing import NamedTuple
 
-from sds.core.native import MAX_SORTED_SHARE, Workload
-from sds.models import patterns
+from sds.core.native import MAX_SORTED_SHARE, Workload, is_known_filter
+from sds.models import expectation, experience, patterns
+from sds.models.compression import MOST_GROWTH, Compression, plain_bytes
 from sds.models.layouts import Layout
 from sds.proto.array_pb2 import Dataset
-from sds.proto.model_pb2 import INFLATED_BYTES
+from sds.proto.model_pb2 import GATHERED_ELEMENTS, INFLATED_BYTES, REPLICA_OPENS
 from sds.proto.trace_pb2 import Axis, Pattern
 
 _DECODE_FACTOR_RANGE = (0.25, 100.0)
-_SECONDS_PER_QUERY = 5e-4
-_SECONDS_PER_SORTED_ROW = 3e-8  # of putting rows back in order
+_STORAGE_FACTOR_RANGE = (2.0, 1e4)  # less is within the model's error, or the page cache's doing
+_GATHERS_PER_SORTED_ROW = 20  # of putting rows back in order
 _SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared by all its builds
 
 
@@ -29,11 +29,6 @@ class StorageProfile:
     optimized_chunk_bytes: float
     build_bytes_per_second: float
     direct_threads: int = 0  # on which SDS reads an original by itself; 0 if it does not
-
-
-class Compression(NamedTuple):
-    stored_share: float = 1
-    decode_seconds_per_byte: float = 0
 
 
 class ReadCosts:
@@ -50,13 +45,15 @@ class ReadCosts:
         profile: StorageProfile,
         striping: bytes,
         budget: int,
+        on_other_storage: bool = False,
     ) -> None:
+        """The dataset's `storage_factor` holds unless its own reads were timed."""
         self.dataset, self.profile, self._striping = deepcopy(dataset), profile, striping
         self.shape = tuple(dataset.shape)
         self.element_bytes = dataset.element_bytes
-        whole_fits = prod(self.shape) * self.element_bytes <= budget
+        whole_fits = plain_bytes(dataset) <= budget or 0 < MOST_GROWTH * dataset.stored_bytes <= budget
         self.patterns = [
-            pattern if pattern.key_shares else patterns.generalized(pattern, self.shape, whole_fits)
+            pattern if pattern.key_shares else expectation.generalized(pattern, dataset, whole_fits)
             for pattern in traced
         ]
         self.reads = [
@@ -66,8 +63,13 @@ class ReadCosts:
         measured = [patterns.original_mean_seconds(pattern) for pattern in traced]
 
         self.dataset.ClearField("decode_factor")
+        if any(measured):
+            self.dataset.ClearField("storage_factor")
         self._workload = self._workload_of(self._encoded)
-        if dataset.filters and self._refine_decoding(measured):
+        may_wait = on_other_storage and all(map(is_known_filter, dataset.filters))
+        if (may_wait and self._refine_storage(measured)) or (
+            dataset.filters and self._refine_decoding(measured)
+        ):
             self._workload = self._workload_of(self._encoded)
 
         self.predicted_original = [max(sum(tiers), 1e-9) for tiers in self._workload.original_seconds()]
@@ -88,15 +90,29 @@ class ReadCosts:
             profile.direct_threads,
         )
 
+    def _timed(self, measured: Sequence[float | None]) -> list[tuple[float, float, Sequence[float]]]:
+        """The reads, their traced mean and the model's tiers."""
+        rows = zip(self.patterns, measured, self._workload.original_seconds(), strict=True)
+        return [(each.reads, mean, tiers) for each, mean, tiers in rows if mean and not each.key_shares]
+
+    def _refine_storage(self, measured: Sequence[float | None]) -> bool:
+        """Only the home's file system is calibrated. What another takes beyond that is waiting."""
+        timed = self._timed(measured)
+        predicted = sum(reads * storage for reads, _, (storage, _, _) in timed)
+        actual = sum(reads * (mean - fetch - call) for reads, mean, (_, fetch, call) in timed)
+        low, high = _STORAGE_FACTOR_RANGE
+        if predicted == 0 or actual < low * predicted:
+            return False
+        self.dataset.storage_factor = min(actual / predicted, high)
+        return True
+
     def _refine_decoding(self, measured: Sequence[float | None]) -> bool:
         """Filters and data differ too much to calibrate them all, so traces correct the decoding cost."""
         predicted = actual = 0.0
-        for pattern, mean, (storage, fetch, call) in zip(
-            self.patterns, measured, self._workload.original_seconds(), strict=True
-        ):
-            if mean is not None and fetch > call:
-                predicted += pattern.reads * fetch
-                actual += pattern.reads * (mean - call - storage / 2)  # it may have been cold or warm
+        for reads, mean, (storage, fetch, call) in self._timed(measured):
+            if fetch > call:
+                predicted += reads * fetch
+                actual += reads * (mean - call - storage / 2)  # it may have been cold or warm
         if predicted == 0:
             return False
         low, high = _DECODE_FACTOR_RANGE
@@ -126,19 +142,25 @@ class ReadCosts:
             member_bytes=pattern.member_bytes + 4,
         )
         reading = self._workload_of([run.SerializeToString()]).replica_seconds(layout, compression, False)[0]
-        return reading + _SECONDS_PER_QUERY + rows * _SECONDS_PER_SORTED_ROW
+        return reading + rows * _GATHERS_PER_SORTED_ROW * self.profile.coefficients[GATHERED_ELEMENTS]
 
     def predicted(self, layout: Layout, compression: Compression) -> list[float]:
         """The model's seconds for one read of each pattern.
 
         Infinite where the client would not use the replica.
         """
+        opening = self.profile.coefficients[REPLICA_OPENS]
         if layout.sort_by:
-            return [self._query_seconds(pattern, layout, compression) for pattern in self.patterns]
+            return [opening + self._query_seconds(pattern, layout, compression) for pattern in self.patterns]
         seconds = self._workload.replica_seconds(layout, compression, True)
         return [
-            inf if pattern.key_shares else each for pattern, each in zip(self.patterns, seconds, strict=True)
+            inf if pattern.key_shares else each + opening * self._first_share(pattern)
+            for pattern, each in zip(self.patterns, seconds, strict=True)
         ]
+
+    def _first_share(self, pattern: Pattern) -> float:
+        """Of its reads, those that are the first of their process."""
+        return min(1, pattern.visitors / max(pattern.reads, 1e-9))
 
     def seconds(self, layout: Layout, compression: Compression = Compression()) -> list[float]:  # noqa: B008
         """The model cannot predict a query's scan, so there the replica's time counts as it is."""
@@ -153,6 +175,13 @@ class ReadCosts:
             )
         ]
 
+    def as_experienced(self, seconds: Sequence[float], exists: bool) -> list[float]:
+        """Without the gains that traces have disproved."""
+        return [
+            original if experience.is_disproved(pattern, original / max(each, 1e-12), exists) else each
+            for pattern, original, each in zip(self.patterns, self.original, seconds, strict=True)
+        ]
+
     def build_seconds(self, layout: Layout) -> float:
         return build_seconds(
             self.dataset, layout, self.profile.coefficients, self.profile.build_bytes_per_second
@@ -164,4 +193,4 @@ def build_seconds(
 ) -> float:
     writing = (2 if layout.sort_by or layout.codec else 1) / bytes_per_second
     decoding = coefficients[INFLATED_BYTES] if dataset.filters else 0.0
-    return _SECONDS_PER_BUILD + prod(layout.size) * dataset.element_bytes * (writing + decoding)
+    return _SECONDS_PER_BUILD + prod(layout.held(dataset).size) * dataset.element_bytes * (writing + decoding)

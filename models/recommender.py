@@ -3,23 +3,26 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf, prod
+from statistics import median
 
 from sds.core.home import replica_name
+from sds.core.native import with_all_features
 from sds.core.wording import seconds_text, size_text
 from sds.models import patterns, search, smart_io
-from sds.models.choice import MIN_SPEEDUP, Option, Reason, Shortlist, choose
+from sds.models.choice import FELT_SHARE, MIN_SPEEDUP, Option, Reason, Shortlist, choose
+from sds.models.compression import Compression, Look, compression_of, default_codec
 from sds.models.layouts import Layout
-from sds.models.read_costs import Compression, ReadCosts, StorageProfile
+from sds.models.read_costs import ReadCosts, StorageProfile
 from sds.models.targets import dataset_key
-from sds.proto.array_pb2 import AUTO, RATIO, Codec, Dataset
+from sds.proto.array_pb2 import AUTO, NONE, RATIO, Codec, Dataset
 from sds.proto.model_pb2 import Calibration, Model, Striping
-from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Assessment, Replica, Usage
 
-_DECODE_SECONDS_PER_BYTE = {AUTO: 0.5e-9, RATIO: 1e-9}  # before a job has measured it
 _CLEARLY = 0.9
+_UNSAMPLED = Compression(0.5, 1e-9)
+_DATASETS_PER_FILE_SYSTEM = 20  # by which it is judged
 
 
 @dataclass(frozen=True)
@@ -34,39 +37,84 @@ class Conditions:
     tile_cache_bytes: int
     payback_runs: float
     direct_threads: int = 0  # as in StorageProfile
+    codec: Codec.ValueType | None = None  # of all new replicas, if the settings name one
+    scratch_bytes: float = inf  # that a job may use
+    other_devices: Mapping[bytes, int] = field(
+        default_factory=dict
+    )  # by the paths that are not on the home's
+    looks: Mapping[bytes, Look] = field(default_factory=dict)  # by dataset_key
 
 
 @dataclass
 class Recommendation:
     """For one dataset."""
 
-    usage: Usage  # its dataset has the estimates of size and decoding that the costs rest on
+    usage: Usage  # its dataset has the estimates of size, decoding and waiting that the costs rest on
     costs: ReadCosts
     shortlist: Shortlist
+    look: Look | None
+    scratch_bytes: float
 
     @property
     def to_build(self) -> list[Option]:
         return [option for option in self.shortlist.options if option.reason is Reason.BUILD]
 
+    def promised_speedups(self) -> dict[int, float]:
+        """By the key of each pattern that a new replica is for."""
+        fastest = map(min, self.shortlist.original, *(option.seconds for option in self.to_build))
+        rows = zip(self.usage.patterns, self.shortlist.original, fastest, strict=True)
+        return {pattern.key: before / after for pattern, before, after in rows if 0 < after < before}
+
     def offer(self, option: Option) -> None:
         if option.layout not in [known.layout for known in self.shortlist.options]:
             self.shortlist.options.append(option)
 
-    def compressed(self, option: Option, codec: Codec.ValueType) -> Option:
-        """Until a replica shows better, the data is taken to shrink as in the source, or else by half."""
-        dataset = self.usage.dataset
-        in_source = (
-            dataset.stored_bytes / (prod(dataset.shape) * dataset.element_bytes) if dataset.filters else 0.5
+    def option(self, layout: Layout, codec: Codec.ValueType) -> Option:
+        """The size of the dataset's last compressed replica counts for more than a sample's."""
+        costs, compression = self.costs, Compression()
+        if codec:
+            layout = search.compressed(costs, layout, codec)
+            compression = self.look.samples.get(codec, _UNSAMPLED) if self.look else _UNSAMPLED
+            if codec != AUTO and self.usage.stored_share:
+                compression = compression._replace(stored_share=self.usage.stored_share)
+        held, promised = layout.held(costs.dataset), costs.seconds(layout, compression)
+        seconds = costs.as_experienced(promised, exists=False)
+        return Option(
+            layout,
+            held.stored_bytes(costs.element_bytes, compression.stored_share),
+            seconds,
+            costs.build_seconds(layout),
+            compression=compression,
+            disproved=seconds != promised,
+            buildable=prod(held.size) * costs.element_bytes <= self.scratch_bytes,
         )
-        compression = Compression(self.usage.stored_share or in_source, _DECODE_SECONDS_PER_BYTE[codec])
-        return _option(self.costs, search.compressed(self.costs, option.layout, codec), compression)
+
+    def existing(self, replica: Replica) -> Option:
+        layout, compression = Layout.of(replica.manifest.layout), compression_of(replica.manifest)
+        promised = self.costs.seconds(layout, compression)
+        seconds = self.costs.as_experienced(promised, exists=True)
+        return Option(
+            layout,
+            replica.bytes,
+            seconds,
+            replica_id=replica.manifest.id,
+            pinned=replica.pinned,
+            compression=compression,
+            disproved=seconds != promised,
+        )
 
 
-def compression_of(manifest: Manifest) -> Compression:
-    if not manifest.layout.codec:
-        return Compression()
-    plain = prod(manifest.layout.region.size) * manifest.dataset.element_bytes
-    return Compression(max(1, sum(manifest.subfile_bytes)) / plain, manifest.decode_seconds_per_byte)
+def _as_stored(traced: Dataset, inspected: Dataset | None) -> Dataset:
+    """Until a source has been opened, its dataset is taken to be all of its file."""
+    dataset, plain = deepcopy(traced), prod(traced.shape) * traced.element_bytes
+    if inspected and inspected.shape == traced.shape and inspected.chunk == traced.chunk:
+        dataset.stored_bytes, dataset.written_chunks = inspected.stored_bytes, inspected.written_chunks
+        if inspected.written_chunks:
+            dataset.written.CopyFrom(inspected.written)
+    elif inspected and not dataset.stored_bytes:
+        dataset.stored_bytes = inspected.stored_bytes * prod(traced.shape) // prod(inspected.shape)
+    dataset.stored_bytes = dataset.stored_bytes or min(dataset.source.size, plain)
+    return dataset
 
 
 def with_pattern_names(usage: Usage) -> Usage:
@@ -77,10 +125,10 @@ def with_pattern_names(usage: Usage) -> Usage:
 
 class Recommender:
     def __init__(self, conditions: Conditions) -> None:
-        self._stripings, calibration = conditions.source_stripings, conditions.calibration
+        self._conditions, calibration = conditions, conditions.calibration
         self._budget, self._payback_runs = conditions.budget, conditions.payback_runs
         self._profile = StorageProfile(
-            coefficients=list(conditions.model.coefficients),
+            coefficients=with_all_features(list(conditions.model.coefficients)),
             replica_striping=conditions.replica_striping.SerializeToString(),
             tile_cache_bytes=conditions.tile_cache_bytes,
             direct_threads=conditions.direct_threads,
@@ -90,43 +138,61 @@ class Recommender:
             build_bytes_per_second=calibration.build_bytes_per_second,
         )
 
-    def _costs(self, usage: Usage) -> ReadCosts:
-        dataset = deepcopy(usage.dataset)
-        if not dataset.stored_bytes:  # a trace does not say, and opening every source would be slow
-            dataset.stored_bytes = min(dataset.source.size, prod(dataset.shape) * dataset.element_bytes)
-        striping = self._stripings[dataset.source.path].SerializeToString()
-        return ReadCosts(dataset, usage.patterns, self._profile, striping, self._budget)
+    def _costs(self, dataset: Dataset, usage: Usage) -> ReadCosts:
+        conditions, path = self._conditions, dataset.source.path
+        striping = conditions.source_stripings.get(path, conditions.replica_striping).SerializeToString()
+        elsewhere = path in conditions.other_devices
+        return ReadCosts(dataset, usage.patterns, self._profile, striping, self._budget, elsewhere)
 
-    def _recommendation(self, usage: Usage, existing: Sequence[Replica], may_build: bool) -> Recommendation:
-        costs = self._costs(usage)
-        shortlist = Shortlist(costs.original)
-        for replica in existing:
-            layout = Layout.of(replica.manifest.layout)
-            compression = compression_of(replica.manifest)
-            seconds = costs.seconds(layout, compression)
-            shortlist.options.append(
-                Option(
-                    layout,
-                    replica.bytes,
-                    seconds,
-                    0,
-                    replica.manifest.id,
-                    replica.pinned,
-                    compression=compression,
+    def _storage_factors(self, usages: Sequence[Usage]) -> dict[int, float]:
+        """Of each file system but the home's, by the datasets on it whose reads took longest."""
+        factors = defaultdict[int, list[float]](list)
+        timed = [usage for usage in usages if any(map(patterns.original_mean_seconds, usage.patterns))]
+        for usage in sorted(timed, key=lambda usage: -sum(each.seconds for each in usage.patterns)):
+            device = self._conditions.other_devices.get(usage.dataset.source.path)
+            if device is not None and len(factors[device]) < _DATASETS_PER_FILE_SYSTEM:
+                factors[device].append(
+                    self._costs(_as_stored(usage.dataset, None), usage).dataset.storage_factor or 1
                 )
-            )
-        refined = deepcopy(usage)
+        return {device: median(found) for device, found in factors.items()}
+
+    def _new_option(self, recommendation: Recommendation, layout: Layout) -> Option:
+        look = recommendation.look
+        if self._conditions.codec is not None:
+            return recommendation.option(layout, self._conditions.codec)
+        option = recommendation.option(
+            layout, default_codec(recommendation.usage.dataset, look.samples) if look else NONE
+        )
+        is_large = prod(layout.tile) * recommendation.costs.element_bytes >= search.MIN_COMPRESSED_TILE_BYTES
+        if option.layout.codec or layout.sort_by or not (is_large and look and AUTO in look.samples):
+            return option
+        lighter = recommendation.option(layout, AUTO)
+        return lighter if sum(lighter.seconds) < _CLEARLY * sum(option.seconds) else option
+
+    def _recommendation(
+        self, usage: Usage, existing: Sequence[Replica], may_build: bool, storage_factors: Mapping[int, float]
+    ) -> Recommendation:
+        look = self._conditions.looks.get(dataset_key(usage.dataset))
+        inspected = look.dataset if look else existing[0].manifest.dataset if existing else None
+        dataset = _as_stored(usage.dataset, inspected)
+        if (device := self._conditions.other_devices.get(dataset.source.path, -1)) in storage_factors:
+            dataset.storage_factor = storage_factors[device]
+        costs, refined = self._costs(dataset, usage), deepcopy(usage)
         refined.dataset.CopyFrom(costs.dataset)
-        recommendation = Recommendation(refined, costs, shortlist)
-        for layout in search.candidates(costs) if may_build and usage.patterns else []:
-            option = _option(costs, layout)
-            if (
-                not layout.sort_by
-                and prod(layout.tile) * costs.element_bytes >= search.MIN_COMPRESSED_TILE_BYTES
-            ):
-                lighter = recommendation.compressed(option, AUTO)
-                option = lighter if sum(lighter.seconds) < _CLEARLY * sum(option.seconds) else option
-            recommendation.offer(option)
+        shortlist = Shortlist(costs.original)
+        recommendation = Recommendation(refined, costs, shortlist, look, self._conditions.scratch_bytes)
+        shortlist.options += map(recommendation.existing, existing)
+        if not may_build or not usage.patterns:
+            return recommendation
+        if not any(pattern.declared for pattern in usage.patterns):
+            reading = sum(
+                map(min, costs.original, *(each.seconds for each in shortlist.options), costs.original)
+            )
+            shortlist.least_saving = FELT_SHARE * (
+                reading + sum(each.outside_seconds for each in usage.patterns)
+            )
+        for layout in search.candidates(costs):
+            recommendation.offer(self._new_option(recommendation, layout))
         return recommendation
 
     def recommend(
@@ -141,8 +207,9 @@ class Recommender:
             key = dataset_key(usage.dataset)
             if key in buildable or (key in by_key and by_key[key].dataset.shape == usage.dataset.shape):
                 by_key[key] = usage
+        storage_factors = self._storage_factors(usages)
         recommendations = [
-            self._recommendation(usage, existing.get(key, ()), key in buildable)
+            self._recommendation(usage, existing.get(key, ()), key in buildable, storage_factors)
             for key, usage in by_key.items()
         ]
         shortlists = [each.shortlist for each in recommendations]
@@ -151,10 +218,10 @@ class Recommender:
             (each, o)
             for each in recommendations
             for o in each.shortlist.options
-            if o.reason is Reason.NO_ROOM and o.replica_id is None
+            if o.reason is Reason.NO_ROOM and o.replica_id is None and self._conditions.codec is None
         ]
         for each, option in crowded:
-            each.offer(each.compressed(option, RATIO))
+            each.offer(each.option(option.layout, RATIO))
         if crowded:
             choose(shortlists, self._budget, self._payback_runs)
         return recommendations
@@ -171,7 +238,16 @@ class Recommender:
                 f"{seconds_text(before)}"
             )
         if Reason.NO_ROOM in reasons:
+            if not any(each.buildable for each in shortlist.options if each.reason is Reason.NO_ROOM):
+                return "a replica would help, but SDS_HOME has too little room to build it"
             return f"a replica would help, but does not fit in the budget of {size_text(self._budget)}"
+        if Reason.DISPROVED in reasons:
+            return "a replica was tried, and the reads declined it or were no faster"
+        if Reason.UNFELT in reasons:
+            return (
+                f"the programs spend their time elsewhere: a replica would save less than {FELT_SHARE:.0%} "
+                f"of {seconds_text(shortlist.least_saving / FELT_SHARE)}"
+            )
         if Reason.NO_PAYBACK in reasons:
             return (
                 f"the reads took too little time for a build to repay itself in {self._payback_runs:g} runs"
@@ -193,7 +269,9 @@ class Recommender:
             for layout in search.transpositions(costs) if costs.reads else []:
                 if layout not in listed:
                     result.candidates.append(
-                        _candidate(_option(costs, layout), "a plain transposition, for comparison")
+                        _candidate(
+                            recommendation.option(layout, NONE), "a plain transposition, for comparison"
+                        )
                     )
             held = [
                 costs.predicted(option.layout, option.compression)
@@ -207,20 +285,9 @@ class Recommender:
         return result
 
     def best_whole(self, dataset: Dataset, usage: Usage, asked: Layout) -> Layout:
-        costs = self._costs(Usage(dataset=dataset, patterns=usage.patterns))
+        costs = self._costs(_as_stored(dataset, None), usage)
         best = search.best_whole(costs, asked.order, asked.split_fields, bool(asked.codec))
         return best._replace(tile_order=asked.tile_order or best.tile_order, codec=asked.codec)
-
-
-def _option(costs: ReadCosts, layout: Layout, compression: Compression = Compression()) -> Option:  # noqa: B008
-    size = layout.stored_bytes(costs.element_bytes, compression.stored_share)
-    return Option(
-        layout,
-        size,
-        costs.seconds(layout, compression),
-        costs.build_seconds(layout),
-        compression=compression,
-    )
 
 
 def _candidate(option: Option, reason: str = "") -> Assessment.Candidate:

@@ -1,13 +1,17 @@
-"""Fits the cost models to timed reads, and scores them on reads that they have not seen."""
+"""Fits the cost models to timed reads, and scores them on reads that they have not seen.
+
+Importing this takes a second.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.linear_model import LinearRegression
 
 from sds.proto import model_pb2 as pb
-from sds.proto.model_pb2 import Measurement, Model
+from sds.proto.model_pb2 import Calibration, Measurement, Model
 
 _BASIC = [pb.CONSTANT, pb.BLOCK_DEPTH, pb.BLOCK_GAP]
 _INDEPENDENT = [*_BASIC, pb.CONTENTION]
@@ -50,12 +54,43 @@ TERMS = {
         pb.TRANSPOSED_BYTES,
         pb.RESULT_BYTES,
         pb.REPLICA_CALL,
+        pb.DIRECT_INFLATED_BYTES,
+        pb.DIRECT_DEFLATED_BYTES,
+        pb.DIRECT_UNFILTERED_BYTES,
+        pb.SCATTERED_RUNS,
+        pb.REPLICA_OPENS,
     ],
 }
 # Coefficients that are not fitted, by model. This feature is in seconds already.
 FIXED = {"extended": {pb.REPLICA_DECODING: 1.0}}
 GOOD_PICK = 1.1  # times the fastest layout's time
 _FOLDS = 4
+_ROW_BYTES = 4096  # that add one to the block depth
+# A calibration is short, so each coefficient is drawn toward what processors usually take, in nanoseconds.
+_USUAL = {
+    pb.CONSTANT: 5000,
+    pb.SOURCE_READS: 1500,
+    pb.SOURCE_BYTES: 0.1,
+    pb.CHUNKS_LOADED: 5000,
+    pb.INFLATED_BYTES: 1.2,
+    pb.DEFLATED_BYTES: 3,
+    pb.UNFILTERED_BYTES: 1.5,
+    pb.DIRECT_INFLATED_BYTES: 0.5,
+    pb.DIRECT_DEFLATED_BYTES: 1.5,
+    pb.DIRECT_UNFILTERED_BYTES: 0.5,
+    pb.REPLICA_READS: 1500,
+    pb.REPLICA_BYTES: 0.15,
+    pb.CHUNKS: 3000,
+    pb.SOURCE_RUNS: 15,
+    pb.TILES: 400,
+    pb.REPLICA_RUNS: 6,
+    pb.GATHERED_ELEMENTS: 1.5,
+    pb.SCATTERED_RUNS: 3,
+    pb.TRANSPOSED_BYTES: 0.3,
+    pb.RESULT_BYTES: 0.2,
+    pb.REPLICA_CALL: 5000,
+}
+_PRIOR_WEIGHT = 0.25  # a coefficient that is off by all of its usual value is as bad as a read off by this
 
 Vector = NDArray[np.float64]
 
@@ -64,20 +99,34 @@ def _table(measurements: Sequence[Measurement]) -> tuple[Vector, Vector]:
     return np.array([list(m.features) for m in measurements]), np.array([m.seconds for m in measurements])
 
 
-def fit(name: str, measurements: Sequence[Measurement]) -> list[float]:
-    """Coefficients by feature. None is negative, so no prediction is."""
-    from sklearn.linear_model import LinearRegression  # the import takes a second
+def prior_of(measured: Calibration) -> dict[int, float]:
+    """What the extended model's coefficients are expected to be on this storage."""
+    row_seconds = _ROW_BYTES / measured.bytes_per_second
+    return {feature: nanoseconds / 1e9 for feature, nanoseconds in _USUAL.items()} | {
+        pb.BLOCK_DEPTH: row_seconds / 2,
+        pb.SOURCE_GAPS: measured.seek_seconds,
+        pb.REPLICA_WAITS: measured.seek_seconds,
+        pb.REPLICA_GAPS: measured.queued_seconds,
+        pb.REPLICA_OPENS: measured.open_seconds,
+    }
 
+
+def fit(
+    name: str, measurements: Sequence[Measurement], prior: Mapping[int, float] | None = None
+) -> list[float]:
+    """Coefficients by feature. None is negative, so no prediction is. Only `extended` takes the prior."""
+    expected = np.array([(prior or {}).get(term, 0) * (name == "extended") for term in TERMS[name]])
+    pulls = _PRIOR_WEIGHT * np.eye(len(expected))[expected > 0] / expected[expected > 0, None]
     features, seconds = _table(measurements)
     terms = features[:, TERMS[name]]
     # Reads span microseconds to minutes, so errors count relative to the time. Once there is a prediction it
     # shares that role: relative to the measured time alone, lucky reads would pull the fit down.
     scale = seconds
     for _ in range(3):
-        relative = terms / scale[:, None]
+        relative = np.vstack([terms / scale[:, None], pulls])
         norms = np.maximum(np.linalg.norm(relative, axis=0), 1e-300)
         regression = LinearRegression(positive=True, fit_intercept=False).fit(
-            relative / norms, seconds / scale
+            relative / norms, np.concatenate([seconds / scale, pulls @ expected])
         )
         weights = regression.coef_ / norms
         scale = np.maximum(np.sqrt(terms @ weights * seconds), seconds / 2)
@@ -107,7 +156,7 @@ def score(model: Model, predicted: Vector, measurements: Sequence[Measurement]) 
     )
 
 
-def fit_all(measurements: Sequence[Measurement]) -> list[Model]:
+def fit_all(measurements: Sequence[Measurement], prior: Mapping[int, float] | None = None) -> list[Model]:
     """Every model, the best first. Each is scored by cross-validation over selections, then fitted on all."""
     folds = np.array([m.selection % _FOLDS for m in measurements])
     models = []
@@ -115,8 +164,8 @@ def fit_all(measurements: Sequence[Measurement]) -> list[Model]:
         held_out = np.zeros(len(measurements))
         for fold in np.unique(folds):
             training = [m for m, f in zip(measurements, folds, strict=True) if f != fold]
-            held_out[folds == fold] = predict(fit(name, training), measurements)[folds == fold]
-        model = Model(name=name, coefficients=fit(name, measurements))
+            held_out[folds == fold] = predict(fit(name, training, prior), measurements)[folds == fold]
+        model = Model(name=name, coefficients=fit(name, measurements, prior))
         score(model, held_out, measurements)
         models.append(model)
     return sorted(models, key=lambda model: model.median_error)

@@ -21,6 +21,7 @@ from sds.proto.array_pb2 import HILBERT, ROW_MAJOR, Codec, TileOrder
 MIN_TILE_BYTES = 2 << 10  # below this, the index is more than 3% of the replica
 MIN_COMPRESSED_TILE_BYTES = 16 << 10  # below this, the solver's tables take much of the gain
 MAX_TILE_BYTES = 4 << 20  # above this, few tiles fit in the tile cache
+_SLAB_BYTES = 128 << 10
 _SPECIALISTS = 4  # so many of a dataset's patterns each get a layout of their own
 _HILBERT_MARGIN = 0.9  # its cost is an estimate of a mean, so it has to win clearly
 
@@ -39,7 +40,8 @@ class _Search:
         split: bool,
         least_bytes: int = MIN_TILE_BYTES,
     ) -> None:
-        self.start, self.size, self.split = start, size, split
+        self._region, self._split = (start, size), split
+        self.size = size = self.layout(((), size), ROW_MAJOR).held(costs.dataset).size
         self._element_bytes = min(costs.element_bytes, 8) if split else costs.element_bytes
         self._replica_seconds = costs.workload(indices).replica_seconds
         self._weights = [costs.original[i] / costs.predicted_original[i] for i in indices]
@@ -47,11 +49,12 @@ class _Search:
         self.most = max(2 * self.fewest, MAX_TILE_BYTES // costs.element_bytes)
         self._costs: dict[Arrangement, float] = {}
 
+    def layout(self, arrangement: Arrangement, tile_order: TileOrder.ValueType) -> Layout:
+        return Layout(*arrangement, tile_order, *self._region, self._split)
+
     def cost(self, arrangement: Arrangement, tile_order: TileOrder.ValueType = ROW_MAJOR) -> float:
-        order, tile = arrangement
-        seconds = self._replica_seconds(
-            Layout(order, tile, tile_order, self.start, self.size, self.split), (1, 0), False
-        )
+        tile = arrangement[1]
+        seconds = self._replica_seconds(self.layout(arrangement, tile_order), (1, 0), False)
         total = (
             seconds[0]
             if len(seconds) == 1
@@ -99,7 +102,7 @@ class _Search:
             else:
                 stuck += 1
         curved = self.cost(best, HILBERT) < _HILBERT_MARGIN * self._known_cost(best)
-        return Layout(*best, HILBERT if curved else ROW_MAJOR, self.start, self.size, self.split)
+        return self.layout(best, HILBERT if curved else ROW_MAJOR)
 
 
 def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
@@ -112,7 +115,7 @@ def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> 
         axis, turns = swept
         spans[axis] += (turns - 1) * pattern.axes[axis].step
     spans = list(map(min, spans, search.size))
-    order = order or order_by_coverage(spans, search.size)
+    asked, order = order, order or order_by_coverage(spans, search.size)
     optimized = costs.profile.optimized_chunk_bytes
     tiles = [
         spans,
@@ -120,6 +123,11 @@ def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> 
         smart_io.resized(costs.dataset.chunk or spans, costs.element_bytes, optimized),
     ]
     seeds = [search.fitted(order, tile) for tile in tiles]
+    # Results are row-major, so plain slabs in that order need the least copying.
+    for each in [asked or tuple(range(len(spans))), order]:
+        seeds.append(
+            search.fitted(each, grown([1] * len(spans), spans, each, _SLAB_BYTES // costs.element_bytes))
+        )
     if any(axis.stride > 1 for axis in pattern.axes):  # tiles as thin as the blocks skip what lies between
         thin = [
             axis.block if axis.stride > 1 else span for axis, span in zip(pattern.axes, spans, strict=True)
@@ -146,7 +154,7 @@ def _takes_few_members(costs: ReadCosts, index: int) -> bool:
 
 
 def candidates(costs: ReadCosts) -> list[Layout]:
-    """The best layout for each of the heaviest patterns, a compromise, and one for each key of queries."""
+    """The best layout for each of the heaviest patterns, compromises, and one for each key of queries."""
     heaviest = _heaviest(costs)
     keys = [each.key for pattern in costs.patterns for each in pattern.key_shares if each.share < 1]
     found = []
@@ -157,9 +165,11 @@ def candidates(costs: ReadCosts) -> list[Layout]:
         search = _Search(costs, costs.reads, *_region(costs, heaviest), found[0].split_fields)
         seeds = [search.fitted(layout.order, layout.tile) for layout in found]
         cube = shrunk(search.size, DEFAULT_TILE_BYTES // costs.element_bytes)
-        compromise = search.climb([*seeds, search.fitted(found[0].order, cube)])
+        plain = [search.fitted(layout.order, layout.tile) for layout in transpositions(costs)]
+        compromise = search.climb([*seeds, *plain, search.fitted(found[0].order, cube)])
         # Light patterns often differ from a heavy one only in length or place, so its layout may suit them.
-        found += [compromise, Layout(*seeds[0], found[0].tile_order, search.start, search.size, search.split)]
+        found += [compromise, search.layout(seeds[0], found[0].tile_order)]
+        found += [search.layout(each, ROW_MAJOR) for each in plain if len(costs.shape) > 1]
     return list(dict.fromkeys([*found, *(sorted_layout(costs.dataset, key) for key in keys)]))
 
 
@@ -175,7 +185,9 @@ def best_whole(costs: ReadCosts, order: Sizes, split: bool, compressed: bool) ->
 
 def compressed(costs: ReadCosts, layout: Layout, codec: Codec.ValueType) -> Layout:
     elements = MIN_COMPRESSED_TILE_BYTES // (4 if layout.split_fields else costs.element_bytes)
-    return layout._replace(tile=grown(layout.tile, layout.size, layout.order, elements), codec=codec)
+    size = layout.held(costs.dataset).size
+    tile = layout.tile if layout.sort_by else grown(layout.tile, size, layout.order, elements)
+    return layout._replace(tile=tile, codec=codec)
 
 
 def transpositions(costs: ReadCosts) -> list[Layout]:

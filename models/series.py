@@ -54,7 +54,8 @@ def usage_over_time(merged: Dataset, usages: Sequence[Usage]) -> Usage:
         at_once = min(max(1, total.steps_at_once), steps)
         if at_once > 1:
             time.length, time.stride, time.block = min(at_once * time.length, time.high), 1, 1
-            total.reads, total.redirected = total.reads / at_once, total.redirected / at_once
+            for name in patterns.READ_COUNTS:
+                setattr(total, name, getattr(total, name) / at_once)
         turns = steps / at_once
         if usages[0].dataset.continues_first_axis and at_once == 1:  # dask takes a step in several reads
             turns *= max(

@@ -66,9 +66,15 @@ def as_families(replicas: Iterable[Replica]) -> list[Replica]:
     return weighed
 
 
+def _worth_holding(manifest: Manifest) -> Spans:
+    reach = manifest.reach
+    held = Layout.of(manifest.layout)._replace(start=tuple(reach.start), size=tuple(reach.size))
+    return _spans(held.held(manifest.dataset).message().region)
+
+
 def _lacking(family: Sequence[Manifest]) -> list[Spans]:
     """What the original has to supply. Edits count only if they lie close together, and to what is new."""
-    new, edited = [_spans(family[0].reach)], list[Spans]()
+    new, edited = [_worth_holding(family[0])], list[Spans]()
     for manifest in family:
         held = _spans(manifest.layout.region)
         new, edited = ([rest for box in boxes for rest in _without(box, held)] for boxes in (new, edited))

@@ -93,6 +93,8 @@ def series_of(datasets: Sequence[Dataset], new_axis: bool) -> Series:
         filters=first.filters,
         stored_bytes=sum(dataset.stored_bytes for dataset in datasets),
         chunk_cache_bytes=first.chunk_cache_bytes,
+        decode_factor=first.decode_factor,
+        storage_factor=first.storage_factor,
         members=first.members,
         unallocated=any(dataset.unallocated for dataset in datasets),
     )

@@ -1,12 +1,15 @@
 """Times reads on the storage of SDS_HOME, for the cost model to be fitted to."""
 
+import os
 import random
 import time
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from math import prod
 from pathlib import Path
 
 import h5py
+import hdf5plugin
 import numpy as np
 from mpi4py import MPI
 
@@ -24,17 +27,19 @@ from sds.reorganizers.specimens import (
 )
 from sds.reorganizers.team import Team
 
-_CUBE = (72, 120, 448)  # of doubles: its planes are far larger than HDF5's sieve buffer
-_TILINGS = [  # the three transpositions of the paper, then tiles of three sizes
-    ((1, 2, 0), (72, 1, 8)),
-    ((2, 0, 1), (72, 120, 1)),
+_CUBE = (40, 64, 448)  # of doubles: its planes are far larger than HDF5's sieve buffer
+_TILINGS = [  # the three transpositions of the paper, then tiles of two sizes
+    ((1, 2, 0), (40, 1, 16)),
+    ((2, 0, 1), (40, 64, 1)),
     ((0, 1, 2), (1, 8, 448)),
-    ((0, 1, 2), (24, 24, 32)),
+    ((0, 1, 2), (20, 32, 32)),
     ((0, 2, 1), (8, 8, 8)),
 ]
-_SECONDS_PER_GROUP = 3  # slow storage gets fewer reads, not a longer wait
-_SECONDS_PER_READ = 0.005
-_PARALLEL_READS = 6
+_ROUNDS = (4, 36)  # the fewest and the most
+_SECONDS = 0.8  # slow storage gets fewer rounds, not a longer wait
+_SECONDS_PER_READ = 0.001
+_PARALLEL_READS = 3
+_QUEUED_READS = 32
 
 
 def _hyperslabs(shape: Sequence[int], count: int, rng: random.Random) -> Iterator[Hyperslab]:
@@ -53,7 +58,7 @@ def _hyperslabs(shape: Sequence[int], count: int, rng: random.Random) -> Iterato
 
 def _long_runs() -> Iterator[Hyperslab]:
     """Other reads all fill HDF5's sieve buffer, so only these tell a byte's cost from a request's."""
-    for planes in (1, 2, 3, 5, 8, 13, 21, 34):
+    for planes in cycle((5, 1, 13, 2, 8, 3)):
         yield [(planes, 1, planes, 1), *((0, 1, extent, 1) for extent in _CUBE[1:])]
 
 
@@ -63,7 +68,7 @@ class _Calibrator:
         self._team, self._folder, self._striping = team, folder, striping.SerializeToString()
         self._rng = random.Random(team.rank)
         self._selection = 0
-        self._buffer: Bytes = np.ones(prod(_CUBE) * 8 // (1 if team.rank == 0 else 4), np.uint8)
+        self._buffer: Bytes = np.empty(prod(_CUBE) * 8, np.uint8)
 
     def _record(
         self,
@@ -83,6 +88,7 @@ class _Calibrator:
             processes,
             collective,
             warm=not cold,
+            direct_threads=native.useful_threads() * bool(specimen.variable),
         )
         self.result.measurements.append(
             Measurement(features=features, seconds=seconds, selection=self._selection, cold=cold)
@@ -102,59 +108,73 @@ class _Calibrator:
         self.result.build_bytes_per_second = len(_TILINGS) * values.nbytes / (time.perf_counter() - began) / 2
         return specimens
 
-    def write_chunked(self) -> list[Specimen]:
-        noisy, smooth = field((12, 128, 192), "f4", 0.05), field((32, 96, 128), "f4", 0)
+    def write_chunked(self) -> list[list[Specimen]]:
+        """Each as HDF5 reads it, and as SDS does."""
+        folder, noisy, smooth = self._folder, field((8, 128, 192), "f4", 0.05), field((24, 72, 128), "f4", 0)
         specimens = [
-            write_source(
-                self._folder / "maps.h5", noisy, chunks=(1, 128, 192), compression="gzip", shuffle=True
-            ),
-            write_source(self._folder / "fine.h5", smooth, chunks=(4, 12, 16), compression="gzip"),
-            write_source(self._folder / "lzf.h5", noisy, chunks=(6, 32, 48), compression="lzf", shuffle=True),
-            write_source(self._folder / "raw.h5", field((48, 128, 256), "f4", 0.05), chunks=(12, 16, 32)),
+            write_source(folder / "maps.h5", noisy, chunks=(1, 128, 192), compression=1, shuffle=True),
+            write_source(folder / "fine.h5", smooth, chunks=(4, 12, 16), compression=1),
+            write_source(folder / "raw.h5", field((36, 96, 256), "f4", 0.05), chunks=(12, 16, 32)),
+            write_source(folder / "zstd.h5", noisy, chunks=(4, 32, 48), shuffle=True, **hdf5plugin.Zstd()),
         ]
         sync_and_evict([specimen.path for specimen in specimens], sync=True)
-        return specimens
+        return [[specimen, specimen.read_directly()] for specimen in specimens]
 
     def _time_cold(self, specimen: Specimen, hyperslab: Hyperslab) -> float:
         """Short reads are the noisy ones, and cheap to repeat."""
         samples: list[float] = []
-        while len(samples) < 3 or (len(samples) < 7 and sum(samples) < _SECONDS_PER_READ):
+        while len(samples) < 3 and (len(samples) != 1 or samples[0] < _SECONDS_PER_READ):
             sync_and_evict(specimen.files)
-            samples.append(specimen.time_read(hyperslab, self._buffer))
-            if samples[0] > _SECONDS_PER_READ:
-                break
+            samples.append(specimen.time_read(hyperslab))
         return float(np.median(samples))
 
-    def random_reads(self, specimen: Specimen, count: int) -> list[Hyperslab]:
-        return list(_hyperslabs(specimen.dataset.shape, count, self._rng))
-
-    def time_alone(
-        self, specimens: Sequence[Specimen], reads: Sequence[Hyperslab], progress: tuple[float, float]
-    ) -> None:
-        """Each selection in each specimen, cold and then warm."""
-        deadline = time.monotonic() + _SECONDS_PER_GROUP
-        for number, hyperslab in enumerate(reads):
-            for specimen in specimens:
-                self._record(specimen, hyperslab, self._time_cold(specimen, hyperslab), cold=True)
-                self._record(specimen, hyperslab, specimen.time_read(hyperslab, self._buffer), cold=False)
-            self._selection += 1
-            self._team.report(progress[0] + (progress[1] - progress[0]) * number / len(reads))
-            if number >= 5 and time.monotonic() > deadline:
+    def time_alone(self, cube: Sequence[Specimen], chunked: Sequence[Sequence[Specimen]]) -> None:
+        """In rounds, so that every kind of read has its turn. Each selection is read cold and then warm."""
+        (fewest, most), direct = _ROUNDS, cube[0].read_directly()
+        groups = [[*cube, direct], *chunked]
+        reads = [_hyperslabs(group[0].dataset.shape, most, self._rng) for group in groups]
+        turns = [*zip(groups, reads, strict=True), ([cube[0], cube[3]], _long_runs())]
+        began = time.monotonic()
+        for number in range(most):
+            for specimens, hyperslabs in [turns[0], *turns[1 + number % 2 :: 2]]:
+                hyperslab = next(hyperslabs)
+                for specimen in specimens:
+                    self._record(specimen, hyperslab, self._time_cold(specimen, hyperslab), cold=True)
+                    self._record(specimen, hyperslab, specimen.time_read(hyperslab), cold=False)
+                self._selection += 1
+            done = (time.monotonic() - began) / _SECONDS
+            self._team.report(0.25 + 0.7 * min(done, 1))
+            if number + 1 >= fewest and done > 1:
                 break
 
-    def time_storage(self, specimen: Specimen) -> None:
-        """One small and one large request, for Smart-IO's optimized chunk size."""
-        samples: dict[int, list[float]] = {4 << 10: [], 2 << 20: []}
-        with specimen.path.open("rb", buffering=0) as file:
-            for number in range(5):
-                for size, seconds in samples.items():
-                    sync_and_evict(specimen.files)
-                    file.seek((2 * number + 1) * (2 << 20))
-                    began = time.perf_counter()
-                    file.readinto(self._buffer[:size].data)
-                    seconds.append(time.perf_counter() - began)
-        self.result.seek_seconds = float(np.median(samples[4 << 10]))
-        self.result.bytes_per_second = (2 << 20) / float(np.median(samples[2 << 20]))
+    def _time_requests(self, specimen: Specimen, count: int, size: int) -> float:
+        """Of so many that are far apart and made together, cold."""
+        samples = []
+        for number in range(3):
+            offsets = [(1 + number) * (1 << 20) + (128 << 10) * each for each in range(count)]
+            sync_and_evict(specimen.files)
+            with specimen.path.open("rb", buffering=0) as file:
+                began = time.perf_counter()
+                for offset in offsets:
+                    os.posix_fadvise(file.fileno(), offset, size, os.POSIX_FADV_WILLNEED)
+                for offset in offsets:
+                    os.preadv(file.fileno(), [self._buffer[:size].data], offset)
+                samples.append(time.perf_counter() - began)
+        return float(np.median(samples))
+
+    def time_storage(self, source: Specimen, replicas: Sequence[Specimen]) -> None:
+        """For Smart-IO's optimized chunk size, and for what the fit starts from."""
+        result = self.result
+        result.seek_seconds = self._time_requests(source, 1, 4 << 10)
+        result.queued_seconds = self._time_requests(source, _QUEUED_READS, 4 << 10) / _QUEUED_READS
+        result.bytes_per_second = (2 << 20) / self._time_requests(source, 1, 2 << 20)
+        samples = []
+        for replica in replicas:
+            sync_and_evict(list(replica.path.iterdir()))
+            began = time.perf_counter()
+            native.ReplicaReader().prepare(native.Replica(replica.path))
+            samples.append(time.perf_counter() - began)
+        result.open_seconds = 2 * float(np.median(samples))  # and as much for its route
 
     def _time_collective(self, specimen: Specimen, hyperslab: Hyperslab) -> float:
         comm = self._team.comm
@@ -183,11 +203,7 @@ class _Calibrator:
             for specimen, collective in [(specimens[0], True), (specimens[0], False), (specimens[4], False)]:
                 sync_and_evict(specimen.files)
                 team.comm.Barrier()
-                seconds = (
-                    self._time_collective(specimen, own)
-                    if collective
-                    else specimen.time_read(own, self._buffer)
-                )
+                seconds = self._time_collective(specimen, own) if collective else specimen.time_read(own)
                 self._record(
                     specimen, own, team.comm.allreduce(seconds, MPI.MAX), True, team.size, collective
                 )
@@ -200,11 +216,8 @@ def calibrate(team: Team, folder: Path, striping: Striping) -> Calibration:
     with team.step():
         if team.rank == 0:
             cube = calibrator.write_cube()
-            calibrator.time_storage(cube[0])
-            calibrator.time_alone(cube, calibrator.random_reads(cube[0], 36), (0.25, 0.7))
-            calibrator.time_alone([cube[0], cube[3]], list(_long_runs()), (0.7, 0.75))
-            for number, specimen in enumerate(calibrator.write_chunked()):
-                reads = calibrator.random_reads(specimen, 9)
-                calibrator.time_alone([specimen], reads, (0.75 + number / 20, 0.8 + number / 20))
+            chunked = calibrator.write_chunked()
+            calibrator.time_storage(cube[0], cube[1:])
+            calibrator.time_alone(cube, chunked)
     calibrator.time_together(team.comm.bcast(cube))
     return calibrator.result

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sds.core import native
-from sds.proto.array_pb2 import Box, Dataset, Layout
+from sds.proto.array_pb2 import Box, Dataset, Layout, StoredFilter, StoredVariable
 from sds.proto.replica_pb2 import Manifest
 
 Hyperslab = list[tuple[int, int, int, int]]  # start, stride, count and block of each axis
@@ -37,15 +37,39 @@ class Specimen:
     path: Path
     dataset: Dataset
     layout: Layout | None = None
+    variable: bytes = b""  # an encoded StoredVariable, if SDS is to read the file itself
 
     @property
     def files(self) -> list[Path]:
         return [self.path / "index", self.path / "tiles.0"] if self.layout else [self.path]
 
-    def time_read(self, hyperslab: Hyperslab, out: Bytes) -> float:
-        """Seconds, with no chunk cache or tile cache to help."""
-        out = out[: prod(count * block for _, _, count, block in hyperslab) * self.dataset.element_bytes]
-        return self._time_replica(hyperslab, out) if self.layout else self._time_source(hyperslab, out)
+    def time_read(self, hyperslab: Hyperslab) -> float:
+        """Seconds, with no chunk cache or tile cache to help. The result is new memory, as a program's is."""
+        elements = prod(count * block for _, _, count, block in hyperslab)
+        out = np.empty(elements * self.dataset.element_bytes, np.uint8)
+        if self.layout:
+            return self._time_replica(hyperslab, out)
+        return self._time_direct(hyperslab, out) if self.variable else self._time_source(hyperslab, out)
+
+    def read_directly(self) -> "Specimen":
+        with h5py.File(self.path, "r", locking=False) as file:
+            data = file["data"].id
+            creation = data.get_create_plist()
+            filters = map(creation.get_filter, range(creation.get_nfilters()))
+            variable = StoredVariable(
+                dataset=self.dataset,
+                filters=[StoredFilter(number=each[0], parameters=each[2]) for each in filters],
+            )
+            variable.dataset.source.size = self.path.stat().st_size
+            variable.dataset.MergeFrom(Dataset(address=h5py.h5o.get_info(data).addr, max_shape=data.shape))
+        return replace(self, variable=variable.SerializeToString())
+
+    def _time_direct(self, hyperslab: Hyperslab, out: Bytes) -> float:
+        with self.path.open("rb") as file:
+            reader = native.DirectReader(self.variable, file.fileno())
+            began = time.perf_counter()
+            reader.read(hyperslab, out)
+            return time.perf_counter() - began
 
     def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> float:
         reader, replica = native.ReplicaReader(), native.Replica(self.path)
@@ -90,10 +114,15 @@ def write_source(path: Path, values: NDArray[np.floating], **storage: object) ->
 
 
 def write_replica(
-    folder: Path, values: NDArray[np.floating], order: Sequence[int], tile: Sequence[int], buffer: Bytes
+    folder: Path,
+    values: NDArray[np.floating],
+    order: Sequence[int],
+    tile: Sequence[int],
+    buffer: Bytes,
+    dataset: Dataset | None = None,
 ) -> Specimen:
     origin = (0,) * values.ndim
-    dataset = Dataset(shape=values.shape, element_bytes=values.itemsize)
+    dataset = dataset or Dataset(shape=values.shape, element_bytes=values.itemsize)
     layout = Layout(order=order, tile=tile, region=Box(start=origin, size=values.shape))
     manifest = Manifest(
         id=1, dataset=dataset, layout=layout, subfile_bytes=[values.nbytes]

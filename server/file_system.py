@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from sds.proto.model_pb2 import Striping
@@ -71,6 +72,19 @@ class FileSystem:
                     bytes=(found and found.bytes) or self._settings.stripe_size,
                 )
         return {path: known[path] for path in wanted}
+
+    def other_devices(self, paths: Iterable[bytes]) -> dict[bytes, int]:
+        """Of those that are not on the home's. A series' path is a label, so the nearest folder counts."""
+
+        @cache
+        def device_of(folder: bytes) -> int:
+            try:
+                return os.stat(folder).st_dev  # noqa: PTH116
+            except OSError:
+                return device_of(parent) if (parent := os.path.split(folder)[0]) != folder else own
+
+        own = self._replicas.stat().st_dev
+        return {path: device for path in paths if (device := device_of(os.path.split(path)[0])) != own}
 
     def spread(self, folder: Path, subfiles: int) -> None:
         """Gives a folder's files narrow stripes. Lustre starts each on the next OST, so they cover all."""

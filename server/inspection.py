@@ -25,6 +25,7 @@ from sds.server.virtual_datasets import describe_mapped
 _MAX_UNDEFINED_BOXES = 256
 _MAX_LISTED_CHUNKS = 1 << 20
 _MAX_DATASET_BYTES = 1 << 60
+_LEAST_UNWRITTEN_BYTES = 16 << 20  # that are worth leaving out of a replica
 
 
 def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
@@ -182,6 +183,29 @@ def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
     return boxes
 
 
+def _note_written(data: h5d.DatasetID, dataset: Dataset) -> None:
+    """Where the written chunks are, if they are the smaller part."""
+    plain, chunk_bytes = (prod(each) * dataset.element_bytes for each in (dataset.shape, dataset.chunk))
+    if not dataset.chunk or plain < max(_LEAST_UNWRITTEN_BYTES, 2 * dataset.stored_bytes):
+        return
+    count = data.get_num_chunks()
+    if not count or plain - count * chunk_bytes < max(_LEAST_UNWRITTEN_BYTES, plain / 2):
+        return
+    low, high = list(dataset.shape), [0] * len(dataset.shape)
+
+    def widen(info: h5d.StoreInfo) -> None:
+        low[:], high[:] = map(min, low, info.chunk_offset), map(max, high, info.chunk_offset)
+
+    data.chunk_iter(widen)
+    size = [
+        min(last + side, extent) - first
+        for first, last, side, extent in zip(low, high, dataset.chunk, dataset.shape, strict=True)
+    ]
+    if min(size) > 0:
+        dataset.written.CopyFrom(Box(start=low, size=size))
+        dataset.written_chunks = count
+
+
 def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset:
     """As a table. A column that replicas cannot hold is listed with no bytes."""
     where, columns = f"cannot replicate {name_text(file.id.name)}:{name_text(name)}", _columns(group)
@@ -259,6 +283,7 @@ def _describe(
         return dataset
     dataset.unallocated = dataset.stored_bytes == 0
     dataset.undefined.extend(_undefined(data, dataset))
+    _note_written(data, dataset)
     return dataset
 
 

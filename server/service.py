@@ -64,7 +64,9 @@ class Service(SdsServicer):
         self._jobs = self._organizer.jobs
         self.close = self._jobs.close
         self._evaluator = Evaluator(settings, self._file_system, self._store, self._analyzer, self._organizer)
-        self._manual_builds = ManualBuilds(self._store, self._analyzer, self._organizer, self._evaluator)
+        self._manual_builds = ManualBuilds(
+            self._store, self._analyzer, self._organizer, self._evaluator, settings.chosen_codec
+        )
         self._deciding = threading.Lock()
 
     def _in_turn(self, work: Work, wanted: Callable[[], bool]) -> Events:

@@ -21,6 +21,7 @@ from pydantic import (
 
 from sds.core.errors import SdsError
 from sds.core.user_input import LEAST_BARE_MEMORY, LEAST_BARE_SPACE, typed_size
+from sds.proto.array_pb2 import Codec
 
 MAX_RANKS = 100_000
 _LEAST_STRIPE = 4096
@@ -87,6 +88,7 @@ class Settings(BaseModel):
     evaluate_every_seconds: Positive = 60
     build_unattended: bool = True
     model: Literal["best", "basic", "independent", "collective", "multiplicative", "extended"] = "best"
+    codec: Literal["none", "auto", "speed", "ratio"] | None = None
     stripe_count: Annotated[int, Field(ge=1, le=1 << 20)] = 1
     stripe_size: Annotated[int, Field(ge=_LEAST_STRIPE, lt=1 << 63), _size(_LEAST_STRIPE)] = 1 << 20
     accelerate: bool = True
@@ -113,7 +115,7 @@ class Settings(BaseModel):
     ranks: Annotated[int, Field(ge=1, le=MAX_RANKS)] | None = None
     memory: Annotated[Memory, Field(gt=0)] = 256 << 20
 
-    @field_validator("scheduler", "model", "partitioning", mode="before")
+    @field_validator("scheduler", "model", "partitioning", "codec", mode="before")
     @classmethod
     def _in_any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -124,6 +126,10 @@ class Settings(BaseModel):
     @classmethod
     def _count_in_quotes(cls, value: object) -> object:
         return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+    @property
+    def chosen_codec(self) -> Codec.ValueType | None:
+        return None if self.codec is None else Codec.Value(self.codec.upper())
 
     @property
     def append_only_folders(self) -> list[bytes]:

@@ -96,9 +96,13 @@ def reorganize(
         TileOrder, typer.Option(help="The order in which tiles are stored.")
     ] = TileOrder.ROW_MAJOR,
     codec: Annotated[
-        Codec,
-        typer.Option(help="Compress tiles: for the least read time here, for fast decoding, or for size."),
-    ] = Codec.NONE,
+        Codec | None,
+        typer.Option(
+            show_default=False,
+            help="Compress tiles: for the least read time here, for fast decoding, or for size. "
+            "By default, only if the replica would be over three times the size of its source.",
+        ),
+    ] = None,
     split_fields: Annotated[
         bool, typer.Option("--split-fields", help="Store the members of a compound type apart.")
     ] = False,
@@ -129,7 +133,7 @@ def reorganize(
         order=numbers("--order", order, "2,0,1"),
         tile=numbers("--tile", tile, "64,8,8 or :,8,8", whole=_WHOLE_AXIS),
         tile_order=array_pb2.TileOrder.Value(tile_order.name),
-        codec=array_pb2.Codec.Value(codec.name),
+        codec=array_pb2.Codec.Value((codec or Codec.NONE).name),
         split_fields=split_fields,
         sort_by=os.fsencode(sort_by),
     )
@@ -137,6 +141,7 @@ def reorganize(
         files=encoded(hdf5_files(files)),
         datasets=map(os.fsencode, dataset),
         layout=layout,
+        choose_codec=codec is None,
         options=_job_options(ranks, memory),
     )
     with connect() as server:

@@ -65,6 +65,7 @@ inline std::span<std::byte> span_of(const PackedOutput& array) {
 void bind_reading(nb::module_& m);
 void bind_read_path(nb::module_& m);
 void bind_archives(nb::module_& m);
+void bind_sources(nb::module_& m);
 void bind_hashing(nb::module_& m);
 void bind_writing(nb::module_& m);
 void bind_kernels(nb::module_& m);

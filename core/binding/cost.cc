@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/binding/common.h"
+#include "core/src/cost/direct_reads.h"
 
 namespace sds {
 namespace {
@@ -25,12 +26,14 @@ class Workload {
       : dataset_(decode_dataset(view(dataset))),
         source_striping_(decode_striping(view(source_striping))),
         replica_striping_(decode_striping(view(replica_striping))),
-        tile_cache_bytes_(tile_cache_bytes) {
-    std::copy_n(coefficients.begin(), std::min<size_t>(coefficients.size(), pb::kFeatureCount),
-                coefficients_.values.begin());
+        tile_cache_bytes_(tile_cache_bytes),
+        coefficients_(coefficients_of(coefficients)) {
     for (const nb::bytes& pattern : patterns) patterns_.push_back(decode_pattern(view(pattern), dataset_));
-    for (const Pattern& pattern : patterns_)
-      original_.push_back(seconds_from_original(pattern, direct_threads));
+    for (const Pattern& pattern : patterns_) {
+      const Placement placement = original_for(pattern, direct_threads);
+      original_.push_back(mean_seconds(placement, pattern));
+      original_alone_.push_back(predict(coefficients_, read_cost(placement, mean_access(pattern)).features));
+    }
   }
 
   std::vector<std::array<double, 3>> original_seconds() const {
@@ -43,28 +46,42 @@ class Workload {
                                       bool as_routed) const {
     const Layout layout = layout_of(given);
     check_layout(layout, dataset_);
+    const Placement placement{
+        dataset_, &layout, replica_striping_, tile_cache_bytes_, {compression.first, compression.second}};
     std::vector<double> result(patterns_.size(), HUGE_VAL);
     for (size_t i = 0; i < patterns_.size(); ++i) {
       if (!layout.region.contains(patterns_[i].bounds())) continue;
-      const Placement placement{
-          dataset_, &layout, replica_striping_, tile_cache_bytes_, {compression.first, compression.second}};
-      const Seconds seconds = predict(coefficients_, pattern_features(placement, patterns_[i]));
-      if (!as_routed || is_better(seconds, original_[i])) result[i] = seconds.cold();
+      const Seconds seconds = mean_seconds(placement, patterns_[i]);
+      if (!as_routed || is_taken(placement, i, seconds)) result[i] = seconds.cold();
     }
     return result;
   }
 
  private:
-  // By HDF5 or by SDS, whichever is faster.
-  Seconds seconds_from_original(const Pattern& pattern, size_t direct_threads) const {
+  Seconds mean_seconds(const Placement& placement, const Pattern& pattern) const {
+    return predict(coefficients_, pattern_features(placement, pattern));
+  }
+
+  // As the router decides. It weighs each read alone, and learns better only from a loop within cached tiles.
+  bool is_taken(const Placement& replica, size_t pattern, const Seconds& mean) const {
+    const Cost alone = read_cost(replica, mean_access(patterns_[pattern]));
+    return is_better(predict(coefficients_, alone.features), original_alone_[pattern]) ||
+           (is_loop(patterns_[pattern]) && alone.footprint <= tile_cache_bytes_ &&
+            is_better(mean, original_[pattern]));
+  }
+
+  // By HDF5 or by SDS. Where the client's choice depends on more than a pattern tells, by the faster.
+  Placement original_for(const Pattern& pattern, size_t direct_threads) const {
     const Placement by_hdf5{dataset_, nullptr, source_striping_, dataset_.chunk_cache_bytes};
-    const Seconds seconds = predict(coefficients_, pattern_features(by_hdf5, pattern));
+    const Placement by_sds{dataset_, nullptr, source_striping_, tile_cache_bytes_, {}, direct_threads};
     if (direct_threads == 0 || pattern.collective || !pattern.key_shares.empty() ||
         !std::all_of(dataset_.filters.begin(), dataset_.filters.end(), Filter::is_known))
-      return seconds;
-    const Placement by_sds{dataset_, nullptr, source_striping_, tile_cache_bytes_, {}, direct_threads};
-    const Seconds direct = predict(coefficients_, pattern_features(by_sds, pattern));
-    return direct.cold() < seconds.cold() ? direct : seconds;
+      return by_hdf5;
+    if (pattern.pieces <= 1) {
+      if (is_faster_directly(dataset_, Selection(mean_access(pattern).piece), false)) return by_sds;
+      if (dataset_.filters.empty()) return by_hdf5;
+    }
+    return mean_seconds(by_sds, pattern).cold() < mean_seconds(by_hdf5, pattern).cold() ? by_sds : by_hdf5;
   }
 
   Dataset dataset_;
@@ -74,19 +91,25 @@ class Workload {
   Features coefficients_;
   std::vector<Pattern> patterns_;
   std::vector<Seconds> original_;
+  std::vector<Seconds> original_alone_;  // of a read that gains nothing from others
 };
 
 std::vector<double> read_features(const nb::bytes& dataset_message,
                                   const std::optional<nb::bytes>& layout_message, const Hyperslab& hyperslab,
-                                  const nb::bytes& striping, uint64_t processes, bool collective, bool warm) {
+                                  const nb::bytes& striping, uint64_t processes, bool collective, bool warm,
+                                  size_t direct_threads) {
   const Dataset dataset = decode_dataset(view(dataset_message));
   std::optional<Layout> layout;
   if (layout_message) layout = decode_layout(view(*layout_message), dataset);
   Access access = Access::of(selection_of(hyperslab, layout ? layout->region : dataset.whole()));
   access.processes = processes;
   access.collective = collective;
-  const Placement placement{dataset, layout ? &*layout : nullptr, decode_striping(view(striping)),
-                            dataset.chunk_cache_bytes};
+  const Placement placement{dataset,
+                            layout ? &*layout : nullptr,
+                            decode_striping(view(striping)),
+                            dataset.chunk_cache_bytes,
+                            {},
+                            direct_threads};
   Features features = read_cost(placement, access).features;
   if (warm) features.scale(Tier::kStorage, 0);
   return {features.values.begin(), features.values.end()};
@@ -105,7 +128,13 @@ Runs runs_of(uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64
 void bind_cost(nb::module_& m) {
   m.def("read_features", &read_features, "dataset"_a, "layout"_a.none(), "hyperslab"_a,
         "striping"_a = nb::bytes(""), "processes"_a = 1, "collective"_a = false, "warm"_a = false,
+        "direct_threads"_a = 0,
         "The features of one read from a replica or, with no layout, from the original.");
+  m.def(
+      "is_known_filter", [](uint64_t number) { return Filter::is_known(number); }, "number"_a);
+  m.def(
+      "with_all_features", [](const std::vector<double>& stored) { return coefficients_of(stored).values; },
+      "coefficients"_a, "Those of an earlier release's model lack some.");
   m.def(
       "block_depth",
       [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops,

@@ -25,6 +25,7 @@ NB_MODULE(native, m) {  // NOLINT(performance-unnecessary-value-param)
   sds::bind_reading(m);
   sds::bind_read_path(m);
   sds::bind_archives(m);
+  sds::bind_sources(m);
   sds::bind_hashing(m);
   sds::bind_writing(m);
   sds::bind_kernels(m);

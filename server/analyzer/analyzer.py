@@ -5,7 +5,7 @@ import stat
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from itertools import islice, zip_longest
@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from sds.core import native
 from sds.core.source import is_current
-from sds.models import patterns
+from sds.models import experience, patterns
 from sds.models.time_steps import copy_place_in_archive
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
@@ -106,6 +106,7 @@ class Analyzer:
                 except OSError:
                     continue
                 traces, taken, broken = _parse(stored)
+                experience.note_program(traces)
                 for trace in traces:
                     self._add_trace(trace, usages, totals)
                 if taken:
@@ -209,6 +210,17 @@ class Analyzer:
             if usage := self.usage_of(dataset):
                 usage.stored_share = share
                 self._catalog.usages.put(dataset_key(dataset), usage)
+
+    def begin_trials(self, datasets: Sequence[Dataset], promised_speedups: Mapping[int, float]) -> None:
+        """They have a new replica, which is to serve the patterns with these keys."""
+        for first in range(0, len(datasets), _MARKS_PER_TRANSACTION):
+            with self._catalog.transaction():
+                for usage in filter(
+                    None, map(self.usage_of, datasets[first : first + _MARKS_PER_TRANSACTION])
+                ):
+                    for pattern in usage.patterns:
+                        experience.begin_trial(pattern, promised_speedups.get(pattern.key, 0))
+                    self._catalog.usages.put(dataset_key(usage.dataset), usage)
 
     def hint(self, dataset: Dataset, request: HintRequest) -> Usage:
         """Replaces an earlier hint of the same shape."""

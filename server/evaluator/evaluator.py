@@ -9,17 +9,21 @@ from dataclasses import replace
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.wording import dataset_text, size_text
+from sds.models.compression import compression_of
 from sds.models.layouts import Layout
 from sds.models.levels import with_reasons_to_drop
 from sds.models.plan import Agenda, Plan, Snapshot, make_agenda, make_plan, superseded
-from sds.models.recommender import Conditions, Recommendation, compression_of
+from sds.models.recommender import Conditions, Recommendation
 from sds.models.scope import Scope
 from sds.models.supplements import as_families, supplements_due
 from sds.models.targets import Series, Target, in_files, target_of
 from sds.models.time_steps import alike, series_of
+from sds.proto.array_pb2 import Dataset
+from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
+from sds.server.evaluator.looks import Looks, inspected
 from sds.server.evaluator.snapshot import take_snapshot
 from sds.server.evaluator.sort_keys import check_sortable
 from sds.server.file_system import FileSystem
@@ -52,6 +56,7 @@ class Evaluator:
         self.carrier = Carrier(store, analyzer, settings.append_only_folders)
         # By dataset_key: the source that an unattended build failed on.
         self._attempted: dict[bytes, bytes] = {}
+        self._looks = Looks()
 
     def conditions(self, source_paths: Iterable[bytes], set_aside: int = 0) -> Conditions:
         """`set_aside` bytes of the budget are not the plan's to give."""
@@ -66,6 +71,8 @@ class Evaluator:
             tile_cache_bytes=self._settings.tile_cache,
             direct_threads=native.useful_threads() if self._settings.accelerate else 0,
             payback_runs=self._settings.payback_runs,
+            codec=self._settings.chosen_codec,
+            scratch_bytes=self._file_system.room(),
         )
 
     def _promised_bytes(self) -> int:
@@ -113,8 +120,16 @@ class Evaluator:
         used = self._store.used_bytes()
         return replace(snapshot, spare_bytes=self._file_system.budget(used) - used - self._promised_bytes())
 
-    def _planning_conditions(self, agenda: Agenda, idle: Iterable[Replica]) -> Conditions:
-        return self.conditions(agenda.source_paths(), self._promised_bytes() + _bytes_of(idle))
+    def _conditions_for(self, agenda: Agenda, set_aside: int) -> Conditions:
+        paths = agenda.source_paths()
+        devices = self._file_system.other_devices([*paths, *(u.dataset.source.path for u in agenda.usages)])
+        return replace(self.conditions(paths, set_aside), other_devices=devices)
+
+    def _plan(self, agenda: Agenda, idle: Iterable[Replica], with_transpositions: bool = False) -> Plan:
+        conditions = self._conditions_for(agenda, self._promised_bytes() + _bytes_of(idle))
+        plan = make_plan(agenda, conditions, with_transpositions)
+        looks = self._looks.take(plan.doubtful, conditions.calibration.bytes_per_second)
+        return make_plan(agenda, replace(conditions, looks=looks), with_transpositions) if looks else plan
 
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
@@ -123,7 +138,7 @@ class Evaluator:
         if not agenda.buildable and not any(each.manifest.dataset in agenda.scope for each in replicas):
             return
         yield from self._organizer.calibrate_if_needed()
-        plan = make_plan(agenda, self._planning_conditions(agenda, idle), with_transpositions=True)
+        plan = self._plan(agenda, idle, with_transpositions=True)
         yield from (Event(assessment=assessment) for assessment in plan.assessments)
 
     def optimize(
@@ -151,7 +166,7 @@ class Evaluator:
         if not agenda.buildable and not replicas and not self._organizer.pending():
             return
         yield from self._organizer.calibrate_if_needed()
-        plan = make_plan(agenda, self._planning_conditions(agenda, idle))
+        plan = self._plan(agenda, idle)
         yield from (Event(assessment=assessment) for assessment in plan.assessments)
         supplements = self._supplements(snapshot, plan)
         if not act:
@@ -224,7 +239,7 @@ class Evaluator:
         spared = self._building().union(awaited)
         replicas, idle, _ = self._sorted_out(self._store.review(self._store.replicas()))
         now = replace(agenda, replicas=as_families(replicas), buildable=frozenset())
-        losers = superseded(now, self.conditions(now.source_paths(), _bytes_of(idle)), spared)
+        losers = superseded(now, self._conditions_for(now, _bytes_of(idle)), spared)
         drops = {number: event for number, event in losers.items() if number in unwanted}
         self._store.drop(list(drops.values()))
         return drops
@@ -233,19 +248,12 @@ class Evaluator:
         self, target: Target, recommendation: Recommendation
     ) -> Generator[Event, None, list[BuildTask]]:
         """Opens the sources, which tell more than their traces did."""
-        from sds.server.inspection import inspect
-
-        layouts, datasets = [option.layout for option in recommendation.to_build], []
+        layouts = {option.layout: option.compression.stored_share for option in recommendation.to_build}
+        datasets = []
         for traced in in_files(target):
             self._attempted[dataset_key(traced)] = traced.source.SerializeToString()
             try:
-                dataset = inspect(
-                    traced.source.path,
-                    traced.name,
-                    traced.address,
-                    classic=True,
-                    folders=traced.mapped.folders,
-                )
+                dataset = inspected(traced)
                 if (dataset.source, dataset.shape) != (traced.source, traced.shape):
                     raise SdsError(f"cannot replicate {dataset_text(traced)}: {SOURCE_CHANGED}")
                 for key in {layout.sort_by for layout in layouts} - {b""}:
@@ -254,9 +262,14 @@ class Evaluator:
                 yield Event(problem=str(error))
             else:
                 dataset.decode_factor = recommendation.usage.dataset.decode_factor
+                dataset.storage_factor = recommendation.usage.dataset.storage_factor
                 datasets.append(dataset)
         if not datasets or not isinstance(target, Series):
-            return [BuildTask(target_of(dataset), layout) for dataset in datasets for layout in layouts]
+            return [
+                BuildTask(target_of(dataset), layout, stored_share=share)
+                for dataset in datasets
+                for layout, share in layouts.items()
+            ]
         datasets, left_out = alike(datasets)
         yield from (Event(note=reason) for reason in left_out)
         series = series_of(datasets, new_axis=len(target.dataset.shape) > len(datasets[0].shape))
@@ -264,8 +277,12 @@ class Evaluator:
             series = replace(series, replaces=target.replaces)
         steps = series.dataset.shape[0]
         return [
-            BuildTask(series, layout._replace(start=(0, *layout.start[1:]), size=(steps, *layout.size[1:])))
-            for layout in layouts
+            BuildTask(
+                series,
+                layout._replace(start=(0, *layout.start[1:]), size=(steps, *layout.size[1:])),
+                stored_share=share,
+            )
+            for layout, share in layouts.items()
         ]
 
     def _build(
@@ -297,6 +314,10 @@ class Evaluator:
                 ]:
                     self._attempted.pop(dataset_key(dataset), None)
             yield event
+        served = {dataset_key(each) for replica in built for each in _in_files(replica.manifest)}
+        for target, recommendation in builds:
+            datasets = [each for each in in_files(target) if dataset_key(each) in served]
+            self._analyzer.begin_trials(datasets, recommendation.promised_speedups())
         too_large = self._learn_sizes([each for each in built if each.manifest.layout.codec], leaving_bytes)
         yield from self._store.drop(too_large)
         dropped = {event.dropped.manifest.id for event in too_large}
@@ -308,12 +329,16 @@ class Evaluator:
         excess, drops = used - leaving_bytes - self._file_system.budget(used), []
         for replica in compressed:
             manifest = replica.manifest
-            dataset = in_files(target_of(manifest.dataset, manifest.steps))[0]
+            dataset = _in_files(manifest)[0]
             self._analyzer.note_stored_share(dataset, compression_of(manifest).stored_share)
             if excess > 0:
                 excess -= replica.bytes
                 drops.append(Event(dropped=replica, reason="it did not shrink enough to fit in the budget"))
         return drops
+
+
+def _in_files(manifest: Manifest) -> list[Dataset]:
+    return in_files(target_of(manifest.dataset, manifest.steps))
 
 
 def _bytes_of(replicas: Iterable[Replica]) -> int:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from math import prod
 
@@ -11,6 +12,7 @@ from sds.core.netcdf import variable_name
 from sds.core.source import sources_of
 from sds.core.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
+from sds.models.compression import Compression, default_codec, is_swollen
 from sds.models.recommender import Recommender
 from sds.models.targets import target_of
 from sds.models.time_steps import MAX_STEPS, alike, in_natural_order, series_of, step_identity, wants_new_axis
@@ -21,6 +23,7 @@ from sds.proto.service_pb2 import Event, JobOptions, ReorganizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
 from sds.server.evaluator.evaluator import Evaluator
+from sds.server.evaluator.looks import sampled
 from sds.server.evaluator.sort_keys import check_sortable
 from sds.server.organizer import BuildTask, Organizer
 from sds.server.organizer.jobs import Events
@@ -70,9 +73,26 @@ class _Plan:
 
 class ManualBuilds:
     def __init__(
-        self, store: ReplicaStore, analyzer: Analyzer, organizer: Organizer, evaluator: Evaluator
+        self,
+        store: ReplicaStore,
+        analyzer: Analyzer,
+        organizer: Organizer,
+        evaluator: Evaluator,
+        codec: array_pb2.Codec.ValueType | None,
     ) -> None:
+        self._codec = codec
         self._store, self._analyzer, self._organizer, self._evaluator = store, analyzer, organizer, evaluator
+
+    def _with_codec(
+        self, request: ReorganizeRequest, whole: Dataset, step: Dataset
+    ) -> tuple[array_pb2.Layout, float]:
+        """What is asked for, and the share of the plain bytes that it will store."""
+        asked, calibration = deepcopy(request.layout), self._organizer.calibration
+        if not is_swollen(whole) or not (request.choose_codec or asked.codec) or calibration is None:
+            return asked, 1
+        samples = sampled(step, calibration.bytes_per_second).samples
+        asked.codec = asked.codec or default_codec(whole, samples)
+        return asked, samples.get(asked.codec, Compression()).stored_share
 
     def _layout(self, asked: array_pb2.Layout, dataset: Dataset) -> layouts.Layout:
         usage = self._analyzer.usage_of(dataset)
@@ -93,7 +113,8 @@ class ManualBuilds:
             len({dataset.shape[0] for dataset in datasets}) == 1,
         )
         new_axis = one_length and rank > len(datasets[0].shape) if rank else wants_new_axis(datasets)
-        _check(asked, series_of(datasets, new_axis).dataset)
+        _check(asked, whole := series_of(datasets, new_axis).dataset)
+        asked, share = self._with_codec(request, whole, datasets[len(datasets) // 2])
         missing = {step_identity(dataset): dataset for dataset in datasets}
         for replica in self._store.replicas():
             held = {step_identity(step.dataset) for step in replica.manifest.steps} & missing.keys()
@@ -112,25 +133,29 @@ class ManualBuilds:
                 else layouts.star_tile(series.dataset, self._organizer.memory_bytes(request.options))
             )
             filled.MergeFrom(asked)
-            plan.tasks.append(BuildTask(series, layouts.completed(filled, series.dataset), asked))
+            plan.tasks.append(
+                BuildTask(series, layouts.completed(filled, series.dataset), asked, stored_share=share)
+            )
 
-    def _copying(self, dataset: Dataset, asked: array_pb2.Layout, plan: _Plan) -> None:
+    def _copying(self, dataset: Dataset, request: ReorganizeRequest, plan: _Plan) -> None:
+        asked, share = self._with_codec(request, dataset, dataset)
         layout = self._layout(asked, dataset)
+        stored = layout.held(dataset)
         for replica in self._store.replicas_of(dataset):
             # Traces may have changed the defaults since the same request was last made.
             repeated = replica.manifest.HasField("asked") and replica.manifest.asked == asked
-            twin = repeated or layouts.Layout.of(replica.manifest.layout) == layout
+            twin = repeated or layouts.Layout.of(replica.manifest.layout) == stored
             held = replica.manifest.dataset
             if (held.source, held.mapped.digest) != (dataset.source, dataset.mapped.digest):
                 plan.stale.append(Event(dropped=replica, reason=CHANGED))
-            elif twin and replica.manifest.HasField("reach"):
+            elif twin and _is_incomplete(replica.manifest, stored):
                 plan.damaged.append(Event(dropped=replica, reason="it was built again as a whole"))
             elif twin and (damage := self._store.damage(replica)):
                 plan.damaged.append(Event(dropped=replica, reason=f"it was damaged ({damage})"))
             elif twin:
                 plan.found.append(replica)
                 return
-        plan.tasks.append(BuildTask(target_of(dataset), layout, asked))
+        plan.tasks.append(BuildTask(target_of(dataset), layout, asked, stored_share=share))
 
     def _carry_out(self, plan: _Plan, options: JobOptions, end_turn: Callable[[], None]) -> Events:
         for replica in plan.found:
@@ -149,6 +174,8 @@ class ManualBuilds:
     def reorganize(self, request: ReorganizeRequest, end_turn: Callable[[], None]) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
         request.layout.sort_by = variable_name(request.layout.sort_by)
+        if request.choose_codec and self._codec is not None:
+            request.layout.codec, request.choose_codec = self._codec, False
         runs, problems = _inspect_all(request)
         if runs:
             unsettled = seconds_until_settled([dataset for run in runs for dataset in run])
@@ -174,10 +201,15 @@ class ManualBuilds:
                 if len(run) > 1:
                     yield from self._merging(run, request, plan)
                 else:
-                    self._copying(run[0], request.layout, plan)
+                    self._copying(run[0], request, plan)
             except SdsError as error:
                 yield Event(problem=str(error))
         yield from self._carry_out(plan, request.options, end_turn)
+
+
+def _is_incomplete(manifest: Manifest, wanted: layouts.Layout) -> bool:
+    held = manifest.layout
+    return manifest.HasField("reach") and (bool(held.outdated) or held.region != wanted.message().region)
 
 
 def _satisfies(manifest: Manifest, asked: array_pb2.Layout) -> bool:

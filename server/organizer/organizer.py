@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.home import Home, JobFolder
@@ -39,14 +40,24 @@ class BuildTask:
     layout: Layout
     asked: array_pb2.Layout | None = None  # by hand
     supplement: Supplement | None = None
+    stored_share: float = 1
 
     @property
     def dataset(self) -> Dataset:
         return self.target.dataset
 
     @property
+    def held(self) -> Layout:
+        return self.layout.held(self.dataset)
+
+    @property
     def size(self) -> int:
-        return self.layout.stored_bytes(self.dataset.element_bytes)
+        """With no codec."""
+        return self.held.stored_bytes(self.dataset.element_bytes)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.held.stored_bytes(self.dataset.element_bytes, self.stored_share)
 
 
 class Organizer:
@@ -95,7 +106,8 @@ class Organizer:
 
         spec = self._spec(options, useful_ranks=4)
         spec.calibrate = True
-        yield from self.jobs.run("Measuring this storage", spec)
+        # The import takes a second, for which the job is only starting.
+        yield from self.jobs.run("Measuring this storage", spec, _import_fitting)
 
     def calibrate_if_needed(self) -> Events:
         for number in [
@@ -110,9 +122,11 @@ class Organizer:
         return [task for spec in self.jobs.pending().values() for task in spec.tasks]
 
     def _calibrated(self, measured: Calibration) -> Event:
-        from sds.models.regression import fit_all  # most commands need no NumPy
+        from sds.models.regression import fit_all, prior_of
 
-        calibration = Calibration(created=time.time(), models=fit_all(measured.measurements))
+        calibration = Calibration(
+            created=time.time(), models=fit_all(measured.measurements, prior_of(measured))
+        )
         calibration.MergeFrom(measured)
         del calibration.measurements[:]
         self._catalog.calibration.put(ONLY, calibration)
@@ -160,18 +174,14 @@ class Organizer:
             for number, spec in self.jobs.pending().items()
             for task in spec.tasks
         }
-        others = {
-            building[key] for task in tasks if (key := _identity(task.dataset, task.layout)) in building
-        }
+        others = {building[key] for task in tasks if (key := _identity(task.dataset, task.held)) in building}
         room, affordable = self._file_system.room(), []
-        for task in (task for task in tasks if _identity(task.dataset, task.layout) not in building):
-            if 2 * task.size > room:  # with its scratch files
-                yield Event(
-                    problem=self._no_room(f"building {dataset_text(task.dataset)}", 2 * task.size, room)
-                )
+        for task in (task for task in tasks if _identity(task.dataset, task.held) not in building):
+            if (needed := task.stored_bytes + task.size) > room:  # with its scratch files
+                yield Event(problem=self._no_room(f"building {dataset_text(task.dataset)}", needed, room))
             else:
                 affordable.append(task)
-                room -= task.size
+                room -= task.stored_bytes
         if affordable:
             what = (
                 dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"
@@ -190,20 +200,27 @@ class Organizer:
             spec.tasks.add(
                 id=secrets.randbits(64),
                 dataset=task.dataset,
-                layout=task.layout.message(),
+                layout=task.held.message(),
                 striping=spec.striping,
                 steps=task.target.steps if isinstance(task.target, Series) else (),
                 replaces=task.target.replaces if isinstance(task.target, Series) else (),
                 asked=task.asked,
             )
+            if task.held != task.layout:
+                spec.tasks[-1].reach.CopyFrom(task.layout.message().region)
             if supplement := task.supplement:
                 added, number = spec.tasks[-1], supplement.of.manifest.id
                 added.replaces.extend(supplement.replaces)
                 if number not in supplement.replaces:
                     added.supplements, added.generation = number, supplement.generation
+                    added.ClearField("reach")
             for source in sources_of(spec.tasks[-1]):
                 state_of(source, self._folders)  # so that a deletion under the job can be told
         return spec
+
+
+def _import_fitting() -> None:
+    import_module("sds.models.regression")
 
 
 def _identity(dataset: Dataset, layout: Layout) -> tuple[bytes, int, Layout]:

@@ -45,7 +45,7 @@ def _carried(manifest: Manifest, dataset: Dataset, outdated: Sequence[Box]) -> M
         return None
     result = deepcopy(manifest)
     result.dataset.CopyFrom(dataset)
-    result.dataset.decode_factor = old.decode_factor
+    result.dataset.decode_factor, result.dataset.storage_factor = old.decode_factor, old.storage_factor
     del result.layout.outdated[:]
     result.layout.outdated.extend(outdated)
     if not manifest.supplements and (outdated or dataset.shape != old.shape or manifest.HasField("reach")):

@@ -26,6 +26,11 @@ _NANOSECONDS = {
     "TRANSPOSED_BYTES": 0.3,
     "RESULT_BYTES": 0.05,
     "REPLICA_DECODING": 1e9,
+    "DIRECT_INFLATED_BYTES": 0.6,
+    "DIRECT_DEFLATED_BYTES": 0.8,
+    "DIRECT_UNFILTERED_BYTES": 1.5,
+    "SCATTERED_RUNS": 4,
+    "REPLICA_OPENS": 200_000,
 }
 COEFFICIENTS = [_NANOSECONDS.get(name, 0) / 1e9 for name in pb.Feature.keys()]  # noqa: SIM118
 CALIBRATION = pb.Calibration(

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <vector>
 
 namespace sds {
 namespace {
@@ -13,6 +14,79 @@ uint64_t common_grain(const Runs& runs) {
   uint64_t grain = runs.grain;
   for (const Runs::Loop& loop : runs.loops) grain = std::gcd(grain, whole(loop.stride));
   return grain;
+}
+
+// The bytes that runs put on each OST. A loop's starts repeat after a period, so only that is gone through.
+class Loads {
+ public:
+  static uint64_t period(const Runs::Loop& loop, uint64_t round) {
+    return round / std::gcd(round, whole(loop.stride));
+  }
+  static double count_starts(const Runs& runs, uint64_t round) {
+    double starts = 1;
+    for (const Runs::Loop& loop : runs.loops)
+      starts *= std::min<double>(std::ceil(loop.count), period(loop, round));
+    return starts;
+  }
+
+  Loads(const Runs& runs, const Striping& striping)
+      : runs_(runs), stripe_(striping.bytes), round_(striping.count * stripe_), rises_(striping.count + 2) {
+    add_loop(0, runs.offset % round_, 1);
+  }
+
+  double busiest_share() const {
+    double load = 0;
+    double most = 0;
+    for (const double rise : rises_) most = std::max(most, load += rise);
+    return most / (runs_.count() * length());
+  }
+
+ private:
+  uint64_t length() const { return std::max<uint64_t>(1, whole(runs_.bytes)); }
+
+  void add_loop(size_t depth, uint64_t start, double weight) {
+    if (depth == runs_.loops.size()) return add_run(start, weight);
+    const Runs::Loop& loop = runs_.loops[depth];
+    const uint64_t turns = period(loop, round_);
+    const double full = std::floor(loop.count / turns);
+    for (uint64_t turn = 0; turn < turns && turn < loop.count; ++turn) {
+      add_loop(depth + 1, start, weight * (full + std::clamp(loop.count - full * turns - turn, 0.0, 1.0)));
+      start = (start + whole(loop.stride) % round_) % round_;
+    }
+  }
+
+  void add_run(uint64_t start, double weight) {
+    const uint64_t rounds = length() / round_;
+    const uint64_t end = start + length() % round_;
+    add_below(round_, weight * rounds);
+    add_below(start, -weight);
+    add_below(std::min(end, round_), weight);
+    if (end > round_) add_below(end - round_, weight);
+  }
+
+  // All bytes of a round up to `end`.
+  void add_below(uint64_t end, double weight) {
+    const uint64_t ost = end / stripe_;
+    rises_[0] += weight * stripe_;
+    rises_[ost] -= weight * (stripe_ - end % stripe_);
+    rises_[ost + 1] -= weight * (end % stripe_);
+  }
+
+  const Runs& runs_;
+  uint64_t stripe_;
+  uint64_t round_;
+  std::vector<double> rises_;  // of each OST's load over the one before
+};
+
+double busiest_share(Runs runs, const Striping& striping) {
+  constexpr double kMostStarts = 1024;  // more load the OSTs that they reach about evenly
+  constexpr uint64_t kMostOsts = 4096;
+  if (striping.count == 1) return 1;
+  const uint64_t round = striping.count * striping.bytes;
+  if (Loads::count_starts(runs, round) > kMostStarts) runs.join(striping.bytes);
+  if (Loads::count_starts(runs, round) > kMostStarts || striping.count > kMostOsts)
+    return 1 / concurrency(runs, striping);
+  return Loads(runs, striping).busiest_share();
 }
 
 }  // namespace
@@ -64,7 +138,7 @@ double concurrency(Runs runs, const Striping& striping) {
 double block_depth(Runs runs, const Striping& striping) {
   runs.join(kRowBytes);  // a smaller gap cannot skip a row
   const double rows = runs.count() * units_overlapped(runs.offset, common_grain(runs), runs.bytes, kRowBytes);
-  return rows / concurrency(runs, striping);
+  return rows * busiest_share(runs, striping);
 }
 
 double block_gap(const Dims& lengths, const Dims& shape, const Dims& order) {

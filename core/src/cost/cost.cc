@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/src/codecs/filters.h"
+#include "core/src/cost/coverage.h"
 #include "core/src/formats/index.h"
 
 namespace sds {
@@ -12,80 +13,8 @@ namespace {
 
 using pb::Feature;
 
-constexpr double kInflatingShare = 0.4;  // of zlib's time, that libdeflate takes
-
-// How a piece lies on a grid of tiles or chunks.
-struct Coverage {
-  struct Axis {
-    double cells;   // touched
-    double step;    // from one touched cell to the next
-    double extent;  // their mean size, which is smaller at the far edge
-    double taken;   // mean indices selected in one
-  };
-  PerAxis<Axis> axes;
-  double cells = 1;
-  double cell_elements = 1;
-};
-
-Coverage coverage(const Access& access, const Box& region, const Dims& cell) {
-  Coverage result;
-  for (size_t a = 0; a < cell.size(); ++a) {
-    const Range& range = access.piece[a];
-    const uint64_t size = region.size[a];
-    const uint64_t side = std::min(cell[a], size);
-    const uint64_t grain = range.span() >= size ? 0 : access.alignment[a];
-    const uint64_t offset = range.at(0) - std::min(range.at(0), region.start[a]);
-    const double spanned =
-        std::min<double>(ceil_div(size, side), units_overlapped(offset, grain, range.span(), side));
-    double cells = spanned;
-    if (range.stride > 1) {
-      const double per_block = units_overlapped(offset, std::gcd(grain, range.stride), range.block, side);
-      cells = std::min(cells, ceil_div(range.length, range.block) * per_block);
-    }
-    const double extent = std::min<double>(side, size / cells);
-    result.axes.push_back({cells, cells > 1 ? (spanned - 1) / (cells - 1) : 1, extent, range.length / cells});
-    result.cells *= cells;
-    result.cell_elements *= extent;
-  }
-  return result;
-}
-
-// Where the touched cells are in a file that stores the grid row-major in `order`.
-Runs cell_runs(const Coverage& covered, const Box& region, const Dims& order, double cell_bytes) {
-  Runs runs;
-  runs.bytes = cell_bytes;
-  runs.grain = static_cast<uint64_t>(std::clamp(cell_bytes, 1.0, 0x1p62));
-  double stride = cell_bytes;
-  for (size_t i = order.size(); i-- > 0;) {
-    const Coverage::Axis& axis = covered.axes[order[i]];
-    runs.repeat(axis.cells, axis.step * stride);
-    stride *= region.size[order[i]] / axis.extent;
-  }
-  runs.join(1);
-  return runs;
-}
-
-// On a Hilbert curve a box breaks into as many runs as its surface has cells, over twice the rank (Moon et
-// al., 2001), and those fall on the OSTs as if at random.
-Runs hilbert_runs(const Coverage& covered, const Layout& layout, double cell_bytes) {
-  double surface = 0;
-  double rank = 0;
-  bool sparse = false;
-  for (size_t a = 0; a < covered.axes.size(); ++a) {
-    if (layout.tile[a] >= layout.region.size[a]) continue;
-    const Coverage::Axis& axis = covered.axes[a];
-    rank += 1;
-    surface += covered.cells / axis.cells *
-               std::max(0.0, 1 - (axis.cells - 1) * axis.extent / layout.region.size[a]);
-    sparse |= axis.step > 1.5;
-  }
-  const double count = sparse ? covered.cells : std::clamp(surface / std::max(rank, 1.0), 1.0, covered.cells);
-  Runs runs;
-  runs.bytes = covered.cells * cell_bytes / count;
-  runs.grain = static_cast<uint64_t>(std::clamp(cell_bytes, 1.0, 0x1p62));
-  runs.repeat(count, runs.grain * 0x1p20);
-  return runs;
-}
+constexpr double kLineBytes = 64;
+constexpr double kCachedBytes = 1 << 20;  // that a core keeps close at hand
 
 // Of `draws` independent draws that each take the share `taken` of a whole, the share that is new.
 double new_share(double taken, double draws) {
@@ -96,62 +25,6 @@ double new_share(double taken, double draws) {
 double scattered_depth(const Runs& runs, const Striping& striping) {
   const double stripes = runs.count() * units_overlapped(0, runs.grain, runs.bytes, striping.bytes);
   return block_depth(runs, {}) / (stripes * new_share(1.0 / striping.count, stripes));
-}
-
-// The selected bytes of a row-major array.
-Runs element_runs(const Access& access, const Dims& shape, uint64_t element_bytes) {
-  Runs runs;
-  runs.bytes = element_bytes;
-  runs.grain = kRowBytes / 2;  // where HDF5 put the dataset is not known
-  uint64_t stride = element_bytes;
-  for (size_t a = shape.size(); a-- > 0;) {
-    const Range& range = access.piece[a];
-    runs.offset += range.at(0) * stride;
-    runs.grain = std::gcd(runs.grain, access.alignment[a] * stride);
-    runs.repeat(std::min(range.block, range.length), stride);
-    runs.repeat(ceil_div(range.length, range.block), static_cast<double>(range.stride) * stride);
-    stride *= shape[a];
-  }
-  runs.join(1);
-  return runs;
-}
-
-// HDF5 fills its sieve buffer from the start of a short run, and takes from it all runs that it holds.
-Runs sieve(const Runs& wanted) {
-  if (wanted.bytes >= kSieveBytes) return wanted;
-  Runs reads = wanted;
-  reads.bytes = kSieveBytes;
-  reads.loops = {};
-  double inner = wanted.bytes;
-  for (const Runs::Loop& loop : wanted.loops) {
-    const double held = inner > kSieveBytes ? 1 : std::floor((kSieveBytes - inner) / loop.stride) + 1;
-    reads.repeat(std::ceil(loop.count / held), loop.stride * held);
-    inner += (loop.count - 1) * loop.stride;
-  }
-  return reads;
-}
-
-// How many packed pieces the selected part of one cell has, if the cell is stored in the source's order.
-double runs_per_cell(const Access& access, const Coverage& covered) {
-  double count = 1;
-  bool packed = true;
-  for (size_t a = covered.axes.size(); a-- > 0;) {
-    const Range& range = access.piece[a];
-    const Coverage::Axis& axis = covered.axes[a];
-    if (!packed) {
-      count *= axis.taken;
-    } else if (range.stride > 1) {
-      count *= std::max(1.0, axis.taken / range.block);
-    }
-    packed = packed && axis.taken >= axis.extent && axis.cells <= 1;
-  }
-  return count;
-}
-
-Runs runs_in_chunk(const Dataset& dataset, Access access, const Coverage& covered) {
-  for (size_t a = 0; a < covered.axes.size(); ++a)
-    access.piece[a] = access.piece[a].slice(0, std::llround(std::max(1.0, covered.axes[a].taken)));
-  return element_runs(access, dataset.chunk, dataset.element_bytes);
 }
 
 void add_source_reads(Features& features, Runs reads, const Striping& striping) {
@@ -192,6 +65,7 @@ Cost chunked_cost(const Placement& placement, const Access& access) {
     chunk_bytes *= dataset.chunk[a];
     chunk_count *= ceil_div(dataset.shape[a], dataset.chunk[a]);
   }
+  if (dataset.written_chunks > 0) chunk_count = dataset.written_chunks;
   const bool filtered = !dataset.filters.empty();
   const double stored =
       filtered && dataset.stored_bytes > 0 ? std::max(1.0, dataset.stored_bytes / chunk_count) : chunk_bytes;
@@ -250,6 +124,17 @@ void add_copying(Features& features, const Placement& placement, const Access& a
   } else {
     features[Feature::GATHERED_ELEMENTS] = elements;
   }
+  const Coverage::Axis& along = covered.axes[result_fastest];
+  if (along.cells <= 1 || along.taken * placement.dataset.element_bytes >= kLineBytes) return;
+  // Several tiles fill each line of the result, and so many lines are written before the next one's turn.
+  double lines = 1;
+  bool is_faster = false;
+  for (const uint64_t a : layout.order) {
+    if (a != result_fastest) lines *= is_faster ? access.piece[a].length : covered.axes[a].taken;
+    is_faster = is_faster || a == result_fastest;
+  }
+  features[Feature::SCATTERED_RUNS] =
+      elements / along.taken * std::min(1.0, lines * kLineBytes / kCachedBytes);
 }
 
 double round_trips(const Placement& placement) {
@@ -292,9 +177,10 @@ void turn_direct(Cost& cost, const Placement& placement) {
   Features& features = cost.features;
   const auto move = [&](Feature from, Feature to) { features[to] += std::exchange(features[from], 0); };
   const double threads = std::clamp<double>(features[Feature::CHUNKS_LOADED], 1, placement.direct_threads);
-  features[Feature::INFLATED_BYTES] *= kInflatingShare / threads;
-  features[Feature::DEFLATED_BYTES] *= kInflatingShare / threads;
-  features[Feature::UNFILTERED_BYTES] /= threads;
+  features[Feature::DIRECT_INFLATED_BYTES] = std::exchange(features[Feature::INFLATED_BYTES], 0) / threads;
+  features[Feature::DIRECT_DEFLATED_BYTES] = std::exchange(features[Feature::DEFLATED_BYTES], 0) / threads;
+  features[Feature::DIRECT_UNFILTERED_BYTES] =
+      std::exchange(features[Feature::UNFILTERED_BYTES], 0) / threads;
   features[Feature::REPLICA_WAITS] = 1;
   features[Feature::REPLICA_DEPTH] = features[Feature::BLOCK_DEPTH];
   features[Feature::REPLICA_GAPS] = std::exchange(features[Feature::SOURCE_GAPS], 0) - 1;
@@ -308,11 +194,33 @@ void turn_direct(Cost& cost, const Placement& placement) {
   move(Feature::SOURCE_RUNS, Feature::REPLICA_RUNS);
 }
 
-Cost piece_cost(const Placement& placement, const Access& access) {
+Cost cost_if_written(const Placement& placement, const Access& access) {
   if (placement.layout != nullptr) return replica_cost(placement, access);
   Cost cost =
       placement.dataset.chunk.empty() ? contiguous_cost(placement, access) : chunked_cost(placement, access);
   if (placement.direct_threads > 0) turn_direct(cost, placement);
+  return cost;
+}
+
+// A chunk that was never written costs only its look-up.
+Cost piece_cost(const Placement& placement, const Access& access) {
+  const Dataset& dataset = placement.dataset;
+  if (dataset.written_chunks == 0) return cost_if_written(placement, access);
+  const auto chunks_in = [&](const Access& each) {
+    return coverage(each, dataset.whole(), dataset.chunk).cells;
+  };
+  const std::optional<Access> part = part_within(access, dataset.written);
+  Cost cost = part ? cost_if_written(placement, *part) : Cost();
+  if (placement.layout == nullptr) {
+    double share = dataset.written_chunks;
+    for (size_t a = 0; a < dataset.chunk.size(); ++a)
+      share /= ceil_div(dataset.written.size[a], dataset.chunk[a]);
+    cost.features.scale(Tier::kStorage, share);
+    cost.features.scale(Tier::kFetch, share);
+    cost.footprint *= share;
+  }
+  cost.features[placement.is_batched() ? Feature::TILES : Feature::CHUNKS] +=
+      std::max(0.0, chunks_in(access) - (part ? chunks_in(*part) : 0));
   return cost;
 }
 
@@ -337,6 +245,7 @@ double fetched_bytes(const Cost& cost) {
 }
 
 double fetched_share(const Cost& part, const Cost& whole) {
+  if (fetched_bytes(whole) <= 0) return 1;
   const double cells = whole.features[Feature::TILES] + whole.features[Feature::CHUNKS_LOADED];
   if (cells > 0 && std::isfinite(part.footprint)) return part.footprint / whole.footprint;
   return fetched_bytes(part) / fetched_bytes(whole);
@@ -395,30 +304,19 @@ void complete(Features& features, const Placement& placement, const Access& acce
   features[Feature::DEPTH_CONTENTION] = depth * contention;
   features[Feature::GAP_CONTENTION] = gap * contention;
   features[Feature::DEPTH_GAP_CONTENTION] = depth * gap * contention;
+  if (layout == nullptr && placement.dataset.storage_factor > 0)
+    features.scale(Tier::kStorage, placement.dataset.storage_factor);
 }
 
-Access mean_access(const Pattern& pattern) {
-  Access access;
-  for (const Pattern::Axis& axis : pattern.axes) {
-    const Range range{axis.low, axis.length, axis.stride, axis.block, 0};
-    access.piece.push_back(range);
-    // A start that happens to be round says nothing, unless the length is as round.
-    const uint64_t alignment = pattern.pieces > 1 ? 1 : std::gcd(axis.alignment, axis.length);
-    access.alignment.push_back(range.span() >= axis.high - axis.low ? 0 : alignment);
-  }
-  access.pieces = pattern.pieces;
-  access.bounds = pattern.bounds();
-  access.processes = pattern.processes;
-  access.collective = pattern.collective;
-  access.members = {pattern.members, pattern.member_bytes};
-  return access;
+auto swept_axis(const Pattern& pattern) {
+  return std::max_element(pattern.axes.begin(), pattern.axes.end(),
+                          [](auto& a, auto& b) { return a.steps < b.steps; });
 }
 
 // Widens `access` to what a loop of such reads covers, and returns how many reads the loop has.
 double widen_to_sweep(Access& access, const Pattern& pattern) {
-  const auto swept = std::max_element(pattern.axes.begin(), pattern.axes.end(),
-                                      [](auto& a, auto& b) { return a.steps < b.steps; });
-  if (swept->step == 0 || swept->steps < pattern.reads / 2 || pattern.pieces > 1) return 1;
+  if (!is_loop(pattern)) return 1;
+  const auto swept = swept_axis(pattern);
   const size_t a = swept - pattern.axes.begin();
   const uint64_t span = access.piece[a].span();
   const uint64_t most = (swept->high - swept->low - span) / swept->step + 1;
@@ -436,6 +334,19 @@ void Features::scale(Tier tier, double factor) {
   for (uint32_t f = 0; f < pb::kFeatureCount; ++f) {
     if (kTiers[f] == tier) values[f] *= factor;
   }
+}
+
+Features coefficients_of(std::span<const double> stored) {
+  constexpr double kInflatingShare = 0.4;  // of zlib's time, that libdeflate takes
+  Features result;
+  std::copy_n(stored.begin(), std::min(stored.size(), result.values.size()), result.values.begin());
+  if (stored.size() > static_cast<size_t>(Feature::DIRECT_INFLATED_BYTES)) return result;
+  result[Feature::DIRECT_INFLATED_BYTES] = kInflatingShare * result[Feature::INFLATED_BYTES];
+  result[Feature::DIRECT_DEFLATED_BYTES] = kInflatingShare * result[Feature::DEFLATED_BYTES];
+  result[Feature::DIRECT_UNFILTERED_BYTES] = result[Feature::UNFILTERED_BYTES];
+  result[Feature::SCATTERED_RUNS] = 3 * result[Feature::GATHERED_ELEMENTS];
+  result[Feature::REPLICA_OPENS] = 4 * result[Feature::REPLICA_WAITS];
+  return result;
 }
 
 Seconds predict(const Features& coefficients, const Features& features) {
@@ -459,6 +370,28 @@ Cost read_cost(const Placement& placement, const Access& access) {
   Cost cost = pieces_cost(placement, access);
   complete(cost.features, placement, access);
   return cost;
+}
+
+Access mean_access(const Pattern& pattern) {
+  Access access;
+  for (const Pattern::Axis& axis : pattern.axes) {
+    const Range range{axis.low, axis.length, axis.stride, axis.block, 0};
+    access.piece.push_back(range);
+    // A start that happens to be round says nothing, unless the length is as round.
+    const uint64_t alignment = pattern.pieces > 1 ? 1 : std::gcd(axis.alignment, axis.length);
+    access.alignment.push_back(range.span() >= axis.high - axis.low ? 0 : alignment);
+  }
+  access.pieces = pattern.pieces;
+  access.bounds = pattern.bounds();
+  access.processes = pattern.processes;
+  access.collective = pattern.collective;
+  access.members = {pattern.members, pattern.member_bytes};
+  return access;
+}
+
+bool is_loop(const Pattern& pattern) {
+  const auto swept = swept_axis(pattern);
+  return swept->step > 0 && swept->steps >= pattern.reads / 2 && pattern.pieces <= 1;
 }
 
 Features pattern_features(const Placement& placement, const Pattern& pattern) {
@@ -489,53 +422,12 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
   return features;
 }
 
-bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow) {
-  constexpr double kFewRequests = 4;
-  constexpr double kManyChunks = 16;
-  constexpr double kWorthDecodingBytes = 32 << 10;
-  const Box& bounds = selection.bounds();
-  if (dataset.chunk.empty()) {
-    uint64_t span = 0;
-    for (size_t a = 0; a < bounds.size.size(); ++a) span = span * dataset.shape[a] + bounds.size[a] - 1;
-    if (span * dataset.element_bytes < (kFewRequests - 1) * kSieveBytes) return false;
-    const Access access = Access::of(selection);
-    return access.pieces * sieve(element_runs(access, dataset.shape, dataset.element_bytes)).count() >=
-           kFewRequests;
-  }
-  const Access access = Access::of(selection);
-  const Coverage covered = coverage(access, dataset.whole(), dataset.chunk);
-  double spanned = 1;
-  for (size_t a = 0; a < bounds.size.size(); ++a)
-    spanned *= ceil_div(bounds.start[a] % dataset.chunk[a] + bounds.size[a], dataset.chunk[a]);
-  const double chunks = std::min(spanned, covered.cells * access.pieces);
-  const double chunk_bytes = static_cast<double>(product(dataset.chunk)) * dataset.element_bytes;
-  const bool overflows = chunks * chunk_bytes > dataset.chunk_cache_bytes;
-  if (chunks >= kManyChunks) return true;
-  if (!dataset.filters.empty()) {
-    const bool large =
-        static_cast<double>(selection.elements()) * dataset.element_bytes >= kWorthDecodingBytes;
-    return overflows || large || small_reads_are_slow;
-  }
-  if (chunk_bytes <= dataset.chunk_cache_bytes) return overflows && chunks >= kFewRequests;
-  return access.pieces * covered.cells * runs_in_chunk(dataset, access, covered).count() >= kFewRequests;
-}
-
-uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection) {
-  const Access access = Access::of(selection);
-  Runs runs = dataset.chunk.empty()
-                  ? element_runs(access, dataset.shape, dataset.element_bytes)
-                  : runs_in_chunk(dataset, access, coverage(access, dataset.whole(), dataset.chunk));
-  runs.join(kSourceGapBytes);
-  // Pieces that lie so close are all read through anyway.
-  const double spacing =
-      static_cast<double>(product(selection.bounds().size)) * dataset.element_bytes / access.pieces;
-  const bool dense = access.pieces > 1 && 2 * spacing < kSourceGapBytes;
-  return static_cast<uint64_t>(std::clamp(dense ? kSieveBytes : runs.bytes / 8, 128.0, 256.0 * 1024));
-}
-
 bool is_better(const Seconds& replica, const Seconds& original) {
   constexpr double kTimerNoise = 2e-6;
-  return replica.cold() < kClearlyFaster * original.cold() && replica.warm() <= original.warm() + kTimerNoise;
+  // Where the two differ only in their storage, the model's error would otherwise decide.
+  const double slack = std::min(0.25 * original.warm(), 0.05 * (original.cold() - replica.cold()));
+  return replica.cold() < kClearlyFaster * original.cold() &&
+         replica.warm() <= original.warm() + slack + kTimerNoise;
 }
 
 }  // namespace sds

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "core/src/cost/block_depth.h"
 #include "core/src/cost/pattern.h"
@@ -40,6 +41,7 @@ constexpr Tier tier_of(pb::Feature feature) {
     case REPLICA_WAITS:
     case REPLICA_GAPS:
     case REPLICA_DEPTH:
+    case REPLICA_OPENS:
       return Tier::kStorage;
     case SOURCE_READS:
     case SOURCE_BYTES:
@@ -50,6 +52,9 @@ constexpr Tier tier_of(pb::Feature feature) {
     case REPLICA_READS:
     case REPLICA_BYTES:
     case REPLICA_DECODING:
+    case DIRECT_INFLATED_BYTES:
+    case DIRECT_DEFLATED_BYTES:
+    case DIRECT_UNFILTERED_BYTES:
       return Tier::kFetch;
     case CONSTANT:
     case CHUNKS:
@@ -60,6 +65,7 @@ constexpr Tier tier_of(pb::Feature feature) {
     case TRANSPOSED_BYTES:
     case RESULT_BYTES:
     case REPLICA_CALL:
+    case SCATTERED_RUNS:
       return Tier::kCall;
   }
   return Tier::kCall;
@@ -80,6 +86,9 @@ struct Features {
   double operator[](pb::Feature feature) const { return values[static_cast<size_t>(feature)]; }
   void scale(Tier tier, double factor);
 };
+
+// A model from an earlier release gets estimates for the features that it lacks. Later ones are left out.
+Features coefficients_of(std::span<const double> stored);
 
 struct Seconds {
   double storage = 0;
@@ -133,15 +142,13 @@ Cost read_cost(const Placement& placement, const Access& access);
 // Of the pattern's mean read, when a program starts cold and later reads gain from what earlier ones cached.
 Features pattern_features(const Placement& placement, const Pattern& pattern);
 
-// Whether SDS reads this from the original faster than HDF5 does, on any storage. A small read of chunks that
-// HDF5's cache can hold is not, unless that cache has shown that it does not help.
-bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow);
-// Of unfiltered data: in what units to fetch it, so that they are few and hold little that is not wanted.
-uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection);
+Access mean_access(const Pattern& pattern);
+// Whether most of its reads follow the one before along one axis.
+bool is_loop(const Pattern& pattern);
 
 constexpr double kClearlyFaster = 0.8;
 
-// A replica takes a read over only if it is clearly faster cold, and no slower warm.
+// A replica takes a read over only if it is clearly faster cold, and hardly slower warm.
 bool is_better(const Seconds& replica, const Seconds& original);
 
 }  // namespace sds

@@ -63,6 +63,9 @@ void Dataset::check() const {
           "its dataset has impossible chunks");
   require(max_shape.empty() || max_shape.size() == shape.size(), "its largest shape has the wrong rank");
   check_amount(decode_factor);
+  check_amount(storage_factor);
+  require(written_chunks == 0 || !chunk.empty(), "it counts chunks, but has none");
+  if (written_chunks > 0) check_box(written, shape);
   uint64_t end = 0;
   for (const Member& member : members) {
     require(end <= member.offset && member.offset <= element_bytes &&
@@ -87,11 +90,9 @@ void Manifest::check() {
   bucket_ends = running_sums(bucket_rows);
 }
 
-// Coefficients of features from a later release are left out.
 void Route::check() {
   for (const double coefficient : model.coefficients) check_amount(coefficient);
-  std::copy_n(model.coefficients.begin(), std::min(model.coefficients.size(), coefficients.values.size()),
-              coefficients.values.begin());
+  coefficients = coefficients_of(model.coefficients);
 }
 
 void check_layout(const Layout& layout, const Dataset& dataset) {
@@ -154,7 +155,9 @@ Layout decode_layout(std::string_view message, const Dataset& dataset) {
 
 Pattern decode_pattern(std::string_view message, const Dataset& dataset) {
   auto pattern = wire::decode<Pattern>(message);
-  for (const double amount : {pattern.pieces, pattern.reads, pattern.visitors}) check_amount(amount);
+  for (const double amount :
+       {pattern.pieces, pattern.reads, pattern.visitors, pattern.declined, pattern.declined_seconds})
+    check_amount(amount);
   for (const Pattern::Axis& axis : pattern.axes) check_axis(axis);
   require(pattern.axes.size() == dataset.shape.size(), "a pattern has the wrong rank");
   check_box(pattern.bounds(), dataset.shape);

@@ -35,6 +35,12 @@ void loop(const std::byte* from, std::byte* to, const CopyAxis* axis, const Copy
   }
 }
 
+void repeat(const std::byte* element, uint64_t element_bytes, std::byte* to, uint64_t bytes) {
+  std::memcpy(to, element, element_bytes);
+  for (uint64_t done = element_bytes; done < bytes; done *= 2)
+    std::memcpy(to + done, to, std::min(done, bytes - done));
+}
+
 }  // namespace
 
 void copy_strided(const std::byte* from, std::byte* to, const CopyAxes& axes, uint64_t element_bytes) {
@@ -51,6 +57,11 @@ void copy_strided(const std::byte* from, std::byte* to, const CopyAxes& axes, ui
   }
   const CopyAxis rows = outer.back();
   outer.pop_back();
+  if (rows.from_stride == 0 && rows.to_stride == element_bytes) {
+    return loop(from, to, outer.begin(), outer.end(), [&](const std::byte* source, std::byte* target) {
+      repeat(source, element_bytes, target, rows.count * element_bytes);
+    });
+  }
   auto* packed =
       std::find_if(outer.begin(), outer.end(), [&](auto& a) { return a.from_stride == element_bytes; });
   if (packed == outer.end() || rows.to_stride != element_bytes) {

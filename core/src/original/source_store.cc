@@ -1,7 +1,5 @@
 #include "core/src/original/source_store.h"
 
-#include <cstring>
-
 namespace sds {
 namespace {
 
@@ -92,7 +90,11 @@ void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile
   for (StoredTile& tile : std::span(found).subspan(first)) {
     const ChunkPlace& place =
         places[std::lower_bound(chunks.begin(), chunks.end(), tile.flags) - chunks.begin()];
-    if (place.address == kNoAddress) continue;
+    if (place.address == kNoAddress) {
+      require_format(!array.storage->fill_value.empty());
+      tile.element = array.storage->fill_value.data();
+      continue;
+    }
     require_format(raw ? place.bytes == stored_->layout.single.bytes : place.bytes <= 2 * kMaxTileBytes - 1);
     tile.offset += stored_->layout.format.base + place.address;
     tile.length = raw ? tile.bytes : place.bytes;
@@ -103,14 +105,9 @@ void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile
 
 void SourceStore::decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
                          Decoder& decoder) const {
-  if (tile.raw) return;
-  const ArrayStorage& storage = *stored_->array.storage;
-  if (tile.length > 0)
-    return undo_filters(storage.filters, tile.flags, {stored, tile.length}, {to, tile.bytes}, decoder);
-  require_format(!storage.fill_value.empty());
-  std::memcpy(to, storage.fill_value.data(), storage.fill_value.size());
-  for (uint64_t done = storage.fill_value.size(); done < tile.bytes; done *= 2)
-    std::memcpy(to + done, to, std::min(done, tile.bytes - done));
+  if (!tile.raw)
+    undo_filters(stored_->array.storage->filters, tile.flags, {stored, tile.length}, {to, tile.bytes},
+                 decoder);
 }
 
 bool SourceStore::is_written(const Box& box) const {

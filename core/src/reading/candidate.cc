@@ -30,6 +30,9 @@ void Candidates::learn_from(const Array& held) {
   array.stored_bytes = held.stored_bytes;
   array.undefined = held.undefined;
   array.decode_factor = held.decode_factor;
+  array.storage_factor = held.storage_factor;
+  array.written = held.written;
+  array.written_chunks = held.written_chunks;
 }
 
 bool may_read_directly(const Environment& environment, const Array& array) {

@@ -127,9 +127,15 @@ size_t OpenArray::observe(const Read& read, int process) {
       !read.delivered() && (!has_replicas || read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER ||
                             read.choice.outcome == Fallback::SOURCE_CHANGED);
   sampler_.looked_at(read.selection->elements(), read.seconds, by_choice);
-  const Observation observation{
-      *read.selection, read.seconds, read.served(),    source->resources.environment.processes,
-      read.collective, read.members, follow_key(read), read.steps_at_once};
+  const Observation observation{*read.selection,
+                                read.seconds,
+                                read.served(),
+                                source->resources.environment.processes,
+                                read.collective,
+                                read.members,
+                                follow_key(read),
+                                read.steps_at_once,
+                                read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER};
   return patterns.add(observation, process) + std::exchange(uncharged_bytes_, 0);
 }
 

@@ -98,6 +98,12 @@ void Extractor::extract(std::span<const Visit> visits, const std::byte* data) co
   }
 }
 
+void Extractor::fill(std::span<const Visit> visits, const std::byte* element) const {
+  const Box tile = tiling_.box_of(visits.front().tile);
+  for (const Target& target : targets_)
+    extract(visits, element + target.from, tile, Dims(tile.size.size(), 0), target);
+}
+
 void Extractor::extract(std::span<const Visit> visits, const std::byte* data, const Box& tile,
                         const Dims& strides, const Target& part) const {
   for (const Visit& visit : visits) {

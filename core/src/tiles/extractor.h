@@ -37,6 +37,8 @@ class Extractor {
   // Where the tile lies in the result, if it is one run of that. Otherwise null.
   std::byte* place_of(std::span<const Visit> visits) const;
   void extract(std::span<const Visit> visits, const std::byte* data) const;
+  // As if the tile were that element repeated. Its fields must not be split.
+  void fill(std::span<const Visit> visits, const std::byte* element) const;
 
  private:
   void extract(std::span<const Visit> visits, const std::byte* data, const Box& tile, const Dims& strides,

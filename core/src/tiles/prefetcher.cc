@@ -94,15 +94,16 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
       std::vector<uint64_t> tiles(batch.size());
       std::transform(batch.begin(), batch.end(), tiles.begin(), [](auto& job) { return job->key.tile; });
       store->locate(tiles, found);
-      for (size_t i = 0; i < batch.size(); ++i) batch[i]->stored = found[i];
-      for (const StoredTile& tile : found)
-        store->open(tile.file, false)->file.start_reading(tile.offset, tile.length);
+      for (size_t i = 0; i < batch.size(); ++i) {
+        const StoredTile& tile = batch[i]->stored = found[i];
+        if (tile.length > 0) store->open(tile.file, false)->file.start_reading(tile.offset, tile.length);
+        if (tile.length == 0) batch[i]->store.reset();
+      }
     } catch (const std::exception&) {
-      found.clear();
       for (const auto& job : batch) job->store.reset();
     }
     guard.lock();
-    for (const auto& job : batch) job->state = found.empty() ? State::kDone : State::kRequested;
+    for (const auto& job : batch) job->state = job->store ? State::kRequested : State::kDone;
     guard.unlock();
     has_work_.notify_all();
     batch.clear();

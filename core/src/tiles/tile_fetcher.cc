@@ -99,6 +99,10 @@ void TileFetcher::read_scattered(const TileStore& store, std::span<const Extent>
 void TileFetcher::plan(const TileStore& store, Receiver& receiver) {
   wanted_.clear();
   for (size_t position = 0; position < tiles_.size(); ++position) {
+    if (tiles_[position].element != nullptr) {
+      receiver.receive_repeated(position, tiles_[position].element);
+      continue;
+    }
     const Wanted wanted{&tiles_[position], receiver.place_for(position, tiles_[position])};
     wanted.tile->length > 0 ? wanted_.push_back(wanted)
                             : hand_over(store, wanted, nullptr, workspaces_[0], receiver);

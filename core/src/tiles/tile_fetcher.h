@@ -18,6 +18,7 @@ class TileFetcher {
     virtual std::byte* place_for(size_t /*position*/, const StoredTile& /*tile*/) { return nullptr; }
     // `data` is verified, and valid during the call. Several threads may make it at once.
     virtual void receive(size_t /*position*/, const StoredTile& /*tile*/, const std::byte* /*data*/) {}
+    virtual void receive_repeated(size_t /*position*/, const std::byte* /*element*/) {}
   };
 
   // Throws as the store does.

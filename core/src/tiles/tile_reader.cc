@@ -96,6 +96,10 @@ std::byte* TileReader::place_for(size_t position, const StoredTile& tile) {
   return missing.for_cache.get();
 }
 
+void TileReader::receive_repeated(size_t position, const std::byte* element) {
+  extractor_->fill(missing_[position].visits, element);
+}
+
 void TileReader::receive(size_t position, const StoredTile& tile, const std::byte* data) {
   const Missing& missing = missing_[position];
   const TileCache::Key key{store_->id, tile.number};

@@ -32,6 +32,7 @@ class TileReader : private TileFetcher::Receiver {
   void while_waiting(uint64_t bytes) override;
   std::byte* place_for(size_t position, const StoredTile& tile) override;
   void receive(size_t position, const StoredTile& tile, const std::byte* data) override;
+  void receive_repeated(size_t position, const std::byte* element) override;
 
   TileCache& cache_;
   Prefetcher& prefetcher_;

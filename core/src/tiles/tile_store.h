@@ -16,6 +16,7 @@ struct StoredTile {
   bool raw;         // the stored bytes are the tile
   uint64_t flags;   // these two mean something only to the store
   uint64_t checksum;
+  const std::byte* element;  // if given, the tile is this one repeated, and is not decoded
 };
 
 // What one thread decodes with.

@@ -48,8 +48,8 @@ size_t PatternTable::add(const Observation& observation, int process) {
   if (pattern.reads == 0) changed_.push_back(&pattern);
   if (last_->process != process) pattern.visitors = 1;
   last_->process = process;
-  pattern.reads += 1;
-  pattern.seconds += observation.seconds;
+  last_->declined = observation.declined;
+  count_read(*last_, observation.seconds);
   pattern.redirected += observation.redirected;
   pattern.redirected_seconds += observation.redirected ? observation.seconds : 0;
   pattern.processes = observation.processes;
@@ -61,10 +61,17 @@ size_t PatternTable::add(const Observation& observation, int process) {
 void PatternTable::repeat_last(double seconds) {
   Pattern& pattern = last_->pattern;
   if (pattern.reads == 0) changed_.push_back(&pattern);
-  pattern.reads += 1;
-  pattern.seconds += seconds;
+  count_read(*last_, seconds);
   pattern.moves += last_->moved;
   if (last_->stepped != nullptr) last_->stepped->steps += 1;
+}
+
+void PatternTable::count_read(Entry& entry, double seconds) {
+  Pattern& pattern = entry.pattern;
+  pattern.reads += 1;
+  pattern.seconds += seconds;
+  pattern.declined += entry.declined;
+  pattern.declined_seconds += entry.declined ? seconds : 0;
 }
 
 void PatternTable::follow_position(Entry& entry, const Box& bounds) {
@@ -77,6 +84,7 @@ void PatternTable::follow_position(Entry& entry, const Box& bounds) {
     axis.low = std::min(axis.low, start);
     axis.high = std::max(axis.high, bounds.end(a));
     if (axis.alignment != 1) axis.alignment = std::gcd(axis.alignment, start);
+    axis.places |= uint64_t{1} << (start * 0x9e3779b97f4a7c15 >> 58);
     if (start == entry.last_start[a]) continue;
     ++moved_axes;
     moved = a;
@@ -97,7 +105,7 @@ void PatternTable::follow_position(Entry& entry, const Box& bounds) {
 
 void PatternTable::clear_counts(Pattern& pattern) {
   pattern.reads = pattern.seconds = pattern.redirected = pattern.redirected_seconds = 0;
-  pattern.moves = pattern.visitors = 0;
+  pattern.moves = pattern.visitors = pattern.declined = pattern.declined_seconds = 0;
   for (Pattern::Axis& axis : pattern.axes) axis.steps = 0;
 }
 

@@ -25,6 +25,7 @@ struct Observation {
   MemberShare members;
   const KeyColumn* key;  // may be null
   uint64_t steps_at_once = 0;
+  bool declined = false;
 };
 
 class PatternTable {
@@ -57,11 +58,13 @@ class PatternTable {
     std::vector<uint64_t> last_start;
     uint64_t last_step = 0;  // of the last move along one axis
     bool moved = false;      // by the last read
+    bool declined = false;
     Pattern::Axis* stepped = nullptr;
     int process = 0;
   };
 
   static void clear_counts(Pattern& pattern);
+  static void count_read(Entry& entry, double seconds);
   static void follow_position(Entry& entry, const Box& bounds);
 
   std::unordered_map<uint64_t, Entry> entries_;

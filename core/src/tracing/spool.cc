@@ -26,6 +26,13 @@ constexpr double kBurstSeconds = 0.001;    // that it may take before that share
 constexpr uint64_t kFlushesOfQuickReads = 16;
 constexpr uint64_t kEagerFlushes = 1000;  // after which there is one a second, to keep the file small
 constexpr double kFileSeconds = 600;      // the server takes a file that is much older for finished
+constexpr double kPauseSeconds = 5;       // a process that idles for longer is waiting for its user
+
+double processor_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return time.tv_sec + 1e-9 * time.tv_nsec;
+}
 
 template <class Fill>
 void add_sealed_trace(std::string& buffer, const Fill& fill) {
@@ -80,7 +87,7 @@ void Spool::restart() {
   process_ = getpid();
   fork_depth_ = fork_depth();
   file_began_ = now();
-  next_flush_ = 0;
+  next_flush_ = timed_until_ = 0;
 }
 
 void Spool::count(pb::Fallback outcome, bool accelerated) {
@@ -150,6 +157,12 @@ bool Spool::append_to_trace(Occasion occasion) {
   return !answered;
 }
 
+double Spool::take_elapsed_seconds() {
+  const double before = std::exchange(timed_until_, now());
+  const double used_before = std::exchange(processor_seconds_, processor_seconds());
+  return before == 0 ? 0 : std::min(timed_until_ - before, processor_seconds_ - used_before + kPauseSeconds);
+}
+
 // After what the buffer has. Counts that could not be written wait for the next try.
 void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
   Outcomes outcomes;
@@ -161,6 +174,8 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
     trace.add_packed_uint64(pb::field::Trace::outcomes, outcomes.begin(), outcomes.end() - 1);
     wire::write_field(trace, pb::field::Trace::accelerated, outcomes.back());
     wire::write_field(trace, pb::field::Trace::last, last);
+    if (&output == &trace_file_)
+      wire::write_field(trace, pb::field::Trace::elapsed_seconds, take_elapsed_seconds());
   });
   const bool written = &output == &trace_file_
                            ? append_to_trace(occasion)

@@ -56,6 +56,7 @@ class Spool {
   bool append_to_trace(Occasion occasion);
   void write_outcomes(Output& output, Occasion occasion, bool last);
   void schedule_next_flush(double began);
+  double take_elapsed_seconds();
 
   Home& home_;
   // These belong to the thread that flushes, but for the counts.
@@ -65,6 +66,8 @@ class Spool {
   bool home_checked_ = false;
   bool appended_ = false;
   double file_began_ = 0;
+  double timed_until_ = 0;        // 0 before the first read
+  double processor_seconds_ = 0;  // by then
 
   std::vector<std::shared_ptr<TracedDataset>> changed_;
   size_t encoded_ = 0;  // how many of those have been written

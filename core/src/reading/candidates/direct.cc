@@ -1,5 +1,6 @@
 // The original, read by SDS. It needs no home, so it judges a read by its shape, and only by the cost model
 // where there is a replica to compare with.
+#include "core/src/cost/direct_reads.h"
 #include "core/src/geometry/stepper.h"
 #include "core/src/original/source_store.h"
 #include "core/src/os/lock.h"

@@ -1,5 +1,5 @@
-// A replica of an array that has changed since, with its supplements, and the original for the rest. Either
-// the server has found what has changed, or the read does, by the hashes of the cells that it needs.
+// A replica of an array that has changed since or is mostly unwritten, with its supplements, and the original
+// for the rest. Either the server has found what has changed, or the read does, by the hashes of its cells.
 #include <map>
 
 #include "core/src/geometry/touched_tiles.h"
@@ -38,17 +38,20 @@ class PiecedCandidate final : public Candidate {
     in_cells_.chunk = cells_.grid.layout().tile;
     if (in_cells_.filters.empty()) {  // so that they count as read whole
       in_cells_.filters.push_back(Filter::kFletcher32);
-      in_cells_.stored_bytes = product(in_cells_.shape) * in_cells_.element_bytes;
+      in_cells_.stored_bytes = 0;
     }
   }
 
   Estimate estimate(const Request& request) const override {
     if (request.selection.elements() == 0) return {Fallback::OUTSIDE_REGION};
     const Box& bounds = request.selection.bounds();
+    const Box& written = found.array.written_chunks > 0 ? found.array.written : bounds;
+    if (!bounds.overlaps(written)) return {Fallback::OUTSIDE_REGION};
+    const Box costly = bounds.intersection(written);
     double missing = 0;
     share_out(
-        bounds, [](size_t, const Box&) {}, [&](const Box& box) { missing += product(box.size); });
-    const double share = missing / product(bounds.size);
+        costly, [](size_t, const Box&) {}, [&](const Box& box) { missing += product(box.size); });
+    const double share = missing / product(costly.size);
     if (share >= 1) return {Fallback::OUTSIDE_REGION};
     const Placement held = replica->placement(found.route->tile_cache_bytes);
     const Placement whole{found.array, &as_if_whole_, held.striping, held.cache_bytes, held.compression};
@@ -57,8 +60,8 @@ class PiecedCandidate final : public Candidate {
     Features original = read_cost(direct_placement(in_cells_), Access::of(request.selection)).features;
     add(estimate.seconds, share, original);
     // Hashing is reading without decoding. It is paid once, and leaves the page cache warm for the rest.
-    for (const auto feature :
-         {pb::Feature::INFLATED_BYTES, pb::Feature::DEFLATED_BYTES, pb::Feature::UNFILTERED_BYTES})
+    for (const auto feature : {pb::Feature::DIRECT_INFLATED_BYTES, pb::Feature::DIRECT_DEFLATED_BYTES,
+                               pb::Feature::DIRECT_UNFILTERED_BYTES})
       original[feature] = 0;
     if (pieces_[0].needs_proof)
       add(estimate.seconds, (found.array.filters.empty() ? 1 : 0.5) * (1 - proven_share()), original);
@@ -224,6 +227,7 @@ std::vector<Piece> pieces_by_leads(Candidates& found) {
       if (trusted || !manifest.hashes.left_out) pieces.push_back({replica, !trusted, true});
       found.array.stored_bytes = manifest.dataset.stored_bytes;
       found.array.decode_factor = manifest.dataset.decode_factor;
+      found.array.storage_factor = manifest.dataset.storage_factor;
     });
   }
   return pieces;

@@ -8,7 +8,7 @@ namespace sds {
 namespace {
 
 constexpr double kSearchTrips = 3;
-constexpr double kSecondsPerRow = 5e-9;  // of looking a row number up among the wanted ones
+constexpr double kGathersPerRow = 3;  // of looking a row number up among the wanted ones
 
 class SortedCandidate final : public Candidate {
  public:
@@ -66,8 +66,9 @@ class SortedCandidate final : public Candidate {
     const uint64_t rows = found.array.shape[0];
     const Seconds one = seconds_for(1);
     const Seconds all = seconds_for(rows);
+    const double look_up = kGathersPerRow * found.route->coefficients[pb::Feature::GATHERED_ELEMENTS];
     return {{kSearchTrips * one.storage, kSearchTrips * one.fetch, kSearchTrips * one.call},
-            {all.storage / rows, all.fetch / rows, all.call / rows + kSecondsPerRow}};
+            {all.storage / rows, all.fetch / rows, all.call / rows + look_up}};
   }
 
   uint64_t offset_;  // of the array's row in each record

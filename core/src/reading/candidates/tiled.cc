@@ -5,7 +5,7 @@
 namespace sds {
 namespace {
 
-constexpr double kSecondsPerMappedFile = 3e-6;  // of checking that it has not changed
+constexpr double kCallsPerMappedFile = 2;  // to the kernel, to check that it has not changed
 
 class TiledCandidate final : public Candidate {
  public:
@@ -14,7 +14,8 @@ class TiledCandidate final : public Candidate {
 
   Estimate estimate(const Request& request) const override {
     Estimate estimate = estimate_in_replica(request, request.selection);
-    estimate.seconds.call += kSecondsPerMappedFile * replica->manifest.dataset.mapped.names.size();
+    estimate.seconds.call += kCallsPerMappedFile * found.route->coefficients[pb::Feature::REPLICA_READS] *
+                             replica->manifest.dataset.mapped.names.size();
     return estimate;
   }
 

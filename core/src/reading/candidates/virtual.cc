@@ -2,6 +2,7 @@
 #include <cstring>
 #include <map>
 
+#include "core/src/cost/direct_reads.h"
 #include "core/src/kernels/copy.h"
 #include "core/src/original/mapped_files.h"
 #include "core/src/os/lock.h"

@@ -1,0 +1,51 @@
+#include "core/src/cost/direct_reads.h"
+
+#include "core/src/cost/coverage.h"
+
+namespace sds {
+
+bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow) {
+  constexpr double kFewRequests = 4;
+  constexpr double kManyChunks = 16;
+  constexpr double kWorthDecodingBytes = 32 << 10;
+  const Box& bounds = selection.bounds();
+  if (dataset.chunk.empty()) {
+    uint64_t span = 0;
+    for (size_t a = 0; a < bounds.size.size(); ++a) span = span * dataset.shape[a] + bounds.size[a] - 1;
+    if (span * dataset.element_bytes < (kFewRequests - 1) * kSieveBytes) return false;
+    const Access access = Access::of(selection);
+    return access.pieces * sieve(element_runs(access, dataset.shape, dataset.element_bytes)).count() >=
+           kFewRequests;
+  }
+  const Access access = Access::of(selection);
+  const Coverage covered = coverage(access, dataset.whole(), dataset.chunk);
+  double spanned = 1;
+  for (size_t a = 0; a < bounds.size.size(); ++a)
+    spanned *= ceil_div(bounds.start[a] % dataset.chunk[a] + bounds.size[a], dataset.chunk[a]);
+  const double chunks = std::min(spanned, covered.cells * access.pieces);
+  const double chunk_bytes = static_cast<double>(product(dataset.chunk)) * dataset.element_bytes;
+  const bool overflows = chunks * chunk_bytes > dataset.chunk_cache_bytes;
+  if (chunks >= kManyChunks) return true;
+  if (!dataset.filters.empty()) {
+    const bool large =
+        static_cast<double>(selection.elements()) * dataset.element_bytes >= kWorthDecodingBytes;
+    return overflows || large || small_reads_are_slow;
+  }
+  if (chunk_bytes <= dataset.chunk_cache_bytes) return overflows && chunks >= kFewRequests;
+  return access.pieces * covered.cells * runs_in_chunk(dataset, access, covered).count() >= kFewRequests;
+}
+
+uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection) {
+  const Access access = Access::of(selection);
+  Runs runs = dataset.chunk.empty()
+                  ? element_runs(access, dataset.shape, dataset.element_bytes)
+                  : runs_in_chunk(dataset, access, coverage(access, dataset.whole(), dataset.chunk));
+  runs.join(kSourceGapBytes);
+  // Pieces that lie so close are all read through anyway.
+  const double spacing =
+      static_cast<double>(product(selection.bounds().size)) * dataset.element_bytes / access.pieces;
+  const bool dense = access.pieces > 1 && 2 * spacing < kSourceGapBytes;
+  return static_cast<uint64_t>(std::clamp(dense ? kSieveBytes : runs.bytes / 8, 128.0, 256.0 * 1024));
+}
+
+}  // namespace sds

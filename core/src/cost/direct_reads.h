@@ -1,0 +1,15 @@
+// What can be said of reading an original by SDS with no calibration, from the shape of the read alone.
+#pragma once
+
+#include "core/src/formats/source.h"
+#include "core/src/geometry/selection.h"
+
+namespace sds {
+
+// Whether SDS reads this from the original faster than HDF5 does, on any storage. A small read of chunks that
+// HDF5's cache can hold is not, unless that cache has shown that it does not help.
+bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow);
+// Of unfiltered data: in what units to fetch it, so that they are few and hold little that is not wanted.
+uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection);
+
+}  // namespace sds
