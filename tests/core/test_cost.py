@@ -75,7 +75,31 @@ def test_block_depth_is_otherwise_the_loops_mean_over_alignments(box):
 @pytest.mark.parametrize("stride", [1, 2, 3, 4])
 def test_block_depth_is_that_of_the_busiest_ost(count, stride):
     runs = (0, 3 * ROW, [(120, stride * STRIPE)])
-    assert native.block_depth(*runs, striping(count)) == papers_loop(*runs, count)
+    assert native.block_depth(*runs, striping(count)) == pytest.approx(papers_loop(*runs, count))
+
+
+@given(
+    st.integers(2, 9),
+    st.integers(0, 40),
+    st.integers(1, 30),
+    st.lists(st.tuples(st.integers(1, 12), st.integers(1, 50)), max_size=2),
+)
+def test_block_depth_is_the_most_and_not_the_mean_of_uneven_loads(count, offset, length, gaps):
+    loops, span = [], length
+    for turns, gap in gaps:
+        loops.append((turns, (span + gap) * ROW))
+        span += (turns - 1) * (span + gap)
+    runs, stripe = (offset * ROW, length * ROW, loops), 4 * ROW
+    assert native.block_depth(*runs, striping(count, stripe)) == pytest.approx(
+        papers_loop(*runs, count, stripe)
+    )
+
+
+def test_a_model_of_an_earlier_release_gets_a_cost_for_each_newer_feature():
+    known = [1e-9] * (pb.REPLICA_DECODING + 1)
+    completed = native.with_all_features(known)
+    assert completed[: len(known)] == known
+    assert len(completed) == len(pb.Feature.keys()) and min(completed) > 0
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_conflicting_patterns_get_a_replica_each_and_twins_do_not():
 
 
 def test_a_small_gain_or_a_dear_build_gets_nothing():
-    cases = [Shortlist([10], [option(1, 6)]), Shortlist([10], [option(1, 1, build_seconds=91)])]
+    cases = [Shortlist([10], [option(1, 7)]), Shortlist([10], [option(1, 1, build_seconds=91)])]
     assert reasons(cases, 100) == [Reason.NO_GAIN, Reason.NO_PAYBACK]
 
 
@@ -40,6 +40,17 @@ def test_a_replica_yields_its_space_only_to_a_much_better_rival():
 
     assert against(15) == [Reason.KEEP, Reason.NO_ROOM]
     assert against(25) == [Reason.NO_ROOM, Reason.BUILD]
+
+
+def test_a_gain_that_nobody_would_notice_gets_nothing():
+    case = Shortlist([0.657, 0.005], [option(1, 0.657, 0.001)], least_saving=0.033)
+    assert reasons([case], 100) == [Reason.UNFELT]
+
+
+def test_a_pair_gives_way_to_one_layout_that_does_better():
+    small_ones = [option(4, 1.2, 10, 10), option(4, 10, 1.2, 1.3)]
+    case = Shortlist([10, 10, 10], [*small_ones, option(100, 1, 1, 1)])
+    assert reasons([case], 100) == [Reason.SUPERSEDED, Reason.SUPERSEDED, Reason.BUILD]
 
 
 def test_an_unused_replica_goes_unless_it_is_pinned():

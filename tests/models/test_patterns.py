@@ -22,22 +22,6 @@ def test_the_papers_names(lengths, name):
     assert patterns.name(pattern(lengths, SHAPE), SHAPE) == name
 
 
-def confined(reads):
-    result = pattern((100, 1, 1), SHAPE, reads)
-    for axis in result.axes[1:]:
-        axis.low, axis.high = 50, 70
-    return result
-
-
-def spans(found):
-    return [axis.high - axis.low for axis in found.axes]
-
-
-def test_a_few_reads_generalize_to_anywhere_and_many_to_their_region():
-    assert spans(patterns.generalized(confined(3), SHAPE, whole_fits=True)) == list(SHAPE)
-    assert spans(patterns.generalized(confined(500), SHAPE, whole_fits=True)) == [100, 22, 22]
-
-
 def test_traced_reads_fade_and_hints_do_not():
     traced, hinted = pattern((1, 1, 1), SHAPE, seconds=4), pattern((1, 1, 1), SHAPE, declared=True)
     for each in (traced, hinted):

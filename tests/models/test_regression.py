@@ -57,6 +57,14 @@ def test_the_model_that_explains_the_reads_comes_first():
     assert best.r_squared > 0.99 > max(model.r_squared for model in others)
 
 
+def test_the_prior_fills_in_what_no_read_shows_and_yields_to_what_many_do():
+    timed = measurements(using([pb.BLOCK_DEPTH]))
+    for each in timed:
+        each.features[pb.REPLICA_OPENS] = 0
+    fitted = regression.fit("extended", timed, {pb.REPLICA_OPENS: 1e-3, pb.BLOCK_DEPTH: 3e-6})
+    assert (fitted[pb.REPLICA_OPENS], fitted[pb.BLOCK_DEPTH]) == pytest.approx((1e-3, 1e-6), rel=0.01)
+
+
 def test_every_feature_is_fitted_by_some_model_or_is_fixed():
     used = {term for terms in [*regression.TERMS.values(), *regression.FIXED.values()] for term in terms}
     assert [name for name, feature in pb.Feature.items() if feature not in used] == []

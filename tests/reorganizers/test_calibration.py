@@ -14,7 +14,7 @@ from sds.proto.model_pb2 import Striping
 from sds.reorganizers import calibration
 from sds.reorganizers.team import Team
 
-calibration._SECONDS_PER_GROUP = 1e9
+calibration._SECONDS = 1e9
 team = Team(MPI.COMM_WORLD, 1 << 28, False, Path("progress"), 1, 1e9)
 measured = calibration.calibrate(team, Path(), Striping(count=1, bytes=1 << 20))
 Path("measured").write_bytes(measured.SerializeToString())

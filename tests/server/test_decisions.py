@@ -4,8 +4,12 @@ import h5py
 import numpy as np
 import pytest
 
+from sds.core import native
+from sds.proto.model_pb2 import REPLICA_BYTES
+from sds.proto.replica_pb2 import Route
 from support.data import read_series, write_maps
 from support.site import python, wait_for
+from support.slowfs import mounted, needs_fuse
 
 
 def test_the_whole_loop_with_a_real_calibration(uncalibrated, maps):
@@ -81,11 +85,78 @@ def test_what_does_not_fit_in_the_budget_is_compressed(site, maps):
     assert "keep what there is" in site.sds("optimize").stdout
 
 
-def test_data_that_will_not_shrink_to_fit_is_tried_once(site):
+def test_data_that_will_not_shrink_to_fit_is_not_built(site):
     with h5py.File(site.folder / "a.h5", "w") as file:
         file["data"] = np.random.default_rng(0).integers(0, 256, (200, 100, 100), "u1")
     site.sds("hint", "a.h5", "--dataset", "data", "--shape", ":,1,1")
     site.configure('budget = "1.5M"')
+    assert "does not fit in the budget" in site.sds("optimize").stdout
+    assert site.listed("jobs") == []
+
+
+def test_data_that_shrinks_only_in_the_sources_order_is_tried_once(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["data"] = np.broadcast_to(
+            np.random.default_rng(0).integers(0, 256, (20_000, 1), "u1"), (20_000, 100)
+        )
+    site.sds("hint", "a.h5", "--dataset", "data", "--shape", ":,1")
+    site.configure('budget = "500K"')
     assert "did not shrink enough" in site.sds("optimize").stdout
     assert "does not fit in the budget" in site.sds("optimize").stdout
     assert (site.listed("replicas"), len(site.listed("jobs"))) == ([], 1)
+
+
+def test_many_reads_at_one_place_get_a_replica_for_the_next_place_too(site, maps):
+    code = """
+        data, (y, x) = h5py.File(sys.argv[1])["data"], map(int, sys.argv[2:])
+        for _ in range(20):
+            print(data[:, y, x].sum(), data[:, y + 1, x + 2].sum())
+    """
+    site.run(python(code, maps, "3", "4"), route="never")
+    site.sds("optimize")
+    assert site.compare(python(code, maps, "50", "80"), route="auto").redirected == 40
+
+
+def test_boxes_that_the_client_would_read_from_the_original_get_no_replica(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file.create_dataset("data", data=np.ones((100, 256, 256), "f4"), chunks=(100, 64, 64))
+    code = "data = h5py.File('a.h5')['data']; print([data[:, a : a + 128, b : b + 128].sum() for a, b in {}])"
+    site.run(python(code.format([(3, 100), (90, 7), (60, 60)])), route="auto")
+    site.sds("optimize")
+    done = site.compare(python(code.format([(120, 5), (9, 70), (33, 111)])), route="auto")
+    assert done.redirected == 3 * len(site.listed("replicas"))
+
+
+def test_a_replica_that_reads_decline_is_dropped_and_not_built_again(site, maps):
+    site.run(read_series(maps), route="auto")
+    site.sds("optimize")
+    (route,) = site.home.routes.iterdir()
+    told = Route.FromString(native.unseal(native.Format.ROUTE, route.read_bytes())[0])
+    told.model.coefficients[REPLICA_BYTES] = 1
+    route.write_bytes(native.seal(native.Format.ROUTE, told.SerializeToString()))
+    assert site.compare(read_series(maps), route="auto").fallbacks == {"original_is_cheaper": 3}
+    assert "declined" in site.sds("optimize").stdout
+    assert "a replica was tried" in site.sds("optimize").stdout
+    assert (site.listed("replicas"), len(site.listed("jobs"))) == ([], 1)
+
+
+def test_the_time_outside_the_reads_is_traced(site, maps):
+    command = read_series(maps)
+    command[2] += "\nimport time; time.sleep(1)"
+    site.run(command)
+    site.sds("patterns")
+    with site.catalog() as catalog:
+        ((pattern,),) = [usage.patterns for usage in catalog.usages.rows()]
+    assert pattern.outside_seconds + pattern.seconds > 0.7
+
+
+@needs_fuse
+def test_maps_on_slow_storage_get_a_replica_in_a_fast_home(site):
+    (backing := site.folder / "backing").mkdir()
+    with h5py.File(backing / "a.h5", "w") as file:
+        file["data"] = np.random.default_rng(0).random((20, 100, 100))
+    with mounted(backing, site.folder / "slow", request_microseconds=20_000) as slow:
+        code = "data = h5py.File(sys.argv[1])['data']; print([data[t].sum() for t in (17, 3, 11)])"
+        site.run(python(code, slow.mount / "a.h5"), route="auto")
+        site.sds("optimize")
+        assert site.compare(python(code, slow.mount / "a.h5"), route="auto").redirected == 3

@@ -1,0 +1,111 @@
+"""Decisions on cases that are too large, or too dependent on time, to be run."""
+
+from dataclasses import replace
+
+import pytest
+
+from sds.models.choice import Reason
+from sds.models.recommender import Conditions, Recommender
+from sds.models.targets import dataset_key
+from sds.proto.array_pb2 import Dataset, Source
+from sds.proto.model_pb2 import REPLICA_OPENS, Striping
+from sds.proto.replica_pb2 import Manifest
+from sds.proto.service_pb2 import Replica, Usage
+from support.model import CALIBRATION, COEFFICIENTS, pattern
+
+SHAPE = (500, 256, 512)
+CONDITIONS = Conditions(CALIBRATION, CALIBRATION.models[0], Striping(), {}, 1 << 40, 256 << 20, 100, 2)
+
+
+def dataset(shape=SHAPE, path=b"/data/a.h5", **storage):
+    return Dataset(
+        source=Source(path=path, size=1 << 28),
+        shape=shape,
+        element_bytes=4,
+        chunk_cache_bytes=1 << 20,
+        **storage,
+    )
+
+
+MAPS = dataset(chunk=(1, 256, 512), filters=[1])
+
+
+def recommend(data, *patterns, replicas=(), others=(), **conditions):
+    recommender = Recommender(replace(CONDITIONS, **conditions))
+    usages = [Usage(dataset=data, patterns=patterns), *others]
+    (found,) = recommender.recommend(usages, replicas, {dataset_key(data)})
+    return found, recommender.assessment(found, with_transpositions=True)
+
+
+def built(found):
+    (option,) = found.to_build
+    return Replica(
+        manifest=Manifest(id=1, dataset=found.usage.dataset, layout=option.layout.message()),
+        bytes=option.size,
+    )
+
+
+def test_a_whole_read_of_a_narrow_table_gets_blocks_of_rows():
+    shape = (1_000_000, 40)
+    table = dataset(shape, chunk=(1_000_000, 10), filters=[32000])
+    (option,) = recommend(table, pattern(shape, shape, reads=3, visitors=3))[0].to_build
+    assert (option.layout.order, option.layout.tile[1]) == ((0, 1), 40)
+
+
+@pytest.mark.parametrize(
+    "storage", [{}, {"chunk": (50, 64, 64), "filters": [1]}, {"chunk": (1, 256, 512), "filters": [1]}]
+)
+def test_no_listed_layout_beats_the_choice(storage):
+    stations, maps = pattern((500, 1, 1), SHAPE, reads=2), pattern((1, 256, 512), SHAPE, reads=500)
+    stations.pieces, maps.axes[0].steps, maps.axes[0].step = 200, 499, 1
+    found, assessment = recommend(dataset(**storage), pattern((500, 1, 1), SHAPE), stations, maps)
+    assert found.to_build
+    assert sum(found.shortlist.seconds()) <= 1.03 * min(sum(each.seconds) for each in assessment.candidates)
+
+
+def test_a_program_that_spends_its_time_elsewhere_gets_no_replica():
+    assert recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, outside_seconds=10))[0].to_build
+    found, assessment = recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, outside_seconds=60))
+    assert (found.to_build, "spend their time elsewhere" in assessment.verdict) == ([], True)
+
+
+def test_opening_a_replica_is_in_the_prediction():
+    def seconds(visitors):
+        found = recommend(MAPS, pattern((500, 1, 1), SHAPE, visitors=visitors))[0]
+        return found.to_build[0].seconds[0]
+
+    assert seconds(10) - seconds(1) == pytest.approx(9 * COEFFICIENTS[REPLICA_OPENS], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("trial", "stays"),
+    [
+        ({"trial_reads": 10, "trial_redirected": 10, "trial_seconds": 0.1}, True),
+        ({"trial_reads": 1, "trial_redirected": 1, "trial_seconds": 5}, True),
+        ({"trial_reads": 10, "trial_redirected": 10, "trial_seconds": 2}, False),
+        ({"trial_reads": 10, "trial_seconds": 1}, False),
+    ],
+    ids=["faster", "too few to tell", "no faster", "declined"],
+)
+def test_a_replica_that_proves_no_gain_goes_and_is_not_built_again(trial, stays):
+    first = recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2))[0]
+    (promise,) = first.promised_speedups().values()
+    tried = pattern((500, 1, 1), SHAPE, seconds=2, promised_speedup=promise, **trial)
+    again = recommend(MAPS, tried, replicas=[built(first)])[0]
+    assert (again.shortlist.options[0].reason, again.to_build) == (
+        Reason.KEEP if stays else Reason.DISPROVED,
+        [],
+    )
+    assert bool(recommend(MAPS, tried)[0].to_build) == stays
+
+
+def test_slow_sources_beside_a_fast_home_are_a_reason_to_build():
+    slow = pattern((1, 256, 512), SHAPE, seconds=0.5)
+    elsewhere = {b"/data/a.h5": 7, b"/data/b.h5": 7}
+    assert not recommend(dataset(), slow)[0].to_build
+    assert built(recommend(dataset(), slow, other_devices=elsewhere)[0]).manifest.dataset.storage_factor > 20
+
+    hinted, neighbour = pattern((1, 256, 512), SHAPE, declared=True), dataset(path=b"/data/b.h5")
+    assert not recommend(dataset(), hinted, other_devices=elsewhere)[0].to_build
+    others = [Usage(dataset=neighbour, patterns=[slow])]
+    assert recommend(dataset(), hinted, others=others, other_devices=elsewhere)[0].to_build
