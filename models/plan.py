@@ -152,7 +152,8 @@ def _doubt(recommendation: Recommendation, agenda: Agenda) -> Doubt | None:
     if not (reasons & {Reason.BUILD, Reason.NO_ROOM} or (reasons and is_swollen(dataset))):
         return None
     files = in_files(agenda.new_series.get(dataset_key(dataset)) or target_of(dataset))
-    return Doubt(files[len(files) // 2], Reason.NO_ROOM in reasons)
+    is_squeezed = any(option.layout.codec for option in recommendation.to_build)
+    return Doubt(files[len(files) // 2], Reason.NO_ROOM in reasons or is_squeezed)
 
 
 def superseded(agenda: Agenda, conditions: Conditions, spared: frozenset[bytes]) -> dict[int, Event]:

@@ -159,8 +159,8 @@ class ReadCosts:
         ]
 
     def _first_share(self, pattern: Pattern) -> float:
-        """Of its reads, those that are the first of their process."""
-        return min(1, pattern.visitors / max(pattern.reads, 1e-9))
+        """Of its reads, those that are the first of their process. A hint is taken to be of one process."""
+        return min(1, (1 if pattern.declared else pattern.visitors) / max(pattern.reads, 1e-9))
 
     def seconds(self, layout: Layout, compression: Compression = Compression()) -> list[float]:  # noqa: B008
         """The model cannot predict a query's scan, so there the replica's time counts as it is."""

@@ -240,7 +240,8 @@ class Recommender:
         if Reason.NO_ROOM in reasons:
             if not any(each.buildable for each in shortlist.options if each.reason is Reason.NO_ROOM):
                 return "a replica would help, but SDS_HOME has too little room to build it"
-            return f"a replica would help, but does not fit in the budget of {size_text(self._budget)}"
+            wanted = "keep what there is: a faster replica" if after < before else "a replica"
+            return f"{wanted} would help, but does not fit in the budget of {size_text(self._budget)}"
         if Reason.DISPROVED in reasons:
             return "a replica was tried, and the reads declined it or were no faster"
         if Reason.UNFELT in reasons:

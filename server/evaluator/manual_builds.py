@@ -30,6 +30,8 @@ from sds.server.organizer.jobs import Events
 from sds.server.replicas.freshness import seconds_until_settled
 from sds.server.replicas.replica_store import CHANGED, ReplicaStore
 
+_ENCODING_BYTES = 16 << 20  # with less for a rank, a codec that nobody asked for could fail the build
+
 
 def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
     shape = dataset.shape
@@ -88,7 +90,8 @@ class ManualBuilds:
     ) -> tuple[array_pb2.Layout, float]:
         """What is asked for, and the share of the plain bytes that it will store."""
         asked, calibration = deepcopy(request.layout), self._organizer.calibration
-        if not is_swollen(whole) or not (request.choose_codec or asked.codec) or calibration is None:
+        may_choose = request.choose_codec and not 0 < request.options.memory_bytes < _ENCODING_BYTES
+        if not is_swollen(whole) or not (may_choose or asked.codec) or calibration is None:
             return asked, 1
         samples = sampled(step, calibration.bytes_per_second).samples
         asked.codec = asked.codec or default_codec(whole, samples)

@@ -157,7 +157,8 @@ def test_the_file_that_does_not_combine_is_named(site, flaw):
     )
     error = [line for line in site.plain(command, status=1).stderr.splitlines() if "Error: " in line][-1]
     ours = site.run(command, status=1).stderr
-    assert error in ours and "day_004.nc" in ours.partition(error)[2]
+    for part in error.split("Found: ")[0], error.split(". ")[-1]:  # between them, xarray prints a set
+        assert part in ours and "day_004.nc" in ours.partition(part)[2]
 
 
 def test_it_needs_no_preload_and_no_usable_home(site):

@@ -50,7 +50,7 @@ def test_the_budget_goes_to_the_dataset_that_gains_most(site):
         site.sds(
             "hint", write_maps(site.folder / name), "--dataset", "data", "--shape", ":,1,1", "--reads", reads
         )
-    site.configure('budget = "1M"')
+    site.configure('budget = "1M"\ncodec = "none"')
     assert "does not fit in the budget" in site.sds("optimize").stdout
     assert [replica["sources"] for replica in site.listed("replicas")] == [[str(site.folder / "b.h5")]]
     site.sds("hint", "b.h5", "--dataset", "data", "--shape", ":,1,1", "--reads", "0")
@@ -106,7 +106,8 @@ def test_data_that_shrinks_only_in_the_sources_order_is_tried_once(site):
     assert (site.listed("replicas"), len(site.listed("jobs"))) == ([], 1)
 
 
-def test_many_reads_at_one_place_get_a_replica_for_the_next_place_too(site, maps):
+def test_many_reads_at_one_place_get_a_replica_for_the_next_place_too(site):
+    maps = write_maps(site.folder / "a.h5", shape=(200, 200, 200))
     code = """
         data, (y, x) = h5py.File(sys.argv[1])["data"], map(int, sys.argv[2:])
         for _ in range(20):

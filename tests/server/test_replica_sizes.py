@@ -6,7 +6,10 @@ import pytest
 
 from support.site import python
 
-SERIES = "data = h5py.File('a.h5')['data']; print([data[:{}, y, x].sum() for y, x in [(1, 2), (90, 77), (40, 120)]])"
+SERIES = """
+data = h5py.File('a.h5')['data']
+print([data[:{}, y, x].sum() for y, x in [(1, 2), (90, 77), (40, 120)]])
+"""
 
 
 @pytest.fixture

@@ -425,7 +425,8 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
 bool is_better(const Seconds& replica, const Seconds& original) {
   constexpr double kTimerNoise = 2e-6;
   // Where the two differ only in their storage, the model's error would otherwise decide.
-  const double slack = std::min(0.25 * original.warm(), 0.05 * (original.cold() - replica.cold()));
+  const double gain = original.cold() - replica.cold();
+  const double slack = std::max(0.01 * gain, std::min(0.25 * original.warm(), 0.05 * gain));
   return replica.cold() < kClearlyFaster * original.cold() &&
          replica.warm() <= original.warm() + slack + kTimerNoise;
 }

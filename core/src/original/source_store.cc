@@ -91,6 +91,7 @@ void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile
     const ChunkPlace& place =
         places[std::lower_bound(chunks.begin(), chunks.end(), tile.flags) - chunks.begin()];
     if (place.address == kNoAddress) {
+      if (!array.storage) continue;  // it is only being hashed
       require_format(!array.storage->fill_value.empty());
       tile.element = array.storage->fill_value.data();
       continue;
