@@ -90,6 +90,7 @@ _USUAL = {
     pb.RESULT_BYTES: 0.2,
     pb.REPLICA_CALL: 5000,
 }
+_FIRST_READ_SECONDS = 1e-3  # of a process, to start threads and to touch its code and buffers
 _PRIOR_WEIGHT = 0.25  # a coefficient that is off by all of its usual value is as bad as a read off by this
 
 Vector = NDArray[np.float64]
@@ -107,7 +108,8 @@ def prior_of(measured: Calibration) -> dict[int, float]:
         pb.SOURCE_GAPS: measured.seek_seconds,
         pb.REPLICA_WAITS: measured.seek_seconds,
         pb.REPLICA_GAPS: measured.queued_seconds,
-        pb.REPLICA_OPENS: measured.open_seconds,
+        pb.REPLICA_OPENS: measured.open_seconds + _FIRST_READ_SECONDS,
+        pb.CONTENTION: measured.seek_seconds / 10,  # for one process it would stand in for the waits
     }
 
 

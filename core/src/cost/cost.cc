@@ -419,6 +419,8 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
   features.scale(Tier::kStorage, fresh);
   if (whole.footprint <= placement.cache_bytes) features.scale(Tier::kFetch, fresh);
   complete(features, placement, access);
+  for (const Feature per_request : {Feature::CONTENTION, Feature::PROCESSES, Feature::AGGREGATORS})
+    features[per_request] *= fresh / turns;
   return features;
 }
 
