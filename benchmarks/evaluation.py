@@ -19,7 +19,7 @@ with h5py.File(sys.argv[1]) as file:
 def _seconds(bench: Bench, count: int) -> float:
     path = bench.folder / "many.h5"
     with h5py.File(path, "w") as file:
-        for n in range(count):  # no two alike; they are never written, which the recommender does not know
+        for n in range(count):  # no two alike; unwritten, as their data would take 37 GB
             shape = (100 + n % 97, 50 + n // 97, 64)
             file.create_dataset(str(n), shape, "f4", chunks=(1, *shape[1:]), compression=1)
     bench.reset()

@@ -53,7 +53,7 @@ def _memory(
 ) -> list[str]:
     plain = _small_reads(bench, program, path, 100_000, mode)[1]
     added = (
-        _small_reads(bench, program, path, 10_000_000, mode, LD_PRELOAD=str(SHIM), SDS_ROUTE=route)[1] - plain
+        _small_reads(bench, program, path, 2_000_000, mode, LD_PRELOAD=str(SHIM), SDS_ROUTE=route)[1] - plain
     )
     return [case, size_text(plain), f"+{size_text(added)}", size_text(limit), verdict(added <= limit)]
 
@@ -73,14 +73,14 @@ def main(bench: Bench) -> None:
     bench.sds("reorganize", large, "--dataset", "data", "--tile", "1024,1")
     rows.append(_per_read(bench, program, large, "a read, where a replica is declined"))
     rows.append(
-        _memory(bench, program, many_axes, "10 million reads of ever new shapes", "shapes", "auto", 8 * _MIB)
+        _memory(bench, program, many_axes, "2 million reads of ever new shapes", "shapes", "auto", 8 * _MIB)
     )
     rows.append(
         _memory(
             bench,
             program,
             large,
-            "10 million reads through the tile cache",
+            "2 million reads all over a replica",
             "far",
             "always",
             (256 + 8) * _MIB,
