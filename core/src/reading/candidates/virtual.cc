@@ -126,7 +126,7 @@ class VirtualCandidate final : public Candidate {
     if (!slabs || !array->source.has_status(status) ||
         !may_read_directly(found.resources.environment, *array))
       return nullptr;
-    const auto mapped = std::make_shared<const MappedArray>(
+    auto mapped = std::make_shared<const MappedArray>(
         MappedArray{path, Candidates::find(found.resources, nullptr, *array), *slabs});
     if (const Lock lock; settled) known_[number] = mapped;
     return mapped;
