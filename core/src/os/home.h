@@ -15,6 +15,7 @@ class Home {
   explicit Home(std::string path);
 
   const std::string& path() const { return path_; }
+  bool is_local() const { return local_; }
   std::string replica_folder(uint64_t id) const;
 
   // Runs `work`, which must not throw and has to own all that it uses. False if the home does not answer:

@@ -23,7 +23,7 @@ constexpr mode_t kTraceMode = 0640;        // for the server of a shared home, w
 constexpr double kShareOfTime = 0.005;     // that flushing may take
 constexpr double kShareOfSlowTime = 0.02;  // or this, where the flushes would be over a second apart
 constexpr double kBurstSeconds = 0.001;    // that it may take before that share applies
-constexpr uint64_t kFlushesOfQuickReads = 16;
+constexpr uint64_t kFirstFlushes = 16;  // a pool may kill a worker after a few reads
 constexpr uint64_t kEagerFlushes = 1000;  // after which there is one a second, to keep the file small
 constexpr double kFileSeconds = 600;      // the server takes a file that is much older for finished
 constexpr double kPauseSeconds = 5;       // a process that idles for longer is waiting for its user
@@ -103,9 +103,11 @@ void Spool::will_change(const std::shared_ptr<TracedDataset>& traced) {
   if (!traced->patterns.has_changes()) changed_.push_back(traced);
 }
 
-// A loop of quick reads would only use the burst up.
 bool Spool::is_flush_due(double time, bool after_quick_read) const {
-  const bool may_burst = !after_quick_read || flushes_ < kFlushesOfQuickReads;
+  // On a local disk, a slow flush only means that the process had to wait for a core.
+  if (flushes_ < kFirstFlushes && home_.is_local()) return true;
+  // A loop of quick reads would only use the burst up.
+  const bool may_burst = !after_quick_read || flushes_ < kFirstFlushes;
   return finished_ || time >= next_flush_ + (may_burst ? 0 : kBurstSeconds / kShareOfTime);
 }
 
