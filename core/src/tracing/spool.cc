@@ -23,10 +23,10 @@ constexpr mode_t kTraceMode = 0640;        // for the server of a shared home, w
 constexpr double kShareOfTime = 0.005;     // that flushing may take
 constexpr double kShareOfSlowTime = 0.02;  // or this, where the flushes would be over a second apart
 constexpr double kBurstSeconds = 0.001;    // that it may take before that share applies
-constexpr uint64_t kFirstFlushes = 16;  // a pool may kill a worker after a few reads
-constexpr uint64_t kEagerFlushes = 1000;  // after which there is one a second, to keep the file small
-constexpr double kFileSeconds = 600;      // the server takes a file that is much older for finished
-constexpr double kPauseSeconds = 5;       // a process that idles for longer is waiting for its user
+constexpr uint64_t kFirstFlushes = 16;     // a pool may kill a worker after a few reads
+constexpr uint64_t kEagerFlushes = 1000;   // after which there is one a second, to keep the file small
+constexpr double kFileSeconds = 600;       // the server takes a file that is much older for finished
+constexpr double kPauseSeconds = 5;        // a process that idles for longer is waiting for its user
 
 double processor_seconds() {
   timespec time{};
