@@ -2,7 +2,6 @@ import os
 import resource
 import sys
 import traceback
-from math import prod
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,9 +27,8 @@ try:
 except (ImportError, RuntimeError) as error:
     _give_up(NO_MPI.format("mpi4py cannot load its library"), str(error))
 
-from sds.reorganizers.bundles import partition  # noqa: E402
-from sds.reorganizers.hashes import write_hashes  # noqa: E402
-from sds.reorganizers.registry import reorganizer_for  # noqa: E402
+from sds.reorganizers.job import run_tasks  # noqa: E402
+from sds.reorganizers.shapes import LEAST_REQUEST_BYTES  # noqa: E402
 from sds.reorganizers.team import Team, TeamError  # noqa: E402
 
 _MAX_THREADS = 4
@@ -54,41 +52,30 @@ def _threads() -> int:
 
 def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
     result = JobResult(simd=simd_target())
-    reorganizers = [reorganizer_for(task) for task in spec.tasks]
     idle = _resident_bytes()
     if spec.calibrate:
         from sds.reorganizers.calibration import calibrate
 
         result.calibration.CopyFrom(calibrate(team, folder.work, spec.striping))
+    result.errors.extend(run_tasks(team, spec, folder))
     world = team.comm
-    sizes = [prod(task.layout.region.size) * task.dataset.element_bytes for task in spec.tasks]
-    groups = partition(spec.partitioning, sizes, world.allgather(MPI.Get_processor_name()))
-    colour, group = next((number, group) for number, group in enumerate(groups) if world.rank in group.ranks)
-    team.comm, team.reports, errors = world.Split(colour), world.rank == 0, {}
-    for done, number in enumerate(group.tasks):
-        task = spec.tasks[number]
-        team.share_of_job = (done / len(group.tasks), (done + 1) / len(group.tasks))
-        try:
-            hashes = folder.replica(task.id).with_suffix(".hashes")
-            write_hashes(team, task, spec.append_only, hashes)
-            reorganizers[number].build(team, task, folder.replica(task.id))
-            with team.step():
-                if team.rank == 0 and hashes.exists():
-                    hashes.rename(folder.replica(task.id) / "hashes")
-        except TeamError as error:
-            errors[number] = str(error)
-    team.comm = world
-    team.wait_for_all()
-    errors = {number: error for own in world.allgather(errors) for number, error in own.items()}
-    result.errors.extend(errors.get(number, "") for number in range(len(spec.tasks)))
-    result.peak_bytes = team.comm.allreduce(_peak_bytes() - idle, MPI.MAX)
-    result.chunks_read = team.comm.allreduce(team.chunks_read)
+    result.peak_bytes = world.allreduce(_peak_bytes() - idle, MPI.MAX)
+    result.chunks_read, result.files_opened = (
+        world.allreduce(team.chunks_read),
+        world.allreduce(team.files_opened),
+    )
+    result.messages, result.most_senders = (
+        world.allreduce(team.messages),
+        world.allreduce(len(team.senders), MPI.MAX),
+    )
     return result
 
 
 def main(folder: JobFolder) -> None:
     defer_garbage_collection()
     os.environ.pop("HDF5_VDS_PREFIX", None)  # each task has its own, and HDF5 keeps the first that it sees
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     spec = JobSpec.FromString(folder.spec.read_bytes())
     team = Team(
         MPI.COMM_WORLD,
@@ -97,6 +84,8 @@ def main(folder: JobFolder) -> None:
         folder.progress,
         _threads(),
         spec.storage_bytes_per_second,
+        least_request_bytes=spec.least_request_bytes or LEAST_REQUEST_BYTES,
+        append_only=spec.append_only,
     )
     if team.size != spec.ranks:
         _give_up(

@@ -36,8 +36,7 @@ def _groups_of(units: Sequence[list[int]], sizes: Sequence[int]) -> list[Group]:
 def partition(scheme: str, sizes: Sequence[int], nodes: Sequence[Hashable]) -> list[Group]:
     """`sizes` has each task's bytes, and `nodes` each rank's node.
 
-    IPS has the groups of BPS, and limits the outside ranks that each member receives from. Here that limit
-    is always met, as members read their share from the files, and receive nothing from outside.
+    IPS has the groups of BPS. It differs in the way that the data takes to them.
     """
     by_node = defaultdict(list)
     for rank, node in enumerate(nodes):

@@ -1,62 +1,97 @@
 """Hashes the stored bytes that a replica is built from, so that it can outlive a change to its file."""
 
 import os
-from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from sds.core import native
-from sds.core.source import is_below, source_behind
-from sds.proto.array_pb2 import Box, Dataset, Hashes
+from sds.core.source import is_below
+from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
+from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.team import Team
 
-
-def _hash_part(
-    dataset: Dataset, box: Box, replica: int, part: tuple[int, int], left_out: bool
-) -> tuple[bytes, bytes] | None:
-    """The description and the hashes. None if the stored bytes are not found; the build goes without."""
-    try:
-        with Path(os.fsdecode(dataset.source.path)).open("rb") as file:
-            if source_behind(file.fileno()) != dataset.source:
-                return None
-            hasher = native.Hasher(dataset.SerializeToString(), file.fileno(), replica)
-            encoded = box.SerializeToString()
-            return hasher.describe(encoded), b"" if left_out else hasher.hash_part(encoded, *part)
-    except (native.DamagedError, OSError):
-        return None
+_LEAST_HASHES_PER_WRITER = 1 << 16  # whole pages, which hosts do not share
 
 
-def write_hashes(team: Team, manifest: Manifest, append_only: Sequence[bytes], path: Path) -> None:
-    """Collective. The ranks share the steps, or else the cells. It fills in the manifest's descriptions."""
-    units = [
-        (s.dataset, Box(start=[0] * len(s.dataset.shape), size=s.dataset.shape), s.hashes)
-        for s in manifest.steps
-    ]
-    units = units or [(manifest.dataset, manifest.layout.region, manifest.hashes)]
-    parts = 1 if manifest.steps else team.size
-    shares = [(number, part) for number in range(len(units)) for part in range(parts)]
-    own = {}
-    for number, part in shares[team.rank :: team.size]:
-        dataset, box, _ = units[number]
-        own[number, part] = _hash_part(
-            dataset, box, manifest.id, (part, parts), is_below(dataset.source.path, append_only)
-        )
-    team.wait_for_all()
-    told = team.comm.allgather({share: each and (each[0], len(each[1])) for share, each in own.items()})
-    found = {share: each for some in told for share, each in some.items()}
-    offsets = dict(
-        zip(shares, accumulate((found[s][1] if found[s] else 0 for s in shares), initial=0), strict=False)
-    )
-    for number, (dataset, _, hashes) in enumerate(units):
-        if all(found[number, part] for part in range(parts)):
-            hashes.CopyFrom(Hashes.FromString(found[number, 0][0]))
-            hashes.first = offsets[number, 0] // native.HASH_BYTES
-            hashes.left_out = is_below(dataset.source.path, append_only)
-    with team.step():
-        for share, hashed in own.items():
-            if hashed and hashed[1]:
-                path.parent.mkdir(parents=True, exist_ok=True)
+def _count_cells(dataset: Dataset, box: Box) -> int:
+    return Grid((0,) * len(box.size), tuple(native.cell_shape(dataset.SerializeToString()))).count(box)
+
+
+class Ledger:
+    """The hashes that one rank has taken while it read. A replica of one dataset has just step 0."""
+
+    def __init__(self, team: Team, manifest: Manifest) -> None:
+        self._team, self._manifest, self.seed = team, manifest, manifest.id
+        self._region = Box(tuple(manifest.layout.region.start), tuple(manifest.layout.region.size))
+        datasets = [step.dataset for step in manifest.steps]
+        self._boxes = [Box((0,) * len(each.shape), tuple(each.shape)) for each in datasets] or [self._region]
+        datasets = datasets or [manifest.dataset]
+        self._left_out = [is_below(each.source.path, team.append_only) for each in datasets]
+        counts = map(_count_cells, datasets, self._boxes)
+        self._firsts = [0, *accumulate(n * (not out) for n, out in zip(counts, self._left_out, strict=True))]
+        self._descriptions: dict[int, bytes] = {}
+        self._failed: set[int] = set()
+        self._taken = [np.empty((0, 3), np.uint64)]  # a cell's number, and the two halves of its hash
+
+    def _widened(self, part: Box, whole: Box) -> Box:
+        """All of a step is hashed, even if the replica holds only a region of it."""
+        if not self._manifest.steps:
+            return part
+        start, end = list(part.start), list(map(int.__add__, *part))
+        for axis in range(-1, -min(len(start), len(self._region.size) - 1) - 1, -1):
+            if start[axis] == self._region.start[axis]:
+                start[axis] = 0
+            if end[axis] == self._region.start[axis] + self._region.size[axis]:
+                end[axis] = whole.size[axis]
+        return Box(tuple(start), tuple(map(int.__sub__, end, start)))
+
+    def note(self, step: int, reader: native.BlockReader | None, box: Box) -> None:
+        """After a read of the box. Where the stored bytes are not found, the build goes without hashes."""
+        whole = self._boxes[step]
+        part = self._widened(box, whole)
+        try:
+            if reader is None:
+                raise native.DamagedError
+            if part.start == whole.start:
+                self._descriptions[step] = reader.describe(whole)
+            if not self._left_out[step]:
+                numbers, hashes = (np.frombuffer(each, np.uint64) for each in reader.hash(part, whole))
+                self._taken.append(np.column_stack([numbers + self._firsts[step], hashes.reshape(-1, 2)]))
+        except (native.DamagedError, OSError):
+            self._failed.add(step)
+
+    def _own_stretch(self) -> tuple[int, NDArray[np.uint64]]:
+        """Collective. The number of the first hash that this rank is to write, and the hashes."""
+        team, total, taken = self._team, self._firsts[-1], np.concatenate(self._taken)
+        each = -(-total // (team.size * _LEAST_HASHES_PER_WRITER)) * _LEAST_HASHES_PER_WRITER
+        taken = taken[np.argsort(taken[:, 0])]
+        edges = np.searchsorted(taken[:, 0], np.arange(team.size + 1, dtype=np.uint64) * each)
+        taken = np.concatenate(team.comm.alltoall([taken[first:end] for first, end in pairwise(edges)]))
+        first = min(total, team.rank * each)
+        hashes = np.zeros((min(each, total - first), 2), np.uint64)
+        hashes[taken[:, 0] - first] = taken[:, 1:]
+        return first, hashes
+
+    def finish(self, path: Path) -> None:
+        """Collective. It fills in the descriptions in the first rank's manifest."""
+        team, manifest = self._team, self._manifest
+        failed = set().union(*team.comm.allgather(self._failed))
+        for descriptions in team.comm.gather(self._descriptions) or []:
+            for step in descriptions.keys() - failed:
+                hashes = manifest.steps[step].hashes if manifest.steps else manifest.hashes
+                hashes.ParseFromString(descriptions[step])
+                hashes.first, hashes.left_out = self._firsts[step], self._left_out[step]
+        if len(failed) == len(self._boxes):
+            return
+        first, own = self._own_stretch()
+        with team.step():
+            if own.size:
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:  # noqa: PTH123
-                    file.seek(offsets[share])
-                    file.write(hashed[1])
+                    file.seek(first * native.HASH_BYTES)
+                    file.write(own.data)
+                    file.flush()
+                    os.fsync(file.fileno())

@@ -9,7 +9,6 @@ from pathlib import Path
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.proto.array_pb2 import Dataset, Mapped
-from sds.reorganizers.source_reader import SourceFile
 
 _SPARE_DESCRIPTORS = 256
 
@@ -21,15 +20,16 @@ def holding_mapped_files(dataset: Dataset) -> Iterator[None]:
     if not mapped.folders:
         yield
         return
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    from sds.reorganizers.hdf5_reader import Hdf5File
+
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if len(mapped.sources) + _SPARE_DESCRIPTORS > most:
         raise SdsError(f"it maps {len(mapped.sources):,} files, more than a rank may open; raise ulimit -Hn")
     os.environb[b"HDF5_VDS_PREFIX"] = b":".join(mapped.folders)
     searched = [*mapped.folders, os.path.split(dataset.source.path)[0], os.fsencode(Path.cwd())]
     with ExitStack() as stack:
         for source in mapped.sources:
-            stack.enter_context(closing(SourceFile(source)))
+            stack.enter_context(closing(Hdf5File(source)))
         yield
     if (
         native.find_mapped(Mapped(folders=searched, names=mapped.names).SerializeToString())[1]

@@ -1,34 +1,69 @@
-"""Builds one replica of many time steps (STAR): a transposition whose source is all of them, end to end."""
+"""Builds one replica of many time steps (STAR): a transposition whose source is all of them, end to end.
+
+Variables of the same files are built together, so that each file is opened once (BPAR).
+"""
 
 from bisect import bisect_right
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from math import prod
 from pathlib import Path
 
+from sds.core.errors import SdsError
 from sds.proto.array_pb2 import Source
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box
-from sds.reorganizers.classic_reader import ClassicFile
-from sds.reorganizers.source_reader import Bytes, SourceFile, open_source
-from sds.reorganizers.team import Team
-from sds.reorganizers.transposer import transpose_from
+from sds.reorganizers.buffers import Bytes
+from sds.reorganizers.dealing import FILES_AT_ONCE
+from sds.reorganizers.exchange import ExchangingRank, Flow
+from sds.reorganizers.hashes import Ledger
+from sds.reorganizers.schedule import Joint
+from sds.reorganizers.source_reader import Elements, SourceFile, SourceReader
+from sds.reorganizers.team import Team, TeamError
+from sds.reorganizers.tiles import TileWriter
+from sds.reorganizers.transposer import firsts_of, transpose_from
+
+
+class _Files:
+    """Keeps the latest ones open. A change to one of them is told to all who have read from it."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._open: dict[bytes, SourceFile] = {}
+        self._change: SdsError | None = None
+
+    def _close_oldest(self) -> None:
+        with closing(self._open.pop(next(iter(self._open)))) as file:
+            try:
+                file.check_unchanged()
+            except SdsError as error:
+                self._change = error
+
+    def open(self, source: Source) -> SourceFile:
+        if (key := source.SerializeToString()) not in self._open:
+            if len(self._open) == FILES_AT_ONCE:
+                self._close_oldest()
+            if self._change:
+                raise self._change
+            self._open[key] = SourceFile(source, self._team)
+        self._open[key] = self._open.pop(key)
+        return self._open[key]
+
+    def close(self) -> None:
+        while self._open:
+            self._close_oldest()
+
+    def check_unchanged(self) -> None:
+        self.close()
+        if self._change:
+            raise self._change
 
 
 class _Steps:
-    """It has one file open at a time."""
-
-    def __init__(self, manifest: Manifest, threads: int) -> None:
-        self._manifest, self._threads = manifest, threads
-        self._firsts = [step.first for step in manifest.steps] + [manifest.dataset.shape[0]]
-        self._open: tuple[Source, SourceFile | ClassicFile] | None = None
+    def __init__(self, manifest: Manifest, files: _Files, ledger: Ledger) -> None:
+        self._manifest, self._files, self._ledger = manifest, files, ledger
+        self._firsts, self.check_unchanged = firsts_of(manifest), files.check_unchanged
         self.chunks_read = 0
-
-    def _file(self, source: Source) -> SourceFile | ClassicFile:
-        if self._open is None or self._open[0] != source:
-            self.check_unchanged()
-            self.close()
-            self._open = source, open_source(source)
-        return self._open[1]
 
     def read(self, box: Box, out: Bytes) -> None:
         at, end = box.start[0], box.start[0] + box.size[0]
@@ -38,19 +73,10 @@ class _Steps:
             step, count = self._manifest.steps[number], min(end, self._firsts[number + 1]) - at
             part = Box((at - step.first, *box.start[1:]), (count, *box.size[1:]))
             added = len(box.size) - len(step.dataset.shape)  # 1 if time is a new axis
-            reader = self._file(step.dataset.source).reader(step.dataset.name, self._threads)
+            reader = SourceReader(self._files.open(step.dataset.source), step.dataset, self._ledger, number)
             reader.read(Box(part.start[added:], part.size[added:]), out[(at - box.start[0]) * row_bytes :])
             self.chunks_read += reader.chunks_read
             at += count
-
-    def check_unchanged(self) -> None:
-        if self._open is not None:
-            self._open[1].check_unchanged()
-
-    def close(self) -> None:
-        if self._open is not None:
-            self._open[1].close()
-        self._open = None
 
 
 def bid(manifest: Manifest) -> int:
@@ -58,4 +84,39 @@ def bid(manifest: Manifest) -> int:
 
 
 def build(team: Team, manifest: Manifest, folder: Path) -> None:
-    transpose_from(lambda: closing(_Steps(manifest, team.threads)), team, manifest, folder)
+    ledger = Ledger(team, manifest)
+
+    @contextmanager
+    def opened() -> Iterator[Elements]:
+        with closing(_Files(team)) as files:
+            yield _Steps(manifest, files, ledger)
+
+    transpose_from(opened, team, manifest, folder, ledger)
+
+
+def build_together(
+    team: Team, joint: Joint, manifests: Sequence[Manifest], folders: Sequence[Path]
+) -> list[str]:
+    """Collective. Returns each one's problem, if it has any."""
+    ledgers = [Ledger(team, manifest) for manifest in manifests]
+    with closing(_Files(team)) as files:
+        with team.step():
+            flows = [
+                Flow(plan, holders, _Steps(manifest, files, ledger), TileWriter(team, manifest, folder))
+                for plan, holders, manifest, ledger, folder in zip(
+                    joint.plans, joint.holders, manifests, ledgers, folders, strict=True
+                )
+            ]
+            rank = ExchangingRank(team, flows, firsts_of(manifests[0]), joint.relays)
+        rank.run()
+        del rank  # and with it the buffers
+        with team.step():
+            files.check_unchanged()
+    for flow, ledger in zip(flows, ledgers, strict=True):
+        team.chunks_read += flow.source.chunks_read
+        try:
+            if not flow.trouble.problem:
+                flow.tiles.finish(ledger)
+        except TeamError as error:
+            flow.trouble.problem = str(error)
+    return [flow.trouble.problem for flow in flows]

@@ -1,96 +1,104 @@
-"""Plans a transposition that keeps to a memory limit and decodes each chunk once. Pure integer functions.
+"""Chooses how a transposition keeps to a memory limit. Pure integer functions.
 
-Ranks write blocks of whole tiles. Where those are also made of whole chunks, one pass does it. Otherwise
-a first pass reads blocks of whole chunks into scratch files, cut up so that the second finds each piece in
-one run.
+Where blocks of whole tiles can be read straight from the source, each rank copies its own. Otherwise the
+ranks exchange the data in rounds. Only if a round's requests would be too small do they go through scratch
+files, in stages whose blocks turn from the shape that is read into the shape that is written.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_right
 from dataclasses import dataclass
-from math import isqrt, prod
+from itertools import pairwise
+from math import isqrt, lcm, prod
 
-from sds.core.errors import SdsError
-from sds.core.wording import size_text
-from sds.proto.array_pb2 import HILBERT, Dataset, Layout
-from sds.reorganizers.blocks import Box, Grid, Sizes, cube, slab
+from sds.proto.array_pb2 import Dataset, Layout
+from sds.reorganizers.blocks import Box, Grid, Sizes, aligned_down, clipped, cube, run_elements, slab
+from sds.reorganizers.round_plan import Rounds, plan_rounds
+from sds.reorganizers.shapes import GOOD_REQUEST_BYTES, Means, Shapes, shapes_of
 
 _BLOCK_BYTES = 16 << 20  # larger blocks only cost cache misses and page faults, until the pieces get small
-_PIECE_BYTES = 256 << 10  # the least that is worth a request to storage
-_LIBRARY_BYTES = 24 << 20  # HDF5's metadata, MPI's buffers, the writer's
-_CHUNK_COPIES = 4  # that a filter pipeline may hold at once
-_TILE_COPIES = 2  # one is packed while another is written; encoding takes more
 _TILES_PER_BLOCK = 1 << 17
+_LEAST_PIECES_PER_BLOCK = 16  # with fewer, there would be many stages
+_MAX_STAGES = 8
 
 
 @dataclass(frozen=True)
-class Plan:
+class Passes:
+    """In each pass a rank works alone, on one stretch of the blocks."""
+
     region: Box
+    spills: tuple[Grid, ...]  # whose blocks go to scratch files, cut up by the next grid
     write: Grid
-    read: Grid | None  # None if one pass does it
-    block_elements: int  # each of a rank's two buffers holds so many
+
+    @property
+    def block_elements(self) -> int:
+        """Each of a rank's two buffers holds so many."""
+        return max(clipped(grid.cell, self.region.size) for grid in (*self.spills, self.write))
 
 
-def library_bytes(memory_bytes: int) -> int:
-    return min(_LIBRARY_BYTES, memory_bytes // 4)
-
-
-def _unit_of_reading(dataset: Dataset, memory_bytes: int) -> Sizes:
-    """HDF5 can read any part of a chunk that has no filter, which matters if the chunk is large."""
-    if dataset.chunk and (dataset.filters or 8 * prod(dataset.chunk) * dataset.element_bytes <= memory_bytes):
-        return tuple(dataset.chunk)
-    return (1,) * len(dataset.shape)
-
-
-def _reads_well(block: Sizes, region: Box, unit: Sizes, dataset: Dataset) -> bool:
-    """Whether write blocks can be read straight from the source."""
-    for side, start, size, chunk in zip(block, *region, unit, strict=True):
-        if side < size and (side % chunk or start % chunk):
-            return False
-    if prod(unit) > 1 or all(side >= size for side, size in zip(block, region.size, strict=True)):
-        return True
-    run = dataset.element_bytes
-    for side, size in zip(reversed(block), reversed(region.size), strict=True):
-        run *= min(side, size)
-        if side < size:
-            break
-    return run >= min(_PIECE_BYTES, prod(map(min, block, region.size)) * dataset.element_bytes)
-
-
-def _clipped(block: Sequence[int], size: Sequence[int]) -> int:
-    return prod(map(min, block, size))
-
-
-def make_plan(dataset: Dataset, layout: Layout, ranks: int, memory_bytes: int, firm: bool = True) -> Plan:
-    element_bytes, tile = dataset.element_bytes, tuple(layout.tile)
-    region = Box(tuple(layout.region.start), tuple(layout.region.size))
-    unit = _unit_of_reading(dataset, memory_bytes)
-    tile_elements = _clipped(tile, region.size)
-    smallest = max(tile_elements, _clipped(unit, region.size))
-    fixed = (
-        _TILE_COPIES * (4 if layout.codec else 1) * tile_elements
-        + bool(dataset.filters) * _CHUNK_COPIES * prod(unit)
-    ) * element_bytes
-    room = (memory_bytes - library_bytes(memory_bytes) - fixed) // 2 // element_bytes
-    if room < smallest and firm:
-        needed = fixed + 2 * smallest * element_bytes
-        needed += min(_LIBRARY_BYTES, needed // 3)
-        raise SdsError(
-            f"{size_text(memory_bytes)} a rank is too little for chunks of "
-            f"{size_text(prod(unit) * element_bytes)} "
-            f"and tiles of {size_text(tile_elements * element_bytes)}; "
-            f"give at least --memory {(needed >> 20) + 1}M"
+def count_pieces(first: Grid, second: Grid, box: Box) -> int:
+    """Into which both grids together cut the box."""
+    pieces = 1
+    for axis, (low, size) in enumerate(zip(*box, strict=True)):
+        (a, m), (b, n) = ((grid.origin[axis], grid.cell[axis]) for grid in (first, second))
+        shared = next(
+            (edge for edge in range(a, min(a + lcm(m, n), low + size), m) if (edge - b) % n == 0), None
         )
-    wanted = max(_BLOCK_BYTES, isqrt(region.elements * element_bytes * _PIECE_BYTES)) // element_bytes
-    elements = max(smallest, min(room, wanted, -(-region.elements // ranks)))
+        span = Box((low,), (size,))
+        both = 1 if shared is None else Grid((shared,), (lcm(m, n),)).count(span)
+        pieces *= Grid((a,), (m,)).count(span) + Grid((b,), (n,)).count(span) - both
+    return pieces
 
-    most = min(elements, tile_elements * _TILES_PER_BLOCK)
-    curved = layout.tile_order == HILBERT
-    write = Grid(
-        region.start, cube(tile, region.size, most) if curved else slab(tile, region.size, layout.order, most)
-    )
-    if _reads_well(write.cell, region, unit, dataset):
-        return Plan(region, write, None, _clipped(write.cell, region.size))
-    origin = tuple(start - start % side for start, side in zip(region.start, unit, strict=True))
+
+def _reads_well(block: Sizes, shapes: Shapes) -> bool:
+    """Whether write blocks can be read straight from the source."""
+    region, axes = shapes.region, range(len(block))
+    if shapes.is_chunk:
+        return not any(
+            side < size and (side % chunk or start % chunk)
+            for side, start, size, chunk in zip(block, *region, shapes.unit, strict=True)
+        )
+    run = run_elements(block, (1,) * len(block), region.size, axes)
+    return run * shapes.element_bytes >= GOOD_REQUEST_BYTES or run == clipped(block, region.size)
+
+
+def _between(first: int, last: int, step: int, steps: int) -> int:
+    """On a geometric scale. In integers, so that all hosts agree."""
+    power = first ** (steps - step) * last**step
+    return bisect_right(range(1, max(first, last) + 1), power, key=lambda side: side**steps)
+
+
+def _stages(read: Grid, write: Grid, region: Box, piece_elements: int) -> tuple[Grid, ...]:
+    """The fewest whose pieces are that large on average, or else those with the largest."""
+    sides = [
+        (min(a, size), min(b, size)) for a, b, size in zip(read.cell, write.cell, region.size, strict=True)
+    ]
+    tried = []
+    for count in range(1, _MAX_STAGES + 1):
+        cells = (tuple(_between(a, b, step, count) for a, b in sides) for step in range(1, count))
+        stages = (read, *(Grid(region.start, cell) for cell in cells))
+        pieces = max(count_pieces(*pair, region) for pair in pairwise((*stages, write)))
+        if pieces * piece_elements <= region.elements:
+            return stages
+        tried.append((pieces * count, stages))
+    return min(tried)[1]
+
+
+def make_plan(dataset: Dataset, layout: Layout, means: Means) -> Passes | Rounds:
+    shapes = shapes_of(dataset, layout, means)
+    region, tile, element_bytes = shapes.region, shapes.tile, shapes.element_bytes
+    wanted = max(_BLOCK_BYTES, isqrt(region.elements * element_bytes * GOOD_REQUEST_BYTES))
+    elements = min(min(shapes.room // 2, wanted) // element_bytes, -(-region.elements // means.ranks))
+    elements = max(shapes.smallest_block, elements)
+    most = min(elements, clipped(tile, region.size) * _TILES_PER_BLOCK)
+    cell = cube(tile, region.size, most) if shapes.curved else slab(tile, region.size, shapes.order, most)
+    write = Grid(region.start, cell)
+    if _reads_well(write.cell, shapes):
+        return Passes(region, (), write)
+    if rounds := plan_rounds(shapes, means):
+        return rounds
+    unit = shapes.unit if shapes.is_chunk or prod(shapes.unit) <= elements else (1,) * len(tile)
+    origin = aligned_down(region.start, unit)
     reach = [start + size - low for start, size, low in zip(*region, origin, strict=True)]
     read = Grid(origin, slab(unit, reach, range(len(unit)), elements))
-    return Plan(region, write, read, max(_clipped(grid.cell, region.size) for grid in (read, write)))
+    piece = min(means.least_request_bytes // element_bytes, elements // _LEAST_PIECES_PER_BLOCK)
+    return Passes(region, _stages(read, write, region, piece), write)

@@ -1,17 +1,17 @@
 """Sizes a sample sort that keeps to a memory limit. Pure integer functions."""
 
 from dataclasses import dataclass
-from math import isqrt
 
 from sds.core.errors import SdsError
 from sds.core.wording import size_text
-from sds.reorganizers.plan import library_bytes
+from sds.reorganizers.shapes import library_bytes
 
 SAMPLES_PER_BUCKET = 64  # then hardly any bucket is twice the mean
 _MAX_BUCKETS = 65_535
 _FEWEST_BUCKETS = 128  # a read of some rows looks through whole buckets
 _BLOCK_BYTES = 8 << 20
-_PIECE_BYTES = 64 << 10  # of one bucket in one block
+_PIECE_BYTES = 256 << 10  # of one bucket in one run
+_BUCKETS_PER_RANK = 8  # at least, to even out the ranks' shares
 _WORKING_BYTES = 40  # for each row: keys, their temporaries, orders
 
 
@@ -19,6 +19,7 @@ _WORKING_BYTES = 40  # for each row: keys, their temporaries, orders
 class SortPlan:
     block_rows: int  # that a rank reads at once; whole tiles
     buckets: int
+    held_rows: int  # that a rank receives before it spills them; no fewer than a block's
 
 
 def make_sort_plan(
@@ -33,8 +34,14 @@ def make_sort_plan(
             f"{tile_rows:,}; "
             f"give at least --memory {(least * row_bytes * 4 // 3 >> 20) + 1}M"
         )
-    room = max(room, least)
-    wanted = max(_BLOCK_BYTES, isqrt(rows * record_bytes * _PIECE_BYTES)) // record_bytes
-    block_rows = max(1, min(room, wanted, -(-rows // ranks)) // tile_rows) * tile_rows
-    bucket_rows = min((room - tile_rows) // 2, wanted, max(tile_rows, rows // _FEWEST_BUCKETS))
-    return SortPlan(block_rows, min(_MAX_BUCKETS, -(-rows // bucket_rows)))
+    working = max(room // 2, least)  # the other half is for received rows
+    block_rows = (
+        max(1, min(working, _BLOCK_BYTES // record_bytes, -(-rows // ranks)) // tile_rows) * tile_rows
+    )
+    runs = -(-rows // ranks) * record_bytes // (room * row_bytes // 2 + 1)
+    wanted = max(_BLOCK_BYTES, runs * _PIECE_BYTES) // record_bytes
+    fewest = max(_FEWEST_BUCKETS, _BUCKETS_PER_RANK * ranks)
+    bucket_rows = min((working - tile_rows) // 2, wanted, max(tile_rows, rows // fewest))
+    buckets = min(_MAX_BUCKETS, -(-rows // bucket_rows))
+    spare = room - max(block_rows, 2 * -(-rows // buckets) + tile_rows)
+    return SortPlan(block_rows, buckets, max(block_rows, min(rows, spare * row_bytes // record_bytes)))

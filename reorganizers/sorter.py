@@ -1,10 +1,10 @@
 """Builds a table's replica in the order of one column: a stable sample sort, out of core.
 
-Ranks sample the keys, and agree on splitters. Each then spills its blocks of rows to a scratch file,
-bucket by bucket. Last, each sorts the buckets that overlap its own stretch of the result.
+Ranks sample the keys, and agree on splitters. Each owns a stretch of the buckets. They then read their
+blocks of rows, and send each row to its bucket's owner. Last, each sorts its own buckets, one at a time.
 """
 
-import os
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 from sds.core import native
 from sds.core.columns import Array, dtype_of
 from sds.proto.replica_pb2 import Manifest
-from sds.reorganizers.blocks import Box
+from sds.reorganizers.blocks import Box, stretch_of
+from sds.reorganizers.buffers import Bytes
+from sds.reorganizers.hashes import Ledger
 from sds.reorganizers.sort_plan import SAMPLES_PER_BUCKET, make_sort_plan
-from sds.reorganizers.source_reader import Bytes
+from sds.reorganizers.sort_runs import Counts, Runs, edges_of
+from sds.reorganizers.source_reader import SourceFile
 from sds.reorganizers.table_reader import TableReader
-from sds.reorganizers.team import Team
+from sds.reorganizers.team import Team, TeamError, Trouble
 from sds.reorganizers.tiles import TileWriter
 
 Keys = NDArray[np.uint64]
@@ -47,7 +50,7 @@ def _order_of(keys: Keys | NDArray[np.uint16]) -> NDArray[np.uint32]:
 
 
 class _Rank:
-    """In scratch, a block is the offsets of its buckets and then its records, each with its row number."""
+    """Each record travels with its row number. A rank receives rows in their order, so the sort is stable."""
 
     def __init__(self, team: Team, manifest: Manifest, source: TableReader, tiles: TileWriter) -> None:
         self._team, self._source, self._tiles = team, source, tiles
@@ -62,7 +65,13 @@ class _Rank:
             self._rows, self._width, self._tile_rows, team.size, team.memory_bytes, team.memory_is_firm
         )
         self._starts = range(0, self._rows, self._plan.block_rows)
-        self._header_bytes = 8 * (self._plan.buckets + 1)
+        owned = [stretch_of(self._plan.buckets, rank, team.size) for rank in range(team.size)]
+        self._buckets, self._first_buckets = (
+            owned[team.rank],
+            [*(each.start for each in owned), owned[-1].stop],
+        )
+        self.runs = Runs(self._plan.held_rows, self._width, lambda: tiles.scratch / str(team.rank))
+        self._trouble = Trouble()
 
     def _own_blocks(self, begin: float, end: float) -> Iterator[Box]:
         own = self._starts[self._team.rank :: self._team.size]
@@ -88,71 +97,84 @@ class _Rank:
         order = np.lexsort((samples[:, 1], samples[:, 0]))
         return samples[order[np.arange(1, self._plan.buckets) * len(order) // self._plan.buckets]].reshape(-1)
 
-    def spill(self, splitters: Keys) -> NDArray[np.int64]:
-        """Returns how many of its rows went to each bucket."""
-        totals = np.zeros(self._plan.buckets, np.int64)
+    def _read_by_bucket(self, block: Box, splitters: Keys, records: Bytes, by_bucket: Bytes) -> Counts:
+        (first,), (count,) = block
+        self._source.read(block, records)
+        numbers = np.arange(first, first + count, dtype=f"u{self._number_bytes}")
+        records[:, self._number_offset :].view(numbers.dtype)[:, 0] = numbers
+        buckets = np.empty(count, np.uint16)
+        native.find_buckets(self._keys(records), first, splitters, buckets)
+        self._tiles.write_field(block, self._bucket_field, buckets.view(np.uint8))
+        native.take_rows(records, _order_of(buckets), by_bucket)
+        return np.bincount(buckets, minlength=self._plan.buckets)
+
+    def _exchange(self, by_bucket: Bytes, counts: Counts) -> None:
+        team, coming = self._team, np.empty((self._team.size, len(self._buckets)), np.int64)
+        team.wait([team.comm.Ialltoallv([counts, np.diff(self._first_buckets)], coming)])
+        parts = np.split(by_bucket, edges_of(counts)[self._first_buckets[1:]])[:-1]
+        sends = [
+            team.comm.Isend(part, rank) for rank, part in enumerate(parts) if len(part) and rank != team.rank
+        ]
+        receives = []
+        for sender in np.flatnonzero(coming.any(axis=1)).tolist():
+            if not self.runs.has_room_for(coming[sender].sum()):
+                team.wait(receives)
+                with self._trouble.noted():
+                    self.runs.spill()
+            if sender == team.rank:
+                self.runs.add(coming[sender])[:] = parts[sender]
+            else:
+                receives.append(team.receive(self.runs.add(coming[sender]), sender))
+        team.wait(receives + sends)
+
+    def distribute(self, splitters: Keys) -> Counts:
+        """Collective. Returns how many rows each bucket has."""
+        team, totals, blocks = self._team, np.zeros(self._plan.buckets, np.int64), self._own_blocks(0.1, 0.5)
         buffers = np.empty((2, self._plan.block_rows, self._width), np.uint8)
-        with (self._tiles.scratch / str(self._team.rank)).open("wb") as scratch:
-            for block in self._own_blocks(0.1, 0.5):
-                (first,), (count,) = block
-                records, by_bucket = buffers[:, :count]
-                self._source.read(block, records)
-                numbers = np.arange(first, first + count, dtype=f"u{self._number_bytes}")
-                records[:, self._number_offset :].view(numbers.dtype)[:, 0] = numbers
-                buckets = np.empty(count, np.uint16)
-                native.find_buckets(self._keys(records), first, splitters, buckets)
-                self._tiles.write_field(block, self._bucket_field, buckets.view(np.uint8))
-                native.take_rows(records, _order_of(buckets), by_bucket)
-                counts = np.bincount(buckets, minlength=len(totals))
-                totals += counts
-                scratch.write(np.concatenate([[0], np.cumsum(counts)]).data)
-                scratch.write(by_bucket.data)
-        return totals
+        for _ in self._starts[:: team.size]:
+            counts = np.zeros_like(totals)
+            with self._trouble.noted():
+                if not self._trouble.problem and (block := next(blocks, None)):
+                    counts = self._read_by_bucket(block, splitters, *buffers[:, : block.elements])
+            self._exchange(buffers[1], counts)
+            totals += counts
+        if problem := team.agree([self._trouble.problem])[0]:
+            raise TeamError(problem)
+        return np.asarray(team.comm.allreduce(totals))
 
-    def _gather(self, bucket: int, records: Bytes) -> None:
-        """In the order of the blocks, and so of the rows."""
-        team, block_bytes = self._team, self._header_bytes + self._plan.block_rows * self._width
-        spans = np.zeros((len(self._starts), 2), np.int64)
-        for with_records in (False, True):
-            counts = spans[:, 1] - spans[:, 0]
-            ends = np.cumsum(counts)
-            for rank in range(min(team.size, len(spans))):
-                with (self._tiles.scratch / str(rank)).open("rb", buffering=0) as scratch:
-                    for number, block in enumerate(range(rank, len(spans), team.size)):
-                        to: Array = (
-                            records[ends[block] - counts[block] : ends[block]]
-                            if with_records
-                            else spans[block]
-                        )
-                        offset = (
-                            self._header_bytes + spans[block, 0] * self._width if with_records else 8 * bucket
-                        )
-                        if (
-                            to.size
-                            and os.preadv(scratch.fileno(), [to.data], number * block_bytes + offset)
-                            != to.nbytes
-                        ):
-                            raise native.DamagedError("a scratch file is truncated")
-
-    def write_sorted(self, bucket_rows: NDArray[np.int64]) -> None:
-        team, tile = self._team, self._tile_rows
-        tiles = -(-self._rows // tile)
-        low, high = (min(self._rows, tiles * rank // team.size * tile) for rank in (team.rank, team.rank + 1))
-        records, ordered = np.empty((2, bucket_rows.max() + min(tile, self._rows), self._width), np.uint8)
-        written, pending, end = low, 0, 0  # rows that do not fill a tile wait for the next bucket
-        for bucket, count in enumerate(bucket_rows.tolist()):
-            start, end = end, end + count
-            if max(start, low) >= min(end, high):
-                continue
-            self._gather(bucket, records[:count])
-            order = _order_of(self._keys(records[:count]))[max(0, low - start) : high - start]
-            native.take_rows(records[:count], order, ordered[pending : pending + len(order)])
-            pending += len(order)
-            if ready := pending if end >= high else pending - pending % tile:
+    def _write_whole_tiles(self, counts: Counts, low: int, high: int) -> tuple[Bytes, Bytes]:
+        """Returns its sorted rows before the first of them, and those behind the last."""
+        tile = self._tile_rows
+        records, ordered = np.empty((2, counts.max(initial=0) + min(tile, self._rows), self._width), np.uint8)
+        written, pending = min(high, low + -low % tile), 0  # rows that do not fill a tile wait
+        head, ahead = np.empty((written - low, self._width), np.uint8), 0
+        for bucket in np.flatnonzero(counts).tolist():
+            self.runs.gather(bucket, rows := records[: counts[bucket]])
+            early, order = np.split(_order_of(self._keys(rows)), [len(head) - ahead])
+            native.take_rows(rows, early, head[ahead : ahead + len(early)])
+            native.take_rows(rows, order, ordered[pending : pending + len(order)])
+            ahead, pending = ahead + len(early), pending + len(order)
+            if ready := pending - pending % tile:
                 self._tiles.write_records(Box((written,), (ready,)), ordered[:ready], records.reshape(-1))
                 written, pending = written + ready, pending - ready
                 ordered[:pending] = ordered[ready : ready + pending]
-                team.report(0.5 + 0.5 * (written - low) / (high - low))
+                self._team.report(0.5 + 0.5 * (written - low) / (high - low))
+        return head, ordered[:pending].copy()
+
+    def write_sorted(self, bucket_rows: Counts) -> None:
+        """Collective. A tile that several ranks have rows of is written by the first of them."""
+        team, firsts = self._team, edges_of(bucket_rows)[self._first_buckets].tolist()
+        low, high = firsts[team.rank : team.rank + 2]
+        with team.step(), closing(self.runs):
+            head, tail = self._write_whole_tiles(bucket_rows[self._buckets], low, high)
+        writer = bisect_right(firsts, low - low % self._tile_rows) - 1
+        heads = team.comm.alltoall([head if rank == writer else head[:0] for rank in range(team.size)])
+        with team.step():
+            if len(tail):
+                last = np.concatenate([tail, *heads])
+                self._tiles.write_records(
+                    Box((high - len(tail),), (len(last),)), last, np.empty(last.size, np.uint8)
+                )
 
 
 def bid(manifest: Manifest) -> int:
@@ -160,19 +182,18 @@ def bid(manifest: Manifest) -> int:
 
 
 def build(team: Team, manifest: Manifest, folder: Path) -> None:
+    ledger = None if manifest.dataset.group else Ledger(team, manifest)
     with ExitStack() as stack:
         with team.step():
-            source = stack.enter_context(closing(TableReader(manifest.dataset, team.threads)))
+            file = stack.enter_context(closing(SourceFile(manifest.dataset.source, team)))
             tiles = TileWriter(team, manifest, folder)
-            rank = _Rank(team, manifest, source, tiles)
+            rank = _Rank(team, manifest, TableReader(file, manifest.dataset, ledger), tiles)
             samples = rank.sample()
         gathered = team.comm.gather(samples)
         splitters = team.comm.bcast(rank.splitters(np.concatenate(gathered)) if gathered else None)
+        bucket_rows = rank.distribute(splitters)
         with team.step():
-            counts = rank.spill(splitters)
-            source.check_unchanged()
-    bucket_rows = team.comm.allreduce(counts)
+            file.check_unchanged()
     manifest.bucket_rows[:] = bucket_rows.tolist()
-    with team.step():
-        rank.write_sorted(bucket_rows)
-    tiles.finish()
+    rank.write_sorted(bucket_rows)
+    tiles.finish(ledger)

@@ -5,22 +5,23 @@ import numpy as np
 from sds.core import native
 from sds.proto.array_pb2 import Dataset, Member
 from sds.reorganizers.blocks import Box
-from sds.reorganizers.source_reader import Bytes, SourceFile, SourceReader
+from sds.reorganizers.buffers import Bytes
+from sds.reorganizers.hashes import Ledger
+from sds.reorganizers.source_reader import SourceFile, SourceReader
 
 
 class TableReader:
-    def __init__(self, table: Dataset, threads: int) -> None:
-        self._file = SourceFile(table.source)
-        self.check_unchanged, self.close = self._file.check_unchanged, self._file.close
-        held = [member for member in table.members if member.bytes]
-        parts = (
-            [(table.name + b"/" + (m.stored_name or m.name), m.offset, m.bytes) for m in held]
+    def __init__(self, file: SourceFile, table: Dataset, ledger: Ledger | None) -> None:
+        def column(member: Member) -> SourceReader:
+            return SourceReader(
+                file, file.hdf5.describe(table.name + b"/" + (member.stored_name or member.name))
+            )
+
+        self._parts = (
+            [(column(member), member.offset, member.bytes) for member in table.members if member.bytes]
             if table.group
-            else [(table.name, 0, table.element_bytes)]
+            else [(SourceReader(file, table, ledger), 0, table.element_bytes)]
         )
-        self._parts = [
-            (SourceReader(self._file, name, threads), offset, width) for name, offset, width in parts
-        ]
         self._buffer: Bytes = np.empty(0, np.uint8)
 
     def _rows(self, reader: SourceReader, block: Box, width: int) -> Bytes:

@@ -1,20 +1,36 @@
 """The ranks of a job, as a reorganizer sees them."""
 
-import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mpi4py import MPI
 
 from sds.core.errors import SdsError
 from sds.core.native import DamagedError
+from sds.reorganizers.shapes import LEAST_REQUEST_BYTES, Means
+
+_SECONDS_BETWEEN_REPORTS = 0.2
 
 
 class TeamError(Exception):
     """A step failed on some rank. Every rank raises it, with the same message."""
+
+
+@dataclass
+class Trouble:
+    """The first problem of a rank that has to go on sending and receiving, so that no other waits in vain."""
+
+    problem: str = ""
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except (SdsError, DamagedError, OSError, MemoryError) as error:
+            self.problem = self.problem or _explain(error)
 
 
 @dataclass
@@ -28,6 +44,12 @@ class Team:
     share_of_job: tuple[float, float] = (0.0, 1.0)  # where the current task begins and ends
     chunks_read: int = 0
     reports: bool = True  # only one of the teams that work at the same time does
+    least_request_bytes: int = LEAST_REQUEST_BYTES
+    append_only: Sequence[bytes] = ()  # folders whose files are not hashed
+    files_opened: int = 0
+    messages: int = 0  # that it has received
+    senders: set[int] = field(default_factory=set)  # of those, by their ranks in the team
+    _next_report: float = 0
 
     @property
     def rank(self) -> int:
@@ -37,34 +59,45 @@ class Team:
     def size(self) -> int:
         return self.comm.size
 
-    def wait_for_all(self) -> None:
-        """A barrier that sleeps: MPI's own would spin, on a core that a slower rank may need."""
-        request, nap = self.comm.Ibarrier(), 2e-5
-        while not request.Test():
+    @property
+    def means(self) -> Means:
+        return Means(self.size, self.memory_bytes, self.memory_is_firm, self.least_request_bytes)
+
+    def wait(self, requests: list[MPI.Request], longest_nap: float = 2e-4) -> None:
+        """It sleeps: MPI's own waiting would spin, on a core that a thread or a slower rank may need."""
+        nap = 1e-5
+        while not MPI.Request.Testall(requests):
             time.sleep(nap)
-            nap = min(2 * nap, 2e-3)
+            nap = min(1.2 * nap, longest_nap)
+
+    def wait_for_all(self) -> None:
+        self.wait([self.comm.Ibarrier()], longest_nap=2e-3)
+
+    def receive(self, message: object, sender: int) -> MPI.Request:
+        self.messages += 1
+        self.senders.add(sender)
+        return self.comm.Irecv(message, sender)  # type: ignore[arg-type]
+
+    def agree(self, problems: Sequence[str]) -> list[str]:
+        """Collective. For each place, the first problem that any rank has there."""
+        self.wait_for_all()
+        return [next(filter(None, each), "") for each in zip(*self.comm.allgather(problems), strict=True)]
 
     @contextmanager
     def step(self) -> Iterator[None]:
         """Work with no collective call in it. It ends on all ranks together, and fails on all if on any."""
-        problem = ""
-        try:
+        with (trouble := Trouble()).noted():
             yield
-        except (SdsError, DamagedError, OSError, MemoryError) as error:
-            problem = _explain(error)
-        self.wait_for_all()
-        if problem := next(filter(None, self.comm.allgather(problem)), ""):
+        if problem := self.agree([trouble.problem])[0]:
             raise TeamError(problem)
 
     def report(self, done: float) -> None:
         """The first rank's progress stands for all, as the work is dealt evenly."""
-        if self.rank == 0 and self.reports:
+        if self.rank == 0 and self.reports and time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             begin, end = self.share_of_job
-            descriptor = os.open(self.progress_file, os.O_WRONLY | os.O_CREAT, 0o666)
-            try:
-                os.write(descriptor, b"%.4f" % (begin + done * (end - begin)))
-            finally:
-                os.close(descriptor)
+            with suppress(OSError):
+                self.progress_file.write_text(f"{begin + done * (end - begin):.4f}")
 
 
 def _explain(error: Exception) -> str:

@@ -1,23 +1,28 @@
 """Writes blocks of records as tiles: splits their fields, and notes the bounds of one-dimensional columns."""
 
 import shutil
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
+
+import numpy as np
 
 from sds.core import native
 from sds.core.columns import dtype_of, is_number, tile_bounds
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box
-from sds.reorganizers.source_reader import Bytes
+from sds.reorganizers.buffers import Bytes
+from sds.reorganizers.hashes import Ledger
 from sds.reorganizers.team import Team
 
 
 class TileWriter:
-    """One rank's part of a replica. It makes the folder, and `scratch` in it."""
+    """One rank's part of a replica. It makes the folder."""
 
     def __init__(self, team: Team, manifest: Manifest, folder: Path) -> None:
         self._team, self._manifest, self._folder = team, manifest, folder
-        self.scratch = folder / "scratch"
-        self.scratch.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        self._places: dict[int, None] = {}  # of its subfiles among the bytes of all, unless they are appended
         replica = native.Replica(folder, manifest.SerializeToString())
         self.fields, self.replica = replica.fields, replica
         self._writer = native.ReplicaWriter(replica, team.rank, team.threads, team.storage_bytes_per_second)
@@ -29,6 +34,25 @@ class TileWriter:
         self._numbers = {
             field: dtype_of(text) for field, text in types.items() if text and is_number(dtype_of(text))
         }
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that lasts until the replica is finished."""
+        (self._folder / "scratch").mkdir(exist_ok=True)
+        return self._folder / "scratch"
+
+    def place_in(self, stretch: Box) -> None:
+        """From now on, tiles go to their final places in a subfile for this box."""
+        self._places[self._writer.place_in(stretch)] = None
+
+    def rest(self) -> None:
+        self._writer.rest()
+
+    def turned(self, elements: Bytes, buffer: Bytes) -> Bytes:
+        """Copies a box in the source's axis order into the buffer, as the records of `write_records`."""
+        turned = elements.transpose(*self._manifest.layout.order, elements.ndim - 1)
+        native.copy_array(turned, buffer[: turned.size].reshape(turned.shape))
+        return buffer[: turned.size].reshape(-1, turned.shape[-1])
 
     def write_field(self, block: Box, field: int, data: Bytes) -> None:
         dtype = self._numbers.get(self.fields[field])
@@ -56,18 +80,23 @@ class TileWriter:
             self.write_field(block, number, column)
         return None
 
-    def finish(self) -> None:
+    def finish(self, ledger: Ledger | None = None) -> None:
         """Collective."""
         team, manifest = self._team, self._manifest
+        if ledger:
+            ledger.finish(self._folder / "hashes")
         with team.step():
-            own = self._writer.close(), self._writer.decode_seconds
-        subfiles, seconds = zip(*team.comm.allgather(own), strict=True)
-        manifest.subfile_bytes[:] = [size for sizes in subfiles for size in sizes]
+            own = self._writer.close(), list(self._places), self._writer.decode_seconds
+        subfiles, places, seconds = zip(*team.comm.allgather(own), strict=True)
+        sizes, starts = [*chain(*subfiles)], [*chain(*places)]
+        numbers = np.argsort(order := np.argsort(starts or range(len(sizes)))).tolist()
+        manifest.subfile_bytes[:] = [sizes[subfile] for subfile in order]
         region_bytes = Box((), tuple(manifest.layout.region.size)).elements * sum(
             width for _, width in self.fields
         )
         manifest.decode_seconds_per_byte = sum(seconds) / region_bytes
         with team.step():
             if team.rank == 0:
-                shutil.rmtree(self.scratch)
-                native.finish_replica(self._folder, manifest.SerializeToString(), list(map(len, subfiles)))
+                shutil.rmtree(self._folder / "scratch", ignore_errors=True)
+                counts = list(map(len, subfiles))
+                native.finish_replica(self._folder, manifest.SerializeToString(), counts, numbers)

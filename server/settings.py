@@ -111,6 +111,7 @@ class Settings(BaseModel):
     tls_key: AbsolutePath | None = None
     token_file: AbsolutePath | None = None
     metrics: Address | None = None
+    verify_builds: bool = False
     partitioning: Literal["bps", "lps", "ips", "serial"] = "bps"
     ranks: Annotated[int, Field(ge=1, le=MAX_RANKS)] | None = None
     memory: Annotated[Memory, Field(gt=0)] = 256 << 20

@@ -22,6 +22,7 @@ using namespace nb::literals;
 using Path = std::filesystem::path;
 using Sizes = std::vector<uint64_t>;
 using Hyperslab = std::vector<std::array<uint64_t, 4>>;  // start, stride, count and block of each axis
+using Corners = std::pair<Sizes, Sizes>;                 // a box's start and size
 using PackedInput = nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>;
 using PackedOutput = nb::ndarray<uint8_t, nb::c_contig, nb::device::cpu>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
@@ -40,6 +41,11 @@ inline Dims dims_of(const Sizes& sizes) {
   Dims dims;
   for (uint64_t size : sizes) dims.push_back(size);
   return dims;
+}
+
+inline Box box_of(const Corners& box) {
+  require(box.first.size() == box.second.size(), "a box's start and size differ in rank");
+  return {dims_of(box.first), dims_of(box.second)};
 }
 
 inline Selection selection_of(const Hyperslab& hyperslab, const Box& within) {

@@ -10,12 +10,7 @@ namespace {
 constexpr uint64_t kCellsPerRound = 1 << 20;
 
 void open_hasher(Hasher* self, const nb::bytes& dataset, int descriptor, uint64_t replica) {
-  const Array array{decode_dataset(view(dataset))};
-  require_format(array.max_shape.size() == array.shape.size() && !array.group && !array.is_virtual());
-  const DataLayout layout = read_data_layout(File::borrow(descriptor), array);
-  new (self) Hasher(
-      std::make_shared<const StoredArray>(StoredArray{array, layout, std::make_shared<MetadataCache>(), 0}),
-      descriptor, replica);
+  new (self) Hasher(find_stored({decode_dataset(view(dataset))}, descriptor), descriptor, replica);
 }
 
 Box box_in(const Hasher& hasher, const Box& box) {
@@ -23,14 +18,6 @@ Box box_in(const Hasher& hasher, const Box& box) {
   require_format(box.start.size() == whole.size.size() && box.size.size() == whole.size.size() &&
                  whole.contains(box));
   return box;
-}
-
-nb::bytes hash_part(const Hasher& hasher, const nb::bytes& encoded, uint64_t part, uint64_t parts) {
-  const Box box = box_in(hasher, wire::decode<Box>(view(encoded)));
-  const uint64_t count = hasher.count_cells_in(box);
-  const std::vector<StrongHash> hashes =
-      hasher.hash(hasher.cells_in(box, count * part / parts, count * (part + 1) / parts));
-  return nb::bytes(hashes.data(), hashes.size() * sizeof(StrongHash));
 }
 
 // Neighbours become one box.
@@ -82,13 +69,6 @@ void bind_hashing(nb::module_& m) {
       "The path that each name leads to, which is empty if there is no such file, and their digest.");
   nb::class_<Hasher>(m, "Hasher", "Raises DamagedError for an array whose stored bytes it cannot find.")
       .def("__init__", &open_hasher, "dataset"_a, "descriptor"_a, "replica"_a)
-      .def(
-          "describe",
-          [](const Hasher& self, const nb::bytes& box) {
-            return bytes_of(wire::encode(self.describe(box_in(self, wire::decode<Box>(view(box))))));
-          },
-          "box"_a)
-      .def("hash_part", &hash_part, "box"_a, "part"_a, "parts"_a)
       .def("changed_boxes", &changed_boxes, "hashes"_a, "folder"_a, "trusted"_a,
            "The start and size of each; None if nothing can be proven. With `trusted`, it reads no chunk.");
 }

@@ -1,5 +1,4 @@
 #include "core/binding/common.h"
-#include "core/src/codecs/decoder.h"
 #include "core/src/kernels/copy.h"
 #include "core/src/kernels/sorting.h"
 #include "core/src/kernels/transpose.h"
@@ -63,14 +62,6 @@ void bind_kernels(nb::module_& m) {
         Unlocked(), "Splitters are a key and a row each, end to end.");
   m.def("take_rows", &take_rows, "source"_a.noconvert(), "rows"_a, "target"_a.noconvert(), Unlocked(),
         "target[...] = source[rows], where each row is bytes.");
-  nb::class_<Decoder>(m, "Decoder")
-      .def(nb::init<>())
-      .def(
-          "inflate_chunk",
-          [](Decoder& self, const PackedInput& stored, uint64_t shuffled_bytes, const PackedOutput& to) {
-            self.inflate_chunk(span_of(stored), shuffled_bytes, span_of(to));
-          },
-          "stored"_a.noconvert(), "shuffled_bytes"_a, "to"_a.noconvert(), Unlocked());
 }
 
 }  // namespace sds

@@ -75,6 +75,8 @@ void bind_reading(nb::module_& m) {
             return fields;
           },
           "The offset and the bytes of each.")
+      .def_prop_ro("tile_count",
+                   [](const Replica& self) { return self.tiles_per_field * self.fields.size(); })
       .def_prop_ro(
           "row_number_field", [](const Replica& self) { return pair_of(self.sort_fields().row_number); },
           "Of a sorted replica, like the next.")

@@ -2,8 +2,8 @@
 #include "core/binding/common.h"
 #include "core/src/codecs/selector.h"
 #include "core/src/cost/direct_reads.h"
-#include "core/src/original/source_store.h"
-#include "core/src/tiles/pipeline.h"
+#include "core/src/formats/wire.h"
+#include "core/src/original/block_reader.h"
 
 namespace sds {
 namespace {
@@ -36,6 +36,51 @@ class DirectReader {
   Pipeline pipeline_;
 };
 
+// The numbers of the cells, and their hashes.
+std::pair<nb::bytes, nb::bytes> hash_cells(const BlockReader& reader, const Corners& part,
+                                           const Corners& whole) {
+  require(box_of(whole).contains(box_of(part)), "a part lies outside the whole");
+  BlockReader::Hashed hashed;
+  {
+    const nb::gil_scoped_release unlocked;
+    hashed = reader.hash(box_of(part), box_of(whole));
+  }
+  return {nb::bytes(hashed.numbers.data(), hashed.numbers.size() * sizeof(uint64_t)),
+          nb::bytes(hashed.hashes.data(), hashed.hashes.size() * sizeof(StrongHash))};
+}
+
+void bind_block_reader(nb::module_& m) {
+  m.def(
+      "cell_shape",
+      [](const nb::bytes& dataset) {
+        const Dims cell = cells_of({decode_dataset(view(dataset))}).grid.layout().tile;
+        return Sizes(cell.begin(), cell.end());
+      },
+      "dataset"_a, "Of what is hashed as one: a chunk, or a stretch of unfiltered data.");
+  nb::class_<BlockReader>(m, "BlockReader", "Raises DamagedError for whatever it has to leave to HDF5.")
+      .def(
+          "__init__",
+          [](BlockReader* self, const nb::bytes& dataset, int descriptor, uint64_t replica, size_t threads) {
+            const Array array{decode_dataset(view(dataset))};
+            const nb::gil_scoped_release unlocked;
+            new (self) BlockReader(array, descriptor, replica, threads);
+          },
+          "dataset"_a, "descriptor"_a, "replica"_a, "threads"_a)
+      .def(
+          "read",
+          [](BlockReader& self, const Corners& box, const PackedOutput& to) {
+            self.read(box_of(box), span_of(to));
+          },
+          "box"_a, "to"_a.noconvert(), Unlocked())
+      .def("hash", &hash_cells, "part"_a, "whole"_a)
+      .def(
+          "describe",
+          [](const BlockReader& self, const Corners& whole) {
+            return bytes_of(wire::encode(self.describe(box_of(whole))));
+          },
+          "whole"_a);
+}
+
 // A constant tile takes no space.
 std::pair<double, double> try_codec(const std::vector<PackedInput>& tiles, uint32_t codec,
                                     double storage_bytes_per_second) {
@@ -62,6 +107,7 @@ std::pair<double, double> try_codec(const std::vector<PackedInput>& tiles, uint3
 }  // namespace
 
 void bind_sources(nb::module_& m) {
+  bind_block_reader(m);
   nb::class_<DirectReader>(m, "DirectReader", "Raises DamagedError for whatever it has to leave to HDF5.")
       .def(nb::init<const nb::bytes&, int>(), "variable"_a, "descriptor"_a)
       .def("read", &DirectReader::read, "hyperslab"_a, "to"_a.noconvert(), Unlocked());

@@ -1,4 +1,5 @@
 #include "core/binding/common.h"
+#include "core/src/formats/replica_finisher.h"
 #include "core/src/formats/replica_writer.h"
 
 namespace sds {
@@ -24,10 +25,10 @@ void bind_writing(nb::module_& m) {
       "Tiles at these grid positions are stored in ascending order of the keys.");
   m.def(
       "finish_replica",
-      [](const Path& folder, const nb::bytes& manifest, const Sizes& subfiles) {
-        finish_replica(folder, view(manifest), subfiles);
+      [](const Path& folder, const nb::bytes& manifest, const Sizes& subfiles, const Sizes& numbers) {
+        finish_replica(folder, view(manifest), subfiles, numbers);
       },
-      "folder"_a, "manifest"_a, "subfiles_by_rank"_a);
+      "folder"_a, "manifest"_a, "subfiles_by_rank"_a, "numbers"_a = Sizes());
   nb::class_<ReplicaWriter>(m, "ReplicaWriter")
       .def(
           "__init__",
@@ -47,6 +48,11 @@ void bind_writing(nb::module_& m) {
                        {first, bounds ? bounds->shape(0) : 0});
           },
           "start"_a, "size"_a, "data"_a.noconvert(), "field"_a = 0, "bounds"_a = nb::none(), Unlocked())
+      .def(
+          "place_in",
+          [](ReplicaWriter& self, const Corners& stretch) { return self.place_in(box_of(stretch)); },
+          "stretch"_a)
+      .def("rest", &ReplicaWriter::rest, Unlocked())
       .def("close", &ReplicaWriter::close, Unlocked())
       .def_prop_ro("decode_seconds", &ReplicaWriter::decode_seconds);
   m.def("is_noise", &is_noise, "histogram"_a);

@@ -261,7 +261,7 @@ class Jobs:
     def _collect_while_at_home(self, run: _Unfinished, result: JobResult) -> Events:
         self._require_home()
         for event in self._collect_results(run.spec, run.folder, result):
-            self._require_home()  # verifying a replica takes long
+            self._require_home()  # publishing a replica may take long
             yield event
 
     def _see_through(self, run: _Unfinished) -> None:
@@ -269,6 +269,8 @@ class Jobs:
         try:
             if (result := self._obtain_result(run)) is not None:
                 job.peak_bytes, job.chunks_read, job.simd = result.peak_bytes, result.chunks_read, result.simd
+                job.files_opened, job.messages = result.files_opened, result.messages
+                job.most_senders = result.most_senders
                 run.events = list(self._collect_while_at_home(run, result))
                 job.error, job.progress = (
                     next((event.problem for event in run.events if event.problem), ""),

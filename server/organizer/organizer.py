@@ -89,6 +89,7 @@ class Organizer:
             append_only=self._settings.append_only_folders,
             partitioning=self._settings.partitioning,
             storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
+            least_request_bytes=_least_request_bytes(self.calibration) if self.calibration else 0,
         )
 
     def memory_bytes(self, options: JobOptions) -> int:
@@ -147,7 +148,8 @@ class Organizer:
                         raise SdsError(error or SOURCE_CHANGED)
                     parents = {os.path.split(source.path)[0] for source in sources}
                     seen_in = [self._folders[parent] for parent in parents if parent in self._folders]
-                    published.append(self._store.publish(folder.replica(task.id), seen_in))
+                    built = folder.replica(task.id)
+                    published.append(self._store.publish(built, seen_in, self._settings.verify_builds))
                 except SdsError as problem:
                     yield Event(problem=f"cannot replicate {dataset_text(task.dataset)}: {problem}")
         finally:
@@ -217,6 +219,12 @@ class Organizer:
             for source in sources_of(spec.tasks[-1]):
                 state_of(source, self._folders)  # so that a deletion under the job can be told
         return spec
+
+
+def _least_request_bytes(calibration: Calibration) -> int:
+    """Many requests wait at once, so it is a fraction of what storage moves while one does."""
+    moved = calibration.seek_seconds * calibration.bytes_per_second
+    return int(min(max(moved / 16, 16 << 10), 128 << 10))
 
 
 def _import_fitting() -> None:

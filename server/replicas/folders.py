@@ -62,12 +62,20 @@ def replace_manifest(folder: Path, manifest: Manifest) -> None:
         partial.unlink(missing_ok=True)
 
 
-def damage(folder: Path, manifest: Manifest | None = None) -> str:
+def _check_sizes(folder: Path) -> None:
+    sizes = {f"tiles.{number}": size for number, size in enumerate(manifest_in(folder).subfile_bytes)}
+    sizes["index"] = native.Replica(folder).tile_count * native.INDEX_RECORD_BYTES
+    for name, size in sizes.items():
+        if (folder / name).stat().st_size != size:
+            raise native.DamagedError(f"{name} has the wrong size")
+
+
+def damage(folder: Path, manifest: Manifest | None = None, read_tiles: bool = True) -> str:
     """Empty if it is sound. Raises OSError if that cannot be told."""
     try:
         if manifest is not None and manifest_in(folder) != manifest:
             return "its manifest is another replica's"
-        _patiently(lambda: native.verify_replica(folder))
+        _patiently(lambda: native.verify_replica(folder) if read_tiles else _check_sizes(folder))
     except native.DamagedError as error:
         return str(error)
     except OSError as error:

@@ -83,12 +83,12 @@ class ReplicaStore:
         self._catalog.replicas.put(replica_key(replica), replica)
         return replica
 
-    def publish(self, built: Path, seen_in: Iterable[Folder] = ()) -> Replica:
+    def publish(self, built: Path, seen_in: Iterable[Folder] = (), read_tiles: bool = False) -> Replica:
         """Takes over a job's finished folder, unless it did so before a crash. `serve` comes next."""
         place = self._home.replicas / built.stem
         if folders.is_gone(folders.located(place)):
             try:
-                damage = folders.damage(built)
+                damage = folders.damage(built, read_tiles=read_tiles)
             except OSError as error:
                 built.chmod(0o2700)  # no review looks at it while it waits
                 built.rename(place.with_suffix(folders.UNVERIFIED))
@@ -109,7 +109,7 @@ class ReplicaStore:
     def recover(self) -> None:
         """Brings the catalog, the folders and the routes into step, after a crash or the loss of the catalog.
 
-        Only verified replicas ever get into their folder, and a dropped one leaves it first.
+        Only finished replicas ever get into their folder, and a dropped one leaves it first.
         """
         self.routes.recover_model()
         adopted = [replica.manifest for replica in self._adopt(remove_damaged=False)]

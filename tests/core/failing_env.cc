@@ -11,6 +11,7 @@
 #include <fstream>
 #include <numeric>
 
+#include "core/src/formats/replica_finisher.h"
 #include "core/src/formats/replica_writer.h"
 #include "core/src/formats/seal.h"
 #include "core/src/formats/wire.h"

@@ -71,6 +71,7 @@ void read_tiles(const Array& array, int descriptor, uint64_t step) {
   const auto stored = std::make_shared<const StoredArray>(
       StoredArray{array, read_data_layout(file, array), std::make_shared<MetadataCache>(), 0});
   if (stored->layout.address == kNoAddress) return;
+  read_storage(file, array, stored->layout);
   const Tiling tiling = tiling_of(array, 4096);
   SourceStore store(stored, tiling, File::borrow(descriptor));
   std::vector<uint64_t> numbers;

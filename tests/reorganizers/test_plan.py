@@ -1,4 +1,6 @@
+from itertools import pairwise
 from math import prod
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,9 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sds.core.errors import SdsError
+from sds.core.wording import size_text
 from sds.proto import array_pb2 as pb
 from sds.reorganizers.blocks import Box, Grid
-from sds.reorganizers.plan import make_plan
+from sds.reorganizers.dealing import deal
+from sds.reorganizers.plan import Passes, count_pieces, make_plan
+from sds.reorganizers.plan_costs import costs_of
+from sds.reorganizers.round_plan import Rounds, plan_rounds
+from sds.reorganizers.shapes import Means, shapes_of
 
 
 @st.composite
@@ -24,12 +31,8 @@ def jobs(draw):
         region=pb.Box(start=start, size=size),
     )
     memory = 8 * 12 * max(prod(chunk), prod(tile)) * draw(st.integers(1, 20))
-    return (
-        pb.Dataset(shape=shape, element_bytes=8, chunk=chunk, filters=[1]),
-        layout,
-        draw(st.integers(1, 9)),
-        memory,
-    )
+    means = Means(draw(st.integers(1, 9)), memory, least_request_bytes=draw(st.sampled_from([8, 64, 16384])))
+    return pb.Dataset(shape=shape, element_bytes=8, chunk=chunk, filters=[1]), layout, means
 
 
 def assert_each_cell_is_in_one_block(cells, blocks, region):
@@ -38,23 +41,61 @@ def assert_each_cell_is_in_one_block(cells, blocks, region):
 
 
 @given(jobs())
-def test_a_plan_keeps_to_memory_and_touches_each_chunk_and_tile_once(job):
-    dataset, layout, _, memory = job
-    plan = make_plan(*job)
-    written, read = list(plan.write.cut(plan.region)), list((plan.read or plan.write).cut(plan.region))
-    assert max(block.elements for block in written + read) <= plan.block_elements
-    assert 2 * plan.block_elements * 8 <= memory
-    assert_each_cell_is_in_one_block(Grid(plan.region.start, tuple(layout.tile)), written, plan.region)
-    assert_each_cell_is_in_one_block(Grid((0,) * len(dataset.shape), tuple(dataset.chunk)), read, plan.region)
+def test_a_plan_keeps_to_memory(job):
+    assert 0 < costs_of(make_plan(*job), shapes_of(*job)).buffer_bytes <= job[2].memory_bytes
 
 
 @given(jobs())
-def test_packed_blocks_follow_each_other(job):
-    plan = make_plan(*job)
-    blocks = list(plan.write.cut(plan.region))
-    assert [block.offset_in(plan.region) for block in blocks] == [
-        0,
-        *np.cumsum([b.elements for b in blocks])[:-1],
+def test_passes_touch_each_chunk_and_tile_once(job):
+    dataset, layout, means = job
+    plan = make_plan(dataset, layout, Means(means.ranks, means.memory_bytes, least_request_bytes=1 << 30))
+    grids, region = (*plan.spills, plan.write), plan.region
+    assert max(block.elements for grid in grids for block in grid.cut(region)) <= plan.block_elements
+    assert_each_cell_is_in_one_block(
+        Grid(region.start, tuple(layout.tile)), [*plan.write.cut(region)], region
+    )
+    chunks = Grid((0,) * len(dataset.shape), tuple(dataset.chunk))
+    assert_each_cell_is_in_one_block(chunks, [*grids[0].cut(region)], region)
+    for first, second in pairwise(grids):
+        assert count_pieces(first, second, region) == sum(map(second.count, first.cut(region)))
+
+
+@given(jobs())
+def test_rounds_against_their_closed_form(job):
+    dataset, _, means = job
+    if (plan := plan_rounds(shapes := shapes_of(*job), means)) is None:
+        return
+    chunks, region = Grid((0,) * len(dataset.shape), tuple(dataset.chunk)), shapes.region
+    blocks = [
+        (box, each.box) for box in plan.each() for own in deal([plan], [box], [], means.ranks) for each in own
+    ]
+    assert sum(block.elements for _, block in blocks) == region.elements
+    assert max(block.elements for _, block in blocks) <= plan.block_elements
+    assert sum(chunks.count(block) for _, block in blocks) <= 1.25 ** len(region.size) * chunks.count(region)
+    costs = costs_of(plan, shapes)
+    assert costs.messages == sum(plan.shares(box).count(block) for box, block in blocks)
+    assert costs.rounds == len(list(plan.each()))
+    shares = [
+        (rank, share)
+        for box in plan.each()
+        for rank in range(means.ranks)
+        if (share := plan.share_of(box, rank))
+    ]
+    assert sum(share.elements for _, share in shares) == region.elements
+    stretches = {(rank, plan.stretch_around(share)) for rank, share in shares}
+    assert sum(stretch.elements for _, stretch in stretches) == region.elements  # so each has one writer
+
+
+@given(jobs())
+def test_blocks_by_number_and_packed_blocks_follow_each_other(job):
+    _, layout, _ = job
+    region = shapes_of(*job).region
+    grid = Grid((0,) * len(region.size), tuple(3 * side for side in layout.tile))
+    blocks = list(grid.cut(region))
+    assert [block.offset_in(region) for block in blocks] == [0, *np.cumsum([b.elements for b in blocks])[:-1]]
+    assert [grid.number(region, block) for block in blocks] == list(range(len(blocks)))
+    assert [grid.part(region, n, layout.order) for n in range(len(blocks))] == [
+        *grid.cut(region, layout.order)
     ]
 
 
@@ -62,17 +103,55 @@ def whole(shape, order, tile):
     return pb.Layout(order=order, tile=tile, region=pb.Box(start=[0] * len(shape), size=shape))
 
 
-def test_one_pass_where_the_order_stays_and_two_where_it_turns():
+def test_scratch_files_only_where_the_pieces_would_be_too_small():
     dataset = pb.Dataset(shape=(256, 256, 2048), element_bytes=8)
-    assert make_plan(dataset, whole(dataset.shape, (0, 1, 2), (32, 32, 32)), 2, 256 << 20).read is None
-    assert make_plan(dataset, whole(dataset.shape, (2, 0, 1), (256, 256, 1)), 2, 256 << 20).read is not None
+    cubes, planes = (
+        whole(dataset.shape, (0, 1, 2), (32, 32, 32)),
+        whole(dataset.shape, (2, 0, 1), (256, 256, 1)),
+    )
+    assert make_plan(dataset, cubes, Means(2, 256 << 20)).spills == ()
+    assert isinstance(make_plan(dataset, planes, Means(2, 256 << 20)), Rounds)
+    assert isinstance(make_plan(dataset, planes, Means(2, 8 << 20)), Passes)
+
+
+def test_requests_through_scratch_files_grow_about_as_the_data_does():
+    def requests(steps):
+        dataset = pb.Dataset(shape=(steps, 256, 2048), element_bytes=8)
+        job = dataset, whole(dataset.shape, (2, 0, 1), (256, 256, 1)), Means(2, 8 << 20)
+        return costs_of(make_plan(*job), shapes_of(*job)).requests
+
+    assert requests(25_600) < 2 * 100 * requests(256)
 
 
 def test_the_memory_that_a_refusal_names_is_enough():
     dataset = pb.Dataset(shape=(1000, 1000), element_bytes=8, chunk=(1000, 1000), filters=[1])
     layout = whole(dataset.shape, (1, 0), (1000, 4))
     with pytest.raises(SdsError, match=r"--memory (\d+)M") as refusal:
-        make_plan(dataset, layout, 1, 1 << 20)
+        make_plan(dataset, layout, Means(1, 1 << 20))
     enough = int(str(refusal.value).split()[-1][:-1]) << 20
-    assert make_plan(dataset, layout, 1, enough).region == Box((0, 0), (1000, 1000))
-    assert make_plan(dataset, layout, 1, 1 << 20, firm=False).block_elements == 1000 * 1000
+    assert make_plan(dataset, layout, Means(1, enough)).region == Box((0, 0), (1000, 1000))
+    assert make_plan(dataset, layout, Means(1, 1 << 20, firm=False)).block_elements == 1000 * 1000
+
+
+MAPS = pb.Dataset(shape=(102_400, 16_384, 16_384), element_bytes=4, chunk=(1, 1024, 1024), filters=[1])
+CUBE = pb.Dataset(shape=(25_600, 16_384, 32_768), element_bytes=8)
+
+
+@pytest.mark.parametrize("memory", [256 << 20, 2 << 30])
+@pytest.mark.parametrize(
+    ("name", "dataset", "order", "tile"),
+    [
+        ("Maps to series", MAPS, (1, 2, 0), (102_400, 2, 2)),
+        ("A cube to planes", CUBE, (2, 0, 1), (512, 512, 1)),
+    ],
+)
+def test_100_tib_on_4096_ranks_as_the_admins_guide_has_it(name, dataset, order, tile, memory):
+    assert prod(dataset.shape) * dataset.element_bytes == 100 << 40
+    job = dataset, whole(dataset.shape, order, tile), Means(4096, memory, least_request_bytes=128 << 10)
+    costs = costs_of(make_plan(*job), shapes_of(*job))
+    assert costs.buffer_bytes < memory and costs.requests < (100 << 40) / (32 << 10)
+    counts = [
+        f"{count:,}" for count in (costs.rounds, costs.spills, costs.requests // 4096, costs.messages // 4096)
+    ]
+    row = " | ".join([name, size_text(memory), *counts, size_text(costs.buffer_bytes)])
+    assert f"| {row} |" in (Path(__file__).parents[2] / "docs/admin.md").read_text().splitlines()

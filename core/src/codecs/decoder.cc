@@ -75,14 +75,4 @@ void Decoder::decode(const Encoding& encoding, std::span<const std::byte> stored
   restore_lanes(encoding.predictor, lanes, to);
 }
 
-void Decoder::inflate_chunk(std::span<const std::byte> stored, uint64_t shuffled_bytes,
-                            std::span<std::byte> to) {
-  if (shuffled_bytes < 2) return expand(Solver::kDeflate, stored, to);
-  require(to.size() % shuffled_bytes == 0);
-  const uint64_t elements = to.size() / shuffled_bytes;
-  std::byte* columns = stages[0].reserve(to.size());
-  expand(Solver::kDeflate, stored, {columns, to.size()});
-  transpose(columns, elements, to.data(), shuffled_bytes, shuffled_bytes, elements, 1);
-}
-
 }  // namespace sds

@@ -15,8 +15,6 @@ namespace sds {
 class Decoder {
  public:
   void decode(const Encoding& encoding, std::span<const std::byte> stored, const Lanes& lanes, std::byte* to);
-  // A chunk of HDF5's deflate filter, after its shuffle filter if `shuffled_bytes` is over 1.
-  void inflate_chunk(std::span<const std::byte> stored, uint64_t shuffled_bytes, std::span<std::byte> to);
   void expand(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to);
   size_t capacity() const { return stages[0].capacity() + stages[1].capacity() + blocks.capacity(); }
 

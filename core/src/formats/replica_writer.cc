@@ -1,8 +1,8 @@
 #include "core/src/formats/replica_writer.h"
 
+#include <cstring>
 #include <numeric>
 
-#include "core/src/formats/seal.h"
 #include "core/src/kernels/copy.h"
 #include "core/src/os/threads.h"
 
@@ -10,18 +10,8 @@ namespace sds {
 namespace {
 
 constexpr size_t kBatchBytes = 1 << 20;
-constexpr size_t kRecordsAtOnce = 1 << 14;
+constexpr size_t kRecordsAtOnce = 1 << 13;
 constexpr uint64_t kBytesPerChoice = 256 << 20;
-
-std::string records_path(const std::string& folder, uint64_t rank) {
-  return folder + "/records." + std::to_string(rank);
-}
-
-std::string unnumbered_path(const std::string& folder, uint64_t rank, uint64_t subfile) {
-  return folder + "/" + subfile_name(rank) + "." + std::to_string(subfile);
-}
-
-std::byte* bytes_of(IndexRecord* records) { return reinterpret_cast<std::byte*>(records); }
 
 // Pairs of storage key and tile number.
 std::vector<std::pair<uint64_t, uint64_t>> tiles_in_storage_order(const TileGrid& grid, const Box& block) {
@@ -34,25 +24,6 @@ std::vector<std::pair<uint64_t, uint64_t>> tiles_in_storage_order(const TileGrid
   } while (advance(position, cover, grid.layout().order));
   std::sort(tiles.begin(), tiles.end());
   return tiles;
-}
-
-void place_records(const File& from, uint64_t replica, uint64_t first_subfile, const File& index) {
-  const uint64_t total = from.size_at_open() / sizeof(IndexRecord);
-  std::vector<IndexRecord> records;
-  for (uint64_t done = 0; done < total; done += records.size()) {
-    records.resize(std::min<uint64_t>(kRecordsAtOnce, total - done));
-    from.read(done * sizeof(IndexRecord), bytes_of(records.data()), records.size() * sizeof(IndexRecord));
-    for (IndexRecord& record : records) {
-      record.subfile += first_subfile;
-      record.record_checksum = record.expected_checksum(replica);
-    }
-    std::sort(records.begin(), records.end(), [](auto& a, auto& b) { return a.tile < b.tile; });
-    for (size_t first = 0, last = 1; first < records.size(); first = last++) {
-      while (last < records.size() && records[last].tile == records[last - 1].tile + 1) ++last;
-      index.write(records[first].tile * sizeof(IndexRecord), bytes_of(&records[first]),
-                  (last - first) * sizeof(IndexRecord));
-    }
-  }
 }
 
 }  // namespace
@@ -76,21 +47,22 @@ class ReplicaWriter::Block {
     return field * replica_.tiles_per_field + tiles_[position].second;
   }
 
-  Lanes pack(size_t position, std::vector<std::byte>& to) const {
+  Box tile(size_t position) const { return replica_.grid.box(tiles_[position].second); }
+  Box part_of(const Box& tile) const { return tile.intersection(box_); }
+  uint64_t bytes_of(const Box& part) const { return product(part.size) * element_bytes(); }
+
+  Lanes pack(const Box& part, std::byte* to) const {
     const Dims& order = replica_.manifest.layout.order;
-    const Box tile = replica_.grid.box(tiles_[position].second);
-    if (!box_.contains(tile)) throw std::invalid_argument("a block is not made of whole tiles");
     const Dims block_strides = packed_strides(box_.size, order, element_bytes());
-    const Dims tile_strides = packed_strides(tile.size, order, element_bytes());
+    const Dims part_strides = packed_strides(part.size, order, element_bytes());
     const std::byte* corner = data.data();
     CopyAxes axes;
     for (size_t a = 0; a < order.size(); ++a) {
-      corner += (tile.start[a] - box_.start[a]) * block_strides[a];
-      axes.push_back({tile.size[a], block_strides[a], tile_strides[a]});
+      corner += (part.start[a] - box_.start[a]) * block_strides[a];
+      axes.push_back({part.size[a], block_strides[a], part_strides[a]});
     }
-    to.resize(product(tile.size) * element_bytes());
-    copy_strided(corner, to.data(), axes, element_bytes());
-    return {tile.size, order, element_bytes()};
+    copy_strided(corner, to, axes, element_bytes());
+    return {part.size, order, element_bytes()};
   }
 
   const uint64_t field;
@@ -109,7 +81,7 @@ ReplicaWriter::ReplicaWriter(Replica replica, const WriterOptions& options)
       options_(options),
       choices_(replica_.fields.size()),
       workers_(replica_.manifest.layout.codec == pb::Codec::NONE ? 1 : useful_threads(options.threads)),
-      records_(File::create(records_path(replica_.folder, options.rank))) {}
+      subfiles_(replica_.folder, options.rank, options.subfile_bytes) {}
 
 // The sample is spread over the block. Constant tiles say nothing about the others.
 const Selected& ReplicaWriter::choose(const Block& block) {
@@ -121,7 +93,9 @@ const Selected& ReplicaWriter::choose(const Block& block) {
     size_t step = block.tiles() * 0.618 + 1;  // visits each tile once, and any first few are far apart
     while (std::gcd(step, block.tiles()) != 1) ++step;
     for (uint64_t i = 0, lanes_taken = 0; i < block.tiles() && lanes_taken < kSampleLanes; ++i) {
-      const Lanes lanes = block.pack(i * step % block.tiles(), data);
+      const Box part = block.part_of(block.tile(i * step % block.tiles()));
+      data.resize(block.bytes_of(part));
+      const Lanes lanes = block.pack(part, data.data());
       if (constant_lane(lanes, data.data())) continue;
       sample.push_back({lanes, data});
       lanes_taken += lanes.count;
@@ -133,22 +107,58 @@ const Selected& ReplicaWriter::choose(const Block& block) {
   return choice.selected;
 }
 
-void ReplicaWriter::prepare(const Block& block, size_t position, const Encoding& encoding, Worker& worker,
-                            Tile& tile) const {
-  const Lanes lanes = block.pack(position, tile.stored);
-  tile.record = {};
-  tile.record.tile = block.record(position);
-  const bool compressing = replica_.manifest.layout.codec != pb::Codec::NONE;
-  if (const auto value = compressing ? constant_lane(lanes, tile.stored.data()) : std::nullopt) {
-    tile.record.offset = *value;
-    tile.record.flags = Encoding{.storage = Storage::kConstant, .predictor = {}}.flags();
-    tile.stored.clear();
-  } else if (worker.encoder.encode(encoding, lanes, tile.stored.data(), worker.encoded)) {
-    tile.record.flags = encoding.flags();
-    tile.stored.swap(worker.encoded);
+uint64_t ReplicaWriter::place_in(const Box& stretch) {
+  const Layout& layout = replica_.manifest.layout;
+  if (!layout.has_predictable_places() || stretch.size.size() != layout.order.size() ||
+      !layout.region.contains(stretch)) {
+    throw std::invalid_argument("these tiles have no final places");
   }
-  tile.record.length = tile.stored.size();
-  tile.record.tile_checksum = checksum(tile.stored.data(), tile.stored.size());
+  const TileGrid& grid = replica_.grid;
+  const uint64_t first = grid.bytes_before(grid.box(grid.number(grid.cover(stretch).start)));
+  stretch_ = {first, product(stretch.size) * grid.element_bytes()};
+  return first;
+}
+
+// A whole tile, in place.
+void ReplicaWriter::encode(const Lanes& lanes, const Encoding& encoding, Worker& worker, std::byte* data,
+                           SubfileWriter::Piece& piece) const {
+  const bool compressing = replica_.manifest.layout.codec != pb::Codec::NONE;
+  if (const auto value = compressing ? constant_lane(lanes, data) : std::nullopt) {
+    piece.record.offset = *value;
+    piece.record.flags = Encoding{.storage = Storage::kConstant, .predictor = {}}.flags();
+    piece.bytes = 0;
+  } else if (worker.encoder.encode(encoding, lanes, data, worker.encoded)) {
+    piece.record.flags = encoding.flags();
+    piece.bytes = worker.encoded.size();
+    std::memcpy(data, worker.encoded.data(), piece.bytes);
+  }
+  piece.ends_tile = true;
+  piece.record.length = piece.bytes;
+  piece.record.tile_checksum = checksum(data, piece.bytes);
+}
+
+void ReplicaWriter::continue_tile(const Box& tile, const Box& part, const std::byte* data,
+                                  SubfileWriter::Piece& piece) {
+  if (!stretch_) throw std::invalid_argument("a block is not made of whole tiles");
+  const uint64_t element_bytes = replica_.grid.element_bytes();
+  const Dims strides = packed_strides(tile.size, replica_.manifest.layout.order, element_bytes);
+  uint64_t first = 0;
+  uint64_t span = element_bytes;
+  for (size_t a = 0; a < strides.size(); ++a) {
+    first += (part.start[a] - tile.start[a]) * strides[a];
+    span += (part.size[a] - 1) * strides[a];
+  }
+  BegunTile& begun = begun_[piece.record.tile];
+  if (first != begun.bytes || span != piece.bytes)
+    throw std::invalid_argument("a block does not continue a tile");
+  piece.place += first;
+  begun.checksum.add(data, piece.bytes);
+  begun.bytes += piece.bytes;
+  piece.ends_tile = begun.bytes == product(tile.size) * element_bytes;
+  if (!piece.ends_tile) return;
+  piece.record.length = begun.bytes;
+  piece.record.tile_checksum = begun.checksum.value();
+  begun_.erase(piece.record.tile);
 }
 
 void ReplicaWriter::write(const Box& box, uint64_t field, std::span<const std::byte> data,
@@ -158,67 +168,37 @@ void ReplicaWriter::write(const Box& box, uint64_t field, std::span<const std::b
     throw std::invalid_argument("bounds do not fit the tiles");
   const Selected& selected = choose(block);
   decode_seconds_ += selected.decode_seconds_per_byte * data.size();
-  const size_t at_once = std::clamp<size_t>(kBatchBytes / replica_.bytes_of(field * replica_.tiles_per_field),
-                                            workers_.size(), kRecordsAtOnce);
-  for (size_t first = 0; first < block.tiles(); first += at_once) {
-    std::vector<Tile>& batch = batches_[0];
-    batch.resize(std::min(at_once, block.tiles() - first));
-    run_on_threads(batch.size(), workers_.size(), [&](size_t thread, size_t i) {
-      prepare(block, first + i, selected.encoding, workers_[thread], batch[i]);
-      if (bounds.empty()) return;
-      batch[i].record.minimum = bounds[first + i].minimum;
-      batch[i].record.maximum = bounds[first + i].maximum;
-      batch[i].record.flags |= bounds[first + i].flags;
-    });
-    if (writing_.valid()) writing_.get();
-    batch.swap(batches_[1]);
-    writing_ = std::async(std::launch::async, [this] { append(batches_[1]); });
-  }
-}
-
-void ReplicaWriter::append(std::span<Tile> tiles) {
-  if (!subfile_ || subfile_bytes_.back() >= options_.subfile_bytes) {
-    subfile_ = File::create(unnumbered_path(replica_.folder, options_.rank, subfile_bytes_.size()));
-    subfile_bytes_.push_back(0);
-  }
-  uint64_t& end = subfile_bytes_.back();
-  std::vector<IndexRecord> records;
-  joined_.clear();
-  for (Tile& tile : tiles) {
-    if (tile.record.length > 0) tile.record.offset = end + joined_.size();
-    tile.record.subfile = subfile_bytes_.size() - 1;
-    records.push_back(tile.record);
-    if (tiles.size() > 1) joined_.insert(joined_.end(), tile.stored.begin(), tile.stored.end());
-  }
-  const std::vector<std::byte>& bytes = tiles.size() > 1 ? joined_ : tiles[0].stored;
-  subfile_->write(end, bytes.data(), bytes.size());
-  subfile_->start_writing_back(end, bytes.size());  // shortens the sync at publication
-  records_.write(records_written_ * sizeof(IndexRecord), bytes_of(records.data()),
-                 records.size() * sizeof(IndexRecord));
-  end += bytes.size();
-  records_written_ += records.size();
-}
-
-std::vector<uint64_t> ReplicaWriter::close() {
-  if (writing_.valid()) writing_.get();
-  subfile_.reset();
-  return subfile_bytes_;
-}
-
-void finish_replica(const std::string& folder, std::string_view encoded_manifest,
-                    std::span<const uint64_t> subfiles_by_rank) {
-  const File index = File::create(folder + "/" + kIndexName);
-  const uint64_t replica = decode_manifest(encoded_manifest).id;
-  for (uint64_t rank = 0, numbered = 0; rank < subfiles_by_rank.size(); ++rank) {
-    place_records(File::open(records_path(folder, rank)), replica, numbered, index);
-    remove_file(records_path(folder, rank));
-    for (uint64_t subfile = 0; subfile < subfiles_by_rank[rank]; ++subfile) {
-      rename_file(unnumbered_path(folder, rank, subfile), folder + "/" + subfile_name(numbered++));
+  for (size_t first = 0; first < block.tiles();) {
+    SubfileWriter::Batch& batch = subfiles_.batch();
+    batch.stretch = stretch_;
+    batch.pieces.clear();
+    uint64_t bytes = 0;
+    for (size_t count = 0; first + count < block.tiles() && count < kRecordsAtOnce; ++count) {
+      const Box tile = block.tile(first + count);
+      const uint64_t more = block.bytes_of(block.part_of(tile));
+      if (bytes + more > kBatchBytes && count >= workers_.size()) break;
+      const uint64_t place = stretch_ ? replica_.grid.bytes_before(tile) - stretch_->first : 0;
+      if (stretch_ && place >= stretch_->bytes) throw std::invalid_argument("a tile is outside the stretch");
+      batch.pieces.push_back({bytes, more, place, false, {.tile = block.record(first + count)}});
+      bytes += more;
     }
+    batch.data = batch.buffer.reserve(bytes);
+    run_on_threads(batch.pieces.size(), workers_.size(), [&](size_t thread, size_t i) {
+      SubfileWriter::Piece& piece = batch.pieces[i];
+      const Box tile = block.tile(first + i);
+      const Box part = block.part_of(tile);
+      std::byte* packed = batch.data + piece.slot;
+      const Lanes lanes = block.pack(part, packed);
+      part.size == tile.size ? encode(lanes, selected.encoding, workers_[thread], packed, piece)
+                             : continue_tile(tile, part, packed, piece);
+      if (bounds.empty()) return;
+      piece.record.minimum = bounds[first + i].minimum;
+      piece.record.maximum = bounds[first + i].maximum;
+      piece.record.flags |= bounds[first + i].flags;
+    });
+    first += batch.pieces.size();
+    subfiles_.submit();
   }
-  const std::string sealed = seal(Format::kManifest, encoded_manifest);
-  File::create(folder + "/" + kManifestName)
-      .write(0, reinterpret_cast<const std::byte*>(sealed.data()), sealed.size());
 }
 
 }  // namespace sds

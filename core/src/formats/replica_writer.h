@@ -1,13 +1,11 @@
 // Writes a replica's tiles. Each rank has a writer and subfiles of its own, so ranks need not coordinate.
 #pragma once
 
-#include <future>
-#include <optional>
+#include <unordered_map>
 
 #include "core/src/codecs/selector.h"
-#include "core/src/formats/index.h"
 #include "core/src/formats/replica.h"
-#include "core/src/os/file.h"
+#include "core/src/formats/subfile_writer.h"
 
 namespace sds {
 
@@ -34,16 +32,17 @@ class ReplicaWriter {
   // layout's axis order. `bounds` is empty, or has an entry for each tile in storage order.
   void write(const Box& block, uint64_t field, std::span<const std::byte> data,
              std::span<const TileBounds> bounds);
-  // Waits for the last write. Returns the size of each subfile.
-  std::vector<uint64_t> close();
+  // From now on tiles are not appended, but go to their final places in a subfile for this box. Its tiles
+  // must follow each other in the tile order, and their places must be predictable. A block may then hold
+  // just the next run of a tile's bytes. Returns how many bytes of the replica come before the box.
+  uint64_t place_in(const Box& stretch);
+  void rest() { subfiles_.rest(); }
+  // Returns the size of each subfile.
+  std::vector<uint64_t> close() { return subfiles_.close(); }
   // Of all that was written, by the samples.
   double decode_seconds() const { return decode_seconds_; }
 
  private:
-  struct Tile {
-    IndexRecord record;
-    std::vector<std::byte> stored;
-  };
   struct Worker {
     Encoder encoder;
     std::vector<std::byte> encoded;
@@ -52,32 +51,25 @@ class ReplicaWriter {
     Selected selected;
     uint64_t bytes_left = 0;  // until it is made again
   };
+  struct BegunTile {
+    uint64_t bytes = 0;
+    RunningChecksum checksum;
+  };
   class Block;
 
   const Selected& choose(const Block& block);
-  void prepare(const Block& block, size_t position, const Encoding& encoding, Worker& worker,
-               Tile& tile) const;
-  void append(std::span<Tile> tiles);
+  void encode(const Lanes& lanes, const Encoding& encoding, Worker& worker, std::byte* data,
+              SubfileWriter::Piece& piece) const;
+  void continue_tile(const Box& tile, const Box& part, const std::byte* data, SubfileWriter::Piece& piece);
 
   Replica replica_;
   WriterOptions options_;
   std::vector<Choice> choices_;  // by field
   std::vector<Worker> workers_;
-  std::vector<Tile> batches_[2];  // one is filled while the other is written
   double decode_seconds_ = 0;
-
-  // These belong to the thread that writes.
-  File records_;
-  uint64_t records_written_ = 0;
-  std::optional<File> subfile_;
-  std::vector<uint64_t> subfile_bytes_;
-  std::vector<std::byte> joined_;
-  std::future<void> writing_;  // last, so that it is waited for first
+  std::optional<Stretch> stretch_;
+  std::unordered_map<uint64_t, BegunTile> begun_;
+  SubfileWriter subfiles_;
 };
-
-// Once all writers are closed: numbers their subfiles, merges their records into the index, and writes the
-// manifest.
-void finish_replica(const std::string& folder, std::string_view encoded_manifest,
-                    std::span<const uint64_t> subfiles_by_rank);
 
 }  // namespace sds

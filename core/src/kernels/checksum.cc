@@ -10,6 +10,7 @@ namespace sds {
 
 uint64_t checksum_with_avx2(const void* data, size_t bytes, uint64_t seed);
 StrongHash strong_hash_with_avx2(const void* data, size_t bytes, uint64_t seed);
+void add_with_avx2(void* state, const void* data, size_t bytes);
 
 uint64_t checksum(const void* data, size_t bytes, uint64_t seed) {
 #ifdef __x86_64__
@@ -17,6 +18,23 @@ uint64_t checksum(const void* data, size_t bytes, uint64_t seed) {
 #endif
   return XXH3_64bits_withSeed(data, bytes, seed);
 }
+
+struct RunningChecksum::State {
+  XXH3_state_t xxh3;
+};
+
+RunningChecksum::RunningChecksum() : state_(std::make_unique<State>()) { XXH3_64bits_reset(&state_->xxh3); }
+
+RunningChecksum::~RunningChecksum() = default;
+
+void RunningChecksum::add(const void* data, size_t bytes) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return add_with_avx2(&state_->xxh3, data, bytes);
+#endif
+  XXH3_64bits_update(&state_->xxh3, data, bytes);
+}
+
+uint64_t RunningChecksum::value() const { return XXH3_64bits_digest(&state_->xxh3); }
 
 StrongHash strong_hash(const void* data, size_t bytes, uint64_t seed) {
 #ifdef __x86_64__

@@ -1,5 +1,6 @@
 #include "core/src/original/data_layout.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "core/src/kernels/checksum.h"
@@ -149,6 +150,34 @@ void parse_layout(Cursor message, const Array& array, DataLayout& layout) {
   layout.stride = layout.single.bytes;
 }
 
+std::vector<Filter> parse_filters(Cursor message) {
+  constexpr uint64_t kFirstNamedFilter = 256;
+  const uint64_t version = message.number(1);
+  require_format(version == 1 || version == 2);
+  std::vector<Filter> filters(message.number(1));
+  if (version == 1) message.skip(6);
+  for (Filter& filter : filters) {
+    filter.number = message.number(2);
+    const uint64_t name_bytes = version == 1 || filter.number >= kFirstNamedFilter ? message.number(2) : 0;
+    const uint64_t count = message.skip(2).number(2);
+    message.skip(name_bytes);
+    for (uint64_t i = 0; i < count; ++i) filter.parameters.push_back(message.number(4));
+    if (version == 1 && count % 2 != 0) message.skip(4);
+  }
+  return filters;
+}
+
+std::vector<std::byte> parse_fill_value(Cursor message, uint64_t element_bytes) {
+  const uint64_t version = message.number(1);
+  require_format(version >= 1 && version <= 3);
+  const bool has_value = version < 3 ? message.skip(2).number(1) != 0 : (message.number(1) & 0x20) != 0;
+  const uint64_t bytes = has_value ? message.number(4) : 0;
+  if (bytes == 0) return std::vector<std::byte>(element_bytes);
+  if (bytes != element_bytes) return {};
+  const Bytes value = message.take(bytes);
+  return {value.begin(), value.end()};
+}
+
 DataLayout classic_layout(const Array& array) {
   const uint64_t bytes = product(array.chunk.empty() ? array.shape : array.chunk) * array.element_bytes;
   return {.format = {.end = array.source.size},
@@ -172,6 +201,18 @@ DataLayout read_data_layout(const File& file, const Array& array) {
   });
   require_format(found);
   return layout;
+}
+
+ArrayStorage read_storage(const File& file, const Array& array, const DataLayout& layout) {
+  ArrayStorage storage;
+  if (array.classic) return storage;
+  for_each_message(file, layout.format, array.address, [&](uint64_t type, Cursor message) {
+    if (type == kFiltersMessage) storage.filters = parse_filters(message);
+    if (type == kFillMessage) storage.fill_value = parse_fill_value(message, array.element_bytes);
+    return true;
+  });
+  require_format(std::ranges::equal(storage.filters, array.filters, {}, &Filter::number));
+  return storage;
 }
 
 uint64_t read_encoding(const File& file, const Array& array, const DataLayout& layout) {

@@ -38,6 +38,10 @@ struct DataLayout {
 // Throws Damaged for compact data, and for all that is not understood or does not agree with `array`.
 DataLayout read_data_layout(const File& file, const Array& array);
 
+// Its filters and its fill value, for a caller that has no HDF5 to ask. Where HDF5 has no fill value, this
+// has zeros. It throws likewise.
+ArrayStorage read_storage(const File& file, const Array& array, const DataLayout& layout);
+
 // A hash, never 0, of all that turns the array's stored bytes into its elements. It throws likewise.
 uint64_t read_encoding(const File& file, const Array& array, const DataLayout& layout);
 

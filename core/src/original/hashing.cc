@@ -33,9 +33,8 @@ class UndecodedStore final : public TileStore {
 };
 
 struct HashReceiver final : TileFetcher::Receiver {
-  // The filters that a chunk skipped give its bytes another meaning.
   void receive(size_t position, const StoredTile& tile, const std::byte* data) override {
-    hashes[position] = strong_hash(data, tile.length, seed + (tile.length > 0 ? tile.flags : 0));
+    hashes[position] = hash_of_cell(tile, data, seed);
   }
 
   uint64_t seed = 0;
@@ -45,6 +44,17 @@ struct HashReceiver final : TileFetcher::Receiver {
 }  // namespace
 
 Tiling cells_of(const Array& array) { return tiling_of(array, kStretchBytes); }
+
+// The filters that a chunk skipped give its bytes another meaning.
+StrongHash hash_of_cell(const StoredTile& cell, const std::byte* stored, uint64_t replica) {
+  return strong_hash(stored, cell.length, replica + (cell.length > 0 ? cell.flags : 0));
+}
+
+std::shared_ptr<const StoredArray> find_stored(const Array& array, int descriptor) {
+  require_format(array.max_shape.size() == array.shape.size() && !array.group && !array.is_virtual());
+  return std::make_shared<const StoredArray>(StoredArray{
+      array, read_data_layout(File::borrow(descriptor), array), std::make_shared<MetadataCache>(), 0});
+}
 
 Hasher::Hasher(std::shared_ptr<const StoredArray> stored, int descriptor, uint64_t replica)
     : tiling(cells_of(stored->array)),

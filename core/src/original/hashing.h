@@ -10,6 +10,10 @@ namespace sds {
 
 // The cells that are hashed: chunks, or stretches of unfiltered data.
 Tiling cells_of(const Array& array);
+StrongHash hash_of_cell(const StoredTile& cell, const std::byte* stored, uint64_t replica);
+
+// Enough of the array to hash it.
+std::shared_ptr<const StoredArray> find_stored(const Array& array, int descriptor);
 
 // All of these throw as the pipeline does. Cells are numbered as in `cells_of`, and ascend.
 class Hasher {

@@ -31,6 +31,8 @@ class Env {
   virtual int unlink(const char* path);
   virtual int fchmod(int descriptor, mode_t mode);
   virtual int fadvise(int descriptor, uint64_t offset, uint64_t bytes, int advice);
+  virtual int fallocate(int descriptor, uint64_t bytes);
+  virtual int fsync(int descriptor);
   virtual int sync_file_range(int descriptor, uint64_t offset, uint64_t bytes);
 
  protected:

@@ -137,6 +137,12 @@ void File::write(uint64_t offset, const std::byte* from, size_t bytes) const {
   }
 }
 
+void File::sync() const {
+  if (Env::get().fsync(descriptor_) != 0) fail("sync");
+}
+
+void File::reserve(uint64_t bytes) const { Env::get().fallocate(descriptor_, bytes); }
+
 void File::start_reading(uint64_t offset, uint64_t bytes) const {
   for (uint64_t done = 0; done < bytes; done += kHintBytes) {
     Env::get().fadvise(descriptor_, offset + done, std::min(kHintBytes, bytes - done), POSIX_FADV_WILLNEED);

@@ -44,8 +44,10 @@ class File {
   // Throws Damaged if the file ends first.
   void read(uint64_t offset, std::byte* to, size_t bytes) const;
   void write(uint64_t offset, const std::byte* from, size_t bytes) const;
+  void sync() const;
 
   // Hints, which cannot fail.
+  void reserve(uint64_t bytes) const;
   void start_reading(uint64_t offset, uint64_t bytes) const;
   void expect_sequential_reads() const;
   void start_writing_back(uint64_t offset, uint64_t bytes) const;

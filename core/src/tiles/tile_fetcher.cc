@@ -37,7 +37,7 @@ void TileFetcher::read_extent(const TileStore& store, const File& file, const Ex
 }
 
 // Returns how many threads are worth starting.
-size_t TileFetcher::prepare_workspaces(std::span<const Extent> extents) {
+size_t TileFetcher::prepare_workspaces(const TileStore& store, std::span<const Extent> extents) {
   uint64_t work = 0;
   uint64_t largest = 1;
   for (const Extent& extent : extents) work += extent.bytes;
@@ -47,15 +47,15 @@ size_t TileFetcher::prepare_workspaces(std::span<const Extent> extents) {
             std::min(wanted.tile->length, wanted.tile->bytes);
     largest = std::max(largest, wanted.tile->bytes);
   }
-  const size_t threads = useful_threads(
-      std::min<uint64_t>({work / kRawBytesPerThread, extents.size(), kDecodingBytes / largest}));
+  const size_t threads = useful_threads(std::min<uint64_t>(
+      {work / kRawBytesPerThread, extents.size(), kDecodingBytes / largest, store.most_threads}));
   workspaces_.resize(std::max(threads, workspaces_.size()));
   return threads;
 }
 
 // Each thread reads one stretch, so that the kernel sees it as a stream.
 void TileFetcher::read_streamed(const TileStore& store, std::span<const Extent> extents, Receiver& receiver) {
-  const size_t threads = prepare_workspaces(extents);
+  const size_t threads = prepare_workspaces(store, extents);
   run_on_threads(
       threads, threads,
       [&](size_t thread, size_t stretch) {
@@ -71,7 +71,7 @@ void TileFetcher::read_streamed(const TileStore& store, std::span<const Extent> 
 void TileFetcher::read_scattered(const TileStore& store, std::span<const Extent> extents, uint64_t requested,
                                  Receiver& receiver) {
   const auto opened = store.open(extents[0].file, false);
-  const size_t threads = prepare_workspaces(extents);
+  const size_t threads = prepare_workspaces(store, extents);
   std::mutex window_mutex;
   size_t unrequested = 0;
   uint64_t on_their_way = 0;  // bytes of the extents that were requested and are not yet taken

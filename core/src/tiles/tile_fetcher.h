@@ -33,7 +33,7 @@ class TileFetcher {
   };
 
   void plan(const TileStore& store, Receiver& receiver);
-  size_t prepare_workspaces(std::span<const Extent> extents);
+  size_t prepare_workspaces(const TileStore& store, std::span<const Extent> extents);
   void read_streamed(const TileStore& store, std::span<const Extent> extents, Receiver& receiver);
   void read_scattered(const TileStore& store, std::span<const Extent> extents, uint64_t requested,
                       Receiver& receiver);

@@ -52,6 +52,7 @@ class TileStore {
   uint64_t gap_bytes = 0;  // tiles that are no further apart are fetched by one read
   bool is_costly = false;  // its tiles take long to decode, and were not cut to suit the reads
   bool may_stream = true;  // whether long runs can be left to the kernel's readahead
+  size_t most_threads = SIZE_MAX;
   const std::vector<uint64_t>* only = nullptr;  // if given, a read takes just these tiles, which ascend
 };
 

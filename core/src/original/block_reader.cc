@@ -1,0 +1,118 @@
+#include "core/src/original/block_reader.h"
+
+#include "core/src/cost/direct_reads.h"
+
+namespace sds {
+namespace {
+
+constexpr uint64_t kThreadedChunkBytes = 2 << 20;  // a job's plan allows for the copies of only one larger
+constexpr double kMostOverreading = 1.3;
+
+// Shows the stored bytes of each tile to `see`, on the thread that decodes it.
+class WatchedStore final : public TileStore {
+ public:
+  using Watcher = std::function<void(const StoredTile&, const std::byte*)>;
+
+  WatchedStore(SourceStore& source, Watcher see)
+      : TileStore(0, source.tiling), source_(source), see_(std::move(see)) {
+    gap_bytes = source.gap_bytes;
+    may_stream = source.may_stream;
+  }
+
+  void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override {
+    source_.locate(tiles, found);
+  }
+  std::shared_ptr<OpenFile> open(uint64_t file, bool own) const override { return source_.open(file, own); }
+  void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
+              Decoder& decoder) const override {
+    see_(tile, stored);
+    source_.decode(tile, stored, to, decoder);
+  }
+
+ private:
+  SourceStore& source_;
+  Watcher see_;
+};
+
+std::shared_ptr<const StoredArray> with_storage(StoredArray stored, int descriptor) {
+  stored.array.storage = std::make_shared<const ArrayStorage>(
+      read_storage(File::borrow(descriptor), stored.array, stored.layout));
+  return std::make_shared<const StoredArray>(std::move(stored));
+}
+
+Selection selection_of_box(const Box& box) {
+  Slab slab;
+  for (size_t a = 0; a < box.size.size(); ++a) slab.push_back(Range::dense(box.start[a], box.size[a]));
+  return Selection(slab);
+}
+
+}  // namespace
+
+BlockReader::BlockReader(const Array& array, int descriptor, uint64_t replica, size_t threads)
+    : BlockReader(find_stored(array, descriptor), descriptor, replica, threads) {}
+
+BlockReader::BlockReader(const std::shared_ptr<const StoredArray>& found, int descriptor, uint64_t replica,
+                         size_t threads)
+    : hasher_(found, descriptor, replica),
+      stored_(with_storage(*found, descriptor)),
+      descriptor_(descriptor),
+      replica_(replica),
+      threads_(hasher_.tiling.bytes_of(0) > kThreadedChunkBytes ? 1 : threads) {}
+
+void BlockReader::read(const Box& box, std::span<std::byte> to) {
+  const Array& array = stored_->array;
+  if (box.start.size() != array.shape.size() || box.size.size() != array.shape.size() || to.empty() ||
+      !array.whole().contains(box) || to.size() != product(box.size) * array.element_bytes) {
+    throw std::invalid_argument("a box does not fit the array or its buffer");
+  }
+  const uint64_t cell_bytes = hasher_.tiling.bytes_of(0);
+  require_format(can_undo(array.storage->filters) && cell_bytes <= kMaxTileBytes);
+  const Selection selection = selection_of_box(box);
+  const uint64_t cells = hasher_.count_cells_in(box);
+  const bool by_cells = !array.filters.empty() || cells * cell_bytes <= kMostOverreading * to.size();
+  const Tiling tiling = by_cells ? hasher_.tiling : tiling_of(array, useful_tile_bytes(array, selection));
+  cells_met_ = hasher_.cells_in(box, 0, by_cells ? cells : 0);
+  hashes_met_.assign(cells_met_.size(), std::nullopt);
+  SourceStore source(stored_, tiling, File::borrow(descriptor_));
+  WatchedStore store(source, [&](const StoredTile& tile, const std::byte* stored) {
+    if (by_cells)
+      hashes_met_[std::ranges::lower_bound(cells_met_, tile.number) - cells_met_.begin()] =
+          hash_of_cell(tile, stored, replica_);
+  });
+  store.most_threads = threads_;
+  const Target whole = Target::whole(array.element_bytes);
+  pipeline_.read(store, selection, {&whole, 1}, to.data());
+}
+
+BlockReader::Hashed BlockReader::hash(const Box& part, const Box& whole) const {
+  const TileGrid& grid = hasher_.tiling.grid;
+  const Box all = grid.cover(whole);
+  Box own = grid.cover(part);
+  for (size_t a = 0; a < own.size.size(); ++a) {
+    if (part.start[a] == whole.start[a] || part.start[a] % grid.layout().tile[a] == 0) continue;
+    ++own.start[a];
+    if (--own.size[a] == 0) return {};
+  }
+  Hashed result;
+  std::vector<uint64_t> unmet;
+  std::vector<size_t> places_of_unmet;
+  Dims position = own.start;
+  do {
+    uint64_t number = 0;
+    for (size_t a = 0; a < all.size.size(); ++a) number = number * all.size[a] + position[a] - all.start[a];
+    const uint64_t cell = grid.number(position);
+    const size_t met = std::ranges::lower_bound(cells_met_, cell) - cells_met_.begin();
+    const auto hash = met < cells_met_.size() && cells_met_[met] == cell ? hashes_met_[met] : std::nullopt;
+    if (!hash) {
+      unmet.push_back(cell);
+      places_of_unmet.push_back(result.hashes.size());
+    }
+    result.numbers.push_back(number);
+    result.hashes.push_back(hash.value_or(StrongHash{}));
+  } while (advance(position, own, grid.layout().order));
+  const std::vector<StrongHash> fetched = unmet.empty() ? std::vector<StrongHash>() : hasher_.hash(unmet);
+  for (size_t i = 0; i < unmet.size(); ++i) result.hashes[places_of_unmet[i]] = fetched[i];
+  return result;
+}
+
+}  // namespace sds

@@ -1,0 +1,39 @@
+// Reads an array for a job, box by box, and hashes its stored bytes on the way.
+#pragma once
+
+#include "core/src/original/hashing.h"
+#include "core/src/tiles/pipeline.h"
+
+namespace sds {
+
+// For one thread. The descriptor has to stay open. All of these throw Damaged for what only HDF5 can do.
+class BlockReader {
+ public:
+  struct Hashed {
+    std::vector<uint64_t> numbers;  // among the cells of the whole, row-major
+    std::vector<StrongHash> hashes;
+  };
+
+  BlockReader(const Array& array, int descriptor, uint64_t replica, size_t threads);
+
+  // Packs the box into `to`.
+  void read(const Box& box, std::span<std::byte> to);
+  // Of the cells of `whole` that begin in `part`. Only those that the last read did not meet are fetched.
+  Hashed hash(const Box& part, const Box& whole) const;
+  Hashes describe(const Box& whole) const { return hasher_.describe(whole); }
+
+ private:
+  BlockReader(const std::shared_ptr<const StoredArray>& found, int descriptor, uint64_t replica,
+              size_t threads);
+
+  Hasher hasher_;
+  std::shared_ptr<const StoredArray> stored_;
+  int descriptor_;
+  uint64_t replica_;
+  size_t threads_;
+  Pipeline pipeline_;
+  std::vector<uint64_t> cells_met_;  // ascending
+  std::vector<std::optional<StrongHash>> hashes_met_;
+};
+
+}  // namespace sds
