@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from sds.models import patterns
 from sds.models.choice import Reason
 from sds.models.compression import is_swollen
+from sds.models.layouts import Layout
 from sds.models.recommender import Conditions, Recommendation, Recommender
 from sds.models.scope import Scope
 from sds.models.series import find_series
@@ -58,6 +59,7 @@ class Plan:
     builds: Sequence[tuple[Target, Recommendation]]
     drops: Mapping[int, Event]  # by the replica's id
     doubtful: Mapping[bytes, "Doubt"]  # by dataset_key
+    searched: Mapping[bytes, Sequence[Layout]]  # likewise: what the search found, which takes most of the time
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,7 @@ def make_plan(agenda: Agenda, conditions: Conditions, with_transpositions: bool 
         doubtful={
             dataset_key(each.usage.dataset): doubt for each in everything if (doubt := _doubt(each, agenda))
         },
+        searched={dataset_key(each.usage.dataset): each.searched for each in everything},
     )
 
 

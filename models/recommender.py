@@ -43,6 +43,7 @@ class Conditions:
         default_factory=dict
     )  # by the paths that are not on the home's
     looks: Mapping[bytes, Look] = field(default_factory=dict)  # by dataset_key
+    searched: Mapping[bytes, Sequence[Layout]] = field(default_factory=dict)  # likewise, by an earlier plan
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Recommendation:
     shortlist: Shortlist
     look: Look | None
     scratch_bytes: float
+    searched: Sequence[Layout] = ()
 
     @property
     def to_build(self) -> list[Option]:
@@ -172,7 +174,7 @@ class Recommender:
     def _recommendation(
         self, usage: Usage, existing: Sequence[Replica], may_build: bool, storage_factors: Mapping[int, float]
     ) -> Recommendation:
-        look = self._conditions.looks.get(dataset_key(usage.dataset))
+        look = self._conditions.looks.get(key := dataset_key(usage.dataset))
         inspected = look.dataset if look else existing[0].manifest.dataset if existing else None
         dataset = _as_stored(usage.dataset, inspected)
         if (device := self._conditions.other_devices.get(dataset.source.path, -1)) in storage_factors:
@@ -191,7 +193,9 @@ class Recommender:
             shortlist.least_saving = FELT_SHARE * (
                 reading + sum(each.outside_seconds for each in usage.patterns)
             )
-        for layout in search.candidates(costs):
+        known = None if look else self._conditions.searched.get(key)
+        recommendation.searched = list(search.candidates(costs)) if known is None else known
+        for layout in recommendation.searched:
             recommendation.offer(self._new_option(recommendation, layout))
         return recommendation
 

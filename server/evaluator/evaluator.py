@@ -129,7 +129,9 @@ class Evaluator:
         conditions = self._conditions_for(agenda, self._promised_bytes() + _bytes_of(idle))
         plan = make_plan(agenda, conditions, with_transpositions)
         looks = self._looks.take(plan.doubtful, conditions.calibration.bytes_per_second)
-        return make_plan(agenda, replace(conditions, looks=looks), with_transpositions) if looks else plan
+        if not looks:
+            return plan
+        return make_plan(agenda, replace(conditions, looks=looks, searched=plan.searched), with_transpositions)
 
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
