@@ -1,5 +1,8 @@
 #include "core/src/original/block_reader.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "core/src/cost/direct_reads.h"
 
 namespace sds {
