@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 import programs
 from bench import Bench, print_table, verdict
 from programs import Timing, time_program
@@ -23,13 +22,9 @@ whole.to_zarr(sys.argv[2], encoding={"t2m": {"chunks": (whole.sizes["time"], 8, 
 
 
 def _zarr_copy(bench: Bench, folder: Path) -> Path:
-    """xarray needs Zarr 3 and rechunker Zarr 2, so the former is installed apart."""
-    copy, library = bench.folder / "daily.zarr", bench.folder / programs.ZARR_FOLDER
-    if not copy.exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(library)]
-        bench.run(*pip, "zarr>=3", f"numpy=={np.__version__}")
-        shutil.rmtree(library / "numpy")
-        bench.run(sys.executable, "-W", "ignore", "-c", _WRITE_ZARR, folder, copy, PYTHONPATH=str(library))
+    if not (copy := bench.folder / "daily.zarr").exists():
+        library = str(programs.zarr_library(bench))
+        bench.run(sys.executable, "-W", "ignore", "-c", _WRITE_ZARR, folder, copy, PYTHONPATH=library)
     return copy
 
 

@@ -1,5 +1,6 @@
 """Builds as whole commands, cold and synced, against the tools that rechunk a copy."""
 
+import json
 import os
 import shutil
 import sys
@@ -9,14 +10,17 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import h5py
 import inputs
-from bench import Bench, evict, print_table, verdict
+import programs
+from bench import Bench, claim_memory, evict, print_table, verdict
 from inputs import Rng
 from workloads import WORKLOADS
 
 from sds.core.wording import numbers_text, seconds_text, size_text
 
-_TARGETS = {"plane": 1.3, "series": 3}
+_TARGETS = {"plane": 2, "series": 3}  # over the best peer
+_OVER_CP = 1.3  # is as good, for a source with nothing to decode
 _MEMORY = 256 << 20
 _RECHUNK = """
 import sys, h5py, rechunker, dask.array
@@ -26,6 +30,19 @@ chunks = tuple(map(int, sys.argv[3].split(",")))
 copy, scratch, raw = sys.argv[2] + "/copy", sys.argv[2] + "/scratch", {"compressor": None}
 rechunker.rechunk(array, chunks, 256 << 20, copy, raw, scratch, raw).execute()
 """
+
+_TO_ZARR = """
+import sys, xarray as xr, zarr
+zarr.config.set({"async.concurrency": 64})
+whole = xr.open_mfdataset(sys.argv[1] + "/*.nc", data_vars="minimal", coords="minimal", compat="override",
+                          mask_and_scale=False).drop_encoding().load()
+steps, rows, columns = whole.t2m.shape
+encoding = {"chunks": (steps, 8, 8), "compressors": None}
+if sys.argv[3] == "shards":
+    encoding["shards"] = steps, 64, -(-columns // 8) * 8
+whole.to_zarr(sys.argv[2], encoding=dict.fromkeys(whole.data_vars, encoding))
+"""
+_BOTH = ["--dataset", "t2m", "--dataset", "d2m", "--tile", ":,8,8", "--codec", "none"]
 
 Command = Sequence[str | Path]
 
@@ -57,6 +74,7 @@ def _peer_commands(source: Path, copy: Path, chunks: tuple[int, ...]) -> dict[st
 def _seconds(run: Callable[[], object], source: Path) -> float:
     evict(source)
     os.sync()
+    claim_memory()
     began = time.perf_counter()
     run()
     os.sync()
@@ -69,11 +87,21 @@ def _peer_seconds(bench: Bench, command: Command, source: Path, copy: Path) -> f
     return seconds
 
 
-def _sds_seconds(bench: Bench, source: Path, chunks: tuple[int, ...]) -> float:
+def _build_seconds(
+    bench: Bench, source: Path, options: Sequence[str], ranks: int = 2, settings: str = ""
+) -> float:
+    """Of a file, or of all in a folder."""
     bench.reset()
+    if settings:
+        (bench.home / "config.toml").write_text(settings)
+    bench.sds("status")  # the home has been used before
     time.sleep(max(0, source.stat().st_ctime + 2 - time.time()))  # a job would wait for a fresh file
-    options = ["--dataset", "data", "--tile", ",".join(map(str, chunks)), "--memory", str(_MEMORY)]
-    return _seconds(partial(bench.sds, "reorganize", source, *options), source)
+    files, means = sorted(source.glob("*.nc")) or [source], ["--memory", str(_MEMORY), "--ranks", str(ranks)]
+    return _seconds(partial(bench.sds, "reorganize", *files, *options, *means), source)
+
+
+def _tiled(chunks: tuple[int, ...]) -> list[str]:
+    return ["--dataset", "data", "--tile", ",".join(map(str, chunks))]
 
 
 def _against_peers(bench: Bench, name: str) -> list[str]:
@@ -81,20 +109,66 @@ def _against_peers(bench: Bench, name: str) -> list[str]:
     commands, ours = _peer_commands(source, copy, chunks), []
     theirs: dict[str, list[float]] = {peer: [] for peer in commands}
     for _ in range(bench.repeats):
-        ours.append(_sds_seconds(bench, source, chunks))
+        ours.append(_build_seconds(bench, source, _tiled(chunks)))
         for peer, command in commands.items():
             if not theirs[peer] or theirs[peer][0] < 10 * ours[0]:  # one run shows that it is not the best
                 theirs[peer].append(_peer_seconds(bench, command, source, copy))
     ratio = min(median(seconds) for peer, seconds in theirs.items() if peer != "cp") / median(ours)
     times = [seconds_text(median(seconds)) for seconds in (*theirs.values(), ours)]
+    over_cp = median(ours) / median(theirs["cp"])
+    met = ratio >= _TARGETS[name] or (name == "plane" and over_cp <= _OVER_CP)
     return [
         name,
         numbers_text(chunks),
         *times,
+        f"{over_cp:.2f}",
         f"{ratio:.2f}x",
         f"{_TARGETS[name]}x",
-        verdict(ratio >= _TARGETS[name]),
+        verdict(met),
     ]
+
+
+def _against_xarray(bench: Bench, folder: Path) -> None:
+    """It holds all the data in memory, which is faster than dask's rechunking."""
+    copy, library = bench.folder / "copy", f"PYTHONPATH={programs.zarr_library(bench)}"
+    command: Command = ["env", library, sys.executable, "-W", "ignore", "-c", _TO_ZARR, folder, copy]
+    rounds = [
+        [
+            *(_peer_seconds(bench, [*command, way], folder, copy) for way in ("chunks", "shards")),
+            _build_seconds(bench, folder, _BOTH),
+        ]
+        for _ in range(bench.repeats)
+    ]
+    *theirs, ours = map(median, zip(*rounds, strict=True))
+    ratio = min(theirs) / ours
+    row = ["daily", *map(seconds_text, [*theirs, ours]), f"{ratio:.2f}x", "5x", verdict(ratio >= 5)]
+    print_table(["input", "xarray to Zarr", "with shards", "SDS", "over the best", "target", ""], [row])
+
+
+def _scheme(bench: Bench, folder: Path, scheme: str) -> list[str]:
+    settings = f'partitioning = "{scheme}"'
+    seconds = median(_build_seconds(bench, folder, _BOTH, 6, settings) for _ in range(bench.repeats))
+    job = bench.listed("jobs")[-1]
+    return [
+        scheme,
+        seconds_text(seconds),
+        *(f"{job[key]:,}" for key in ("files_opened", "messages", "most_senders")),
+    ]
+
+
+def _traffic(bench: Bench, source: Path, chunks: tuple[int, ...]) -> list[float]:
+    """With the source and the home on slowfs: bytes read and written over those of the data, and requests."""
+    bench.reset()
+    with h5py.File(source) as file:
+        stored, plain = file["data"].id.get_storage_size(), file["data"].nbytes
+    with bench.slowfs(bench.folder) as mount:
+        means = ["--memory", str(_MEMORY), "--ranks", "2"]
+        bench.sds(
+            "reorganize", mount / source.name, *_tiled(chunks), *means, SDS_HOME=str(mount / bench.home.name)
+        )
+        counts = json.loads((mount / ".requests").read_text())
+    requests = sum(counts[kind] for kind in ("metadata", "opens", "reads", "writes"))
+    return [counts["bytes_read"] / stored, counts["bytes_written"] / plain, requests]
 
 
 def large_cube(path: Path, rng: Rng) -> None:
@@ -105,40 +179,54 @@ def large_climate(path: Path, rng: Rng) -> None:
     inputs.climate(path, rng, scale=10)
 
 
-def _growth(bench: Bench, name: str, make_large: Callable[[Path, Rng], None]) -> list[str]:
-    seconds, peaks = [], []
+def _growth(bench: Bench, name: str, make_large: Callable[[Path, Rng], None]) -> list[list[str]]:
+    figures, chunks = [], WORKLOADS[name].chunks
     for source in (bench.input(WORKLOADS[name].make), large := bench.input(make_large)):
-        seconds.append(median(_sds_seconds(bench, source, WORKLOADS[name].chunks) for _ in range(3)))
-        peaks.append(bench.listed("jobs")[-1]["peak_bytes"])
+        seconds = median(_build_seconds(bench, source, _tiled(chunks)) for _ in range(3))
+        figures.append([seconds, bench.listed("jobs")[-1]["peak_bytes"], *_traffic(bench, source, chunks)])
     bench.reset()
     large.unlink()
-    met = seconds[1] <= 12 * seconds[0] and peaks[1] < _MEMORY
+    times, peaks, reads, writes, requests = zip(*figures, strict=True)
+
+    def grown(what: str, both: Sequence[float], text: Callable[[float], str]) -> list[str]:
+        ratio = both[1] / both[0]
+        return [name, what, *map(text, both), f"{ratio:.1f} times, of 11", verdict(ratio <= 11)]
+
     return [
-        name,
-        *map(seconds_text, seconds),
-        f"{seconds[1] / seconds[0]:.1f}",
-        "12",
-        *map(size_text, peaks),
-        verdict(met),
+        grown("time", times, seconds_text),
+        grown("requests", requests, "{:,}".format),
+        [name, "a rank's memory", *map(size_text, peaks), size_text(_MEMORY), verdict(max(peaks) < _MEMORY)],
+        *(
+            [name, what, *map("{:.2f}".format, both), "1.2", verdict(max(both) <= 1.2)]
+            for what, both in (("bytes read", reads), ("bytes written", writes))
+        ),
     ]
 
 
 def main(bench: Bench) -> None:
-    print(f"Builds with --memory 256M, in a calibrated home with no server. Medians of {bench.repeats}.\n")
+    print(
+        f"2 ranks with --memory 256M, in a calibrated home with no server. Medians of {bench.repeats}.\n"
+    )
     header = [
         "input",
         "chunks",
         *_peer_commands(Path(), Path(), ()),
         "SDS",
+        "times cp",
         "over the best peer",
         "target",
         "",
     ]
     print_table(header, [_against_peers(bench, name) for name in _TARGETS])
+    _against_xarray(bench, programs.input_of(bench, "daily-point"))
+
+
+def schemes(bench: Bench) -> None:
+    folder = programs.input_of(bench, "daily-point")
+    rows = [_scheme(bench, folder, scheme) for scheme in ("bps", "lps", "ips", "serial")]
+    print_table(["daily on 6 ranks", "time", "opens", "messages", "most senders to a rank"], rows)
 
 
 def scaling(bench: Bench) -> None:
-    rows = [_growth(bench, "plane", large_cube), _growth(bench, "series", large_climate)]
-    print_table(
-        ["input", "build", "at ten times the size", "ratio", "target", "memory", "at ten times", ""], rows
-    )
+    rows = [*_growth(bench, "plane", large_cube), *_growth(bench, "series", large_climate)]
+    print_table(["input", "", "as it is", "at ten times the size", "target", ""], rows)

@@ -1,16 +1,16 @@
 """Runs the whole programs of scripts.py."""
 
 import json
+import shutil
 import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from bench import HERE, Bench, claim_memory, evict
 
 from scripts import INPUTS
-
-ZARR_FOLDER = "zarr-3"
 
 
 class Timing(NamedTuple):
@@ -29,6 +29,15 @@ def input_of(bench: Bench, name: str) -> Path:
     return folder
 
 
+def zarr_library(bench: Bench) -> Path:
+    """xarray needs Zarr 3 and rechunker Zarr 2, so the former is installed apart."""
+    if not (library := bench.folder / "zarr-3").exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(library)]
+        bench.run(*pip, "zarr>=3", f"numpy=={np.__version__}")
+        shutil.rmtree(library / "numpy")
+    return library
+
+
 def time_program(
     bench: Bench, name: str, path: Path, seed: int, engine: str = "", under_sds: bool = False
 ) -> Timing:
@@ -36,7 +45,7 @@ def time_program(
     evict(path, bench.home)
     claim_memory()
     command: list[str | Path] = [sys.executable, HERE / "scripts.py", name, path, str(seed), engine]
-    variables = {"PYTHONPATH": str(bench.folder / ZARR_FOLDER)} if engine == "zarr" else {}
+    variables = {"PYTHONPATH": str(zarr_library(bench))} if engine == "zarr" else {}
     began = time.perf_counter()
     printed = bench.sds("run", "--", *command) if under_sds else bench.run(*command, **variables)
     seconds, digest = json.loads(printed)

@@ -27,6 +27,7 @@ SECTIONS = {
     "archives": archives.main,
     "changes": changes.main,
     "builds": builds.main,
+    "schemes": builds.schemes,
     "scaling": builds.scaling,
     "startup": startup.main,
     "overhead": overhead.main,

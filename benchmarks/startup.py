@@ -3,10 +3,12 @@
 import json
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
+import h5py
 from bench import Bench, evict, print_table, verdict
-from inputs import climate
+from inputs import Rng, climate
 
 from sds.core.wording import seconds_text
 
@@ -38,6 +40,20 @@ def _first_read_seconds(bench: Bench, cold: bool) -> float:
     return float(bench.sds("run", "--", sys.executable, "-c", _FIRST_READ, bench.input(climate)))
 
 
+def _empty_build_seconds(bench: Bench) -> float:
+    """All but the work: the command, its server and two ranks start and end."""
+    seconds = _command_seconds(
+        bench, "reorganize", str(bench.input(tiny)), "--dataset", "data", "--ranks", "2"
+    )
+    bench.sds("drop", bench.listed("replicas")[-1]["id"])
+    return seconds
+
+
+def tiny(path: Path, rng: Rng) -> None:
+    with h5py.File(path, "w") as file:
+        file["data"] = rng.normal(size=(8, 8))
+
+
 def main(bench: Bench) -> None:
     bench.reset()
     bench.sds("reorganize", bench.input(climate), "--dataset", "data", "--tile", "365,1,2")
@@ -56,5 +72,9 @@ def main(bench: Bench) -> None:
             0.002,
         )
         for state in ("cold", "warm")
+    ]
+    rows += [
+        _row("`sds status`", [_command_seconds(bench, "status") for _ in runs], 0.3),
+        _row("building a replica of 64 numbers", [_empty_build_seconds(bench) for _ in runs], 0.6),
     ]
     print_table(["starting", "median", "target", ""], rows)

@@ -3,6 +3,7 @@
 The server is a process of its own even when it serves one command.
 """
 
+import atexit
 import fcntl
 import os
 import socket
@@ -11,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from sds.client.preload import without_client
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _SERVER = [sys.executable, "-P", "-m", "sds.server"]
 _START_SECONDS = 30
+_waiting: dict[Path, subprocess.Popen[str]] = {}  # transient servers that have not had their cue, by home
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 
@@ -52,7 +55,7 @@ def _spawn(home: Home, *options: str) -> subprocess.Popen[str]:
     with os.fdopen(descriptor, "a") as log:
         return subprocess.Popen(
             [*_SERVER, "--announce", *options],
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
@@ -61,6 +64,21 @@ def _spawn(home: Home, *options: str) -> subprocess.Popen[str]:
             env=_server_environment() | {"SDS_HOME": str(home.root)},
             start_new_session=True,  # Ctrl-C is for the command, which then ends its job in good order
         )
+
+
+def _dismiss_waiting() -> None:
+    while _waiting:
+        with _waiting.popitem()[1] as server:
+            server.kill()
+
+
+def prepare_server(*options: str) -> None:
+    """Lets a server do its imports while the command does its own. It touches nothing before `connect`."""
+    with suppress(SdsError, OSError):  # `connect` will tell
+        home = Home.from_environment()
+        if not os.environ.get("SDS_SERVER") and home.server_log.exists() and not is_listening(home):
+            _waiting[home.root] = _spawn(home, "--transient", *options)
+            atexit.register(_dismiss_waiting)
 
 
 def _has_started(server: subprocess.Popen[str], home: Home) -> bool:
@@ -85,11 +103,15 @@ def _ensure_server(home: Home, *options: str) -> subprocess.Popen[str] | None:
                 f"a server holds {home.root} but does not answer here; "
                 "run the command on its host, or stop it there"
             )
-        server = _spawn(home, *options)
+        server = _waiting.pop(home.root, None) or _spawn(home, *options)
+        assert server.stdin is not None
+        with suppress(BrokenPipeError), server.stdin as cue:
+            cue.write("\n")
         import sds.proto.service_pb2_grpc  # noqa: F401  (while the server imports the same)
 
         if _has_started(server, home):
             return server
+    _dismiss_waiting()
     return None
 
 

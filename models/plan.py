@@ -59,7 +59,9 @@ class Plan:
     builds: Sequence[tuple[Target, Recommendation]]
     drops: Mapping[int, Event]  # by the replica's id
     doubtful: Mapping[bytes, "Doubt"]  # by dataset_key
-    searched: Mapping[bytes, Sequence[Layout]]  # likewise: what the search found, which takes most of the time
+    searched: Mapping[
+        bytes, Sequence[Layout]
+    ]  # likewise: what the search found, which takes most of the time
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,8 @@ class ExchangingRank:
 
     def _exchange(self, blocks: dict[int, Block], buffer: Bytes) -> list[MPI.Request]:
         """`blocks` has what each rank has in hand."""
-        me, requests = self._team.rank, []
+        me = self._team.rank
+        requests: list[MPI.Request] = []
         for sender, block in blocks.items():
             requests += self._receive(block, sender) if sender != me else ()
         return [*requests, *(self._send(blocks[me], buffer) if me in blocks else ())]

@@ -115,7 +115,7 @@ class _Rank:
         sends = [
             team.comm.Isend(part, rank) for rank, part in enumerate(parts) if len(part) and rank != team.rank
         ]
-        receives = []
+        receives: list[MPI.Request] = []
         for sender in np.flatnonzero(coming.any(axis=1)).tolist():
             if not self.runs.has_room_for(coming[sender].sum()):
                 team.wait(receives)

@@ -76,7 +76,7 @@ class Team:
     def receive(self, message: object, sender: int) -> MPI.Request:
         self.messages += 1
         self.senders.add(sender)
-        return self.comm.Irecv(message, sender)  # type: ignore[arg-type]
+        return self.comm.Irecv(message, sender)
 
     def agree(self, problems: Sequence[str]) -> list[str]:
         """Collective. For each place, the first problem that any rank has there."""

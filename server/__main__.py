@@ -1,4 +1,7 @@
-"""Started by client/connection.py. With --announce, one line on standard output says how the start went."""
+"""Started by client/connection.py.
+
+With --announce, it waits for a line on standard input, and one on standard output says how the start went.
+"""
 
 import argparse
 import logging
@@ -104,7 +107,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m sds.server")
     parser.add_argument("--transient", action="store_true", help="stop when no command is using the server")
     parser.add_argument("--announce", action="store_true")
+    parser.add_argument("--import-hdf5", action="store_true", help="now, as the first request will need it")
     arguments = parser.parse_args()
+    if arguments.import_hdf5:
+        import sds.server.inspection  # noqa: F401
+    if arguments.announce and not sys.stdin.readline():
+        return
     log_to_standard_error()
     home = Home.from_environment()
     try:

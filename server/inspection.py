@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import groupby, product
 from math import prod
 from pathlib import Path
@@ -33,7 +34,7 @@ def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
     ACCESS.require(path)
     shown, file_path = name_text(path), Path(os.fsdecode(path))
     try:
-        if file_path.exists() and not file_path.is_file():
+        if not stat.S_ISREG(file_path.stat().st_mode):
             raise SdsError(f"{shown} is not a regular file; name an HDF5 or netCDF-4 file")
         with file_path.open("rb") as raw:
             return netcdf3.variables_in(raw) if netcdf3.is_classic(raw) else None
@@ -53,10 +54,13 @@ def require_hdf5(path: bytes) -> None:
 
 
 def _opened(path: bytes) -> h5py.File:
-    require_hdf5(path)
+    ACCESS.require(path)
     try:
+        if not Path(os.fsdecode(path)).is_file():
+            raise OSError("it is no regular file")  # HDF5 would wait for a pipe's writer
         return h5py.File(path, "r", locking=False)  # a lock would keep the file's writer out
     except OSError as error:
+        require_hdf5(path)
         raise UnreadableError(
             f"HDF5 cannot open {name_text(path)} ({error}); check that it is whole and closed"
         ) from error
@@ -295,15 +299,39 @@ def names_by_address(source: Source) -> dict[int, bytes]:
     return {}
 
 
-def matching(path: bytes, pattern: bytes) -> list[bytes]:
+def _matching(file: h5py.File, pattern: bytes) -> list[bytes]:
     """The datasets whose names fit a pattern with * in it, unless one has that very name."""
-    if b"*" not in pattern:
+    if b"*" not in pattern or _open_variable(file, pattern):
         return [pattern]
     wanted = re.compile(b"[^/]*".join(map(re.escape, (b"/" + pattern.strip(b"/")).split(b"*"))))
-    with _opened(path) as file:
-        names = [] if _open_variable(file, pattern) else _dataset_names(file).values()
-        fitting = [name for name in names if wanted.fullmatch(variable_name(name))]
-        return [name for name in fitting if not is_bare_dimension(file[name])] or [pattern]
+    fitting = [name for name in _dataset_names(file).values() if wanted.fullmatch(variable_name(name))]
+    return [name for name in fitting if not is_bare_dimension(file[name])] or [pattern]
+
+
+def _classic_variable(path: bytes, variables: dict[bytes, Dataset], name: bytes) -> Dataset:
+    if (wanted := b"/" + name.lstrip(b"/")) in variables:
+        return variables[wanted]
+    known = names_text(list(map(name_text, variables)), name_text(wanted), 6)
+    raise SdsError(f"{name_text(path)} has no variable {name_text(wanted)} with values; it has {known}")
+
+
+def _inspect_in(
+    file: h5py.File, name: bytes, address: int | None = None, folders: Sequence[bytes] = ()
+) -> Dataset:
+    try:
+        if address is not None:
+            return _describe(file, *_open_addressed(file, name, address), folders)
+        if (data := _open_variable(file, name)) is None:
+            raise _missing(file, name)
+        name, address = h5py.h5i.get_name(data) or b"", h5o.get_info(data).addr
+        home = source_behind(h5py.h5i.get_file_id(data).get_vfd_handle()).path
+        if home == file.id.name:
+            return _describe(file, data, name, folders)
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        raise UnreadableError(
+            f"h5py cannot read {name_text(file.id.name)}:{name_text(name)} ({error})"
+        ) from error
+    return inspect(home, name, address, folders=folders)
 
 
 def inspect(
@@ -314,21 +342,16 @@ def inspect(
     An external link makes another file the source. `folders` are where to look for a virtual dataset's files.
     """
     if classic and (variables := _classic_variables(path)) is not None:
-        if (wanted := b"/" + name.lstrip(b"/")) in variables:
-            return variables[wanted]
-        known = names_text(list(map(name_text, variables)), name_text(wanted), 6)
-        raise SdsError(f"{name_text(path)} has no variable {name_text(wanted)} with values; it has {known}")
+        return _classic_variable(path, variables, name)
     with _opened(path) as file:
-        try:
-            if address is not None:
-                return _describe(file, *_open_addressed(file, name, address), folders)
-            data = _open_variable(file, name)
-            if data is None:
-                raise _missing(file, name)
-            home = source_behind(h5py.h5i.get_file_id(data).get_vfd_handle()).path
-            name, address = h5py.h5i.get_name(data) or b"", h5o.get_info(data).addr
-        except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
-            raise UnreadableError(
-                f"h5py cannot read {name_text(path)}:{name_text(name)} ({error})"
-            ) from error
-    return inspect(home, name, address, folders=folders)
+        return _inspect_in(file, name, address, folders)
+
+
+@contextmanager
+def inspector(path: bytes, classic: bool) -> Iterator[Callable[[bytes], list[Dataset]]]:
+    """Keeps the file open, to find the datasets of several names, which may have * in them."""
+    if classic and (variables := _classic_variables(path)) is not None:
+        yield lambda name: [_classic_variable(path, variables, name)]
+        return
+    with _opened(path) as file:
+        yield lambda pattern: [_inspect_in(file, name) for name in _matching(file, pattern)]

@@ -1,6 +1,5 @@
 import shutil
 
-import psij  # noqa: F401  (it wants to be imported by the main thread)
 import pytest
 from hypothesis import settings
 

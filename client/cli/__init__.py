@@ -5,6 +5,16 @@ import sys
 from sds.core.errors import SdsError
 from sds.core.startup import defer_garbage_collection
 
+_SERVED = {"drop", "jobs", "patterns", "replicas", "report", "status", "verify", "calibrate"}
+_SERVED_WITH_HDF5 = {"explain", "hint", "optimize", "reorganize"}
+
+
+def _prepare_for(arguments: list[str]) -> None:
+    if arguments and arguments[0] in _SERVED | _SERVED_WITH_HDF5:
+        from sds.client.connection import prepare_server
+
+        prepare_server(*["--import-hdf5"] * (arguments[0] in _SERVED_WITH_HDF5))
+
 
 def main() -> None:
     defer_garbage_collection()
@@ -15,6 +25,7 @@ def main() -> None:
 
                 run([program, *arguments], report=None)
             case arguments:
+                _prepare_for(arguments)
                 from sds.client.cli.app import dispatch
 
                 dispatch(arguments)

@@ -131,7 +131,9 @@ class Evaluator:
         looks = self._looks.take(plan.doubtful, conditions.calibration.bytes_per_second)
         if not looks:
             return plan
-        return make_plan(agenda, replace(conditions, looks=looks, searched=plan.searched), with_transpositions)
+        return make_plan(
+            agenda, replace(conditions, looks=looks, searched=plan.searched), with_transpositions
+        )
 
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()

@@ -1,7 +1,8 @@
 """Builds the replicas that a user asks for by hand."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from math import prod
@@ -226,25 +227,35 @@ def _satisfies(manifest: Manifest, asked: array_pb2.Layout) -> bool:
     )
 
 
+def _find_all(request: ReorganizeRequest, problems: list[str]) -> list[dict[bytes, Dataset]]:
+    """For each name that was asked for, its datasets in all the files."""
+    from sds.server.inspection import inspector
+
+    found: list[dict[bytes, Dataset]] = [{} for _ in request.datasets]
+    for file in request.files:
+        with _noting(problems), inspector(file, classic=len(request.files) > 1) as find:
+            for pattern, datasets in zip(request.datasets, found, strict=True):
+                with _noting(problems):
+                    datasets |= {dataset_key(each): each for each in find(pattern)}
+    return found
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except SdsError as error:
+        problems.append(str(error))
+
+
 def _inspect_all(request: ReorganizeRequest) -> tuple[list[list[Dataset]], list[str]]:
     """The datasets of each replica to be built, which are several if they are steps, and the problems."""
-    from sds.server.inspection import inspect, matching
+    from sds.server.inspection import inspect
 
-    asked, problems = request.layout, []
+    asked = request.layout
+    problems: list[str] = []
     runs: dict[frozenset[bytes], list[Dataset]] = {}  # two links may lead to one dataset
-    for pattern in request.datasets:
-        found: dict[bytes, Dataset] = {}
-        for file in request.files:
-            try:
-                found |= {
-                    dataset_key(each): each
-                    for each in (
-                        inspect(file, name, classic=len(request.files) > 1)
-                        for name in matching(file, pattern)
-                    )
-                }
-            except SdsError as error:
-                problems.append(str(error))
+    for found in _find_all(request, problems):
         if (
             len(found) > 1
             and not asked.sort_by
@@ -253,7 +264,7 @@ def _inspect_all(request: ReorganizeRequest) -> tuple[list[list[Dataset]], list[
             runs[frozenset(found)] = list(found.values())
             continue
         for dataset in found.values():
-            try:
+            with _noting(problems):
                 apart = dataset.group and not asked.sort_by  # its columns are apart as they are
                 names = [dataset.name + b"/" + member.name for member in dataset.members if member.bytes]
                 for each in [inspect(dataset.source.path, name) for name in names] if apart else [dataset]:
@@ -264,6 +275,4 @@ def _inspect_all(request: ReorganizeRequest) -> tuple[list[list[Dataset]], list[
                         each,
                     )
                     runs[frozenset([dataset_key(each)])] = [each]
-            except SdsError as error:
-                problems.append(str(error))
     return list(runs.values()), problems

@@ -4,9 +4,10 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
@@ -18,6 +19,9 @@ from sds.server.catalog import Catalog
 from sds.server.file_system import FileSystem
 from sds.server.organizer import launcher
 from sds.server.settings import Settings
+
+if TYPE_CHECKING:
+    from sds.server.organizer.batch import BatchLaunch
 
 MAX_UNFINISHED = 50
 _JOBS_KEPT = 200
@@ -206,13 +210,23 @@ class Jobs:
             raise _LeftRunningError
         return not run.cancelled.is_set() and not self._closing.is_set()
 
+    @contextmanager
+    def _launch(self, run: _Unfinished) -> Iterator["launcher.LocalLaunch | BatchLaunch"]:
+        if run.job.scheduler == "local":
+            yield launcher.LocalLaunch(self._settings, run.folder)
+            return
+        from sds.server.organizer.batch import BatchLaunch
+
+        with closing(BatchLaunch(run.job.scheduler, self._settings, run.folder)) as launch:
+            if run.job.native_id:
+                launch.attach(run.job.native_id)
+            yield launch
+
     def _attempt(self, run: _Unfinished) -> None:
         self._require_home()
         job, folder = run.job, run.folder
-        with closing(launcher.Launch(job.scheduler, self._settings, folder)) as launch:
-            if job.native_id:
-                launch.attach(job.native_id)
-            else:
+        with self._launch(run) as launch:
+            if not job.native_id:
                 shutil.rmtree(folder.work, ignore_errors=True)
                 folder.work.mkdir()
                 if run.spec.tasks:

@@ -1,34 +1,25 @@
-"""Starts a job's ranks through PSI/J, on this host or in a batch scheduler."""
+"""What a job runs, and its processes on this host. batch.py hands it to a scheduler."""
 
-import logging
 import os
 import secrets
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
-import tempfile
+import threading
 import time
 from contextlib import suppress
-from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sds.core.errors import FAILURE_MARK, NO_MPI, SdsError
 from sds.core.home import JobFolder
 from sds.server.settings import Settings
 
-if TYPE_CHECKING:
-    import psij
-
 SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "lsf": "bsub"}
 
-# PSI/J's scripts do not quote all that they hold, so the folder's path reaches this in hexadecimal.
-_BOOTSTRAP = "import os,sys;os.chdir(bytes.fromhex(sys.argv[1]));os.execv('/bin/sh',['sh','run'])"
 _MARK = "SDS_JOB_FOLDER"  # in the environment of a job's processes
 _OWN_MARK = f"SDS_JOB_SERVER={secrets.token_hex(8)}"  # and this, if this server started them
-
-logging.getLogger("psij.executors.local").setLevel(logging.ERROR)  # it warns when imported by a thread
 
 
 def search_path() -> str:
@@ -71,114 +62,41 @@ def require_tools(settings: Settings) -> None:
         raise SdsError(NO_MPI.format(f"{launcher} is not on the PATH"))
 
 
-def _script(folder: JobFolder, command: list[str]) -> bytes:
+def write_script(folder: JobFolder, settings: Settings, ranks: int) -> None:
     lines = [
         f"exec >>{folder.log.name} 2>&1 </dev/null",
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH" '
         f"{_MARK}={os.fsencode(folder.root).hex()} {_OWN_MARK}",
         "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1",
-        shlex.join([*command, sys.executable, "-P", "-m", "sds.reorganizers", "."]),
+        shlex.join([*rank_command(settings, ranks), sys.executable, "-P", "-m", "sds.reorganizers", "."]),
         f": >{folder.ended.name}\n",
     ]
-    return os.fsencode("\n".join(lines))
+    folder.script.write_bytes(os.fsencode("\n".join(lines)))
 
 
-def _executor(scheduler: str, settings: Settings, scripts: Path) -> "psij.JobExecutor":
-    import psij  # slow to import, and most commands start no job
-    from psij.executors.batch import lsf, pbs_base, slurm
+class LocalLaunch:
+    """One attempt at a job on this host."""
 
-    class Direct(psij.Launcher):
-        """PSI/J's own launchers are scripts in its folder, which compute nodes do not see."""
-
-        def get_launch_command(self, job: psij.Job) -> list[str]:
-            assert job.spec and job.spec.executable and job.spec.arguments
-            return [job.spec.executable, *job.spec.arguments]
-
-        def is_launcher_failure(self, output: str) -> bool:
-            return False
-
-        def get_launcher_failure_message(self, output: str) -> str:
-            return output
-
-    config = psij.JobExecutorConfig(work_directory=scripts)
-    if scheduler != "local":
-        batch = {
-            "slurm": slurm.SlurmExecutorConfig,
-            "pbs": pbs_base.PBSExecutorConfig,
-            "lsf": lsf.LsfExecutorConfig,
-        }[scheduler]
-        config = batch(
-            work_directory=scripts,
-            queue_polling_interval=settings.poll_seconds,
-            initial_queue_polling_delay=1,
-            queue_polling_error_threshold=1000,
-        )
-    executor = psij.JobExecutor.get_instance(scheduler, config=config)
-    executor._launchers["single"] = Direct(config)  # the pinned version has no public way
-    return executor
-
-
-class Launch:
-    """One attempt at a job, new or found again. Closing it leaves the ranks running."""
-
-    def __init__(self, scheduler: str, settings: Settings, folder: JobFolder) -> None:
-        import psij
-
-        self._scheduler, self._settings, self._folder = scheduler, settings, folder
-        self._scripts = tempfile.TemporaryDirectory(prefix="sds-", dir="/tmp", ignore_cleanup_errors=True)
-        self._executor, self._job = _executor(scheduler, settings, Path(self._scripts.name)), psij.Job()
-        self.close = self._scripts.cleanup
+    def __init__(self, settings: Settings, folder: JobFolder) -> None:
+        self._settings, self._folder, self._ended = settings, folder, threading.Event()
 
     def submit(self, ranks: int, wall_seconds: float) -> str:
-        """Returns the scheduler's id."""
-        import psij
+        """Returns the process id."""
+        write_script(self._folder, self._settings, ranks)
+        self._process = subprocess.Popen(["/bin/sh", self._folder.script.name], cwd=self._folder.root)
+        threading.Thread(target=self._reap).start()
+        return str(self._process.pid)
 
-        settings, folder = self._settings, self._folder
-        folder.script.write_bytes(_script(folder, rank_command(settings, ranks)))
-        nodes, per_node, directives = placement(settings, ranks)
-        options: dict[str, object] = {
-            f"{self._scheduler}.{name}": value for name, value in directives.items()
-        }
-        self._job.spec = psij.JobSpec(
-            name="sds",
-            executable=sys.executable,
-            arguments=["-S", "-c", _BOOTSTRAP, os.fsencode(folder.root).hex()],
-            directory=Path("/"),
-            resources=psij.ResourceSpecV1(node_count=nodes, processes_per_node=per_node),
-            attributes=psij.JobAttributes(
-                timedelta(minutes=wall_seconds // 60 + 1),
-                settings.queue,
-                settings.account,
-                custom_attributes=options,
-            ),
-        )
-        try:
-            self._executor.submit(self._job)
-        except psij.SubmitException as error:
-            raise SdsError(
-                f"{self._scheduler} refused the job: {' '.join(str(error).split())}; check config.toml"
-            ) from error
-        return str(self._job.native_id)
-
-    def attach(self, native_id: str) -> None:
-        self._executor.attach(self._job, native_id)
+    def _reap(self) -> None:
+        self._process.wait()
+        self._ended.set()
 
     def wait(self, seconds: float) -> bool:
-        """Whether it has ended.
-
-        That says nothing of how: PSI/J calls any job that left the queue completed.
-        """
-        looks = 10 if self._scheduler == "local" else 1  # there, a job may be over within a second
-        return any(
-            self._job.wait(timedelta(seconds=seconds / looks)) is not None or self._folder.ended.exists()
-            for _ in range(looks)
-        )
+        """Whether it has ended."""
+        return self._ended.wait(seconds)
 
     def kill(self, only_own: bool) -> None:
-        import psij
-
-        with suppress(psij.SubmitException):
-            self._job.cancel()
+        self._process.kill()
         kill_leftovers(self._folder, only_own)
 
 

@@ -27,7 +27,7 @@ from sds.server.organizer.jobs import Events, Jobs
 from sds.server.replicas.freshness import State, state_of
 from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.status import idle_notes
-from sds.server.settings import MAX_RANKS, Settings
+from sds.server.settings import DEFAULT_MEMORY, MAX_RANKS, Settings
 
 _DEFAULT_RANKS = 8
 _BYTES_PER_RANK = 16 << 20  # less work does not repay starting another rank
@@ -84,7 +84,7 @@ class Organizer:
         return JobSpec(
             ranks=options.ranks or self._settings.ranks or default,
             memory_bytes=self.memory_bytes(options),
-            memory_is_firm=bool(options.memory_bytes) or "memory" in self._settings.model_fields_set,
+            memory_is_firm=bool(options.memory_bytes or self._settings.memory),
             striping=self._file_system.replica_striping,
             append_only=self._settings.append_only_folders,
             partitioning=self._settings.partitioning,
@@ -93,7 +93,7 @@ class Organizer:
         )
 
     def memory_bytes(self, options: JobOptions) -> int:
-        return options.memory_bytes or self._settings.memory
+        return options.memory_bytes or self._settings.memory or DEFAULT_MEMORY
 
     def _no_room(self, what: str, needed: int, room: int) -> str:
         return (

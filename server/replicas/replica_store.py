@@ -43,7 +43,7 @@ class ReplicaStore:
         catalog: Catalog,
         file_system: FileSystem,
         tile_cache_bytes: int,
-        keep_unreachable_days: float = Settings.model_fields["keep_unreachable_days"].default,
+        keep_unreachable_days: float = Settings.keep_unreachable_days,
         append_only: Sequence[bytes] = (),
     ) -> None:
         self._home, self._catalog = home, catalog

@@ -126,8 +126,10 @@ def test_the_command_decodes_and_expands_the_home_folder(stations, site):
 
 def test_commands_take_and_show_netcdf_names(site):
     path = write_stations(site.folder / "a.nc")
-    assert inspection.matching(bytes(path), b"x*") == [b"/_nc4_non_coord_x"]
-    assert inspection.matching(bytes(path), b"r*") == [b"r*"]
+    with inspection.inspector(bytes(path), classic=False) as find:
+        assert [each.name for each in find(b"x*")] == [b"/_nc4_non_coord_x"]
+        with pytest.raises(SdsError, match=r"has no dataset /r\*"):
+            find(b"r*")
     with pytest.raises(SdsError, match="has /row only as a dimension") as refused:
         inspection.inspect(bytes(path), b"row")
     assert "_nc4" not in str(refused.value)

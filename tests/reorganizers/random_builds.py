@@ -1,4 +1,4 @@
-"""Run by each rank: random_builds.py FOLDER SEED. Builds small replicas in all ways that large ones are built."""
+"""Run by each rank: random_builds.py FOLDER SEED. Builds small replicas in each way there is."""
 
 import json
 import os

@@ -65,8 +65,8 @@ def merge(site, files, scheme, ranks):
     return ["reorganize", *files, *names, "--tile", "36,2,2", "--ranks", str(ranks)]
 
 
-# With 9 ranks the groups have 4, 3 and 2, and on one node LPS has one of all. Under IPS a member hears from the
-# others of its group, and from at most 4 ranks outside: 5 in all.
+# With 9 ranks the groups have 4, 3 and 2, and on one node LPS has one of all. Under IPS a member hears from
+# the others of its group, and from at most 4 ranks outside: 5 in all.
 @pytest.mark.parametrize(
     ("scheme", "opens", "senders", "writers"),
     [

@@ -15,7 +15,7 @@ from sds.reorganizers.dealing import deal
 from sds.reorganizers.plan import Passes, count_pieces, make_plan
 from sds.reorganizers.plan_costs import costs_of
 from sds.reorganizers.round_plan import Rounds, plan_rounds
-from sds.reorganizers.shapes import Means, shapes_of
+from sds.reorganizers.shapes import LEAST_REQUEST_BYTES, Means, shapes_of
 
 
 @st.composite
@@ -120,7 +120,8 @@ def test_requests_through_scratch_files_grow_about_as_the_data_does():
         job = dataset, whole(dataset.shape, (2, 0, 1), (256, 256, 1)), Means(2, 8 << 20)
         return costs_of(make_plan(*job), shapes_of(*job)).requests
 
-    assert requests(25_600) < 2 * 100 * requests(256)
+    assert requests(256_000) < 11 * requests(25_600) < 11**2 * requests(2_560)
+    assert requests(2_560) < 2 * (10 << 30) / LEAST_REQUEST_BYTES  # it takes two stages
 
 
 def test_the_memory_that_a_refusal_names_is_enough():

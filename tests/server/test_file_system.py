@@ -37,7 +37,7 @@ def test_getstripe(output, expected):
 
 
 def test_lustre_comes_before_the_settings(tmp_path, monkeypatch):
-    settings = Settings(stripe_count=7, stripe_size="8M")
+    settings = Settings(stripe_count=7, stripe_size=8 << 20)
     assert FileSystem(tmp_path, settings).replica_striping == Striping(count=7, bytes=8 << 20)
     (tmp_path / "lfs").write_text(f"#!/bin/sh\n[ $1 = osts ] && echo '{OSTS}' || echo '{FOLDER}'\n")
     (tmp_path / "lfs").chmod(0o755)
@@ -48,8 +48,8 @@ def test_lustre_comes_before_the_settings(tmp_path, monkeypatch):
 def test_no_budget_can_fill_the_disk(tmp_path):
     free = shutil.disk_usage(tmp_path).free
     assert FileSystem(tmp_path, Settings()).budget(0) < free / 4
-    assert FileSystem(tmp_path, Settings(budget="1P")).budget(0) < free
-    assert FileSystem(tmp_path, Settings(keep_free="1P")).budget(0) == 0
+    assert FileSystem(tmp_path, Settings(budget=1 << 50)).budget(0) < free
+    assert FileSystem(tmp_path, Settings(keep_free=1 << 50)).budget(0) == 0
 
 
 def test_subfiles_are_spread_over_the_osts(site, maps):

@@ -184,7 +184,7 @@ def test_a_replica_gives_up_its_room_only_to_one_that_exists(site, maps, source)
     site.configure(f'budget = "1M"\n{NO_JOBS}')
     site.sds("optimize", status=1)
     with site.catalog() as catalog:  # a round while the rival's job is queued
-        settings = Settings(budget="1M")
+        settings = Settings(budget=1 << 20)
         file_system, store = FileSystem(site.home.replicas, settings), store_of(site, catalog)
         organizer = Organizer(catalog, settings, file_system, store, site.home)
         queued = JobSpec.FromString((site.home.jobs / "2" / "spec").read_bytes())

@@ -44,8 +44,7 @@ def test_a_size_needs_a_unit_unless_it_can_be_bytes(tmp_path, key):
 
 def test_sizes_that_are_small_on_purpose(tmp_path):
     settings = load(tmp_path, b'budget = 0\ntile_cache = "0"\nkeep_free = "500B"\nstripe_size = 4096')
-    assert settings == Settings(budget=0, tile_cache=0, keep_free="500B", stripe_size="4K")
-    assert (settings.budget, settings.keep_free) == (0, 500)
+    assert settings == Settings(budget=0, tile_cache=0, keep_free=500, stripe_size=4096)
 
 
 def test_capitals_and_quoted_counts(tmp_path):
