@@ -204,9 +204,7 @@ def _growth(bench: Bench, name: str, make_large: Callable[[Path, Rng], None]) ->
 
 
 def main(bench: Bench) -> None:
-    print(
-        f"2 ranks with --memory 256M, in a calibrated home with no server. Medians of {bench.repeats}.\n"
-    )
+    print(f"2 ranks with --memory 256M, in a calibrated home with no server. Medians of {bench.repeats}.\n")
     header = [
         "input",
         "chunks",

@@ -34,16 +34,6 @@ from sds.reorganizers.team import Team, TeamError  # noqa: E402
 _MAX_THREADS = 4
 
 
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-
-
-def _peak_bytes() -> int:
-    # Not getrusage: its maximum survives exec, and so includes the server's size.
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))
-
-
 def _threads() -> int:
     """The processors that this rank may run on, shared among the ranks that may run on the same."""
     place = MPI.Get_processor_name(), os.sched_getaffinity(0)
@@ -52,14 +42,13 @@ def _threads() -> int:
 
 def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
     result = JobResult(simd=simd_target())
-    idle = _resident_bytes()
     if spec.calibrate:
         from sds.reorganizers.calibration import calibrate
 
         result.calibration.CopyFrom(calibrate(team, folder.work, spec.striping))
     result.errors.extend(run_tasks(team, spec, folder))
     world = team.comm
-    result.peak_bytes = world.allreduce(_peak_bytes() - idle, MPI.MAX)
+    result.peak_bytes = world.allreduce(team.peak_bytes(), MPI.MAX)
     result.chunks_read, result.files_opened = (
         world.allreduce(team.chunks_read),
         world.allreduce(team.files_opened),

@@ -43,5 +43,5 @@ def make_sort_plan(
     fewest = max(_FEWEST_BUCKETS, _BUCKETS_PER_RANK * ranks)
     bucket_rows = min((working - tile_rows) // 2, wanted, max(tile_rows, rows // fewest))
     buckets = min(_MAX_BUCKETS, -(-rows // bucket_rows))
-    spare = room - max(block_rows, 2 * -(-rows // buckets) + tile_rows)
+    spare = room - block_rows - 2 * -(-rows // buckets) - tile_rows  # malloc keeps what reading has freed
     return SortPlan(block_rows, buckets, max(block_rows, min(rows, spare * row_bytes // record_bytes)))

@@ -41,6 +41,7 @@ class SourceFile:
 
     @cached_property
     def hdf5(self) -> "Hdf5File":
+        self.team.load_library("sds.reorganizers.hdf5_reader")
         from sds.reorganizers.hdf5_reader import Hdf5File
 
         self.team.files_opened += 1

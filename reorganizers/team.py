@@ -1,9 +1,11 @@
 """The ranks of a job, as a reorganizer sees them."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 
 from mpi4py import MPI
@@ -33,6 +35,12 @@ class Trouble:
             self.problem = self.problem or _explain(error)
 
 
+def _memory(kind: str = "VmRSS") -> int:
+    """Not getrusage: its maximum survives exec, and so includes the server's size."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith(kind))
+
+
 @dataclass
 class Team:
     comm: MPI.Comm
@@ -50,6 +58,7 @@ class Team:
     messages: int = 0  # that it has received
     senders: set[int] = field(default_factory=set)  # of those, by their ranks in the team
     _next_report: float = 0
+    _idle_bytes: int = field(default_factory=_memory)
 
     @property
     def rank(self) -> int:
@@ -62,6 +71,17 @@ class Team:
     @property
     def means(self) -> Means:
         return Means(self.size, self.memory_bytes, self.memory_is_firm, self.least_request_bytes)
+
+    def peak_bytes(self) -> int:
+        """Above the rank's idle size."""
+        return _memory("VmHWM") - self._idle_bytes
+
+    def load_library(self, module: str) -> None:
+        """It is part of the idle size, however late it comes."""
+        if module not in sys.modules:
+            before = _memory()
+            import_module(module)
+            self._idle_bytes += _memory() - before
 
     def wait(self, requests: list[MPI.Request], longest_nap: float = 2e-4) -> None:
         """It sleeps: MPI's own waiting would spin, on a core that a thread or a slower rank may need."""

@@ -47,14 +47,15 @@ ways = Counter()
 for number in range(60):
     rank = int(rng.integers(1, 5))
     shape = rng.integers(2, 2 * round(6000 ** (1 / rank)), rank)
+    if number % 2:
+        shape = np.append(shape[:-1] // 2 + round(100 ** (1 / max(1, rank - 1))), rng.integers(40, 100))
     values = rng.integers(100, size=shape).astype(rng.choice(["u1", "i2", "f8"]))
     chunk = rng.integers(1, np.minimum(shape, round(40 ** (1 / rank))) + 1)
     start = rng.integers(shape) // 2 * (number % 5 == 0)
     tile = rng.integers(1, np.minimum(shape - start, round(100 ** (1 / rank))) + 1)
     order = rng.permutation(rank)
-    if number % 2:  # as long as can be on its slowest axis
-        tile = np.minimum(tile, 2)
-        tile[order[0]] = min((shape - start)[order[0]], 60)
+    if number % 2 and rank > 1:  # planes across the fastest axis
+        tile, order = np.append((shape - start)[:-1], 1), np.roll(np.arange(rank), 1)
     source = folder / f"{number}.h5"
     if world.rank == 0:
         with h5py.File(source, "w", libver=["earliest", "latest"][number // 3 % 2]) as file:
@@ -67,13 +68,16 @@ for number in range(60):
         codec=SPEED * (number % 7 == 0),
         region=Box(start=start.tolist(), size=(shape - start).tolist()),
     )
-    memory = int(16 * max(tile.prod(), 40) * values.itemsize * 2 ** rng.uniform(0, 6))
-    team = Team(
-        world, memory, True, folder / "progress", 1, 1e9, least_request_bytes=int(rng.choice([1, 1, 200]))
-    )
-    team.wait_for_all()
+    Team(world, 0, True, folder / "progress", 1, 1e9).wait_for_all()
     manifest = Manifest(id=number + 1, dataset=inspect(os.fsencode(source), b"data"), layout=layout)
-    ways[way_of(make_plan(manifest.dataset, layout, team.means))] += 1
+    teams = {}
+    for _ in range(20):
+        memory = int(16 * max(tile.prod(), 40) * values.itemsize * 2 ** rng.uniform(0, 6))
+        least = int(2 ** rng.uniform(-4, 10)) + 1
+        team = Team(world, memory, True, folder / "progress", 1, 1e9, least_request_bytes=least)
+        teams[way_of(make_plan(manifest.dataset, layout, team.means))] = team
+    team = teams[rarest := min(teams, key=ways.__getitem__)]
+    ways[rarest] += 1
     transposer.build(team, manifest, folder / str(number))
     if world.rank == 0:
         with source.open("rb") as file:

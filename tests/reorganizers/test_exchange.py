@@ -22,6 +22,7 @@ def test_every_way_of_building_gives_the_bytes_the_places_and_the_hashes(site, r
     program = [sys.executable, "-m", "mpi4py", HERE / "random_builds.py", site.folder, str(ranks)]
     ways = json.loads(site.plain([mpirun, "-n", str(ranks), *program], PYTHONPATH=str(HERE.parent)).stdout)
     assert ways.keys() == {"direct", "one round", "rounds", "parts of tiles", "one spill", "stages"}
+    assert min(ways.values()) >= 3
 
 
 @slowfs.needs_fuse
@@ -65,8 +66,9 @@ def merge(site, files, scheme, ranks):
     return ["reorganize", *files, *names, "--tile", "36,2,2", "--ranks", str(ranks)]
 
 
-# With 9 ranks the groups have 4, 3 and 2, and on one node LPS has one of all. Under IPS a member hears from
-# the others of its group, and from at most 4 ranks outside: 5 in all.
+# With 9 ranks the groups have 4, 3 and 2. On one node LPS has one of all, and 8 of them get equal shares.
+# A rank reads its 4 files in 2 blocks. Each member gets a piece of each block that it has not read itself.
+# Under IPS a member hears from the others of its group and from at most 4 ranks outside: 5 in all.
 @pytest.mark.parametrize(
     ("scheme", "opens", "senders", "writers"),
     [
@@ -80,7 +82,7 @@ def test_each_file_of_a_merge_is_opened_once(site, days, scheme, opens, senders,
     site.sds(*merge(site, days[0], scheme, 9))
     (job,), replicas = site.listed("jobs"), site.listed("replicas")
     assert (job["files_opened"], job["most_senders"]) == (opens, senders)
-    assert job["messages"] == {"bps": 0, "ips": 0, "lps": 0, "serial": 0}[scheme]
+    assert job["messages"] == sum(writers) * (9 - 1) * 2
     assert [len(list(Path(replica["path"]).glob("tiles.*"))) for replica in replicas] == writers
     for replica, expected in zip(replicas, days[1].values(), strict=True):
         assert np.array_equal(read_replica(replica["path"], (0, 0, 0), expected.shape, "f8"), expected)
