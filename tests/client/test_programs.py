@@ -125,7 +125,11 @@ def test_another_preloaded_tool_still_sees_what_hdf5_serves(served, maps):
 
 @pytest.mark.parametrize(
     "command",
-    [["bash", "-c", "echo $((1 + 1)); (exit 3); ls /"], ["/usr/bin/mpiexec.mpich", "-n", "2", "echo", "hi"]],
+    [
+        ["bash", "-c", "echo $((1 + 1)); (exit 3); ls /"],
+        # mpiexec can die of SIGPIPE if its ranks end before it has closed their input.
+        ["/usr/bin/mpiexec.mpich", "-n", "2", "sh", "-c", '[ "$PMI_RANK" = 1 ] || cat; echo hi'],
+    ],
 )
 def test_programs_with_no_hdf5(site, command):
     assert site.compare(command).report["reads"] == 0

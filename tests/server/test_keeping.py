@@ -143,7 +143,7 @@ def test_an_error_in_reading_a_replica_is_not_damage(served, maps, monkeypatch, 
         place = store.folder_of(replica)
         monkeypatch.setattr(native, "verify_replica", failing(native.verify_replica, number, 3))
         with pytest.raises(SdsError, match="is kept"):
-            store.publish(place.rename(served.home.jobs / place.name))
+            store.publish(place.rename(served.home.jobs / place.name), (), True)
         store.tidy()
         assert [each.manifest for each in store.replicas()] == [replica.manifest]
     assert served.compare(read_series(maps)).redirected == 3

@@ -3,6 +3,7 @@ import pytest
 from sds.core.errors import SdsError
 from sds.server.organizer.launcher import placement, rank_command
 from sds.server.settings import Settings, load_settings
+from sds.server.settings_file import checked
 
 
 def load(tmp_path, content):
@@ -87,7 +88,7 @@ def test_settings_below_the_scheduler_options_count(tmp_path):
     ],
 )
 def test_directives_that_place_ranks_agree_with_those_of_sds(options, ranks, expected):
-    assert placement(Settings(scheduler_options=options), ranks) == expected
+    assert placement(checked({"scheduler_options": options}), ranks) == expected
 
 
 def test_a_tilde_in_a_path(tmp_path, monkeypatch):
