@@ -26,9 +26,9 @@ def evict(*paths: Path) -> None:
             os.close(descriptor)
 
 
-def claim_memory() -> None:
+def claim_memory(size: int = 1 << 30) -> None:
     """A hypervisor takes free pages back within seconds, and whoever touches them next would pay for it."""
-    np.ones(1 << 30, np.uint8)
+    np.ones(size, np.uint8)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

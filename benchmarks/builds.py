@@ -74,11 +74,20 @@ def _peer_commands(source: Path, copy: Path, chunks: tuple[int, ...]) -> dict[st
 def _seconds(run: Callable[[], object], source: Path) -> float:
     evict(source)
     os.sync()
-    claim_memory()
+    claim_memory(3 << 30)  # for the source, the copy and the buffers
     began = time.perf_counter()
     run()
     os.sync()
     return time.perf_counter() - began
+
+
+def _disk_seconds(source: Path, copy: Path) -> float:
+    """To write and sync the data from memory, and nothing else."""
+    with h5py.File(source) as file:
+        data = file["data"][...]
+    seconds = _seconds(partial(data.tofile, copy), source)
+    copy.unlink()
+    return seconds
 
 
 def _peer_seconds(bench: Bench, command: Command, source: Path, copy: Path) -> float:
@@ -106,15 +115,16 @@ def _tiled(chunks: tuple[int, ...]) -> list[str]:
 
 def _against_peers(bench: Bench, name: str) -> list[str]:
     source, chunks, copy = bench.input(WORKLOADS[name].make), WORKLOADS[name].chunks, bench.folder / "copy"
-    commands, ours = _peer_commands(source, copy, chunks), []
+    commands, ours, disk = _peer_commands(source, copy, chunks), [], []
     theirs: dict[str, list[float]] = {peer: [] for peer in commands}
     for _ in range(bench.repeats):
         ours.append(_build_seconds(bench, source, _tiled(chunks)))
+        disk.append(_disk_seconds(source, copy))
         for peer, command in commands.items():
-            if not theirs[peer] or theirs[peer][0] < 10 * ours[0]:  # one run shows that it is not the best
+            if not theirs[peer] or theirs[peer][0] < 5 * ours[0]:  # one run shows that it is not the best
                 theirs[peer].append(_peer_seconds(bench, command, source, copy))
     ratio = min(median(seconds) for peer, seconds in theirs.items() if peer != "cp") / median(ours)
-    times = [seconds_text(median(seconds)) for seconds in (*theirs.values(), ours)]
+    times = [seconds_text(median(seconds)) for seconds in (*theirs.values(), disk, ours)]
     over_cp = median(ours) / median(theirs["cp"])
     met = ratio >= _TARGETS[name] or (name == "plane" and over_cp <= _OVER_CP)
     return [
@@ -209,6 +219,7 @@ def main(bench: Bench) -> None:
         "input",
         "chunks",
         *_peer_commands(Path(), Path(), ()),
+        "writing alone",
         "SDS",
         "times cp",
         "over the best peer",

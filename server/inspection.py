@@ -10,7 +10,7 @@ from math import prod
 from pathlib import Path
 
 import h5py
-from h5py import h5d, h5g, h5o, h5s
+from h5py import h5d, h5g, h5o, h5p, h5t
 
 from sds.core import netcdf3
 from sds.core.errors import SdsError, UnreadableError
@@ -134,15 +134,14 @@ def _missing(file: h5py.File, name: bytes) -> SdsError:
     return SdsError(f"{name_text(file.id.name)} has {what}; it has {names_text(names, wanted, 6)}")
 
 
-def _obstacle(data: h5d.DatasetID) -> str:
-    creation = data.get_create_plist()
-    if pointers := pointer_kind(data.get_type()):
+def _obstacle(data: h5d.DatasetID, creation: h5p.PropDCID, stored_type: h5t.TypeID) -> str:
+    if pointers := pointer_kind(stored_type):
         return f"it holds {pointers}, and only fixed-size types can be replicated"
     if creation.get_external_count():
         return "it uses external storage, whose changes SDS would not notice"
-    if data.get_space().get_simple_extent_type() == h5s.NULL or 0 in data.shape:
+    if (shape := data.shape) is None or 0 in shape:
         return "it is empty"
-    if prod(data.shape) * data.get_type().get_size() >= _MAX_DATASET_BYTES:
+    if prod(shape) * stored_type.get_size() >= _MAX_DATASET_BYTES:
         return "it is larger than 1 EiB"
     return ""
 
@@ -151,8 +150,7 @@ def _is_virtual(data: h5d.DatasetID) -> bool:
     return bool(data.get_create_plist().get_layout() == h5d.VIRTUAL)
 
 
-def _has_fill_value(data: h5d.DatasetID) -> bool:
-    creation = data.get_create_plist()
+def _has_fill_value(creation: h5p.PropDCID) -> bool:
     return bool(
         creation.get_fill_time() != h5d.FILL_TIME_NEVER
         and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED
@@ -160,10 +158,8 @@ def _has_fill_value(data: h5d.DatasetID) -> bool:
 
 
 def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
-    """Boxes that hold all that was never written, if HDF5 has no fill value to give for it."""
+    """Boxes that hold all that was never written, for which HDF5 has no fill value to give."""
     shape, chunk = dataset.shape, dataset.chunk
-    if _has_fill_value(data):
-        return []
     whole = [Box(start=[0] * len(shape), size=shape)]
     if dataset.unallocated or not chunk:
         return whole if dataset.unallocated else []
@@ -226,7 +222,9 @@ def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset
         data, stored_name = variable.id, stored if stored != child else b""
         column = (
             None
-            if data.fileno != group.fileno or _obstacle(data) or _is_virtual(data)
+            if data.fileno != group.fileno
+            or _obstacle(data, data.get_create_plist(), data.get_type())
+            or _is_virtual(data)
             else _describe(file, data, child)
         )
         if column is None or column.undefined:
@@ -259,34 +257,39 @@ def _describe(
 ) -> Dataset:
     if isinstance(data, h5g.GroupID):
         return _describe_group(file, data, name)
-    if obstacle := _obstacle(data):
+    creation, stored_type = (
+        data.get_create_plist(),
+        data.get_type(),
+    )  # each call is slow, and files may be many
+    if obstacle := _obstacle(data, creation, stored_type):
         raise SdsError(f"cannot replicate {name_text(file.id.name)}:{name_text(name)}: {obstacle}")
-    creation = data.get_create_plist()
     dataset = Dataset(
         source=source_behind(file.id.get_vfd_handle()),
         address=h5o.get_info(data).addr,
         name=name,
         shape=data.shape or (1,),
         max_shape=data.get_space().get_simple_extent_dims(True) or (1,),
-        element_bytes=data.get_type().get_size(),
+        element_bytes=stored_type.get_size(),
         chunk=creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else (),
         filters=[creation.get_filter(i)[0] for i in range(creation.get_nfilters())],
         stored_bytes=data.get_storage_size(),
         chunk_cache_bytes=data.get_access_plist().get_chunk_cache()[1],
-        members=members_of(data.get_type()),
+        members=members_of(stored_type),
     )
-    element = member_of(data.get_type())
+    element = member_of(stored_type)
     dataset.dtype = "" if element.shape else element.dtype
-    if _is_virtual(data):
+    if creation.get_layout() == h5d.VIRTUAL:
         try:
-            describe_mapped(data, dataset, folders, _opened, _describe_behind_mapping, _has_fill_value(data))
+            describe_mapped(
+                data, dataset, folders, _opened, _describe_behind_mapping, _has_fill_value(creation)
+            )
         except SdsError as error:
             raise SdsError(
                 f"cannot replicate the virtual dataset {dataset_text(dataset)}: {error}"
             ) from error
         return dataset
     dataset.unallocated = dataset.stored_bytes == 0
-    dataset.undefined.extend(_undefined(data, dataset))
+    dataset.undefined.extend([] if _has_fill_value(creation) else _undefined(data, dataset))
     _note_written(data, dataset)
     return dataset
 

@@ -1,7 +1,7 @@
 """Builds the replicas that a user asks for by hand."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -27,11 +27,14 @@ from sds.server.evaluator.evaluator import Evaluator
 from sds.server.evaluator.looks import sampled
 from sds.server.evaluator.sort_keys import check_sortable
 from sds.server.organizer import BuildTask, Organizer
+from sds.server.organizer.head_start import files_filled_by
 from sds.server.organizer.jobs import Events
 from sds.server.replicas.freshness import seconds_until_settled
 from sds.server.replicas.replica_store import CHANGED, ReplicaStore
 
 _ENCODING_BYTES = 16 << 20  # with less for a rank, a codec that nobody asked for could fail the build
+
+_Fetch = Callable[[Sequence[bytes]], None]
 
 
 def _check(asked: array_pb2.Layout, dataset: Dataset) -> None:
@@ -180,14 +183,14 @@ class ManualBuilds:
         request.layout.sort_by = variable_name(request.layout.sort_by)
         if request.choose_codec and self._codec is not None:
             request.layout.codec, request.choose_codec = self._codec, False
-        runs, problems = _inspect_all(request)
+        runs, problems = _inspect_all(request, self._organizer.give_head_start)
         if runs:
             unsettled = seconds_until_settled([dataset for run in runs for dataset in run])
             yield from self._organizer.calibrate_if_needed()
         if runs and unsettled:
             seen = [dataset for run in runs for dataset in run]
             time.sleep(seconds_until_settled(seen))
-            runs, problems = _inspect_all(request)
+            runs, problems = _inspect_all(request, self._organizer.give_head_start)
             settled = set(map(step_identity, seen))
             changed = [dataset for run in runs for dataset in run if step_identity(dataset) not in settled]
             problems += [f"cannot replicate {dataset_text(dataset)}: {SOURCE_CHANGED}" for dataset in changed]
@@ -227,12 +230,14 @@ def _satisfies(manifest: Manifest, asked: array_pb2.Layout) -> bool:
     )
 
 
-def _find_all(request: ReorganizeRequest, problems: list[str]) -> list[dict[bytes, Dataset]]:
+def _find_all(request: ReorganizeRequest, problems: list[str], fetch: _Fetch) -> list[dict[bytes, Dataset]]:
     """For each name that was asked for, its datasets in all the files."""
     from sds.server.inspection import inspector
 
     found: list[dict[bytes, Dataset]] = [{} for _ in request.datasets]
-    for file in request.files:
+    for number, file in enumerate(request.files):
+        if number == 1 and files_filled_by(each for datasets in found for each in datasets.values()):
+            fetch(request.files[1:])  # they are likely to be like the first
         with _noting(problems), inspector(file, classic=len(request.files) > 1) as find:
             for pattern, datasets in zip(request.datasets, found, strict=True):
                 with _noting(problems):
@@ -248,14 +253,14 @@ def _noting(problems: list[str]) -> Iterator[None]:
         problems.append(str(error))
 
 
-def _inspect_all(request: ReorganizeRequest) -> tuple[list[list[Dataset]], list[str]]:
+def _inspect_all(request: ReorganizeRequest, fetch: _Fetch) -> tuple[list[list[Dataset]], list[str]]:
     """The datasets of each replica to be built, which are several if they are steps, and the problems."""
     from sds.server.inspection import inspect
 
     asked = request.layout
     problems: list[str] = []
     runs: dict[frozenset[bytes], list[Dataset]] = {}  # two links may lead to one dataset
-    for found in _find_all(request, problems):
+    for found in _find_all(request, problems, fetch):
         if (
             len(found) > 1
             and not asked.sort_by

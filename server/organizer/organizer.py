@@ -23,6 +23,7 @@ from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Folder, JobOptions
 from sds.server.catalog import ONLY, Catalog
 from sds.server.file_system import FileSystem
+from sds.server.organizer.head_start import files_filled_by, start_fetching
 from sds.server.organizer.jobs import Events, Jobs
 from sds.server.replicas.freshness import State, state_of
 from sds.server.replicas.replica_store import ReplicaStore
@@ -49,6 +50,16 @@ class BuildTask:
     @property
     def held(self) -> Layout:
         return self.layout.held(self.dataset)
+
+    @property
+    def read_whole(self) -> list[Dataset]:
+        if tuple(self.held.size) != tuple(self.dataset.shape):
+            return []
+        return (
+            [step.dataset for step in self.target.steps]
+            if isinstance(self.target, Series)
+            else [self.dataset]
+        )
 
     @property
     def size(self) -> int:
@@ -164,6 +175,10 @@ class Organizer:
             task.dataset, task.layout, self.model.coefficients, self.calibration.build_bytes_per_second
         )
 
+    def give_head_start(self, paths: Sequence[bytes]) -> None:
+        if paths and self._settings.scheduler == "local" and not self.jobs.pending():
+            start_fetching(paths)
+
     def build(
         self, tasks: Sequence[BuildTask], options: JobOptions, on_queued: Callable[[], None] = lambda: None
     ) -> Events:
@@ -185,6 +200,7 @@ class Organizer:
                 affordable.append(task)
                 room -= task.stored_bytes
         if affordable:
+            self.give_head_start(files_filled_by(each for task in affordable for each in task.read_whole))
             what = (
                 dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"
             )

@@ -7,6 +7,7 @@ namespace sds {
 
 // Shorter runs are left in the page cache, where their neighbours may join them.
 constexpr uint64_t kWritebackBytes = 64 << 10;
+constexpr uint64_t kSyncBytes = 32 << 20;
 
 std::string records_path(const std::string& folder, uint64_t rank) {
   return folder + "/records." + std::to_string(rank);
@@ -34,6 +35,19 @@ void SubfileWriter::begin_subfile(const std::optional<Stretch>& stretch) {
   subfile_->reserve(stretch->bytes);  // or the disk would hold the pieces in the order of their writing
 }
 
+// Storage with a cache of its own would otherwise empty it only at the end, while all else waits.
+void SubfileWriter::sync_meanwhile() {
+  using namespace std::chrono_literals;
+  if (unsynced_bytes_ < kSyncBytes ||
+      (syncing_.valid() && syncing_.wait_for(0s) != std::future_status::ready))
+    return;
+  if (syncing_.valid()) syncing_.get();
+  unsynced_bytes_ = 0;
+  syncing_ = std::async(
+      std::launch::async,
+      [path = unnumbered_path(folder_, rank_, subfile_bytes_.size() - 1)] { File::open(path).sync(); });
+}
+
 void SubfileWriter::store(Batch& batch) {
   if (!subfile_ ||
       (batch.stretch ? batch.stretch->first != stretch_first_ : subfile_bytes_.back() >= most_bytes_))
@@ -55,8 +69,12 @@ void SubfileWriter::store(Batch& batch) {
     uint64_t bytes = 0;
     for (; piece != batch.pieces.end() && piece->place == first.place + bytes; ++piece) bytes += piece->bytes;
     subfile_->write(first.place, batch.data + first.slot, bytes);
-    if (bytes >= kWritebackBytes) subfile_->start_writing_back(first.place, bytes);
+    if (bytes >= kWritebackBytes) {
+      subfile_->start_writing_back(first.place, bytes);
+      unsynced_bytes_ += bytes;
+    }
   }
+  sync_meanwhile();
   records_->write(records_written_ * sizeof(IndexRecord), reinterpret_cast<const std::byte*>(records.data()),
                   records.size() * sizeof(IndexRecord));
   records_written_ += records.size();
@@ -70,6 +88,7 @@ void SubfileWriter::rest() {
 // Only the host that wrote them can sync them, and learn that the storage did not take them.
 std::vector<uint64_t> SubfileWriter::close() {
   rest();
+  if (syncing_.valid()) syncing_.get();
   subfile_.reset();
   records_.reset();
   for (size_t subfile = 0; subfile < subfile_bytes_.size(); ++subfile)

@@ -53,6 +53,7 @@ class SubfileWriter {
  private:
   void begin_subfile(const std::optional<Stretch>& stretch);
   void store(Batch& batch);
+  void sync_meanwhile();
 
   std::string folder_;
   uint32_t rank_;
@@ -65,6 +66,8 @@ class SubfileWriter {
   std::optional<File> subfile_;
   uint64_t stretch_first_ = 0;
   std::vector<uint64_t> subfile_bytes_;
+  uint64_t unsynced_bytes_ = 0;
+  std::future<void> syncing_;
   std::future<void> writing_;  // last, so that it is waited for first
 };
 
