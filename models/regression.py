@@ -59,6 +59,7 @@ TERMS = {
         pb.DIRECT_UNFILTERED_BYTES,
         pb.SCATTERED_RUNS,
         pb.REPLICA_OPENS,
+        pb.STREAMED_DEPTH,
     ],
 }
 # Coefficients that are not fitted, by model. This feature is in seconds already.
@@ -116,7 +117,7 @@ def prior_of(measured: Calibration) -> dict[int, float]:
 def fit(
     name: str, measurements: Sequence[Measurement], prior: Mapping[int, float] | None = None
 ) -> list[float]:
-    """Coefficients by feature. None is negative, so no prediction is. Only `extended` takes the prior."""
+    """Coefficients by feature. None is negative. Only `extended` takes the prior."""
     expected = np.array([(prior or {}).get(term, 0) * (name == "extended") for term in TERMS[name]])
     pulls = _PRIOR_WEIGHT * np.eye(len(expected))[expected > 0] / expected[expected > 0, None]
     features, seconds = _table(measurements)
@@ -160,6 +161,8 @@ def score(model: Model, predicted: Vector, measurements: Sequence[Measurement]) 
 
 def fit_all(measurements: Sequence[Measurement], prior: Mapping[int, float] | None = None) -> list[Model]:
     """Every model, the best first. Each is scored by cross-validation over selections, then fitted on all."""
+    streams = [m for m in measurements if m.features[pb.STREAMED_DEPTH] < 0]  # too few to hold any out
+    measurements = [m for m in measurements if m.features[pb.STREAMED_DEPTH] >= 0]
     folds = np.array([m.selection % _FOLDS for m in measurements])
     models = []
     for name in TERMS:
@@ -167,7 +170,7 @@ def fit_all(measurements: Sequence[Measurement], prior: Mapping[int, float] | No
         for fold in np.unique(folds):
             training = [m for m, f in zip(measurements, folds, strict=True) if f != fold]
             held_out[folds == fold] = predict(fit(name, training, prior), measurements)[folds == fold]
-        model = Model(name=name, coefficients=fit(name, measurements, prior))
+        model = Model(name=name, coefficients=fit(name, measurements + streams * (name == "extended"), prior))
         score(model, held_out, measurements)
         models.append(model)
     return sorted(models, key=lambda model: model.median_error)

@@ -40,6 +40,7 @@ _SECONDS = 0.8  # slow storage gets fewer rounds, not a longer wait
 _SECONDS_PER_READ = 0.001
 _PARALLEL_READS = 3
 _QUEUED_READS = 32
+_CUBES_IN_STREAM = 7
 
 
 def _hyperslabs(shape: Sequence[int], count: int, rng: random.Random) -> Iterator[Hyperslab]:
@@ -104,7 +105,7 @@ class _Calibrator:
                 write_replica(self._folder / f"cube.{number}", values, order, tile, self._buffer)
             )
         sync_and_evict([file for specimen in specimens for file in specimen.files], sync=True)
-        # A build also reads its source, and may go through scratch files.
+        # A build also reads its source, and may have to write in small pieces.
         self.result.build_bytes_per_second = len(_TILINGS) * values.nbytes / (time.perf_counter() - began) / 2
         return specimens
 
@@ -146,6 +147,19 @@ class _Calibrator:
             self._team.report(0.25 + 0.7 * min(done, 1))
             if number + 1 >= fewest and done > 1:
                 break
+
+    def time_stream(self) -> None:
+        """All other reads are over before storage is up to speed."""
+        values = np.concatenate([field(_CUBE, "f8", 0.05)] * _CUBES_IN_STREAM)
+        buffer = np.empty(values.nbytes, np.uint8)
+        replica = write_replica(self._folder / "stream", values, (0, 1, 2), (1, *_CUBE[1:]), buffer)
+        del values, buffer
+        hyperslab, samples = [(0, 1, extent, 1) for extent in replica.dataset.shape], []
+        for _ in range(2):  # a stall only ever adds
+            sync_and_evict(replica.files, sync=True)
+            samples.append(replica.time_read(hyperslab))
+        self._record(replica, hyperslab, min(samples), cold=True)
+        self._selection += 1
 
     def _time_requests(self, specimen: Specimen, count: int, size: int) -> float:
         """Of so many that are far apart and made together, cold."""
@@ -219,5 +233,6 @@ def calibrate(team: Team, folder: Path, striping: Striping) -> Calibration:
             chunked = calibrator.write_chunked()
             calibrator.time_storage(cube[0], cube[1:])
             calibrator.time_alone(cube, chunked)
+            calibrator.time_stream()
     calibrator.time_together(team.comm.bcast(cube))
     return calibrator.result

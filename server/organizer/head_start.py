@@ -1,4 +1,4 @@
-"""Has the kernel fetch the sources of a job on this host, while its ranks are still starting."""
+"""Has the kernel fetch a local job's sources from a local disk, while its ranks are still starting."""
 
 import os
 import threading
@@ -30,7 +30,9 @@ def _fetch(paths: Sequence[bytes]) -> None:
         if left <= 0 or ACCESS.refusal(path):
             return
         with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:  # noqa: PTH123
-            for offset in range(0, size := min(left, os.fstat(file.fileno()).st_size), _HINT_BYTES):
+            if not os.major((status := os.fstat(file.fileno())).st_dev):
+                return  # through a network it gains nothing, and what it fetched may be fetched again
+            for offset in range(0, size := min(left, status.st_size), _HINT_BYTES):
                 if time.monotonic() > deadline:
                     return
                 os.posix_fadvise(file.fileno(), offset, _HINT_BYTES, os.POSIX_FADV_WILLNEED)

@@ -11,6 +11,7 @@
 namespace sds {
 namespace {
 
+constexpr double kUnstreamedBytes = 8 << 20;  // at the start of each run
 using pb::Feature;
 
 constexpr double kLineBytes = 64;
@@ -292,6 +293,10 @@ void complete(Features& features, const Placement& placement, const Access& acce
   const double gap = layout != nullptr
                          ? block_gap(lengths, layout->region.size, layout->order)
                          : block_gap(lengths, placement.dataset.shape, source_order(lengths.size()));
+  const double unstreamed = kUnstreamedBytes * std::max(1.0, features[Feature::REPLICA_GAPS] + 1);
+  const double fetched = features[Feature::REPLICA_BYTES] + features[Feature::SOURCE_BYTES];
+  features[Feature::STREAMED_DEPTH] =
+      placement.is_batched() && fetched > unstreamed ? depth * (unstreamed / fetched - 1) : 0;
   features[Feature::CONSTANT] = 1;
   features[Feature::REPLICA_CALL] = placement.is_batched();
   features[Feature::RESULT_BYTES] = bytes;
@@ -354,7 +359,7 @@ Seconds predict(const Features& coefficients, const Features& features) {
   for (uint32_t f = 0; f < pb::kFeatureCount; ++f) {
     sums[static_cast<int>(kTiers[f])] += coefficients.values[f] * features.values[f];
   }
-  return {sums[0], sums[1], sums[2]};
+  return {std::max(0.0, sums[0]), sums[1], sums[2]};
 }
 
 Access Access::of(const Selection& selection) {

@@ -42,6 +42,7 @@ constexpr Tier tier_of(pb::Feature feature) {
     case REPLICA_GAPS:
     case REPLICA_DEPTH:
     case REPLICA_OPENS:
+    case STREAMED_DEPTH:
       return Tier::kStorage;
     case SOURCE_READS:
     case SOURCE_BYTES:
