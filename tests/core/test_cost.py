@@ -99,7 +99,8 @@ def test_a_model_of_an_earlier_release_gets_a_cost_for_each_newer_feature():
     known = [1e-9] * (pb.REPLICA_DECODING + 1)
     completed = native.with_all_features(known)
     assert completed[: len(known)] == known
-    assert len(completed) == len(pb.Feature.keys()) and min(completed) > 0
+    assert len(completed) == len(pb.Feature.keys())
+    assert [number for number, each in enumerate(completed) if not each] == [pb.STREAMED_DEPTH]  # a saving
 
 
 @pytest.mark.parametrize(
