@@ -32,13 +32,19 @@ def _requests(shapes: Shapes, read: tuple[int, ...], write: tuple[int, ...]) -> 
     return sum(-(-total // min(run * shapes.element_bytes, _LONGEST_REQUEST_BYTES)) for run in runs)
 
 
+def _spans(plan: Rounds, axis: int) -> list[Box]:
+    """Of the rounds along one axis."""
+    start, size = (each[axis] for each in plan.shapes.region)
+    stacks = Grid((start,), (plan.stack[axis],)).cut(Box((start,), (size,)))
+    return [span for stack in stacks for span in Grid(stack.start, (plan.cell[axis],)).cut(stack)]
+
+
 def _messages_along(plan: Rounds, axis: int) -> int:
     """The grids cut each axis apart, so the pieces of all rounds are a product."""
-    start, size = (each[axis] for each in plan.shapes.region)
     unit, read, share = (each[axis] for each in (plan.shapes.unit, plan.read, plan.share))
     return sum(
         count_pieces(Grid((span.start[0] // unit * unit,), (read,)), Grid(span.start, (share,)), span)
-        for span in Grid((start,), (plan.cell[axis],)).cut(Box((start,), (size,)))
+        for span in _spans(plan, axis)
     )
 
 
@@ -46,7 +52,7 @@ def costs_of(plan: Passes | Rounds, shapes: Shapes) -> Costs:
     region = shapes.region
     if isinstance(plan, Rounds):
         return Costs(
-            rounds=Grid(region.start, plan.cell).count(region),
+            rounds=prod(len(_spans(plan, axis)) for axis in range(len(region.size))),
             spills=0,
             requests=_requests(shapes, plan.read, plan.write),
             messages=prod(_messages_along(plan, axis) for axis in range(len(region.size))),

@@ -50,10 +50,16 @@ class Rounds:
         tile = map(min, self.shapes.tile, self.shapes.region.size)
         return [axis for axis, side in enumerate(tile) if self.cell[axis] < side]
 
+    @property
+    def stack(self) -> Sizes:
+        """Of the rounds that complete the same tiles. The last of them may be shorter."""
+        return tuple(self.shapes.tile[a] if a in self.cut_axes else side for a, side in enumerate(self.cell))
+
     def each(self) -> Iterator[Box]:
         """Tiles are finished soon after they are begun, and subfiles one after the other."""
         region, order = self.shapes.region, sorted(self.shapes.order, key=self.cut_axes.__contains__)
-        return Grid(region.start, self.cell).cut(region, order)
+        for stack in Grid(region.start, self.stack).cut(region, order):
+            yield from Grid(stack.start, self.cell).cut(stack)
 
     def blocks(self, box: Box) -> Grid:
         return Grid(aligned_down(box.start, self.shapes.unit), self.read)
@@ -115,10 +121,10 @@ def _sides(shapes: Shapes, axis: int, exact: bool, cuts_tiles: bool) -> _Sides:
         grain = min(grain, -(-_LEAST_UNITS * unit // tile) * tile)
     if not cuts_tiles or start % unit:
         return _Sides(size, grain)
-    divisors = {
-        side for small in range(1, isqrt(tile) + 1) if not tile % small for side in (small, tile // small)
-    }
-    return _Sides(size, grain, sorted(side for side in divisors if side < tile and not side % unit))
+    units = 0 if tile % unit else tile // unit
+    few = range(1, isqrt(units) + 1)
+    shares = {*few, *(-(-units // parts) for parts in few)} - {units}
+    return _Sides(size, grain, [unit * share for share in sorted(shares)])
 
 
 def _runs(cell: Sequence[int], shapes: Shapes) -> list[tuple[int, Sequence[int]]]:
