@@ -49,14 +49,10 @@ def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
     result.errors.extend(run_tasks(team, spec, folder))
     world = team.comm
     result.peak_bytes = world.allreduce(team.peak_bytes(), MPI.MAX)
-    result.chunks_read, result.files_opened = (
-        world.allreduce(team.chunks_read),
-        world.allreduce(team.files_opened),
-    )
-    result.messages, result.most_senders = (
-        world.allreduce(team.messages),
-        world.allreduce(len(team.senders), MPI.MAX),
-    )
+    result.chunks_read = world.allreduce(team.chunks_read)
+    result.files_opened = world.allreduce(team.files_opened)
+    result.messages = world.allreduce(team.messages)
+    result.most_senders = world.allreduce(len(team.senders), MPI.MAX)
     return result
 
 

@@ -16,8 +16,8 @@ from mpi4py import MPI
 from sds.core import native
 from sds.proto.array_pb2 import Layout
 from sds.proto.model_pb2 import Calibration, Measurement, Striping
+from sds.reorganizers.buffers import Bytes
 from sds.reorganizers.specimens import (
-    Bytes,
     Hyperslab,
     Specimen,
     field,

@@ -84,17 +84,18 @@ class ExchangingRank:
             if share := flow.plan.share_of(boxes[number], flow.holders.index(self._team.rank)):
                 self._held[number] = share, self._view(buffer, Block(number, share))
 
-    def _place_of(self, block: Block) -> Bytes | None:
-        """Of what this rank holds of it."""
+    def _held_of(self, block: Block) -> tuple[Box, Bytes] | None:
+        """The piece of it that this rank holds, and that piece's place."""
         if block.flow not in self._held:
             return None
         share, elements = self._held[block.flow]
         piece = share.overlap(block.box)
-        return None if piece is None else elements[piece.slices_in(share)]
+        return None if piece is None else (piece, elements[piece.slices_in(share)])
 
     def _receive(self, block: Block, sender: int) -> Iterator[MPI.Request]:
-        if (place := self._place_of(block)) is None:
+        if (held := self._held_of(block)) is None:
             return
+        _, place = held
         if place.flags.c_contiguous:
             yield self._team.receive(place, sender)
             return
@@ -110,9 +111,8 @@ class ExchangingRank:
                 packed = self._view(self._packed, Block(block.flow, piece), piece.offset_in(block.box))
                 native.copy_array(whole[piece.slices_in(block.box)], packed)
                 yield self._team.comm.Isend(packed, holder)
-        if (place := self._place_of(block)) is not None:
-            own = self._held[block.flow][0].overlap(block.box)
-            assert own is not None
+        if (held := self._held_of(block)) is not None:
+            own, place = held
             native.copy_array(whole[own.slices_in(block.box)], place)
 
     def _exchange(self, blocks: dict[int, Block], buffer: Bytes) -> list[MPI.Request]:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from sds.core import native
 from sds.proto.array_pb2 import Box, Dataset, Layout, StoredFilter, StoredVariable
 from sds.proto.replica_pb2 import Manifest
+from sds.reorganizers.buffers import Bytes
 
 Hyperslab = list[tuple[int, int, int, int]]  # start, stride, count and block of each axis
-Bytes = NDArray[np.uint8]
 
 _CHUNK_CACHE_BYTES = 1 << 20
 

@@ -63,8 +63,10 @@ def replace_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def _check_sizes(folder: Path) -> None:
-    sizes = {f"tiles.{number}": size for number, size in enumerate(manifest_in(folder).subfile_bytes)}
-    sizes["index"] = native.Replica(folder).tile_count * native.INDEX_RECORD_BYTES
+    manifest = manifest_in(folder)
+    tiles = native.Replica(folder, manifest.SerializeToString()).tile_count
+    sizes = {f"tiles.{number}": size for number, size in enumerate(manifest.subfile_bytes)}
+    sizes["index"] = tiles * native.INDEX_RECORD_BYTES
     for name, size in sizes.items():
         if (folder / name).stat().st_size != size:
             raise native.DamagedError(f"{name} has the wrong size")
