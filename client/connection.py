@@ -10,23 +10,24 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from sds.client.preload import without_client
+from sds.core.endpoint import Endpoint
 from sds.core.errors import SdsError
 from sds.core.home import Home
-from sds.core.user_input import typed_path
+from sds.core.lease import BUSY, LAPSE_SECONDS, LISTENING, Holder, Standing, Watch
 
 if TYPE_CHECKING:
-    import grpc
-
+    from sds.client.channels import Remote
     from sds.proto.service_pb2_grpc import SdsStub
 
 _SERVER = [sys.executable, "-P", "-m", "sds.server"]
 _START_SECONDS = 30
+_QUIET_SECONDS = 1.5  # of waiting for another host, before the command says so
 _waiting: dict[Path, subprocess.Popen[str]] = {}  # transient servers that have not had their cue, by home
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
@@ -94,87 +95,86 @@ def _has_started(server: subprocess.Popen[str], home: Home) -> bool:
     raise SdsError(answer or f"the server did not start; see {home.server_log}")
 
 
-def _ensure_server(home: Home, *options: str) -> subprocess.Popen[str] | None:
-    """The process, if this call started it."""
-    deadline = time.monotonic() + _START_SECONDS
+def _start(home: Home, options: Sequence[str]) -> subprocess.Popen[str] | None:
+    server = _waiting.pop(home.root, None) or _spawn(home, *options)
+    assert server.stdin is not None
+    with suppress(BrokenPipeError), server.stdin as cue:
+        cue.write("\n")
+    import sds.client.channels  # noqa: F401  (while the server imports the same)
+
+    return server if _has_started(server, home) else None
+
+
+def _remote(home: Home, holder: Holder) -> "Remote | None":
+    """Of a lasting server whose socket does not answer here. None if it is just starting or stopping."""
+    if holder.state == BUSY or is_listening(home):
+        return None
+    where, if_down = (
+        f"the server of {home.root} runs on {holder.host}",
+        f"If {holder.host} is down, try again in {LAPSE_SECONDS} s",
+    )
+    if holder.state != LISTENING:
+        if (again := Watch(home)).look() is Standing.FREE or (again.holder or holder).state == BUSY:
+            return None
+        raise SdsError(
+            f'{where}; run the command there, or set listen = "auto" in config.toml and restart it. {if_down}'
+        )
+    from sds.client.channels import Remote
+
+    try:
+        endpoint = Endpoint.read(holder.endpoint(home))
+    except FileNotFoundError:
+        return None
+    return Remote(endpoint, f"{where} and does not answer; check that no firewall is in between. {if_down}")
+
+
+def _reach_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote | None":
+    """The process, if this call started it, or a server on another host. A command there is waited for."""
+    watch, began, said = Watch(home), time.monotonic(), False
+    deadline = began + _START_SECONDS
     while not is_listening(home):
         if time.monotonic() > deadline:
             raise SdsError(
                 f"a server holds {home.root} but does not answer here; "
                 "run the command on its host, or stop it there"
             )
-        server = _waiting.pop(home.root, None) or _spawn(home, *options)
-        assert server.stdin is not None
-        with suppress(BrokenPipeError), server.stdin as cue:
-            cue.write("\n")
-        import sds.proto.service_pb2_grpc  # noqa: F401  (while the server imports the same)
-
-        if _has_started(server, home):
-            return server
+        if watch.look() is not Standing.HELD or (holder := watch.holder) is None:
+            if started := _start(home, options):
+                return started
+            continue
+        if not holder.transient and (remote := _remote(home, holder)):
+            _dismiss_waiting()
+            return remote
+        if holder.transient or holder.state == BUSY:
+            deadline = time.monotonic() + _START_SECONDS
+        if not said and time.monotonic() > began + _QUIET_SECONDS and not holder.is_on_this_kernel:
+            print(f"Waiting for {holder.host}, where a command is using {home.root}", file=sys.stderr)
+            said = True
+        time.sleep(min(0.02 + (time.monotonic() - began) / 10, 1))
     _dismiss_waiting()
     return None
 
 
+def _is_locked(home: Home) -> bool:
+    with suppress(OSError), home.server_lock.open() as lock:  # the home may have been deleted
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)  # NFS gives a reader no exclusive lock
+        except BlockingIOError:
+            return True
+    return False
+
+
 def _wait_until_gone(home: Home, seconds: float = _START_SECONDS) -> None:
     """Gives up after a while, since another command may have started the next server already."""
-    deadline = time.monotonic() + seconds
-    with suppress(FileNotFoundError), home.server_lock.open() as lock:  # the home may have been deleted
-        while time.monotonic() < deadline:
-            with suppress(BlockingIOError):
-                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            time.sleep(0.01)
-    return None
+    watch, deadline = Watch(home), time.monotonic() + seconds
+    while (watch.look() is Standing.HELD or _is_locked(home)) and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
-@contextmanager
-def _channel(home: Home, remote: str) -> Iterator["grpc.Channel"]:
-    import grpc
+def _stub(home: Home, remote: "Remote | None" = None) -> AbstractContextManager["SdsStub"]:
+    from sds.client.channels import stub
 
-    options = [
-        ("grpc.max_receive_message_length", -1),
-        ("grpc.enable_http_proxy", 0),
-        ("grpc.use_local_subchannel_pool", 1),
-    ]
-    if not remote:
-        with home.socket() as path, grpc.insecure_channel(f"unix:{path}", options) as channel:
-            yield channel
-        return
-    try:
-        authority = (
-            typed_path(os.environ["SDS_CERTIFICATE"]).read_bytes()
-            if os.environ.get("SDS_CERTIFICATE")
-            else None
-        )
-    except OSError as error:
-        raise SdsError(f"cannot read SDS_CERTIFICATE: {error.strerror}") from error
-    token = grpc.access_token_call_credentials(os.environ.get("SDS_TOKEN", "").strip())
-    with grpc.secure_channel(
-        remote, grpc.composite_channel_credentials(grpc.ssl_channel_credentials(authority), token), options
-    ) as channel:
-        yield channel
-
-
-@contextmanager
-def _stub(home: Home, remote: str = "") -> Iterator["SdsStub"]:
-    import grpc
-
-    from sds.proto.service_pb2_grpc import SdsStub
-
-    with _channel(home, remote) as channel:
-        try:
-            yield SdsStub(channel)
-        except grpc.RpcError as error:
-            if remote and error.code() == grpc.StatusCode.UNAVAILABLE:
-                raise SdsError(f"cannot reach {remote}; check SDS_SERVER and SDS_CERTIFICATE") from error
-            if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-                raise SdsError(
-                    f"the request is past the server's limits ({error.details()}); ask for less at once"
-                ) from error
-            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-                raise SdsError(
-                    f"the server stopped during the command; try again, or see {home.server_log}"
-                ) from error
-            raise SdsError(error.details()) from error
+    return stub(home, remote)
 
 
 def _ask_to_stop(home: Home, only_if_unused: bool) -> bool:
@@ -189,26 +189,29 @@ def _ask_to_stop(home: Home, only_if_unused: bool) -> bool:
 def connect(home: Home | None = None) -> Iterator["SdsStub"]:
     """The calls of proto/service.proto. A failed call raises SdsError."""
     home = home or Home.from_environment()
-    if remote := os.environ.get("SDS_SERVER"):
-        with _stub(home, remote) as stub:
+    if os.environ.get("SDS_SERVER"):
+        from sds.client.channels import remote_in_variables
+
+        with _stub(home, remote_in_variables()) as stub:
             yield stub
         return
     home.create()
-    try:
-        lease = os.fdopen(home.open_shared(home.commands_lock))
-    except OSError as error:
-        raise home.unusable(error) from error
-    with lease:
-        fcntl.flock(lease, fcntl.LOCK_SH)  # a transient server stays while anyone holds this
-        started = _ensure_server(home, "--transient")
+    with ExitStack() as in_use:
         try:
-            with _stub(home) as stub:
+            lock = in_use.enter_context(os.fdopen(home.open_shared(home.commands_lock)))
+            fcntl.flock(lock, fcntl.LOCK_SH)  # a transient server stays while anyone holds this
+            reached = _reach_server(home, "--transient")
+        except OSError as error:
+            raise home.unusable(error) from error
+        remote = reached if isinstance(reached, tuple) else None
+        try:
+            with _stub(home, remote) as stub:
                 yield stub
         finally:
-            lease.close()
-            if _ask_to_stop(home, only_if_unused=True):
-                if started is not None:
-                    started.wait()
+            in_use.close()
+            if not remote and _ask_to_stop(home, only_if_unused=True):
+                if isinstance(reached, subprocess.Popen):
+                    reached.wait()
                 else:
                     _wait_until_gone(home, seconds=2)
 
@@ -222,7 +225,9 @@ def start_server(home: Home) -> bool:
     from sds.proto.service_pb2 import StatusRequest
 
     home.create()
-    while _ensure_server(home) is None:
+    while not isinstance(reached := _reach_server(home), subprocess.Popen):
+        if reached:
+            return False
         with suppress(SdsError), _stub(home) as stub:
             if not stub.GetStatus(StatusRequest()).transient:
                 return False
@@ -232,8 +237,19 @@ def start_server(home: Home) -> bool:
 
 def stop_server(home: Home) -> bool:
     """False if none was running."""
-    if not is_listening(home):
-        return False
-    _ask_to_stop(home, only_if_unused=False)
+    from sds.proto.service_pb2 import StopRequest
+
+    watch = Watch(home)
+    while not is_listening(home):
+        standing, holder = watch.look(), watch.holder
+        if standing in (Standing.FREE, Standing.LAPSED) or holder is None or holder.transient:
+            return False
+        if standing is Standing.HELD and (remote := _remote(home, holder)):
+            with _stub(home, remote) as stub:
+                stub.Stop(StopRequest())
+            break
+        time.sleep(0.1)
+    else:
+        _ask_to_stop(home, only_if_unused=False)
     _wait_until_gone(home)
     return True

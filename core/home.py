@@ -3,7 +3,7 @@
 import os
 import pwd
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,8 @@ from sds.core.user_input import typed_path
 
 if TYPE_CHECKING:
     from sds.proto.service_pb2 import Replica
+
+JOB_LAUNCHER = "SDS_JOB_LAUNCHER"  # tells the ranks which one their script has found
 
 
 class Home:
@@ -29,9 +31,11 @@ class Home:
         self.run = self.root / "run"
         self.server_log = self.run / "server.log"
         self.server_lock = self.run / "server.lock"  # held by the one server
-        self.commands_lock = self.run / "commands.lock"  # shared by the commands that are using it
-        self._held_lock: os.stat_result | None = None
-        self._lost = False
+        self.lease = self.run / "lease"
+        # Shared by this host's commands while they use it.
+        self.commands_lock = self.run / f"commands-{os.uname().nodename.replace('/', '-')}.lock"
+        # Whether a server has lost it, so that its paths are another's.
+        self.is_lost: Callable[[], bool] = lambda: False
 
     @classmethod
     def from_environment(cls) -> "Home":
@@ -88,20 +92,8 @@ class Home:
             path.chmod(0o666 & ~self.umask)
         return os.open(path, flags)
 
-    def hold(self, server_lock: int) -> None:
-        """The server's open lock tells this home from a later one at the same path."""
-        self._held_lock = os.fstat(server_lock)
-
-    def is_lost(self) -> bool:
-        """Whether the home that is held has been deleted or moved, so that its paths are another's."""
-        if self._held_lock is not None:
-            with suppress(OSError):  # a home that cannot be reached may come back
-                try:
-                    if not os.path.samestat(self._held_lock, self.server_lock.stat()):
-                        self._lost = True
-                except (FileNotFoundError, NotADirectoryError):
-                    self._lost = True
-        return self._lost
+    def lost_error(self) -> SdsError:
+        return SdsError(f"{self.root} was deleted, moved or taken over by another server; run the command again")
 
     def unusable(self, error: OSError) -> SdsError:
         return SdsError(f"cannot use {self.root}: {error.strerror}; set SDS_HOME to a folder you can write")
@@ -145,7 +137,8 @@ class JobFolder:
         self.result = root / "result"
         self.progress = root / "progress"
         self.script = root / "run"
-        self.ended = root / "ended"  # sooner there than the scheduler is asked
+        self.ended = root / "ended"  # has the launcher's exit status, sooner than the scheduler is asked
+        self.roll_calls = root / "roll-calls"  # what the launchers that were tried have printed
         self.log = root / "log"
         self.work = root / "work"  # removed when the job is over
 

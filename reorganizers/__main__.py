@@ -1,12 +1,13 @@
 import os
 import resource
+import shutil
 import sys
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
 from sds.core.errors import FAILURE_MARK, NO_MPI
-from sds.core.home import JobFolder
+from sds.core.home import JOB_LAUNCHER, JobFolder
 from sds.core.native import simd_target
 from sds.core.startup import defer_garbage_collection
 from sds.proto.job_pb2 import JobResult, JobSpec
@@ -40,8 +41,20 @@ def _threads() -> int:
     return max(1, min(_MAX_THREADS, len(place[1]) // MPI.COMM_WORLD.allgather(place).count(place)))
 
 
+def _launcher_advice() -> str:
+    if JOB_LAUNCHER in os.environ:
+        return "neither srun, with PMI-2 or PMIx, nor mpirun can start this MPI; load your site's, or set `launcher`"
+    if "SLURM_STEP_ID" in os.environ and "MPI_LOCALNRANKS" not in os.environ:
+        return "srun offers no PMI that this MPI speaks; remove `launcher` from config.toml, and SDS finds one"
+    return "mpirun must come from the same MPI as the library that mpi4py loads"
+
+
 def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
-    result = JobResult(simd=simd_target())
+    library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split())
+    result = JobResult(simd=simd_target(), mpi=library, launcher=os.environ.get(JOB_LAUNCHER))
+    with team.step():
+        for left in folder.work.iterdir() if team.rank == 0 else ():  # if the scheduler has requeued the job
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
     if spec.calibrate:
         from sds.reorganizers.calibration import calibrate
 
@@ -73,10 +86,7 @@ def main(folder: JobFolder) -> None:
         append_only=spec.append_only,
     )
     if team.size != spec.ranks:
-        _give_up(
-            f"{spec.ranks} ranks were started but each sees {team.size}; "
-            "mpirun must come from the same MPI as the library that mpi4py loads"
-        )
+        _give_up(f"{spec.ranks} ranks were started but each sees {team.size}; {_launcher_advice()}")
     try:
         result = _run(folder, spec, team)
     except TeamError as error:  # all ranks have it

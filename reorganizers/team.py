@@ -1,5 +1,7 @@
 """The ranks of a job, as a reorganizer sees them."""
 
+import errno
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -124,5 +126,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "a rank ran out of memory; give a smaller --memory or fewer --ranks"
     if isinstance(error, OSError):
-        return f"cannot write in SDS_HOME: {error.strerror or error}; make room there, or move it"
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "make room there, or move it" if full else f"check it on {os.uname().nodename}, and try again"
+        return f"cannot write in SDS_HOME: {error.strerror or error}; {remedy}"
     return str(error)

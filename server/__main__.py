@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,11 +18,13 @@ import grpc
 
 from sds.core.errors import SdsError
 from sds.core.home import Home
+from sds.core.lease import BUSY, LISTENING, SERVING
 from sds.core.startup import defer_garbage_collection
 from sds.proto.service_pb2_grpc import add_SdsServicer_to_server
 from sds.server.access import ACCESS
 from sds.server.catalog import open_catalog
-from sds.server.daemon.lifetime import AlreadyServedError, Lifetime
+from sds.server.daemon.lease import AlreadyServedError
+from sds.server.daemon.lifetime import Lifetime
 from sds.server.daemon.logs import log_to_standard_error
 from sds.server.service import Service
 from sds.server.settings import load_settings
@@ -50,7 +52,7 @@ def _announce(line: str) -> None:
 
 def _abandon(home: Home, service: Service, servers: list[grpc.Server]) -> NoReturn:
     """Leaves the catalog unclosed: closing writes by path, and the path may be the next home's."""
-    _log.error("%s was deleted or moved, so the server cancels its jobs and exits", home.root)
+    _log.error("%s was deleted, moved or taken over, so the server exits", home.root)
     service.close()
     for server in servers:
         server.stop(grace=0.2).wait()
@@ -60,13 +62,14 @@ def _abandon(home: Home, service: Service, servers: list[grpc.Server]) -> NoRetu
 def serve(home: Home, transient: bool, announce: bool) -> None:
     home.create()
     os.umask(home.umask)
-    lifetime = Lifetime(home, transient)
     settings = load_settings(home.settings)
     ACCESS.roots, ACCESS.group = tuple(Path(root).resolve() for root in settings.roots), home.group
+    lifetime = Lifetime(home, transient)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: threading.Thread(target=lifetime.over.set).start())
     with (
-        closing(open_catalog(home.catalog)) as catalog,
+        closing(lifetime.lease) as lease,
+        closing(open_catalog(home.catalog, lease.require)) as catalog,
         home.socket() as socket,
         ThreadPoolExecutor(_THREADS) as threads,
         ExitStack() as stopping,
@@ -79,7 +82,8 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
         if not transient:
             from sds.server.daemon import endpoints
 
-            servers += [endpoints.tcp_server(settings, threads, _OPTIONS)] if settings.listen else []
+            if settings.listen:
+                servers.append(endpoints.tcp_server(settings, threads, _OPTIONS, lease.holder.endpoint(home)))
             for server in servers:
                 endpoints.add_health_and_reflection(server)
             if settings.metrics:
@@ -87,6 +91,7 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
         for server in servers:
             add_SdsServicer_to_server(service, server)
             server.start()
+        lease.renew(LISTENING if not transient and settings.listens_by_itself else SERVING)
         if not transient:
             threads.submit(_evaluate_periodically, home, service, lifetime, settings.evaluate_every_seconds)
             _log.info("serving %s", home.root)
@@ -95,6 +100,8 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
         lifetime.wait()
         if home.is_lost():
             _abandon(home, service, servers)
+        with suppress(OSError):
+            lease.renew(BUSY)
         if not transient:  # a transient server ends because its commands have, and their jobs end with them
             service.close()
         for server in servers:

@@ -206,7 +206,8 @@ class Service(SdsServicer):
 
     def Check(self, request: pb.StatusRequest, context: Context) -> pb.FindingList:
         with self._answering(context):
-            return pb.FindingList(findings=checkup.findings(self._settings, self._file_system))
+            found = checkup.findings(self._settings, self._home, self._file_system, context.is_active)
+            return pb.FindingList(findings=found)
 
     def status(self) -> pb.Status:
         self._analyzer.take_in(only_if_quick=not self._lifetime.transient)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         Address,
         Command,
         Directive,
+        Listen,
         Memory,
         Positive,
         Space,
@@ -59,7 +60,7 @@ class Settings:
     retries: Annotated[int, Field(ge=0, le=10)] = 1
     poll_seconds: Annotated[int, Field(ge=1, le=3600)] = 15
     roots: list[AbsolutePath] = field(default_factory=list)
-    listen: Address | None = None
+    listen: Listen | None = None
     tls_certificate: AbsolutePath | None = None
     tls_key: AbsolutePath | None = None
     token_file: AbsolutePath | None = None
@@ -72,6 +73,11 @@ class Settings:
     @property
     def chosen_codec(self) -> Codec.ValueType | None:
         return None if self.codec is None else Codec.Value(self.codec.upper())
+
+    @property
+    def listens_by_itself(self) -> bool:
+        """With a certificate and a token of its own."""
+        return (self.listen or "").partition(":")[0] == "auto"
 
     @property
     def append_only_folders(self) -> list[bytes]:

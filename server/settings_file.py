@@ -67,23 +67,19 @@ Command = Annotated[str, AfterValidator(_command)]
 # These go into the scheduler's script as they are.
 Word = Annotated[str, _like(r"[\w@+,.:=/-]+", "made of letters, digits and _@+,.:=/-")]
 Value = Annotated[Word, BeforeValidator(_as_text)]
-Directive = Annotated[Word, BeforeValidator(lambda name: name.lstrip("-"))]  # PSI/J adds the dashes
+Directive = Annotated[Word, BeforeValidator(lambda name: name.lstrip("-"))]  # schedulers.py adds them
 AbsolutePath = Annotated[
     str, AfterValidator(os.path.expanduser), _like(r"/[^\0]*", "a path that begins with / or ~/")
 ]
-Address = Annotated[
-    str,
-    _like(
-        r"[\w.:\[\]-]+:([0-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])",
-        'a host and a port, like "127.0.0.1:7070"',
-    ),
-]
+_ADDRESS = r"[\w.:\[\]-]+:([0-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"
+Address = Annotated[str, _like(_ADDRESS, 'a host and a port, like "127.0.0.1:7070"')]
+Listen = Annotated[str, _like(f"auto|{_ADDRESS}", '"auto", or a host and a port, like "127.0.0.1:7070"')]
 
 
 class _Rules(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
-    @field_validator("scheduler", "model", "partitioning", "codec", mode="before", check_fields=False)
+    @field_validator("scheduler", "model", "partitioning", "codec", "listen", mode="before", check_fields=False)
     @classmethod
     def _in_any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -119,9 +115,16 @@ class _Rules(BaseModel):
 
     @model_validator(mode="after")
     def _tcp_is_guarded(self) -> "_Rules":
-        given = dict(self)
-        if given["listen"] and not (given["tls_certificate"] and given["tls_key"] and given["token_file"]):
-            raise ValueError("listen needs TLS and a token: set tls_certificate, tls_key and token_file")
+        given = Settings(**dict(self))
+        files = given.tls_certificate, given.tls_key, given.token_file
+        if given.listens_by_itself and any(files):
+            raise ValueError(
+                'listen = "auto" makes its own certificate and token: remove tls_certificate, tls_key and token_file'
+            )
+        if given.listen and not given.listens_by_itself and not all(files):
+            raise ValueError(
+                'listen needs TLS and a token: set tls_certificate, tls_key and token_file, or listen = "auto"'
+            )
         return self
 
 

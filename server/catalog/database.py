@@ -4,7 +4,7 @@ import errno
 import logging
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -86,10 +86,10 @@ class Table(Generic[Row]):
 
 
 class Catalog:
-    """Safe for threads, which take turns. Only the process that holds the server's lock may open it."""
+    """Safe for threads, which take turns. Only the holder of the home's lease may open it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._lock = threading.RLock()
+    def __init__(self, folder: Path, require_lease: Callable[[], None] = lambda: None) -> None:
+        self._lock, self._require_lease = threading.RLock(), require_lease
         self._txn: Any = None
         self._environment = db.DBEnv()
         self._environment.set_cachesize(0, 8 << 20)
@@ -130,10 +130,12 @@ class Catalog:
             if self._txn is not None:
                 yield self._txn
                 return
+            self._require_lease()
             try:
                 self._txn = txn = self._environment.txn_begin()
                 try:
                     yield txn
+                    self._require_lease()
                 except BaseException:
                     txn.abort()
                     raise
@@ -151,10 +153,10 @@ class Catalog:
             self._environment.close()
 
 
-def open_catalog(folder: Path) -> Catalog:
+def open_catalog(folder: Path, require_lease: Callable[[], None]) -> Catalog:
     """A catalog that recovery cannot mend is set aside. The store then makes a new one from the manifests."""
     try:
-        return Catalog(folder)
+        return Catalog(folder, require_lease)
     except DamagedCatalogError as error:
         aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
         for file in filter(Path.is_file, folder.iterdir()):
@@ -162,4 +164,4 @@ def open_catalog(folder: Path) -> Catalog:
         logging.getLogger(__name__).warning(
             "the catalog was set aside in %s", aside, extra={"error": str(error)}
         )
-        return Catalog(folder)
+        return Catalog(folder, require_lease)

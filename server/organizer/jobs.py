@@ -4,10 +4,9 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
@@ -18,10 +17,10 @@ from sds.proto.service_pb2 import Event, Job
 from sds.server.catalog import Catalog
 from sds.server.file_system import FileSystem
 from sds.server.organizer import launcher
+from sds.server.organizer.batch import BatchLaunch
+from sds.server.organizer.outcome import await_result, failure, log_of, result_of
+from sds.server.organizer.schedulers import Stage
 from sds.server.settings import Settings
-
-if TYPE_CHECKING:
-    from sds.server.organizer.batch import BatchLaunch
 
 MAX_UNFINISHED = 50
 _JOBS_KEPT = 200
@@ -48,12 +47,6 @@ class _Unfinished:
 
 class _LeftRunningError(Exception):
     """The server stops, and the next one will find the job again."""
-
-
-def _result(folder: JobFolder) -> JobResult | None:
-    with suppress(OSError, DecodeError):
-        return JobResult.FromString(folder.result.read_bytes())
-    return None
 
 
 class Jobs:
@@ -94,7 +87,7 @@ class Jobs:
             run = _Unfinished(job, JobSpec(), self._folder(job))
             with suppress(OSError, DecodeError):
                 run.spec.ParseFromString(run.folder.spec.read_bytes())
-            if _result(run.folder) is not None:
+            if result_of(run.folder) is not None:
                 self._see_through(run)
             elif job.scheduler != "local" and run.spec.ranks:
                 self._start(run)
@@ -122,7 +115,7 @@ class Jobs:
         return found[0]
 
     def log(self, number: int) -> str:
-        return launcher.log_of(self._folder(self.find(number)))
+        return log_of(self._folder(self.find(number)))
 
     def cancel(self, number: int) -> Job:
         if (run := self._unfinished.get(self.find(number).id)) is None:
@@ -169,7 +162,7 @@ class Jobs:
     def _require_home(self) -> None:
         """Once it is lost, a job's folder may be that of another server's job."""
         if self._home.is_lost():
-            raise SdsError(f"{self._home.root} was deleted or moved; run the command again")
+            raise self._home.lost_error()
 
     def _folder(self, job: Job) -> JobFolder:
         return JobFolder(self._home.jobs / str(job.id))
@@ -210,60 +203,62 @@ class Jobs:
             raise _LeftRunningError
         return not run.cancelled.is_set() and not self._closing.is_set()
 
-    @contextmanager
-    def _launch(self, run: _Unfinished) -> Iterator["launcher.LocalLaunch | BatchLaunch"]:
-        if run.job.scheduler == "local":
-            yield launcher.LocalLaunch(self._settings, run.folder)
-            return
-        from sds.server.organizer.batch import BatchLaunch
+    def _submit(self, run: _Unfinished, launch: launcher.LocalLaunch | BatchLaunch) -> None:
+        job, folder = run.job, run.folder
+        shutil.rmtree(folder.work, ignore_errors=True)
+        folder.work.mkdir(exist_ok=True)  # a dead host may still have files open there
+        if run.spec.tasks:
+            self._file_system.spread(folder.work, job.ranks)
+        for stale in (folder.ended, folder.progress):
+            stale.unlink(missing_ok=True)
+        wall_seconds = max(_LEAST_WALL_SECONDS, _WALL_MARGIN * run.spec.estimated_seconds) * 2**job.attempts
+        job.native_id, job.attempts = launch.submit(job.ranks, wall_seconds), job.attempts + 1
 
-        with closing(BatchLaunch(run.job.scheduler, self._settings, run.folder)) as launch:
-            if run.job.native_id:
-                launch.attach(run.job.native_id)
-            yield launch
-
-    def _attempt(self, run: _Unfinished) -> None:
+    def _attempt(self, run: _Unfinished) -> JobResult | None:
         self._require_home()
         job, folder = run.job, run.folder
-        with self._launch(run) as launch:
-            if not job.native_id:
-                shutil.rmtree(folder.work, ignore_errors=True)
-                folder.work.mkdir()
-                if run.spec.tasks:
-                    self._file_system.spread(folder.work, job.ranks)
-                for stale in (folder.ended, folder.progress):
-                    stale.unlink(missing_ok=True)
-                wall_seconds = (
-                    max(_LEAST_WALL_SECONDS, _WALL_MARGIN * run.spec.estimated_seconds) * 2**job.attempts
-                )
-                job.native_id, job.attempts = launch.submit(job.ranks, wall_seconds), job.attempts + 1
-            try:
-                self._save(job)
-                while not (ended := launch.wait(_TICK_SECONDS)) and self._is_wanted(run):
-                    job.state = Job.RUNNING if folder.log.exists() else Job.QUEUED
-                    with suppress(OSError, ValueError):  # no progress yet
-                        job.progress = float(folder.progress.read_text())
-            except _LeftRunningError:
-                raise
-            except Exception:
+        launch = (
+            launcher.LocalLaunch(self._settings, folder)
+            if job.scheduler == "local"
+            else BatchLaunch(job.scheduler, self._settings, folder, job.native_id)
+        )
+        if not job.native_id:
+            self._submit(run, launch)
+        try:
+            self._save(job)
+            while (stage := launch.wait(_TICK_SECONDS)) in (Stage.WAITING, Stage.RUNNING) and self._is_wanted(run):
+                job.state = Job.RUNNING if stage is Stage.RUNNING else Job.QUEUED
+                with suppress(OSError, ValueError):  # no progress yet
+                    job.progress = float(folder.progress.read_text())
+            result = await_result(folder, stage, lambda: self._is_wanted(run))
+        except _LeftRunningError:
+            raise
+        except Exception:
+            if job.scheduler == "local" or not self._has_successor(run):
                 launch.kill(only_own=self._home.is_lost())
-                raise
-            if not ended or _result(folder) is None:
-                launch.kill(only_own=self._home.is_lost())
+            raise
+        if result is None or stage in (Stage.WAITING, Stage.RUNNING):
+            launch.kill(only_own=self._home.is_lost())
+        return result
+
+    def _has_successor(self, run: _Unfinished) -> bool:
+        """Whether another server has taken the home over, and this job with it."""
+        with suppress(OSError):
+            return self._home.is_lost() and run.folder.spec.read_bytes() == run.spec.SerializeToString()
+        return False
 
     def _obtain_result(self, run: _Unfinished) -> JobResult | None:
         """None if the job was cancelled."""
-        if (result := _result(run.folder)) is not None:
+        if (result := result_of(run.folder)) is not None:
             return result
         while not (has_slot := self._slots.acquire(timeout=_TICK_SECONDS)) and not run.job.native_id:
             if not self._is_wanted(run):
                 return None
         try:
             while True:
-                self._attempt(run)
-                if (result := _result(run.folder)) is not None or not self._is_wanted(run):
+                if (result := self._attempt(run)) is not None or not self._is_wanted(run):
                     return result
-                error, may_retry = launcher.failure(run.folder)
+                error, may_retry = failure(run.folder)
                 if not may_retry or run.job.attempts > self._settings.retries:
                     raise error
                 _log.warning("trying again after: %s", error, extra={"job": run.job.id})

@@ -1,6 +1,7 @@
 """What a job runs, and its processes on this host. batch.py hands it to a scheduler."""
 
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -12,12 +13,22 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from sds.core.errors import FAILURE_MARK, NO_MPI, SdsError
-from sds.core.home import JobFolder
+from sds.core.errors import NO_MPI, SdsError
+from sds.core.home import JOB_LAUNCHER, JobFolder
+from sds.server.organizer.schedulers import SCHEDULERS, Stage
 from sds.server.settings import Settings
 
-SUBMIT_COMMANDS = {"slurm": "sbatch", "pbs": "qsub", "lsf": "bsub"}
-
+_SRUN = "srun --kill-on-bad-exit=1"
+_SLURM_LAUNCHERS = (_SRUN, f"{_SRUN} --mpi=pmi2", f"{_SRUN} --mpi=pmix", "mpirun")
+_ROLL_CALL_SECONDS = 90  # ranks under the wrong PMI may hang
+_OF_A_RANK = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_", "OMPI_COMM_WORLD_", "OMPI_UNIVERSE_SIZE")
+# Open MPI 4 and 5 count cores and refuse more ranks, and tie each rank to a core that another job may have.
+_OPEN_MPI = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+}
 _MARK = "SDS_JOB_FOLDER"  # in the environment of a job's processes
 _OWN_MARK = f"SDS_JOB_SERVER={secrets.token_hex(8)}"  # and this, if this server started them
 
@@ -28,32 +39,21 @@ def search_path() -> str:
 
 
 def rank_command(settings: Settings, ranks: int) -> list[str]:
-    default = "srun" if settings.scheduler == "slurm" else "mpirun"
-    return [
-        *map(os.path.expanduser, shlex.split(settings.launcher or default)),
-        "-n",
-        str(ranks),
-    ]
+    return [*map(os.path.expanduser, shlex.split(settings.launcher or "mpirun")), "-n", str(ranks)]
 
 
-def placement(settings: Settings, ranks: int) -> tuple[int, int, dict[str, str]]:
-    """The nodes, the ranks on each, and the remaining directives.
+def outside_a_rank() -> dict[str, str]:
+    """The environment, which may be that of a rank of the user's own job."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(_OF_A_RANK)}
 
-    PSI/J writes both counts and their product, so a directive that changed just one would contradict them.
-    """
-    options = dict(settings.scheduler_options)
 
-    def take_count(name: str) -> int:
-        return int(options.pop(name)) if options.get(name, "").isdecimal() else 0
-
-    per_node = take_count("ntasks-per-node") or settings.ranks_per_node or ranks
-    nodes = min(take_count("nodes"), ranks) or -(-ranks // per_node)
-    return nodes, -(-ranks // nodes), options
+def local_environment() -> dict[str, str]:
+    return _OPEN_MPI | outside_a_rank() | {"PATH": search_path()}
 
 
 def require_tools(settings: Settings) -> None:
-    if submit := SUBMIT_COMMANDS.get(settings.scheduler):
-        if shutil.which(submit) is None:
+    if scheduler := SCHEDULERS.get(settings.scheduler):
+        if shutil.which(submit := scheduler.submit[0]) is None:
             raise SdsError(
                 f"{submit} is not on the PATH; "
                 f"load {settings.scheduler}'s module, or change `scheduler` in config.toml"
@@ -62,14 +62,34 @@ def require_tools(settings: Settings) -> None:
         raise SdsError(NO_MPI.format(f"{launcher} is not on the PATH"))
 
 
+def _launching(folder: JobFolder, settings: Settings, ranks: int) -> list[str]:
+    python = shlex.join([sys.executable, "-P", "-m"])
+    if settings.scheduler != "slurm" or settings.launcher:
+        return [f"{shlex.join(rank_command(settings, ranks))} {python} sds.reorganizers ."]
+    # Which PMI works depends on the site's Slurm and on the MPI that the nodes load.
+    return [
+        f"for {JOB_LAUNCHER} in {shlex.join([*_SLURM_LAUNCHERS, _SRUN])}; do",
+        f"  timeout {_ROLL_CALL_SECONDS} ${JOB_LAUNCHER} -n {ranks} {python} sds.reorganizers.roll_call {ranks} "
+        f">>{folder.roll_calls.name} 2>&1 && break",
+        "done",
+        f"export {JOB_LAUNCHER}",
+        f"${JOB_LAUNCHER} -n {ranks} {python} sds.reorganizers .",
+    ]
+
+
 def write_script(folder: JobFolder, settings: Settings, ranks: int) -> None:
+    umask = re.findall(r"Umask:\s*(\d+)", Path("/proc/self/status").read_text())[0]  # PBS has its own
     lines = [
+        f"umask {umask}",
         f"exec >>{folder.log.name} 2>&1 </dev/null",
+        f"[ ! -e {folder.result.name} ] || exit 0",  # a scheduler may run a job again
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH" '
         f"{_MARK}={os.fsencode(folder.root).hex()} {_OWN_MARK}",
         "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1",
-        shlex.join([*rank_command(settings, ranks), sys.executable, "-P", "-m", "sds.reorganizers", "."]),
-        f": >{folder.ended.name}\n",
+        *_launching(folder, settings, ranks),
+        "status=$?",
+        f"echo $status >{folder.ended.name}",
+        "exit $status\n",
     ]
     folder.script.write_bytes(os.fsencode("\n".join(lines)))
 
@@ -83,7 +103,9 @@ class LocalLaunch:
     def submit(self, ranks: int, wall_seconds: float) -> str:
         """Returns the process id."""
         write_script(self._folder, self._settings, ranks)
-        self._process = subprocess.Popen(["/bin/sh", self._folder.script.name], cwd=self._folder.root)
+        self._process = subprocess.Popen(
+            ["/bin/sh", self._folder.script.name], cwd=self._folder.root, env=local_environment()
+        )
         threading.Thread(target=self._reap).start()
         return str(self._process.pid)
 
@@ -91,9 +113,10 @@ class LocalLaunch:
         self._process.wait()
         self._ended.set()
 
-    def wait(self, seconds: float) -> bool:
-        """Whether it has ended."""
-        return self._ended.wait(seconds)
+    def wait(self, seconds: float) -> Stage:
+        if not self._ended.wait(seconds):
+            return Stage.RUNNING
+        return Stage.FAILED if self._process.returncode else Stage.OVER
 
     def kill(self, only_own: bool) -> None:
         self._process.kill()
@@ -112,16 +135,3 @@ def kill_leftovers(folder: JobFolder, only_own: bool = False) -> None:
                 if mark in environment and (not only_own or _OWN_MARK.encode() in environment):
                     os.kill(int(process.name), signal.SIGKILL)
                     found = True
-
-
-def log_of(folder: JobFolder) -> str:
-    return folder.log.read_text(errors="replace")[-(1 << 20) :] if folder.log.exists() else ""
-
-
-def failure(folder: JobFolder) -> tuple[SdsError, bool]:
-    """Why a job left no result, and whether another try may help, as it was not the ranks that gave up."""
-    lines = [line.strip() for line in log_of(folder).splitlines() if line.strip(" =")] or [
-        "its ranks were killed"
-    ]
-    said = next((line.removeprefix(FAILURE_MARK) for line in lines if line.startswith(FAILURE_MARK)), None)
-    return SdsError(f"{said or f'the MPI job failed: {lines[-1][:300]}'} (log: {folder.log})"), said is None

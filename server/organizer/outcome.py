@@ -1,0 +1,61 @@
+"""What a job that has ended left behind: its result, or the reason for having none."""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
+from sds.core.errors import FAILURE_MARK, SdsError
+from sds.core.home import JobFolder
+from sds.proto.job_pb2 import JobResult
+from sds.server.organizer.schedulers import Stage
+
+_GRACE_SECONDS = 70  # NFS remembers for up to a minute that a name was not found
+
+
+def result_of(folder: JobFolder) -> JobResult | None:
+    with suppress(OSError, DecodeError):
+        return JobResult.FromString(folder.result.read_bytes())
+    return None
+
+
+def _is_listed(folder: JobFolder) -> bool:
+    """Opening the folder makes NFS check what it remembers of it."""
+    with suppress(OSError):
+        return folder.result in folder.root.iterdir()
+    return False
+
+
+def await_result(folder: JobFolder, ending: Stage, is_wanted: Callable[[], bool]) -> JobResult | None:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (result := result_of(folder)) is None and time.monotonic() < deadline and is_wanted():
+        if not _is_listed(folder) and (ending is Stage.FAILED or _reason_of_ranks(log_of(folder))):
+            break
+        time.sleep(0.25)
+    return result
+
+
+def log_of(folder: JobFolder) -> str:
+    return folder.log.read_text(errors="replace")[-(1 << 20) :] if folder.log.exists() else ""
+
+
+def _reason_of_ranks(log: str) -> str:
+    lines = (line.strip() for line in log.splitlines())
+    return next((line.removeprefix(FAILURE_MARK) for line in lines if line.startswith(FAILURE_MARK)), "")
+
+
+def launcher_error(log: str) -> str:
+    """Open MPI frames each message in rows of dashes, and says the cause in its first paragraph."""
+    for message in re.findall(r"^-{20,}\n(.+?)\n-{20,}$", log, re.M | re.S):
+        if not message.startswith("Primary job"):  # which only says that the others were ended too
+            return " ".join(message.strip().split("\n\n")[0].split())[:300].rstrip(".:")
+    lines = [line.strip() for line in log.splitlines() if line.strip(" =-")]
+    return lines[-1][:300] if lines else "its ranks were killed"
+
+
+def failure(folder: JobFolder) -> tuple[SdsError, bool]:
+    """Why a job left no result, and whether another try may help, as it was not the ranks that gave up."""
+    said = _reason_of_ranks(log := log_of(folder))
+    return SdsError(f"{said or f'the MPI job failed: {launcher_error(log)}'} (log: {folder.log})"), not said
