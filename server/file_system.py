@@ -1,77 +1,55 @@
 """What the file systems say about themselves: striping and free space."""
 
 import os
-import re
 import shutil
-import subprocess
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from sds.proto.model_pb2 import Striping
+from sds.server.lustre import ALL_OSTS, Component, Lustre, covering
 from sds.server.settings import Settings
 
 _DEFAULT_BUDGET_SHARE = 4  # a quarter of the space that replicas could have
 _MAX_REMEMBERED = 100_000
-_PATHS_PER_CALL = 200
-
-
-def parse_getstripe(output: str) -> Striping | None:
-    """From `lfs getstripe` of a file, or of a folder with -d. Of several components, the last counts."""
-    counts = re.findall(r"stripe_count:\s*(-?\d+)", output)
-    sizes = re.findall(r"stripe_size:\s*(\d+)", output)
-    if not counts or not sizes:
-        return None
-    return Striping(count=max(int(counts[-1]), 0), bytes=int(sizes[-1]))  # -1, all OSTs, is left open
-
-
-def _by_file(output: str, paths: Sequence[bytes]) -> dict[bytes, str]:
-    """Of several files, `lfs getstripe` prints each one's path on a line before its layout."""
-    named = {path.decode(errors="replace"): path for path in paths}
-    parts, current = dict.fromkeys(paths, ""), paths[0]
-    for line in output.splitlines(keepends=True):
-        current = named.get(line.rstrip("\n"), current)
-        parts[current] += line
-    return parts
+_MAX_SUBFILE_BYTES = 4 << 30
 
 
 class FileSystem:
     def __init__(self, replicas: Path, settings: Settings) -> None:
-        self._replicas, self._settings = replicas, settings
-        self._lfs = shutil.which("lfs")
-        self._known: dict[bytes, Striping] = {}
-        self.replica_striping = self.striping(os.fsencode(replicas), "-d")
+        self._replicas, self._settings, self._lustre = replicas, settings, Lustre()
+        self._known: dict[bytes, list[Component]] = {}
+        self._osts = self._lustre.active_osts(os.fsencode(replicas))
+        self._osts_of = cache(self._lustre.active_osts)
+        # What plans expect of a replica's subfiles. Its manifest has what they got.
+        self.replica_striping = self.striping_of_new_files(replicas, _MAX_SUBFILE_BYTES)
+        if self._osts:
+            self.replica_striping.count = self._stripes_for(settings.usual_ranks)
 
-    def _ask_lustre(self, *arguments: str | bytes) -> str:
-        if not self._lfs:
-            return ""
-        try:
-            return subprocess.run([self._lfs, *arguments], capture_output=True, timeout=30).stdout.decode(
-                errors="replace"
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return ""
+    def _striping(self, path: bytes, layout: Sequence[Component], file_bytes: int) -> Striping:
+        _, count, size = covering(layout, file_bytes) if layout else (0, 0, 0)
+        return Striping(
+            count=(self._osts_of(os.path.split(path)[0]) if count <= ALL_OSTS else count)
+            or self._settings.stripe_count,
+            bytes=size or self._settings.stripe_size,
+        )
 
-    def striping(self, path: bytes, *options: str) -> Striping:
-        return self.stripings([path], *options)[path]
+    def striping_of_new_files(self, folder: Path, file_bytes: int) -> Striping:
+        layout = self._lustre.layout_of_new_files(os.fsencode(folder))
+        return self._striping(os.fsencode(folder) + b"/", layout, min(file_bytes, _MAX_SUBFILE_BYTES))
 
-    def stripings(self, paths: Iterable[bytes], *options: str) -> dict[bytes, Striping]:
+    def stripings(self, paths: Iterable[bytes]) -> dict[bytes, Striping]:
         """Asks about many files in one call."""
-        known, wanted = self._known, dict.fromkeys(paths)
+        known, wanted = self._known, dict.fromkeys(paths, 0)
         missing = [path for path in wanted if path not in known]
         if missing and len(known) >= _MAX_REMEMBERED + len(wanted):
             known = self._known = {path: known[path] for path in wanted if path in known}
-        for first in range(0, len(missing), _PATHS_PER_CALL):
-            batch = missing[first : first + _PATHS_PER_CALL]
-            for path, output in _by_file(self._ask_lustre("getstripe", *options, *batch), batch).items():
-                found = parse_getstripe(output)
-                if found is not None and found.count == 0:
-                    found.count = self._active_osts(path)
-                known[path] = Striping(
-                    count=(found and found.count) or self._settings.stripe_count,
-                    bytes=(found and found.bytes) or self._settings.stripe_size,
-                )
-        return {path: known[path] for path in wanted}
+        known.update(self._lustre.layouts(missing))
+        for path in (path for path in wanted if len(known[path]) > 1):
+            with suppress(OSError):
+                wanted[path] = os.stat(path).st_size  # noqa: PTH116
+        return {path: self._striping(path, known[path], size) for path, size in wanted.items()}
 
     def other_devices(self, paths: Iterable[bytes]) -> dict[bytes, int]:
         """Of those that are not on the home's. A series' path is a label, so the nearest folder counts."""
@@ -86,21 +64,13 @@ class FileSystem:
         own = self._replicas.stat().st_dev
         return {path: device for path in paths if (device := device_of(os.path.split(path)[0])) != own}
 
+    def _stripes_for(self, subfiles: int) -> int:
+        return -(-self._osts // subfiles)
+
     def spread(self, folder: Path, subfiles: int) -> None:
         """Gives a folder's files narrow stripes. Lustre starts each on the next OST, so they cover all."""
-        if self._lfs:
-            osts = self._active_osts(os.fsencode(folder))
-            self._ask_lustre(
-                "setstripe",
-                "--stripe-count",
-                str(max(1, -(-osts // subfiles))),
-                "--stripe-index",
-                "-1",
-                os.fsencode(folder),
-            )
-
-    def _active_osts(self, path: bytes) -> int:
-        return len(re.findall(r"^\d+: .* ACTIVE$", self._ask_lustre("osts", path), re.MULTILINE))
+        if self._osts:
+            self._lustre.stripe_new_files(os.fsencode(folder), self._stripes_for(subfiles))
 
     def room(self) -> int:
         """The bytes that SDS may still write."""

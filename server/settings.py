@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 MAX_RANKS = 100_000
 DEFAULT_MEMORY = 256 << 20
+_DEFAULT_RANKS = 8
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ class Settings:
     @property
     def chosen_codec(self) -> Codec.ValueType | None:
         return None if self.codec is None else Codec.Value(self.codec.upper())
+
+    @property
+    def usual_ranks(self) -> int:
+        """Of a large job."""
+        return self.ranks or min(len(os.sched_getaffinity(0)), _DEFAULT_RANKS)
 
     @property
     def listens_by_itself(self) -> bool:

@@ -25,11 +25,12 @@ from sds.server.catalog import ONLY, Catalog, dataset_key
 
 _FILES_PER_TRANSACTION = 50
 _MARKS_PER_TRANSACTION = 500
-_ABANDONED_SECONDS = 3600  # the client starts a new file after ten minutes, so this one's writer is gone
+_ABANDONED_SECONDS = 3600  # the client starts a new file after ten idle minutes, so this one is complete
 _DAMAGED_KEPT_SECONDS = 7 * 86400  # for someone to look into
 _MAX_TRACE_BYTES = 256 << 20
 _MAX_PATTERNS = 64  # for each dataset
 _FORGOTTEN_READS = 0.05
+_MAX_COUNT = (1 << 64) - 1
 
 
 def _parse(stored: bytes) -> tuple[list[Trace], int, bool]:
@@ -128,10 +129,14 @@ class Analyzer:
                 file.rename(file.with_suffix(".damaged"))
 
     def _add_trace(self, trace: Trace, usages: dict[bytes, Usage], totals: Totals) -> None:
-        totals.accelerated += trace.accelerated
+        ranks = max(1, trace.ranks_stood_for)
+        totals.accelerated = min(totals.accelerated + ranks * trace.accelerated, _MAX_COUNT)
         if trace.outcomes:
-            totals.outcomes[:] = [a + b for a, b in zip_longest(totals.outcomes, trace.outcomes, fillvalue=0)]
+            both = zip_longest(totals.outcomes, trace.outcomes, fillvalue=0)
+            totals.outcomes[:] = [min(known + ranks * more, _MAX_COUNT) for known, more in both]
         for activity in trace.activities:
+            for pattern in activity.patterns if ranks > 1 else ():
+                patterns.fade(pattern, ranks)
             key = dataset_key(activity.dataset)
             if key not in usages:
                 usages[key] = self._faded(self._catalog.usages.get(key) or Usage())

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import prod
 
 from google.protobuf.message import DecodeError
 
@@ -25,6 +26,7 @@ from sds.server.settings import Settings
 MAX_UNFINISHED = 50
 _JOBS_KEPT = 200
 _TICK_SECONDS = 0.1
+_SPECIMEN_BYTES = 64 << 20  # about what calibration writes to one file
 _LEAST_WALL_SECONDS = 600
 _WALL_MARGIN = 5  # over the model's estimate; it doubles with each retry
 
@@ -188,9 +190,21 @@ class Jobs:
         folder = self._folder(job)
         shutil.rmtree(folder.root, ignore_errors=True)
         folder.root.mkdir()
+        self._make_work_folder(folder, spec)
         folder.spec.write_bytes(spec.SerializeToString())
         self._save(job)
         return _Unfinished(job, spec, folder)
+
+    def _make_work_folder(self, folder: JobFolder, spec: JobSpec) -> None:
+        """Notes in the spec how its files will be striped."""
+        folder.work.mkdir()
+        if spec.tasks:
+            self._file_system.spread(folder.work, spec.ranks)
+        sizes = [prod(task.layout.region.size) * task.dataset.element_bytes for task in spec.tasks]
+        subfile_bytes = max(sizes, default=_SPECIMEN_BYTES) // spec.ranks
+        striping = self._file_system.striping_of_new_files(folder.work, subfile_bytes)
+        for each in (spec, *spec.tasks):
+            each.striping.CopyFrom(striping)
 
     def _start(self, run: _Unfinished) -> None:
         self._unfinished[run.job.id] = run
@@ -205,10 +219,7 @@ class Jobs:
 
     def _submit(self, run: _Unfinished, launch: launcher.LocalLaunch | BatchLaunch) -> None:
         job, folder = run.job, run.folder
-        shutil.rmtree(folder.work, ignore_errors=True)
-        folder.work.mkdir(exist_ok=True)  # a dead host may still have files open there
-        if run.spec.tasks:
-            self._file_system.spread(folder.work, job.ranks)
+        folder.work.mkdir(exist_ok=True)  # the ranks empty it
         for stale in (folder.ended, folder.progress):
             stale.unlink(missing_ok=True)
         wall_seconds = max(_LEAST_WALL_SECONDS, _WALL_MARGIN * run.spec.estimated_seconds) * 2**job.attempts

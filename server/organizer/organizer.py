@@ -30,7 +30,6 @@ from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.status import idle_notes
 from sds.server.settings import DEFAULT_MEMORY, MAX_RANKS, Settings
 
-_DEFAULT_RANKS = 8
 _BYTES_PER_RANK = 16 << 20  # less work does not repay starting another rank
 _CALIBRATION_BYTES = 256 << 20
 
@@ -91,12 +90,10 @@ class Organizer:
     def _spec(self, options: JobOptions, useful_ranks: int) -> JobSpec:
         if options.ranks > MAX_RANKS:
             raise SdsError(f"{options.ranks} ranks are too many; the limit is {MAX_RANKS}")
-        default = min(len(os.sched_getaffinity(0)), _DEFAULT_RANKS, useful_ranks)
         return JobSpec(
-            ranks=options.ranks or self._settings.ranks or default,
+            ranks=options.ranks or self._settings.ranks or min(self._settings.usual_ranks, useful_ranks),
             memory_bytes=self.memory_bytes(options),
             memory_is_firm=bool(options.memory_bytes or self._settings.memory),
-            striping=self._file_system.replica_striping,
             append_only=self._settings.append_only_folders,
             partitioning=self._settings.partitioning,
             storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
@@ -219,7 +216,6 @@ class Organizer:
                 id=secrets.randbits(64),
                 dataset=task.dataset,
                 layout=task.held.message(),
-                striping=spec.striping,
                 steps=task.target.steps if isinstance(task.target, Series) else (),
                 replaces=task.target.replaces if isinstance(task.target, Series) else (),
                 asked=task.asked,

@@ -1,6 +1,7 @@
 #include "core/src/os/env.h"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -40,6 +41,14 @@ ssize_t Env::pwrite(int descriptor, const void* from, size_t bytes, uint64_t off
   return ::pwrite(descriptor, from, bytes, offset);
 }
 int Env::fstat(int descriptor, struct stat* status) { return ::fstat(descriptor, status); }
+int Env::identify(int descriptor, struct stat* status) {
+  struct statx found {};
+  if (statx(descriptor, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &found) != 0)
+    return ::fstat(descriptor, status);  // an old container's filter refuses statx
+  status->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
+  status->st_ino = found.stx_ino;
+  return 0;
+}
 int Env::stat(const char* path, struct stat* status) { return ::stat(path, status); }
 int Env::access(const char* path, int rights) { return ::access(path, rights); }
 ssize_t Env::readlink(const char* path, char* to, size_t bytes) { return ::readlink(path, to, bytes); }

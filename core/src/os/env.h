@@ -23,6 +23,8 @@ class Env {
   virtual ssize_t write(int descriptor, const void* from, size_t bytes);
   virtual ssize_t pwrite(int descriptor, const void* from, size_t bytes, uint64_t offset);
   virtual int fstat(int descriptor, struct stat* status);
+  // Only the device and the inode, for which no server has to be asked.
+  virtual int identify(int descriptor, struct stat* status);
   virtual int stat(const char* path, struct stat* status);
   virtual int access(const char* path, int rights);
   virtual ssize_t readlink(const char* path, char* to, size_t bytes);

@@ -15,6 +15,10 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+uint64_t number(const char* name) {
+  return std::min<uint64_t>(std::strtoull(variable(name).c_str(), nullptr, 10), UINT32_MAX);
+}
+
 // A shell leaves the tilde in a value that was quoted.
 std::string path_variable(const char* name) {
   std::string path = variable(name);
@@ -64,10 +68,15 @@ Environment Environment::read(const std::map<std::string, std::string>& settings
     result.tile_cache_bytes = std::strtoull(bytes.c_str(), nullptr, 10);
   result.log = path_variable("SDS_LOG");
   result.report_folder = variable("SDS_REPORT_FOLDER");
-  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    result.processes =
-        std::max<uint64_t>(result.processes, std::strtoul(variable(name).c_str(), nullptr, 10));
+  // Under mpirun, Slurm's variables describe its helpers, of which there are fewer.
+  for (const auto& [size, rank] : {std::pair{"PMI_SIZE", "PMI_RANK"},
+                                   {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"},
+                                   {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}}) {
+    if (number(size) <= result.processes) continue;
+    result.processes = number(size);
+    result.rank = number(rank) % result.processes;
   }
+  if (number("SDS_TRACED_RANKS") > 0) result.traced_ranks = number("SDS_TRACED_RANKS");
   return result;
 }
 

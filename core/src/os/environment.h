@@ -20,6 +20,8 @@ struct Environment {
   std::string log;
   std::string report_folder;
   uint64_t processes = 1;  // in this MPI job
+  uint64_t rank = 0;
+  uint64_t traced_ranks = 128;  // of a larger job, beside its first and last
 };
 
 }  // namespace sds

@@ -98,13 +98,13 @@ File& File::operator=(File&& other) noexcept {
   return *this;
 }
 
-File::~File() {
-  // A program that closes all its descriptors may have reused this number for a file of its own.
+bool is_same_file(int descriptor, uint64_t device, uint64_t inode) noexcept {
   struct stat status {};
-  if (descriptor_ >= 0 && !borrowed_ && Env::get().fstat(descriptor_, &status) == 0 &&
-      status.st_dev == device_ && status.st_ino == inode_) {
-    Env::get().close(descriptor_);
-  }
+  return Env::get().identify(descriptor, &status) == 0 && status.st_dev == device && status.st_ino == inode;
+}
+
+File::~File() {
+  if (descriptor_ >= 0 && !borrowed_ && is_same_file(descriptor_, device_, inode_)) Env::get().close(descriptor_);
 }
 
 bool File::is_deleted() const {
@@ -114,7 +114,7 @@ bool File::is_deleted() const {
 
 bool File::is_on_block_device() const {
   struct stat status {};
-  return Env::get().fstat(descriptor_, &status) == 0 && major(status.st_dev) != 0;
+  return Env::get().identify(descriptor_, &status) == 0 && major(status.st_dev) != 0;
 }
 
 void File::read(uint64_t offset, std::byte* to, size_t bytes) const {
@@ -208,21 +208,6 @@ uint64_t descriptor_limit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   return limit.rlim_cur;
-}
-
-bool append_to_file(const char* path, std::string_view bytes, mode_t mode) noexcept {
-  Env& env = Env::get();
-  const int descriptor = env.open(path, O_WRONLY | O_CREAT | O_APPEND);
-  if (descriptor < 0) return false;
-  struct stat status {};
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);  // past it, a write raises SIGXFSZ
-  const bool allowed = env.fstat(descriptor, &status) == 0 && status.st_size + bytes.size() <= limit.rlim_cur;
-  if (allowed && mode != 0 && status.st_size == 0) env.fchmod(descriptor, mode);
-  const bool written =
-      allowed && env.write(descriptor, bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size());
-  env.close(descriptor);
-  return written;
 }
 
 }  // namespace sds

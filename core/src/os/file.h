@@ -81,8 +81,7 @@ void rename_file(const std::string& from, const std::string& to);
 void remove_file(const std::string& path);
 uint64_t descriptor_limit();
 
-// Never throws, allocates or raises a signal, so it may run while the process exits. A new file gets `mode`,
-// unless that is 0.
-bool append_to_file(const char* path, std::string_view bytes, mode_t mode = 0) noexcept;
+// A program that closes all its descriptors may have reused the number for a file of its own.
+bool is_same_file(int descriptor, uint64_t device, uint64_t inode) noexcept;
 
 }  // namespace sds

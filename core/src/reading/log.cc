@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "core/src/kernels/checksum.h"
-#include "core/src/os/file.h"
+#include "core/src/os/appending.h"
 
 namespace sds {
 namespace {

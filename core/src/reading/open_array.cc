@@ -64,7 +64,7 @@ Outlook OpenArray::outlook(double time) {
     if (!candidates || !candidates->has_replicas) {
       if (source->drop_borrowed_route()) continue;
       if (const auto leads =
-              may_have_leads(found) ? resources.leads.find(resources.home, array, time) : nullptr)
+              may_have_leads(found) ? resources.leads.find(resources.home, resources.pace, array, time) : nullptr)
         candidates = Candidates::find(resources, leads, array);
     }
     if (candidates && candidates->has_replicas)

@@ -1,20 +1,17 @@
 #include "core/src/reading/open_source.h"
 
-#include <cmath>
 #include <utility>
 
 #include "core/src/os/lock.h"
 
 namespace sds {
 
-constexpr double kSecondsBetweenLooks = 1;
-
 OpenSource::OpenSource(Resources& resources, Source source)
     : resources(resources), source(std::move(source)) {
   const Environment::Routing routing = resources.environment.routing;
   if (routing != Environment::Routing::kNever && routing != Environment::Routing::kOriginal) return;
   found_.absence = Fallback::ROUTING_OFF;
-  next_look_ = HUGE_VAL;
+  last_look_ = HUGE_VAL;
 }
 
 FoundRoute OpenSource::route(double time) {
@@ -31,14 +28,14 @@ FoundRoute OpenSource::route(double time) {
   const bool passing =
       found.absence == Fallback::STORAGE_ERROR || found.absence == Fallback::OUT_OF_RESOURCES;
   const Lock lock;
-  next_look_ = passing && before.absence != found.absence ? 0 : time + kSecondsBetweenLooks;
+  last_look_ = passing && before.absence != found.absence ? -HUGE_VAL : time;
   return found_ = found;
 }
 
 bool OpenSource::drop_borrowed_route() {
   const Lock lock;
   if (!found_.route || found_.route->source == source) return false;
-  next_look_ = 0;
+  last_look_ = -HUGE_VAL;
   return true;
 }
 

@@ -1,6 +1,8 @@
 // One version of a file, however often it is opened, and by whatever caller. It knows the source's route.
 #pragma once
 
+#include <cmath>
+
 #include "core/src/reading/resources.h"
 #include "core/src/reading/route_file.h"
 #include "core/src/tracing/pattern_table.h"
@@ -16,7 +18,9 @@ class OpenSource {
   // of a series makes do with the route of a sibling, which names their merged replica.
   FoundRoute route(double time);
   // Null if it is time to look again. Needs the lock.
-  const FoundRoute* current_route(double time) const { return time < next_look_ ? &found_ : nullptr; }
+  const FoundRoute* current_route(double time) const {
+    return resources.pace.is_look_due(last_look_, time) ? nullptr : &found_;
+  }
   // If the route is a sibling's, the next one will be the source's own, and this returns true.
   bool drop_borrowed_route();
 
@@ -27,7 +31,7 @@ class OpenSource {
 
  private:
   FoundRoute found_;
-  double next_look_ = 0;
+  double last_look_ = -HUGE_VAL;
   bool may_borrow_ = true;
 };
 

@@ -34,6 +34,7 @@ bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, 
   bool sweep_due = false;
   {
     const Lock lock;
+    resources_.pace.note_read(time);
     spool_.count(read.choice.outcome, read.choice.is_direct());
     remember(read.choice, read.seconds);
     if (read.skipped || (read.selection != nullptr && read.selection->elements() > 0)) {
@@ -46,8 +47,8 @@ bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, 
       bytes_ = 0;
     }
     flush_due = full || spool_.is_flush_due(time, Sampler::is_quick(read.seconds));
-    sweep_due = time >= next_sweep_;
-    if (sweep_due) next_sweep_ = time + 1;
+    sweep_due = last_sweep_ > 0 && resources_.pace.is_look_due(last_sweep_, time);
+    if (sweep_due || last_sweep_ == 0) last_sweep_ = time;
   }
   if (!flush_due && !sweep_due && environment().log.empty()) return false;
   const CancellingBlocked blocked;

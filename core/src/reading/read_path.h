@@ -11,7 +11,7 @@ namespace sds {
 class ReadPath {
  public:
   explicit ReadPath(Environment environment)
-      : resources_(std::move(environment)), spool_(resources_.environment, resources_.home) {}
+      : resources_(std::move(environment)), spool_(resources_.environment, resources_.home, resources_.pace) {}
 
   const Environment& environment() const { return resources_.environment; }
   Home& home() { return resources_.home; }
@@ -41,7 +41,7 @@ class ReadPath {
   Spool spool_;
   std::unordered_map<uint64_t, std::shared_ptr<OpenSource>> sources_;
   size_t bytes_ = 0;
-  double next_sweep_ = 0;
+  double last_sweep_ = 0;
 };
 
 }  // namespace sds

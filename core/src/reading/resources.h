@@ -2,6 +2,7 @@
 
 #include "core/src/original/metadata.h"
 #include "core/src/os/environment.h"
+#include "core/src/os/pace.h"
 #include "core/src/reading/route_file.h"
 #include "core/src/reading/series_table.h"
 #include "core/src/tiles/row_finder.h"
@@ -10,12 +11,13 @@ namespace sds {
 
 // What all sources and candidates of one read path share. Each part is thread-safe.
 struct Resources {
-  explicit Resources(Environment given) : environment(std::move(given)), home(environment.home) {
+  explicit Resources(Environment given) : environment(std::move(given)), home(environment.home), pace(environment) {
     pipeline.cache().set_limit(environment.tile_cache_bytes);
   }
 
   const Environment environment;
   Home home;
+  Pace pace;
   Pipeline pipeline;
   SeriesTable series;
   LeadTable leads;

@@ -71,12 +71,16 @@ FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<co
   return ask_home(home, "/routes/" + hexadecimal(source.key()), source, known);
 }
 
-std::shared_ptr<const Route> LeadTable::find(Home& home, const Array& array, double time) {
+std::shared_ptr<const Route> LeadTable::find(Home& home, const Pace& pace, const Array& array, double time) {
   const uint64_t signature = array.signature();
   Entry entry{nullptr, 0};
-  if (const Lock lock; entries_.contains(signature)) entry = entries_[signature];
-  if (time >= entry.expires) {
-    entry = {ask_home(home, "/leads/" + hexadecimal(signature), {}, entry.route).route, time + 1};
+  bool due = true;
+  if (const Lock lock; entries_.contains(signature)) {
+    entry = entries_[signature];
+    due = pace.is_look_due(entry.last_look, time);
+  }
+  if (due) {
+    entry = {ask_home(home, "/leads/" + hexadecimal(signature), {}, entry.route).route, time};
     const Lock lock;
     if (entries_.size() >= kMaxSignatures) entries_.clear();
     entries_[signature] = entry;

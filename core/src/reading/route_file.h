@@ -5,6 +5,7 @@
 #include "core/src/formats/messages.h"
 #include "core/src/os/home.h"
 #include "core/src/reading/outcome.h"
+#include "core/src/os/pace.h"
 
 namespace sds {
 
@@ -20,12 +21,12 @@ FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<co
 class LeadTable {
  public:
   // Null if none of them was built from this array, or from one that has since been moved.
-  std::shared_ptr<const Route> find(Home& home, const Array& array, double time);
+  std::shared_ptr<const Route> find(Home& home, const Pace& pace, const Array& array, double time);
 
  private:
   struct Entry {
     std::shared_ptr<const Route> route;
-    double expires;
+    double last_look;
   };
 
   std::unordered_map<uint64_t, Entry> entries_;  // by signature

@@ -13,34 +13,26 @@
 #include "core/src/os/lock.h"
 #include "core/src/os/threads.h"
 #include "core/src/os/trust.h"
+#include "core/src/tracing/rank_sample.h"
 
 namespace sds {
 namespace {
 
 constexpr size_t kBufferBytes = 64 << 10;  // half of it is filled, and then one more pattern has room
 constexpr size_t kNameBytes = 48;
-constexpr mode_t kTraceMode = 0640;        // for the server of a shared home, whatever the umask
 constexpr double kShareOfTime = 0.005;     // that flushing may take
 constexpr double kShareOfSlowTime = 0.02;  // or this, where the flushes would be over a second apart
 constexpr double kBurstSeconds = 0.001;    // that it may take before that share applies
 constexpr uint64_t kFirstFlushes = 16;     // a pool may kill a worker after a few reads
-constexpr uint64_t kEagerFlushes = 1000;   // after which there is one a second, to keep the file small
-constexpr double kFileSeconds = 600;       // the server takes a file that is much older for finished
+constexpr uint64_t kEagerFlushes = 1000;   // after which they are a second apart, to keep the file small
+constexpr double kIdleFileSeconds = 600;   // the server takes a file that is much idler for finished
+constexpr uint64_t kFileBytes = 32 << 20;
 constexpr double kPauseSeconds = 5;        // a process that idles for longer is waiting for its user
 
 double processor_seconds() {
   timespec time{};
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
   return time.tv_sec + 1e-9 * time.tv_nsec;
-}
-
-template <class Fill>
-void add_sealed_trace(std::string& buffer, const Fill& fill) {
-  const size_t start = buffer.size();
-  buffer.append(kSealBytes, '\0');
-  protozero::pbf_writer trace(buffer);
-  fill(trace);
-  seal_in_place(Format::kTrace, std::span(buffer).subspan(start));
 }
 
 }  // namespace
@@ -66,9 +58,11 @@ const char* Spool::Output::path() {
   return path_.c_str();
 }
 
-Spool::Spool(const Environment& environment, Home& home)
+Spool::Spool(const Environment& environment, Home& home, const Pace& pace)
     : home_(home),
-      trace_file_(home.path().empty() ? "" : home.path() + "/spool"),
+      pace_(pace),
+      ranks_stood_for_(ranks_stood_for(environment.rank, environment.processes, environment.traced_ranks)),
+      trace_file_(home.path().empty() || ranks_stood_for_ == 0 ? "" : home.path() + "/spool"),
       report_file_(environment.report_folder) {
   buffer_.reserve(kBufferBytes);
   restart();
@@ -86,7 +80,7 @@ void Spool::restart() {
   flushing_ = false;
   process_ = getpid();
   fork_depth_ = fork_depth();
-  file_began_ = now();
+  last_flush_ = now();
   next_flush_ = timed_until_ = 0;
 }
 
@@ -106,16 +100,27 @@ void Spool::will_change(const std::shared_ptr<TracedDataset>& traced) {
 bool Spool::is_flush_due(double time, bool after_quick_read) const {
   // On a local disk, a slow flush only means that the process had to wait for a core.
   if (flushes_ < kFirstFlushes && home_.is_local()) return true;
+  if (const double paced = pace_.next_visit(last_flush_); paced > last_flush_ + 1 && time < paced) return finished_;
   // A loop of quick reads would only use the burst up.
   const bool may_burst = !after_quick_read || flushes_ < kFirstFlushes;
   return finished_ || time >= next_flush_ + (may_burst ? 0 : kBurstSeconds / kShareOfTime);
 }
 
 void Spool::check_home() {
-  if (home_checked_) return;
+  if (home_checked_ || ranks_stood_for_ == 0) return;
   const auto trusted = std::make_shared<bool>(false);
   home_checked_ = home_.run([trusted, path = home_.path()] { *trusted = is_trusted_home(path); });
   if (home_checked_ && !*trusted) trace_file_.disable();
+}
+
+template <class Fill>
+void Spool::add_sealed_trace(const Fill& fill) {
+  const size_t start = buffer_.size();
+  buffer_.append(kSealBytes, '\0');
+  protozero::pbf_writer trace(buffer_);
+  if (ranks_stood_for_ > 1) wire::write_field(trace, pb::field::Trace::ranks_stood_for, ranks_stood_for_);
+  fill(trace);
+  seal_in_place(Format::kTrace, std::span(buffer_).subspan(start));
 }
 
 // Takes the patterns of the datasets before `end` until the buffer is full. Returns whether any are left.
@@ -123,7 +128,7 @@ bool Spool::encode_patterns(size_t end) {
   const Lock lock;
   while (encoded_ < end && buffer_.size() < kBufferBytes / 2) {
     TracedDataset& traced = *changed_[encoded_];
-    add_sealed_trace(buffer_, [&](protozero::pbf_writer& trace) {
+    add_sealed_trace([&](protozero::pbf_writer& trace) {
       protozero::pbf_writer activity(trace, pb::field::Trace::activities);
       wire::write_field(activity, pb::field::Activity::dataset, traced.encoded);
       traced.patterns.take_changes([&](const Pattern& pattern) {
@@ -141,20 +146,22 @@ bool Spool::append_to_trace(Occasion occasion) {
   const char* path = home_checked_ && home_.is_answering() ? trace_file_.path() : nullptr;
   if (path == nullptr) return false;
   bool answered = false;
+  append_.keep_open = occasion == Occasion::kRead && !home_.is_local();
+  file_bytes_ += buffer_.size();
   if (occasion == Occasion::kExit) {
     const auto append = [](void* spool) {
       Spool& self = *static_cast<Spool*>(spool);
-      self.appended_ = append_to_file(self.trace_file_.path(), self.buffer_, kTraceMode);
+      self.append_.written = append_to_file(self.trace_file_.path(), self.buffer_, {true}, self.append_.kept);
     };
     answered = home_.run_at_exit(append, this);
   } else {
-    const auto appended = std::make_shared<bool>(false);
-    answered = home_.run([appended, path = std::string(path), bytes = buffer_] {
-      *appended = append_to_file(path.c_str(), bytes, kTraceMode);
+    const auto own = std::make_shared<Append>(std::exchange(append_, {}));
+    answered = home_.run([own, path = std::string(path), bytes = buffer_] {
+      own->written = append_to_file(path.c_str(), bytes, {true, own->keep_open}, own->kept);
     });
-    appended_ = answered && *appended;
+    if (answered) append_ = *own;
   }
-  if (answered && appended_) return true;
+  if (answered && append_.written) return true;
   if (answered || occasion != Occasion::kExit) trace_file_.abandon();
   return !answered;
 }
@@ -172,7 +179,7 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
     const Lock lock;
     outcomes = output.outcomes;
   }
-  add_sealed_trace(buffer_, [&](protozero::pbf_writer& trace) {
+  add_sealed_trace([&](protozero::pbf_writer& trace) {
     trace.add_packed_uint64(pb::field::Trace::outcomes, outcomes.begin(), outcomes.end() - 1);
     wire::write_field(trace, pb::field::Trace::accelerated, outcomes.back());
     wire::write_field(trace, pb::field::Trace::last, last);
@@ -181,7 +188,7 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
   });
   const bool written = &output == &trace_file_
                            ? append_to_trace(occasion)
-                           : output.path() != nullptr && append_to_file(output.path(), buffer_, kTraceMode);
+                           : output.path() != nullptr && append_to_file(output.path(), buffer_, {.for_group = true});
   buffer_.clear();
   if (!written) return output.abandon();
   const Lock lock;
@@ -191,6 +198,7 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
 
 void Spool::schedule_next_flush(double began) {
   const double spent = now() - began;
+  last_flush_ = began;
   if (++flushes_ > kEagerFlushes) {
     next_flush_ = began + std::max(1.0, spent / kShareOfSlowTime);
   } else if (flushes_ > 1) {  // the first one creates the file
@@ -214,9 +222,9 @@ void Spool::flush(Occasion occasion) {
   const double began = now();
   try {
     if (occasion != Occasion::kExit) check_home();
-    if (began > file_began_ + kFileSeconds) {
+    if (began > last_flush_ + kIdleFileSeconds || file_bytes_ > kFileBytes) {
       trace_file_.abandon();
-      file_began_ = began;
+      file_bytes_ = 0;
     }
     for (; encode_patterns(end); buffer_.clear()) append_to_trace(occasion);
     write_outcomes(trace_file_, occasion, last);

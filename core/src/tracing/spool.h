@@ -1,7 +1,7 @@
 // Writes this process's trace, and its share of `sds run --report`.
 //
 // A process can die at any moment, so counts are appended as the program goes, as often as that stays cheap
-// beside the program's own time. No descriptor stays open, and the flush at exit allocates nothing.
+// beside the program's own time. The flush at exit allocates nothing.
 #pragma once
 
 #include <array>
@@ -9,7 +9,9 @@
 #include <optional>
 
 #include "core/src/os/environment.h"
+#include "core/src/os/appending.h"
 #include "core/src/os/home.h"
+#include "core/src/os/pace.h"
 #include "core/src/tracing/pattern_table.h"
 
 namespace sds {
@@ -18,7 +20,7 @@ class Spool {
  public:
   enum class Occasion { kRead, kEnd, kExit };
 
-  Spool(const Environment& environment, Home& home);
+  Spool(const Environment& environment, Home& home, const Pace& pace);
 
   // These need the lock. After a fork, the parent reports what has been counted so far.
   void count(pb::Fallback outcome, bool accelerated = false);
@@ -50,8 +52,16 @@ class Spool {
     size_t folder_length_;
   };
 
+  struct Append {
+    KeptFile kept;
+    bool keep_open = false;
+    bool written = false;
+  };
+
   void restart();
   void check_home();
+  template <class Fill>
+  void add_sealed_trace(const Fill& fill);
   bool encode_patterns(size_t end);
   bool append_to_trace(Occasion occasion);
   void write_outcomes(Output& output, Occasion occasion, bool last);
@@ -59,13 +69,16 @@ class Spool {
   double take_elapsed_seconds();
 
   Home& home_;
+  const Pace& pace_;
+  const uint64_t ranks_stood_for_;
   // These belong to the thread that flushes, but for the counts.
   Output trace_file_;
   Output report_file_;
   std::string buffer_;
   bool home_checked_ = false;
-  bool appended_ = false;
-  double file_began_ = 0;
+  Append append_;
+  double last_flush_ = 0;
+  uint64_t file_bytes_ = 0;
   double timed_until_ = 0;        // 0 before the first read
   double processor_seconds_ = 0;  // by then
 
