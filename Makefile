@@ -19,7 +19,7 @@ demo: setup
 	$(BIN)/sds demo
 
 test: lint build/parallel-hdf5 $(RELEASED)
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -rfEs
 
 bench: setup debian-test
 	$(BIN)/python benchmarks/run.py $(ARGS)

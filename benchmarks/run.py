@@ -11,6 +11,7 @@ import compression
 import deinterleave
 import evaluation
 import first_run
+import large_jobs
 import merging
 import overhead
 import reads
@@ -40,6 +41,7 @@ SECTIONS = {
     "codecs": compression.main,
     "merging": merging.main,
     "server": serving.main,
+    "large-jobs": large_jobs.main,
 }
 
 

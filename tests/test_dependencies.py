@@ -17,7 +17,7 @@ MAY_USE = {
 CONFINED = {
     "mpi4py": {"reorganizers"},
     "berkeleydb": {"server"},
-    "psij": {"server"},
+    "cryptography": {"server"},
     "sklearn": {"models"},
     "grpc": {"server", "client"},
     "h5py": {"reorganizers", "server", "client"},

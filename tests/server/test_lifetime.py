@@ -9,7 +9,7 @@ import pytest
 
 from sds.core.home import JobFolder
 from sds.server.daemon.lifetime import Lifetime
-from sds.server.organizer.launcher import log_of
+from sds.server.organizer.outcome import log_of
 from support.site import SDS, processes_using, wait_for
 
 
@@ -96,7 +96,8 @@ def test_the_jobs_of_a_deleted_home_end_and_spare_those_of_the_next(site, maps, 
 @pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.EACCES])
 def test_a_home_that_cannot_be_reached_is_not_deleted(site, number):
     Lifetime(site.home, transient=False)
-    with mock.patch.object(Path, "stat", side_effect=OSError(number, "unreachable")):
+    unreachable = mock.Mock(side_effect=OSError(number, "unreachable"))
+    with mock.patch.multiple(Path, stat=unreachable, rename=unreachable):
         assert not site.home.is_lost()
     assert not site.home.is_lost()
     shutil.rmtree(site.home.root)

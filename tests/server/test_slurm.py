@@ -32,7 +32,7 @@ def site(tmp_path, slurm):
 
 
 def test_a_slurm_job_builds_a_replica_that_a_later_job_reads(site, maps):
-    assert "slurm" in site.sds("doctor").stdout
+    assert "two ranks ran through srun --kill-on-bad-exit=1 --mpi=pmi2" in site.sds("doctor").stdout
     site.sds("reorganize", maps, "--dataset", "data", "--order", "1,2,0", "--ranks", "2")
     (job,) = site.listed("jobs")
     shown = site.plain(["scontrol", "show", "job", job["native_id"]]).stdout
@@ -101,7 +101,9 @@ def test_a_wrong_queue_and_a_wrong_launcher_are_named(site, maps):
     assert "partition" in site.refusal("reorganize", maps, "--dataset", "data")
     assert "no queue nowhere" in site.sds("doctor", status=1).stdout
     site.configure('scheduler = "slurm"\nlauncher = "srun --mpi=none"')
-    assert "each sees 1" in site.refusal("reorganize", maps, "--dataset", "data", "--ranks", "2")
+    refusal = site.refusal("reorganize", maps, "--dataset", "data", "--ranks", "2")
+    assert "each sees 1" in refusal and "remove `launcher`" in refusal
+    assert "each sees 1" in site.sds("doctor", status=1).stdout
     assert "each sees 1" in site.sds("jobs", "--log", "2").stdout
 
 
@@ -114,3 +116,41 @@ def test_a_job_is_placed_as_asked_and_cancelled_with_its_home(site, maps):
     shutil.rmtree(site.home.root)
     assert "was deleted" in command.communicate(timeout=60)[1]
     assert "JobState=CANCELLED" in site.plain(show).stdout
+
+
+def test_a_job_is_submitted_from_within_an_allocation(site, maps):
+    site.configure('scheduler = "slurm"\npoll_seconds = 1\n[scheduler_options]\nmem-per-cpu = "512M"')
+    build = [SDS, "reorganize", maps, "--dataset", "data", "--order", "1,2,0", "--ranks", "2"]
+    site.plain(["srun", "--mpi=pmi2", "--mem=500M", "--ntasks=1", *build])
+    assert site.run(read_series(maps)).redirected == 3
+
+
+def test_the_users_other_jobs_do_not_hide_the_end_of_ours(site, maps):
+    site.configure('scheduler = "slurm"\npoll_seconds = 1\nqueue = "held"\nretries = 0')
+    site.plain(["scontrol", "create", "reservation=all", "nodes=ALL", "users=nobody", "start=now", "duration=9"])
+    try:
+        other = site.plain(["sbatch", "--parsable", "--output=/dev/null", "--wrap=true"]).stdout.strip()
+        wait_for(lambda: "ReqNodeNotAvail" in site.plain(["squeue", "-j", other]).stdout)
+        site.environment["SQUEUE_PARTITION"] = "main"
+        command, number = queued(site, maps)
+        site.plain(["scancel", native_id(site, number)])
+        assert "the MPI job failed" in command.communicate(timeout=60)[1]
+    finally:
+        site.plain(["scontrol", "delete", "reservation=all"])
+
+
+def test_a_requeued_job_starts_afresh(site, maps):
+    (site.folder.parent / "once").write_text(
+        '#!/bin/sh\nmpirun "$@"\n[ -e requeued ] && exit\nrm result; : >requeued\n'
+        "scontrol requeue $SLURM_JOB_ID; sleep 60\n"
+    )
+    site.configure(f'scheduler = "slurm"\npoll_seconds = 1\nlauncher = "sh {site.folder.parent}/once"')
+    command, number = queued(site, maps, "--order", "1,2,0", "--ranks", "2")
+    job = native_id(site, number)
+    wait_for((site.home.jobs / "1" / "requeued").exists)
+    wait_for(lambda: "PENDING" in site.plain(["squeue", "-o%T", "-j", job]).stdout)
+    assert list(site.home.jobs.glob("1/work/*/tiles.0"))
+    site.plain(["scontrol", "update", f"job={job}", "starttime=now"])
+    assert command.wait(timeout=120) == 0
+    assert [(job["state"], job["attempts"]) for job in site.listed("jobs")] == [("done", 1)]
+    assert site.run(read_series(maps)).redirected == 3

@@ -101,7 +101,7 @@ class Site:
 
     def run(self, command, route="always", **options):
         report = self.folder / "report.json"
-        done = self.sds("run", "--report", report, "--", *command, SDS_ROUTE=route, **options)
+        done = self.sds("run", "--report", report.name, "--", *command, SDS_ROUTE=route, **options)
         done.report = json.loads(report.read_text())
         done.accelerated = done.report.pop("accelerated", None)  # a released version has none
         return done

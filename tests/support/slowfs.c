@@ -1,13 +1,14 @@
 // A stand-in for a parallel or network file system: a folder seen through a delay.
 //
 //   cc -O2 slowfs.c -o slowfs $(pkg-config --cflags --libs fuse3)     (Debian: libfuse3-dev, fuse3)
-//   ./slowfs BACKING MOUNT [REQUEST_US [MB_PER_S]]   defaults: 2000 and 500; it stays in the foreground
+//   ./slowfs BACKING MOUNT [REQUEST_US [MB_PER_S [NEGATIVE_S]]]   defaults: 2000, 500 and 0; in the foreground
 //   cat MOUNT/.requests                                               counts since the mount
 //   fusermount3 -u MOUNT
 //
 // Each read, write and metadata operation waits REQUEST_US. Requests overlap, and share one link of MB_PER_S.
 // The page cache works as usual, and attributes are cached for a second. Two mounts of one folder are two
 // hosts: each has its own caches, and its own flock and fcntl locks. It has no seeks and no stripes.
+// That a name was not found is remembered for NEGATIVE_S, as NFS does.
 #define FUSE_USE_VERSION 312
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -23,7 +24,7 @@
 #include <unistd.h>
 
 static int root;
-static double request_seconds, bytes_per_second, link_free_at;
+static double request_seconds, bytes_per_second, negative_seconds, link_free_at;
 static pthread_mutex_t link_mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_long metadata, opens, reads, writes, bytes_read, bytes_written;
 
@@ -119,15 +120,17 @@ static int do_truncate(const char* p, off_t n, struct fuse_file_info* f) {
 static void* do_init(struct fuse_conn_info* connection, struct fuse_config* config) {
   config->use_ino = 1;
   config->hard_remove = 0;
+  config->negative_timeout = negative_seconds;
   connection->max_background = connection->congestion_threshold = 16384;  // past it, readahead is dropped
   return NULL;
 }
 
 int main(int argc, char** argv) {
   if (argc < 3 || (root = open(argv[1], O_RDONLY | O_DIRECTORY)) < 0)
-    return fputs("usage: slowfs BACKING MOUNT [REQUEST_US [MB_PER_S]]\n", stderr), 2;
+    return fputs("usage: slowfs BACKING MOUNT [REQUEST_US [MB_PER_S [NEGATIVE_S]]]\n", stderr), 2;
   request_seconds = (argc > 3 ? atof(argv[3]) : 2000) * 1e-6;
   bytes_per_second = (argc > 4 ? atof(argv[4]) : 500) * 1e6;
+  negative_seconds = argc > 5 ? atof(argv[5]) : 0;
   umask(0);
   static const struct fuse_operations operations = {.init = do_init,
                                                     .getattr = do_getattr,

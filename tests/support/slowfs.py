@@ -31,12 +31,13 @@ class SlowFs:
 
 
 @contextmanager
-def mounted(backing, mount, request_microseconds=100):
-    program = mount.with_name("slowfs")
+def mounted(backing, mount, request_microseconds=100, negative_seconds=0):
+    program = mount.with_name(f"slowfs-{mount.name}")
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "fuse3"], text=True).split()
     subprocess.run(["gcc", "-O2", Path(__file__).with_suffix(".c"), "-o", program, *flags], check=True)
     mount.mkdir()
-    with subprocess.Popen([program, backing, mount, str(request_microseconds)]) as process:
+    speeds = map(str, (request_microseconds, 500, negative_seconds))
+    with subprocess.Popen([program, backing, mount, *speeds]) as process:
         slow = SlowFs(mount, process)
         try:
             wait_for((mount / ".requests").exists)

@@ -1,4 +1,4 @@
-"""A real one-node Slurm in a temporary folder, on loopback."""
+"""A real Slurm in a temporary folder."""
 
 import getpass
 import os
@@ -10,48 +10,51 @@ from pathlib import Path
 
 from support.site import free_port, wait_for
 
-CONFIG = """
+# MpiDefault is left at Slurm's own default, which is none.
+_CONFIG = """
 ClusterName=sds
-SlurmctldHost={host}(127.0.0.1)
-SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
 SlurmUser={user}
 SlurmdUser={user}
 AuthInfo=socket={folder}/munge.sock
-CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 StateSaveLocation={folder}
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
-MpiDefault=pmi2
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
-NodeName={host} NodeAddr=127.0.0.1 CPUs=4
+{hosts}
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=held Nodes=ALL State=DOWN
 """
+_ON_LOOPBACK = """
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=4000
+"""
+
+
+def configure(folder, hosts):
+    """Returns the command that starts munge."""
+    folder.chmod(0o755)
+    (folder / "munge.key").write_bytes(os.urandom(64))
+    (folder / "munge.key").chmod(0o600)
+    (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, user=getpass.getuser(), hosts=hosts))
+    files = {"socket": "sock", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+    return ["munged", "--foreground", "--force", *(f"--{key}={folder}/munge.{end}" for key, end in files.items())]
 
 
 @contextmanager
 def cluster():
-    """Yields the environment that reaches it."""
+    """Of one node, on loopback. Yields the environment that reaches it."""
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as name, ExitStack() as stack:
         folder = Path(name)
-        folder.chmod(0o755)
-        (folder / "spool").mkdir()
-        (folder / "munge.key").write_bytes(os.urandom(64))
-        (folder / "munge.key").chmod(0o600)
-        facts = {
-            "host": socket.gethostname().split(".")[0],
-            "ports": [free_port(), free_port()],
-            "user": getpass.getuser(),
-        }
-        (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, **facts))
         environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
 
         def start(*command):
@@ -63,18 +66,8 @@ def cluster():
             )
             stack.callback(daemon.terminate)
 
-        files = {
-            "socket": "munge.sock",
-            "key-file": "munge.key",
-            "pid-file": "munge.pid",
-            "seed-file": "munge.seed",
-        }
-        start(
-            "munged",
-            "--foreground",
-            "--force",
-            *(f"--{option}={folder / file}" for option, file in files.items()),
-        )
+        host = socket.gethostname().split(".")[0]
+        start(*configure(folder, _ON_LOOPBACK.format(host=host, ports=[free_port(), free_port()])))
         wait_for((folder / "munge.sock").exists)
         start("slurmctld", "-D")
         start("slurmd", "-D")

@@ -1,0 +1,137 @@
+import h5py
+import numpy as np
+import pytest
+
+from support.archives import write_days
+from support.cluster import NAMES, HostSite, needs_cluster, running_cluster
+from support.data import read_series, write_maps
+from support.site import python, wait_for
+
+pytestmark = [needs_cluster, pytest.mark.xdist_group("cluster")]
+
+SERIES = ["reorganize", "maps.h5", "--dataset", "data", "--order", "1,2,0"]
+SLURM = 'scheduler = "slurm"\npoll_seconds = 1\n'
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with running_cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def sites(cluster, tmp_path):
+    cluster.boot()
+    sites = [HostSite(cluster, name, tmp_path.name, calibrated=name == NAMES[0]) for name in NAMES]
+    write_maps(sites[0].folder / "maps.h5")
+    yield sites
+    for site in sites:
+        if site.host in cluster.hosts.values():
+            site.sds("server", "stop", status=None)
+
+
+def nodes_of(site, job):
+    listed = site.plain(["squeue", "-h", "--states=all", "-o", "%N", "-j", job["native_id"]]).stdout
+    return site.plain(["scontrol", "show", "hostnames", listed.strip()]).stdout.split()
+
+
+def test_a_build_on_two_nodes_is_read_from_a_third(sites):
+    alpha, _, gamma = sites
+    alpha.configure(f'{SLURM}ranks_per_node = 1\n[scheduler_options]\nexclude = "gamma"')
+    assert "two ranks ran through srun" in alpha.sds("doctor").stdout
+    alpha.sds(*SERIES, "--ranks", "2")
+    (job,) = gamma.listed("jobs")
+    assert nodes_of(gamma, job) == ["alpha", "beta"] and job["messages"] > 0
+    assert gamma.compare(read_series("maps.h5")).redirected == 3
+    assert [usage["dataset"] for usage in alpha.listed("patterns")] == ["/data"]
+
+
+def test_lps_keeps_each_variable_on_one_node(sites):
+    alpha, _, gamma = sites
+    alpha.configure(f'{SLURM}ranks_per_node = 2\npartitioning = "lps"')
+    write_days(alpha.folder / "days", 8, names=("t", "u"))
+    both = ["--dataset", "t", "--dataset", "u", "--tile", ":,2,2"]
+    alpha.sds("reorganize", "days", *both, "--ranks", "4")
+    (job,) = alpha.listed("jobs")
+    assert len(nodes_of(alpha, job)) == 2 and job["files_opened"] == 8
+    folders = [alpha.home.replicas / replica["id"] for replica in alpha.listed("replicas")]
+    assert [len(list(folder.glob("tiles.*"))) for folder in folders] == [2, 2]
+    code = "print([h5py.File(f'days/day_{n:03}.nc')[name][:, 3, 5] for n in range(8) for name in 'tu'])"
+    assert gamma.compare(python(code)).redirected == 16
+
+
+def test_a_source_changed_on_one_host_is_read_anew_on_another(sites):
+    alpha, beta, gamma = sites
+    alpha.sds(*SERIES)
+    before = gamma.compare(read_series("maps.h5"))
+    beta.plain(python("h5py.File('maps.h5', 'r+')['data'][5, 1, 2] = -7"))
+    after = gamma.run(read_series("maps.h5"))
+    assert before.redirected == 3 and "-7.0" in after.stdout and "-7.0" not in before.stdout
+    assert after.stdout == gamma.plain(read_series("maps.h5")).stdout
+
+
+def test_a_command_names_the_host_of_a_server_that_it_cannot_reach(sites):
+    alpha, beta, _ = sites
+    alpha.sds("server", "start")
+    for command in (["status"], ["server", "start"], ["server", "stop"]):
+        assert "runs on alpha; run the command there" in beta.refusal(*command)
+    assert "already running" in beta.refusal("server", "run")
+    assert alpha.listed("status")["running"]
+
+
+def test_any_host_uses_a_server_that_listens(sites):
+    alpha, beta, gamma = sites
+    alpha.configure('listen = "auto"')
+    alpha.sds("server", "start")
+    (endpoint,) = alpha.home.run.glob("endpoint-*")
+    assert endpoint.stat().st_mode & 0o077 == 0
+    assert beta.listed("status")["pid"] == alpha.listed("status")["pid"]
+    assert "already" in beta.sds("server", "start").stdout
+    beta.sds(*SERIES)
+    assert gamma.compare(read_series("maps.h5")).redirected == 3
+    assert "Stopped" in gamma.sds("server", "stop").stdout
+    assert not beta.listed("status")["running"] and not list(beta.home.run.glob("endpoint-*"))
+
+
+def test_commands_on_three_hosts_take_turns(sites):
+    commands = [site.start(*SERIES, "--tile", f"40,{side},{side}") for side, site in enumerate(sites, 2)]
+    assert [(each.communicate(timeout=120)[1], each.returncode)[1] for each in commands] == [0, 0, 0]
+    assert [job["state"] for job in sites[0].listed("jobs")] == ["done"] * 3
+    assert len(sites[1].listed("replicas")) == 3 and not list(sites[2].home.catalog.glob("damaged-*"))
+
+
+def slow_build(cluster, site, on):
+    """Returns its command once the rank on that host has begun to write."""
+    with h5py.File(site.folder / "maps.h5", "w") as file:
+        file["data"] = np.random.default_rng(0).random((400, 60, 90))
+    cluster.throttle(on)
+    command = site.start(*SERIES, "--ranks", "2", "--codec", "none")
+    wait_for(lambda: len(list(site.home.jobs.glob("1/work/*/tiles*"))) == 2)
+    return command
+
+
+def test_a_node_that_dies_in_mid_build_costs_one_attempt(cluster, sites):
+    alpha, _, gamma = sites
+    alpha.configure(f"{SLURM}ranks_per_node = 1")
+    cluster.head.shell("scontrol update node=gamma state=drain reason=test")
+    command = slow_build(cluster, alpha, on="beta")
+    cluster.crash("beta")
+    cluster.head.shell("scontrol update node=gamma state=resume")
+    assert command.communicate(timeout=200) and command.returncode == 0
+    (job,) = alpha.listed("jobs")
+    assert (job["attempts"], nodes_of(alpha, job)) == (2, ["alpha", "gamma"])
+    assert gamma.compare(read_series("maps.h5")).redirected == 3
+
+
+def test_another_host_takes_over_from_a_server_whose_host_has_died(cluster, sites):
+    alpha, beta, gamma = sites
+    alpha.configure(f'{SLURM}ranks_per_node = 1\nlisten = "auto"\n[scheduler_options]\nexclude = "gamma"')
+    gamma.sds("server", "start")
+    command = slow_build(cluster, alpha, on="beta")
+    cluster.crash("gamma")
+    assert "runs on gamma and does not answer" in beta.refusal("status")
+    assert "runs on gamma and does not answer" in command.communicate(timeout=120)[1]
+    beta.host.shell("tc qdisc delete dev eth0 root")
+    wait_for(lambda: alpha.sds("jobs", "--follow", "1", status=None).returncode == 0)
+    assert [(job["state"], job["attempts"]) for job in alpha.listed("jobs")] == [("done", 1)]
+    assert beta.compare(read_series("maps.h5")).redirected == 3

@@ -1,0 +1,151 @@
+"""Two mounts of slowfs.c are two hosts whose locks are local, as flock is on GPFS."""
+
+import errno
+import fcntl
+import os
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from sds.client.connection import stop_server
+from sds.core import lease
+from sds.core.errors import SdsError
+from sds.core.lease import GONE, SERVING, Holder, Standing, Watch, holder_of
+from sds.server.daemon.lease import AlreadyServedError, Lease
+from support.data import read_series
+from support.site import SDS, Site, processes_using, wait_for
+from support.slowfs import mounted, needs_fuse
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    Site(tmp_path / "shared")
+    with ExitStack() as stack:
+        mounts = [stack.enter_context(mounted(tmp_path / "shared", tmp_path / name)).mount for name in "ab"]
+        sites = [Site(mount, calibrated=False) for mount in mounts]
+        yield sites
+        for process in (each for site in sites for each in processes_using(site.home)):
+            os.kill(process, signal.SIGKILL)
+
+
+@needs_fuse
+def test_a_second_host_starts_no_second_server(hosts):
+    first, second = hosts
+    first.sds("server", "start")
+    pid = first.listed("status")["pid"]
+    assert f"runs on {os.uname().nodename}; run the command there" in second.refusal("status")
+    assert "already running" in second.refusal("server", "run")
+    assert first.listed("status")["pid"] == pid and not processes_using(second.home)
+    os.kill(pid, signal.SIGKILL)
+    assert not second.listed("status")["running"]
+
+
+@needs_fuse
+def test_commands_on_two_hosts_take_turns_at_one_catalog(hosts, maps):
+    def hint_all(site, lengths):
+        for length in lengths:
+            site.sds("hint", maps, "--dataset", "data", "--shape", f"{length},1,1")
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(hint_all, hosts, [(1, 4, 16), (2, 8, 32)]))
+    for site in hosts:
+        assert [len(usage["patterns"]) for usage in site.listed("patterns")] == [6]
+
+
+@needs_fuse
+def test_a_server_that_stalls_loses_the_home_and_then_touches_nothing(hosts, maps):
+    first, second = hosts
+    with subprocess.Popen([SDS, "server", "run"], env=first.environment, stderr=subprocess.PIPE) as server:
+        assert b"serving" in server.stderr.readline()
+        server.send_signal(signal.SIGSTOP)
+        wait_for(lambda: second.sds("status", status=None).returncode == 0)
+        second.sds("reorganize", maps, "--dataset", "data", "--order", "1,2,0")
+        stored = {path: path.read_bytes() for path in second.home.catalog.iterdir()}
+        server.send_signal(signal.SIGCONT)
+        assert b"taken over" in server.communicate(timeout=60)[1]
+    time.sleep(1.1)  # for the mounts' caches
+    assert stored == {path: path.read_bytes() for path in second.home.catalog.iterdir()}
+    assert len(first.listed("replicas")) == 1 and first.compare(read_series(maps)).redirected == 3
+
+
+def held_elsewhere(home, age_seconds, state=SERVING):
+    renewed_ns = time.time_ns() - age_seconds * 10**9
+    holder = replace(Holder.this_process(home, False), state=state, kernel="other", renewed_ns=renewed_ns)
+    home.lease.mkdir(exist_ok=True)
+    before = holder_of(home)
+    (home.lease / before.name).rename(home.lease / holder.name) if before else (home.lease / holder.name).touch()
+
+
+@pytest.mark.parametrize("skew", [-3600, 3600])
+def test_a_holder_with_a_wrong_clock_keeps_its_lease_while_it_renews_it(site, monkeypatch, skew):
+    monkeypatch.setattr(lease, "WATCHED_SECONDS", 0.2)
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.5)
+    held_elsewhere(site.home, skew)
+    watch = Watch(site.home)
+    assert watch.look() is Standing.IN_DOUBT
+    for _ in range(4):
+        time.sleep(0.3)
+        held_elsewhere(site.home, skew)
+        assert watch.look() is Standing.HELD
+    time.sleep(0.5)
+    assert watch.look() is Standing.LAPSED
+
+
+@pytest.mark.parametrize("before", [None, GONE, SERVING])
+def test_of_many_who_try_at_once_one_gets_the_lease(site, monkeypatch, before):
+    monkeypatch.setattr(lease, "WATCHED_SECONDS", 0.2)
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    if before:
+        held_elsewhere(site.home, 3600, before)
+
+    def take(number):
+        with suppress(AlreadyServedError):
+            return Lease(site.home, False, 0)
+
+    own = Holder.this_process
+    monkeypatch.setattr(Holder, "this_process", lambda *given: replace(own(*given), host=os.urandom(4).hex()))
+    with ThreadPoolExecutor(8) as threads:
+        (winner,) = filter(None, threads.map(take, range(8)))
+    assert holder_of(site.home).host == winner.holder.host
+    winner.close()
+
+
+def test_a_rename_that_nfs_has_repeated_still_counts(site, monkeypatch):
+    held, rename = Lease(site.home, False, 0), Path.rename
+    monkeypatch.setattr(Path, "rename", lambda old, new: [rename(old, new), rename(old, new)])
+    held.renew(SERVING)
+    assert not held.is_lost() and holder_of(site.home).state == SERVING
+    held_elsewhere(monkeypatch.undo() or site.home, 0)
+    assert held.is_lost()
+    with pytest.raises(SdsError, match="taken over"):
+        held.require()
+
+
+def test_stopping_needs_no_lock_that_nfs_refuses(site, monkeypatch):
+    def flock_of_nfs(file, how, flock=fcntl.flock):
+        if how & fcntl.LOCK_EX and fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        flock(file, how)
+
+    site.sds("server", "start")
+    monkeypatch.setattr(fcntl, "flock", flock_of_nfs)
+    assert stop_server(site.home) and holder_of(site.home).state == GONE
+
+
+@needs_fuse
+def test_a_result_is_awaited_while_this_host_remembers_that_there_was_none(tmp_path, maps):
+    shared = Site(tmp_path / "shared")
+    node = tmp_path / "node"
+    node.write_text(f'#!/bin/sh\ncd {shared.home.jobs}/1 && exec mpirun "$@"\n')
+    node.chmod(0o755)
+    shared.configure(f'launcher = "{node}"')
+    with mounted(shared.folder, tmp_path / "host", negative_seconds=6) as slow:
+        site = Site(slow.mount, calibrated=False)
+        site.sds("reorganize", maps, "--dataset", "data")
+        assert [(job["state"], job["attempts"]) for job in site.listed("jobs")] == [("done", 1)]
