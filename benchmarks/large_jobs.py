@@ -31,14 +31,18 @@ class _Reader:
 
     def __init__(self, bench: Bench, mount: Path) -> None:
         self.mount, self._source = mount, mount / bench.input(small_maps).name
-        self._program, self._home = bench.compiled("../tests/client/programs/polling"), mount / bench.home.name
+        self._program, self._home = (
+            bench.compiled("../tests/client/programs/polling"),
+            mount / bench.home.name,
+        )
         layout = ["--dataset", "data", "--tile", "40,4,4", "--ranks", "1"]
         bench.sds("reorganize", self._source, *layout, SDS_HOME=str(self._home))
 
     def start(self, reads: int, under_sds: bool = True, **told: str) -> subprocess.Popen[bytes]:
         variables = {"LD_PRELOAD": str(SHIM), "SDS_HOME": str(self._home), "SDS_ROUTE": "always"}
         command = [str(self._program), str(self._source), str(reads), str(int(_PAUSE_SECONDS * 1e6))]
-        return subprocess.Popen(command, env=os.environ | told | (variables if under_sds else {}))
+        environment: dict[str, str] = {**os.environ, **told, **(variables if under_sds else {})}
+        return subprocess.Popen(command, env=environment)
 
     def first_read(self, under_sds: bool, after_another: bool) -> int:
         time.sleep(1.5)  # until nothing is cached
@@ -80,7 +84,11 @@ def main(bench: Bench) -> None:
     with bench.slowfs(bench.folder) as mount:
         reader = _Reader(bench, mount)
         rows = [
-            _row(f"a first redirected read, {case}", reader.first_read(True, warm) - reader.first_read(False, warm), 10)
+            _row(
+                f"a first redirected read, {case}",
+                reader.first_read(True, warm) - reader.first_read(False, warm),
+                10,
+            )
             for case, warm in (("with nothing cached", False), ("just after another rank's", True))
         ]
         plain = reader.rate(list(range(_REAL)), 5, under_sds=False)

@@ -93,7 +93,9 @@ class Home:
         return os.open(path, flags)
 
     def lost_error(self) -> SdsError:
-        return SdsError(f"{self.root} was deleted, moved or taken over by another server; run the command again")
+        return SdsError(
+            f"{self.root} was deleted, moved or taken over by another server; run the command again"
+        )
 
     def unusable(self, error: OSError) -> SdsError:
         return SdsError(f"cannot use {self.root}: {error.strerror}; set SDS_HOME to a folder you can write")

@@ -43,15 +43,17 @@ def _threads() -> int:
 
 def _launcher_advice() -> str:
     if JOB_LAUNCHER in os.environ:
-        return "neither srun, with PMI-2 or PMIx, nor mpirun can start this MPI; load your site's, or set `launcher`"
+        return "neither srun nor mpirun can start this MPI; load your site's own, or set `launcher`"
     if "SLURM_STEP_ID" in os.environ and "MPI_LOCALNRANKS" not in os.environ:
-        return "srun offers no PMI that this MPI speaks; remove `launcher` from config.toml, and SDS finds one"
+        return (
+            "srun offers no PMI that this MPI speaks; remove `launcher` from config.toml, and SDS finds one"
+        )
     return "mpirun must come from the same MPI as the library that mpi4py loads"
 
 
 def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
     library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split())
-    result = JobResult(simd=simd_target(), mpi=library, launcher=os.environ.get(JOB_LAUNCHER))
+    result = JobResult(simd=simd_target(), mpi=library, launcher=os.environ.get(JOB_LAUNCHER, ""))
     with team.step():
         for left in folder.work.iterdir() if team.rank == 0 else ():  # if the scheduler has requeued the job
             shutil.rmtree(left) if left.is_dir() else left.unlink()

@@ -127,6 +127,8 @@ def _explain(error: Exception) -> str:
         return "a rank ran out of memory; give a smaller --memory or fewer --ranks"
     if isinstance(error, OSError):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "make room there, or move it" if full else f"check it on {os.uname().nodename}, and try again"
+        remedy = (
+            "make room there, or move it" if full else f"check it on {os.uname().nodename}, and try again"
+        )
         return f"cannot write in SDS_HOME: {error.strerror or error}; {remedy}"
     return str(error)

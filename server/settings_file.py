@@ -79,7 +79,9 @@ Listen = Annotated[str, _like(f"auto|{_ADDRESS}", '"auto", or a host and a port,
 class _Rules(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
-    @field_validator("scheduler", "model", "partitioning", "codec", "listen", mode="before", check_fields=False)
+    @field_validator(
+        "scheduler", "model", "partitioning", "codec", "listen", mode="before", check_fields=False
+    )
     @classmethod
     def _in_any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -119,11 +121,13 @@ class _Rules(BaseModel):
         files = given.tls_certificate, given.tls_key, given.token_file
         if given.listens_by_itself and any(files):
             raise ValueError(
-                'listen = "auto" makes its own certificate and token: remove tls_certificate, tls_key and token_file'
+                'listen = "auto" makes its own certificate and token: '
+                "remove tls_certificate, tls_key and token_file"
             )
         if given.listen and not given.listens_by_itself and not all(files):
             raise ValueError(
-                'listen needs TLS and a token: set tls_certificate, tls_key and token_file, or listen = "auto"'
+                "listen needs TLS and a token: set tls_certificate, tls_key and token_file, "
+                'or listen = "auto"'
             )
         return self
 

@@ -56,9 +56,14 @@ def _scheduled_mpi(settings: Settings, home: Home, is_wanted: Callable[[], bool]
     """Runs a job with nothing to build. It takes no slot, and its folder stays until the next."""
     for earlier in home.jobs.glob("trial-*"):
         shutil.rmtree(earlier, ignore_errors=True)
-    folder, deadline = JobFolder(home.jobs / f"trial-{secrets.token_hex(4)}"), time.monotonic() + _TRIAL_SECONDS
+    folder, deadline = (
+        JobFolder(home.jobs / f"trial-{secrets.token_hex(4)}"),
+        time.monotonic() + _TRIAL_SECONDS,
+    )
     folder.work.mkdir(parents=True)
-    folder.spec.write_bytes(JobSpec(ranks=2, memory_bytes=DEFAULT_MEMORY, partitioning="serial").SerializeToString())
+    folder.spec.write_bytes(
+        JobSpec(ranks=2, memory_bytes=DEFAULT_MEMORY, partitioning="serial").SerializeToString()
+    )
     launch = BatchLaunch(settings.scheduler, settings, folder)
     number = launch.submit(2, _TRIAL_SECONDS)
     while (stage := launch.wait(0.1)) in (Stage.WAITING, Stage.RUNNING):
@@ -92,7 +97,11 @@ def findings(
 ) -> Iterator[Finding]:
     def mpi() -> str:
         launcher.require_tools(settings)
-        return _local_mpi(settings) if settings.scheduler == "local" else _scheduled_mpi(settings, home, is_wanted)
+        return (
+            _local_mpi(settings)
+            if settings.scheduler == "local"
+            else _scheduled_mpi(settings, home, is_wanted)
+        )
 
     checks: dict[str, Callable[[], str]] = {"MPI": mpi, "Scheduler": lambda: _scheduler(settings)}
     for subject, check in checks.items():

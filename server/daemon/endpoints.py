@@ -70,7 +70,9 @@ def _target(port: int) -> str:
     """All of this host's addresses, as its name may mean nothing, or another network, on a compute node."""
     import ifaddr
 
-    texts = (ip.ip if isinstance(ip.ip, str) else ip.ip[0] for each in ifaddr.get_adapters() for ip in each.ips)
+    texts = (
+        ip.ip if isinstance(ip.ip, str) else ip.ip[0] for each in ifaddr.get_adapters() for ip in each.ips
+    )
     found = [ip for ip in map(ip_address, texts) if not ip.is_link_local]
     found = [ip for ip in found if not ip.is_loopback] or found
     return "ipv6:" + ",".join(f"[{'::ffff:' * (ip.version == 4)}{ip}]:{port}" for ip in found)

@@ -83,7 +83,7 @@ class BatchLaunch:
         accepted, output = ask(self._scheduler.submit, "\n".join(lines))
         if not accepted or not (found := re.findall(self._scheduler.id_pattern, output, re.M)):
             raise SdsError(f"{self._name} refused the job: {' '.join(output.split())}; check config.toml")
-        self._id = found[-1]
+        self._id = str(found[-1])
         return self._id
 
     def _ask_about_job(self, command: Sequence[str]) -> str:

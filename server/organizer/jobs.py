@@ -203,8 +203,8 @@ class Jobs:
         sizes = [prod(task.layout.region.size) * task.dataset.element_bytes for task in spec.tasks]
         subfile_bytes = max(sizes, default=_SPECIMEN_BYTES) // spec.ranks
         striping = self._file_system.striping_of_new_files(folder.work, subfile_bytes)
-        for each in (spec, *spec.tasks):
-            each.striping.CopyFrom(striping)
+        for each in (spec.striping, *(task.striping for task in spec.tasks)):
+            each.CopyFrom(striping)
 
     def _start(self, run: _Unfinished) -> None:
         self._unfinished[run.job.id] = run
@@ -237,7 +237,9 @@ class Jobs:
             self._submit(run, launch)
         try:
             self._save(job)
-            while (stage := launch.wait(_TICK_SECONDS)) in (Stage.WAITING, Stage.RUNNING) and self._is_wanted(run):
+            while (stage := launch.wait(_TICK_SECONDS)) in (Stage.WAITING, Stage.RUNNING) and self._is_wanted(
+                run
+            ):
                 job.state = Job.RUNNING if stage is Stage.RUNNING else Job.QUEUED
                 with suppress(OSError, ValueError):  # no progress yet
                     job.progress = float(folder.progress.read_text())

@@ -69,8 +69,8 @@ def _launching(folder: JobFolder, settings: Settings, ranks: int) -> list[str]:
     # Which PMI works depends on the site's Slurm and on the MPI that the nodes load.
     return [
         f"for {JOB_LAUNCHER} in {shlex.join([*_SLURM_LAUNCHERS, _SRUN])}; do",
-        f"  timeout {_ROLL_CALL_SECONDS} ${JOB_LAUNCHER} -n {ranks} {python} sds.reorganizers.roll_call {ranks} "
-        f">>{folder.roll_calls.name} 2>&1 && break",
+        f"  timeout {_ROLL_CALL_SECONDS} ${JOB_LAUNCHER} -n {ranks} {python} sds.reorganizers.roll_call "
+        f"{ranks} >>{folder.roll_calls.name} 2>&1 && break",
         "done",
         f"export {JOB_LAUNCHER}",
         f"${JOB_LAUNCHER} -n {ranks} {python} sds.reorganizers .",

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from sds.proto.model_pb2 import Striping
-from sds.server.replicas.folders import manifest_in
 from sds.server.file_system import FileSystem
+from sds.server.replicas.folders import manifest_in
 from sds.server.settings import Settings
 
 FILE = """/lustre/a.h5
@@ -37,7 +37,8 @@ def install_lfs(folder, getstripe):
     """`getstripe` is a shell command. Returns a PATH that has it."""
     (folder / "lfs").write_text(
         f'#!/bin/sh\necho "$@" >>{folder}/calls\n'
-        f"case $1 in osts) echo '{OSTS}';; getstripe) {getstripe};; setstripe) echo $3 >{folder}/count;; esac\n"
+        f"case $1 in osts) echo '{OSTS}';; getstripe) {getstripe};; "
+        f"setstripe) echo $3 >{folder}/count;; esac\n"
     )
     (folder / "lfs").chmod(0o755)
     return f"{folder}:{os.environ['PATH']}"
@@ -60,14 +61,18 @@ def test_the_striping_of_a_source(tmp_path, monkeypatch, output, size, expected)
     monkeypatch.setenv("PATH", install_lfs(tmp_path, f"echo '{output}'"))
     with (path := tmp_path / "a.h5").open("w") as sparse:
         sparse.truncate(size)
-    (found,) = FileSystem(tmp_path, Settings(stripe_count=7, stripe_size=8 << 20)).stripings([bytes(path)]).values()
+    (found,) = (
+        FileSystem(tmp_path, Settings(stripe_count=7, stripe_size=8 << 20)).stripings([bytes(path)]).values()
+    )
     assert (found.count, found.bytes) == expected
 
 
 @pytest.mark.parametrize(("ranks", "count"), [(1, 2), (8, 1)])
 def test_plans_expect_subfiles_to_share_the_osts(tmp_path, monkeypatch, ranks, count):
     monkeypatch.setenv("PATH", install_lfs(tmp_path, f"echo '{FOLDER}'"))
-    assert FileSystem(tmp_path, Settings(ranks=ranks)).replica_striping == Striping(count=count, bytes=1 << 20)
+    assert FileSystem(tmp_path, Settings(ranks=ranks)).replica_striping == Striping(
+        count=count, bytes=1 << 20
+    )
 
 
 def test_no_budget_can_fill_the_disk(tmp_path):
@@ -85,7 +90,9 @@ def test_subfiles_are_spread_over_the_osts_and_the_manifest_has_what_they_got(si
     calls = (site.folder / "calls").read_text()
     assert f"setstripe --stripe-count 1 --stripe-index -1 {site.home.jobs}/1/work" in calls
     (folder,) = site.home.replicas.iterdir()
-    assert manifest_in(folder).striping == (Striping(count=1, bytes=4 << 20) if obeys else Striping(count=3, bytes=1 << 20))
+    assert manifest_in(folder).striping == (
+        Striping(count=1, bytes=4 << 20) if obeys else Striping(count=3, bytes=1 << 20)
+    )
 
 
 def test_many_sources_are_asked_about_in_one_call(tmp_path, monkeypatch):

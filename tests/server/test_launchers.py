@@ -27,7 +27,9 @@ def test_open_mpi_runs_more_ranks_than_it_counts_cores(open_mpi, maps):
 
 
 def test_open_mpis_own_words_are_shown(open_mpi, maps):
-    open_mpi.configure('launcher = "mpirun.openmpi --mca oob_tcp_if_include lo --host localhost:1"\nretries = 0')
+    open_mpi.configure(
+        'launcher = "mpirun.openmpi --mca oob_tcp_if_include lo --host localhost:1"\nretries = 0'
+    )
     open_mpi.environment["OMPI_MCA_rmaps_base_oversubscribe"] = "0"
     refusal = open_mpi.refusal("reorganize", maps, "--dataset", "data", "--ranks", "2")
     for message in (refusal, open_mpi.sds("doctor", status=1).stdout):
@@ -51,7 +53,10 @@ def test_the_script_goes_to_the_scheduler_itself_and_keeps_its_umask(site, maps,
     submit, answer, status, running = STAND_INS[scheduler]
     spooled = site.folder / "spooled"
     run = f"(umask 0; cd /; sh {spooled}) >/dev/null 2>&1 &"
-    for name, text in ((submit, f"[ $# = 0 ] && cat >{spooled}; {run} echo '{answer}'"), (status, f"echo '{running}'")):
+    for name, text in (
+        (submit, f"[ $# = 0 ] && cat >{spooled}; {run} echo '{answer}'"),
+        (status, f"echo '{running}'"),
+    ):
         (site.folder / name).write_text(f"#!/bin/sh\n{text}\n")
         (site.folder / name).chmod(0o755)
     site.environment["PATH"] += f":{site.folder}"
@@ -69,7 +74,11 @@ def test_the_script_goes_to_the_scheduler_itself_and_keeps_its_umask(site, maps,
         ("slurm", "REQUEUE_HOLD\n", Stage.WAITING),
         ("slurm", "slurm_load_jobs error: Invalid job id specified\n", Stage.OVER),
         ("slurm", "slurm_load_jobs error: Unable to contact slurm controller (connect failure)\n", None),
-        ("pbs", "qstat: 7.head Job has finished, use -x or -H to obtain historical job information\n", Stage.OVER),
+        (
+            "pbs",
+            "qstat: 7.head Job has finished, use -x or -H to obtain historical job information\n",
+            Stage.OVER,
+        ),
         ("pbs", "Job Id: 7.head\n    job_state = H\n", Stage.WAITING),
         ("pbs", "Connection refused\n", None),
         ("lsf", "EXIT\n", Stage.FAILED),

@@ -79,7 +79,9 @@ def held_elsewhere(home, age_seconds, state=SERVING):
     holder = replace(Holder.this_process(home, False), state=state, kernel="other", renewed_ns=renewed_ns)
     home.lease.mkdir(exist_ok=True)
     before = holder_of(home)
-    (home.lease / before.name).rename(home.lease / holder.name) if before else (home.lease / holder.name).touch()
+    (home.lease / before.name).rename(home.lease / holder.name) if before else (
+        home.lease / holder.name
+    ).touch()
 
 
 @pytest.mark.parametrize("skew", [-3600, 3600])

@@ -127,7 +127,9 @@ def test_a_job_is_submitted_from_within_an_allocation(site, maps):
 
 def test_the_users_other_jobs_do_not_hide_the_end_of_ours(site, maps):
     site.configure('scheduler = "slurm"\npoll_seconds = 1\nqueue = "held"\nretries = 0')
-    site.plain(["scontrol", "create", "reservation=all", "nodes=ALL", "users=nobody", "start=now", "duration=9"])
+    site.plain(
+        ["scontrol", "create", "reservation=all", "nodes=ALL", "users=nobody", "start=now", "duration=9"]
+    )
     try:
         other = site.plain(["sbatch", "--parsable", "--output=/dev/null", "--wrap=true"]).stdout.strip()
         wait_for(lambda: "ReqNodeNotAvail" in site.plain(["squeue", "-j", other]).stdout)

@@ -19,7 +19,9 @@ from support.site import SDS, Site, wait_for
 NAMES = ("alpha", "beta", "gamma")
 ADDRESSES = {name: f"10.77.0.{number + 1}" for number, name in enumerate(("head", *NAMES))}
 _NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid"]
-_INIT = "import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(flush=True); sys.stdin.read()"
+_INIT = (
+    "import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(flush=True); sys.stdin.read()"
+)
 _SLURM = """
 SlurmctldHost=head
 SlurmdTimeout=9
@@ -60,7 +62,9 @@ class Host:
 
     def shell(self, line):
         command = [*self.enter, "sh", "-ec", line]
-        return subprocess.run(command, env=self._environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(
+            command, env=self._environment, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
 
     def start(self, *command):
         with (self._folder / f"{self.name}-{command[0]}.log").open("a") as log:
@@ -108,10 +112,14 @@ class Cluster:
         (folder / "disks").write_text(f"{folder}/disk\n")
         for name, own in (
             ("master", f"EXPORTS_FILENAME = {folder}/exports"),
-            ("chunkserver", f"HDD_CONF_FILENAME = {folder}/disks\nMASTER_HOST = head\nMASTER_RECONNECTION_DELAY = 1"),
+            (
+                "chunkserver",
+                f"HDD_CONF_FILENAME = {folder}/disks\nMASTER_HOST = head\nMASTER_RECONNECTION_DELAY = 1",
+            ),
         ):
             (folder / f"{name}.cfg").write_text(
-                f"WORKING_USER = root\nWORKING_GROUP = root\nDATA_PATH = {folder / name}\nNICE_LEVEL = 0\n{own}\n"
+                f"WORKING_USER = root\nWORKING_GROUP = root\nDATA_PATH = {folder / name}\n"
+                f"NICE_LEVEL = 0\n{own}\n"
             )
             self.head.start(f"mfs{name}", "-f", "-c", folder / f"{name}.cfg")
             wait_for(lambda: ":9421" in self.head.shell("ss -ltn"))
@@ -128,7 +136,9 @@ class Cluster:
             host.start("mfsmount", "-f", "-H", "head", self.shared)
             wait_for((host.seen_from_outside(self.shared) / ".masterinfo").exists)
             host.start("slurmd", "-D", "-b")
-        wait_for(lambda: self.head.shell("sinfo -h -N -p main -o %T || true").split() == ["idle"] * len(NAMES))
+        wait_for(
+            lambda: self.head.shell("sinfo -h -N -p main -o %T || true").split() == ["idle"] * len(NAMES)
+        )
         wait_for(lambda: shutil.disk_usage(self.hosts["alpha"].seen_from_outside(self.shared)).free)
 
     def throttle(self, name):

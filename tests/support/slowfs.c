@@ -1,8 +1,8 @@
 // A stand-in for a parallel or network file system: a folder seen through a delay.
 //
 //   cc -O2 slowfs.c -o slowfs $(pkg-config --cflags --libs fuse3)     (Debian: libfuse3-dev, fuse3)
-//   ./slowfs BACKING MOUNT [REQUEST_US [MB_PER_S [NEGATIVE_S]]]   defaults: 2000, 500 and 0; in the foreground
-//   cat MOUNT/.requests                                               counts since the mount
+//   ./slowfs BACKING MOUNT [REQUEST_US [MB_PER_S [NEGATIVE_S]]]   defaults: 2000, 500 and 0; in the
+//   foreground cat MOUNT/.requests                                               counts since the mount
 //   fusermount3 -u MOUNT
 //
 // Each read, write and metadata operation waits REQUEST_US. Requests overlap, and share one link of MB_PER_S.

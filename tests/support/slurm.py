@@ -47,7 +47,12 @@ def configure(folder, hosts):
     (folder / "munge.key").chmod(0o600)
     (folder / "slurm.conf").write_text(_CONFIG.format(folder=folder, user=getpass.getuser(), hosts=hosts))
     files = {"socket": "sock", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
-    return ["munged", "--foreground", "--force", *(f"--{key}={folder}/munge.{end}" for key, end in files.items())]
+    return [
+        "munged",
+        "--foreground",
+        "--force",
+        *(f"--{key}={folder}/munge.{end}" for key, end in files.items()),
+    ]
 
 
 @contextmanager

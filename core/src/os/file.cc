@@ -104,7 +104,8 @@ bool is_same_file(int descriptor, uint64_t device, uint64_t inode) noexcept {
 }
 
 File::~File() {
-  if (descriptor_ >= 0 && !borrowed_ && is_same_file(descriptor_, device_, inode_)) Env::get().close(descriptor_);
+  if (descriptor_ >= 0 && !borrowed_ && is_same_file(descriptor_, device_, inode_))
+    Env::get().close(descriptor_);
 }
 
 bool File::is_deleted() const {

@@ -11,7 +11,8 @@ namespace sds {
 class ReadPath {
  public:
   explicit ReadPath(Environment environment)
-      : resources_(std::move(environment)), spool_(resources_.environment, resources_.home, resources_.pace) {}
+      : resources_(std::move(environment)),
+        spool_(resources_.environment, resources_.home, resources_.pace) {}
 
   const Environment& environment() const { return resources_.environment; }
   Home& home() { return resources_.home; }

@@ -11,7 +11,8 @@ namespace sds {
 
 // What all sources and candidates of one read path share. Each part is thread-safe.
 struct Resources {
-  explicit Resources(Environment given) : environment(std::move(given)), home(environment.home), pace(environment) {
+  explicit Resources(Environment given)
+      : environment(std::move(given)), home(environment.home), pace(environment) {
     pipeline.cache().set_limit(environment.tile_cache_bytes);
   }
 

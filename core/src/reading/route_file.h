@@ -4,8 +4,8 @@
 
 #include "core/src/formats/messages.h"
 #include "core/src/os/home.h"
-#include "core/src/reading/outcome.h"
 #include "core/src/os/pace.h"
+#include "core/src/reading/outcome.h"
 
 namespace sds {
 

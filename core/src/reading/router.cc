@@ -52,7 +52,8 @@ Fallback begin_read(const Candidate& candidate, const Request& request, const Se
     const Lock lock;
     if (const Fallback obstacle = history.obstacle(); obstacle != Fallback::SERVED) return obstacle;
     // The route has the manifest too, and the index names its replica. So this is not worth two requests.
-    checked = history.manifest_checked || candidate.listed_manifest.empty() || !candidate.found.resources.home.is_local();
+    checked = history.manifest_checked || candidate.listed_manifest.empty() ||
+              !candidate.found.resources.home.is_local();
   }
   if (request.library != nullptr && !request.library->is_in_file()) return Fallback::OPEN_FOR_WRITING;
   const Fallback outcome = outcome_of([&] {

@@ -27,7 +27,7 @@ constexpr uint64_t kFirstFlushes = 16;     // a pool may kill a worker after a f
 constexpr uint64_t kEagerFlushes = 1000;   // after which they are a second apart, to keep the file small
 constexpr double kIdleFileSeconds = 600;   // the server takes a file that is much idler for finished
 constexpr uint64_t kFileBytes = 32 << 20;
-constexpr double kPauseSeconds = 5;        // a process that idles for longer is waiting for its user
+constexpr double kPauseSeconds = 5;  // a process that idles for longer is waiting for its user
 
 double processor_seconds() {
   timespec time{};
@@ -100,7 +100,8 @@ void Spool::will_change(const std::shared_ptr<TracedDataset>& traced) {
 bool Spool::is_flush_due(double time, bool after_quick_read) const {
   // On a local disk, a slow flush only means that the process had to wait for a core.
   if (flushes_ < kFirstFlushes && home_.is_local()) return true;
-  if (const double paced = pace_.next_visit(last_flush_); paced > last_flush_ + 1 && time < paced) return finished_;
+  if (const double paced = pace_.next_visit(last_flush_); paced > last_flush_ + 1 && time < paced)
+    return finished_;
   // A loop of quick reads would only use the burst up.
   const bool may_burst = !after_quick_read || flushes_ < kFirstFlushes;
   return finished_ || time >= next_flush_ + (may_burst ? 0 : kBurstSeconds / kShareOfTime);
@@ -186,9 +187,10 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
     if (&output == &trace_file_)
       wire::write_field(trace, pb::field::Trace::elapsed_seconds, take_elapsed_seconds());
   });
-  const bool written = &output == &trace_file_
-                           ? append_to_trace(occasion)
-                           : output.path() != nullptr && append_to_file(output.path(), buffer_, {.for_group = true});
+  const bool written =
+      &output == &trace_file_
+          ? append_to_trace(occasion)
+          : output.path() != nullptr && append_to_file(output.path(), buffer_, {.for_group = true});
   buffer_.clear();
   if (!written) return output.abandon();
   const Lock lock;

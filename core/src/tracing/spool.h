@@ -8,8 +8,8 @@
 #include <memory>
 #include <optional>
 
-#include "core/src/os/environment.h"
 #include "core/src/os/appending.h"
+#include "core/src/os/environment.h"
 #include "core/src/os/home.h"
 #include "core/src/os/pace.h"
 #include "core/src/tracing/pattern_table.h"
