@@ -31,8 +31,7 @@ def test_a_sample_of_the_ranks_is_traced_and_stands_for_all(served, maps, pollin
         assert not start(served, [polling, maps, "3", "0"], rank, 47, names, SDS_TRACED_RANKS="4").wait()
     assert len(list(served.home.spool.iterdir())) == 4 + 2
     assert served.listed("status")["redirected"] == 3 * 47
-    (usage,) = served.listed("patterns")
-    assert [round(pattern["reads"]) for pattern in usage["patterns"]] == [3 * 47]
+    assert [round(pattern["reads"]) for pattern in served.listed("patterns")] == [3 * 47]
 
 
 def test_a_rank_that_is_not_traced_is_still_served_and_reported(served, maps, polling):

@@ -55,7 +55,7 @@ def test_commands_on_two_hosts_take_turns_at_one_catalog(hosts, maps):
     with ThreadPoolExecutor() as threads:
         list(threads.map(hint_all, hosts, [(1, 4, 16), (2, 8, 32)]))
     for site in hosts:
-        assert [len(usage["patterns"]) for usage in site.listed("patterns")] == [6]
+        assert len(site.listed("patterns")) == 6
 
 
 @needs_fuse

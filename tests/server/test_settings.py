@@ -1,7 +1,8 @@
 import pytest
 
 from sds.core.errors import SdsError
-from sds.server.organizer.launcher import placement, rank_command
+from sds.server.organizer.batch import request_for
+from sds.server.organizer.launcher import rank_command
 from sds.server.settings import Settings, load_settings
 from sds.server.settings_file import checked
 
@@ -88,7 +89,8 @@ def test_settings_below_the_scheduler_options_count(tmp_path):
     ],
 )
 def test_directives_that_place_ranks_agree_with_those_of_sds(options, ranks, expected):
-    assert placement(checked({"scheduler_options": options}), ranks) == expected
+    request = request_for(checked({"scheduler_options": options}), ranks, 600)
+    assert (request.nodes, request.ranks_per_node, request.options) == expected
 
 
 def test_a_tilde_in_a_path(tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ _INIT = (
 _SLURM = """
 SlurmctldHost=head
 SlurmdTimeout=9
+JobRequeue=0
 NodeName=alpha,beta,gamma CPUs=4
 """
 
