@@ -75,8 +75,8 @@ class Bench:
         return program
 
     @contextmanager
-    def slowfs(self, backing: Path) -> Iterator[Path]:
-        mount = self.folder / "slow"
+    def slowfs(self, backing: Path, name: str = "slow") -> Iterator[Path]:
+        mount = self.folder / name
         mount.mkdir(exist_ok=True)
         with subprocess.Popen([self.compiled("../tests/support/slowfs", "fuse3"), backing, mount]) as server:
             while server.poll() is None and not (mount / ".requests").exists():

@@ -4,7 +4,10 @@ import json
 import os
 import subprocess
 import time
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import h5py
 from bench import Bench, print_table, verdict
@@ -14,11 +17,13 @@ from sds.client.preload import SHIM
 
 _RANKS, _REAL = 100_000, 64
 _WARM_SECONDS, _COUNTED_SECONDS, _PAUSE_SECONDS = 600, 60, 0.25
+_PROGRAM = "../tests/client/programs/polling"
 
 
-def small_maps(path: Path, rng: Rng) -> None:
+def contiguous_maps(path: Path, rng: Rng) -> None:
+    """With no chunks to cache, each of plain HDF5's reads reaches the file system too."""
     with h5py.File(path, "w") as file:
-        file.create_dataset("data", data=rng.random((40, 60, 90), "f4"), chunks=(1, 60, 90), compression=1)
+        file.create_dataset("data", data=rng.random((40, 60, 90), "f4"))
 
 
 def _asked(mount: Path) -> int:
@@ -26,78 +31,98 @@ def _asked(mount: Path) -> int:
     return int(counts["metadata"] + counts["opens"])
 
 
+@dataclass
 class _Reader:
-    """With the source and the home on one mount."""
+    program: Path
+    source: Path
+    home: Path | None  # none without SDS
 
-    def __init__(self, bench: Bench, mount: Path) -> None:
-        self.mount, self._source = mount, mount / bench.input(small_maps).name
-        self._program, self._home = (
-            bench.compiled("../tests/client/programs/polling"),
-            mount / bench.home.name,
-        )
-        layout = ["--dataset", "data", "--tile", "40,4,4", "--ranks", "1"]
-        bench.sds("reorganize", self._source, *layout, SDS_HOME=str(self._home))
+    def start(self, reads: int, **told: str) -> subprocess.Popen[bytes]:
+        variables = {"LD_PRELOAD": str(SHIM), "SDS_HOME": str(self.home), "SDS_ROUTE": "always"}
+        command = [str(self.program), str(self.source), str(reads), str(int(_PAUSE_SECONDS * 1e6))]
+        return subprocess.Popen(command, env={**os.environ, **told, **(variables if self.home else {})})
 
-    def start(self, reads: int, under_sds: bool = True, **told: str) -> subprocess.Popen[bytes]:
-        variables = {"LD_PRELOAD": str(SHIM), "SDS_HOME": str(self._home), "SDS_ROUTE": "always"}
-        command = [str(self._program), str(self._source), str(reads), str(int(_PAUSE_SECONDS * 1e6))]
-        environment: dict[str, str] = {**os.environ, **told, **(variables if under_sds else {})}
-        return subprocess.Popen(command, env=environment)
-
-    def first_read(self, under_sds: bool, after_another: bool) -> int:
+    def first_read(self, after_another: bool) -> int:
         time.sleep(1.5)  # until nothing is cached
         if after_another:
-            self.start(1, under_sds).wait()
-        before = _asked(self.mount)
-        self.start(1, under_sds).wait()
-        return _asked(self.mount) - before
-
-    def rate(self, ranks: list[int], warm_seconds: float, under_sds: bool = True) -> float:
-        reads = int((warm_seconds + 2 * _COUNTED_SECONDS) / _PAUSE_SECONDS)
-        running = [self.start(reads, under_sds, PMI_RANK=str(rank), PMI_SIZE=str(_RANKS)) for rank in ranks]
-        time.sleep(warm_seconds)
-        before = _asked(self.mount)
-        time.sleep(_COUNTED_SECONDS)
-        rate = (_asked(self.mount) - before) / _COUNTED_SECONDS
-        for process in running:
-            process.terminate()
-            process.wait()
-        return rate
+            self.start(1).wait()
+        before = _asked(self.source.parent)
+        self.start(1).wait()
+        return _asked(self.source.parent) - before
 
 
-def _trace_files(bench: Bench) -> float:
-    """64 ranks would hold none of the sample, so a 25th of the job runs, briefly. Two are always traced."""
-    bench.reset()
-    (spool := bench.home / "spool").mkdir()
-    command = bench.compiled("../tests/client/programs/polling"), bench.input(small_maps), "1", "0"
-    for rank in range(1, 1 + _RANKS // 25):
-        bench.run(*command, LD_PRELOAD=str(SHIM), PMI_RANK=str(rank), PMI_SIZE=str(_RANKS))
-    return 2 + 25 * len(list(spool.iterdir()))
+def _replicate(bench: Bench, source: Path) -> None:
+    bench.sds("reorganize", source, "--dataset", "data", "--tile", "40,4,4", "--ranks", "1")
 
 
 def _row(case: str, figure: float, target: int) -> list[str]:
     return [case, f"{figure:,.0f}", f"{target:,}", verdict(figure <= target)]
 
 
-def main(bench: Bench) -> None:
-    bench.reset()
+def _first_reads(bench: Bench, program: Path, name: str) -> list[list[str]]:
     with bench.slowfs(bench.folder) as mount:
-        reader = _Reader(bench, mount)
-        rows = [
-            _row(
-                f"a first redirected read, {case}",
-                reader.first_read(True, warm) - reader.first_read(False, warm),
-                10,
-            )
+        _replicate(bench, mount / name)
+        plain, served = (_Reader(program, mount / name, home) for home in (None, mount / bench.home.name))
+        return [
+            _row(f"a first redirected read, {case}", served.first_read(warm) - plain.first_read(warm), 10)
             for case, warm in (("with nothing cached", False), ("just after another rank's", True))
         ]
-        plain = reader.rate(list(range(_REAL)), 5, under_sds=False)
+
+
+def _rates(bench: Bench, program: Path, name: str) -> list[list[str]]:
+    """Three jobs at once, each with mounts of its own, so that every request has one cause."""
+    with ExitStack() as stack:
+        mounts = {
+            case: stack.enter_context(bench.slowfs(bench.folder, f"slow-{number}"))
+            for number, case in enumerate(
+                [
+                    "the source, plain",
+                    "the source, with no replica",
+                    "the home, with no replica",
+                    "the source, redirected",
+                    "the home, redirected",
+                ]
+            )
+        }
+        plain, traced, traced_home, served, served_home = mounts.values()
+        _replicate(bench, served / name)
+        empty = Path(stack.enter_context(TemporaryDirectory(dir=bench.folder)))
+        bench.sds("status", SDS_HOME=str(empty))
+        readers = [
+            _Reader(program, plain / name, None),
+            _Reader(program, traced / name, traced_home / empty.name),
+            _Reader(program, served / name, served_home / bench.home.name),
+        ]
+        reads = int((_WARM_SECONDS + 2 * _COUNTED_SECONDS) / _PAUSE_SECONDS)
         # One node's ranks. The first is always traced, so this counts as if each node had a traced rank.
-        under_sds = reader.rate(list(range(_REAL)), _WARM_SECONDS)
-    files = _trace_files(bench)
-    rows += [
-        _row("trace files", files, 500),
-        _row("metadata requests a second, plain", plain * _RANKS / _REAL, 2000),
-        _row("metadata requests a second, under SDS", under_sds * _RANKS / _REAL, 2000),
-    ]
+        for rank in range(_REAL):
+            time.sleep(_PAUSE_SECONDS * (1 + 1 / _REAL))  # so that their reads are spread over the pause
+            for reader in readers:
+                process = reader.start(reads, PMI_RANK=str(rank), PMI_SIZE=str(_RANKS))
+                stack.enter_context(process)
+                stack.callback(process.terminate)
+        time.sleep(_WARM_SECONDS)
+        before = {case: _asked(mount) for case, mount in mounts.items()}
+        time.sleep(_COUNTED_SECONDS)
+        scale = _RANKS / _REAL / _COUNTED_SECONDS
+        return [
+            _row(f"requests a second for {case}", (_asked(mount) - before[case]) * scale, 2000)
+            for case, mount in mounts.items()
+        ]
+
+
+def _trace_files(bench: Bench, program: Path, source: Path) -> float:
+    """64 ranks would hold none of the sample, so a 25th of the job runs, briefly. Two are always traced."""
+    bench.reset()
+    (spool := bench.home / "spool").mkdir()
+    for rank in range(1, 1 + _RANKS // 25):
+        bench.run(program, source, "1", "0", LD_PRELOAD=str(SHIM), PMI_RANK=str(rank), PMI_SIZE=str(_RANKS))
+    return 2 + 25 * len(list(spool.iterdir()))
+
+
+def main(bench: Bench) -> None:
+    bench.reset()
+    program, source = bench.compiled(_PROGRAM), bench.input(contiguous_maps)
+    rows = [*_first_reads(bench, program, source.name), *_rates(bench, program, source.name)]
+    rows.append(_row("trace files", _trace_files(bench, program, source), 500))
     print_table([f"{_RANKS:,} ranks, from {_REAL}", "counted", "target", ""], rows)
