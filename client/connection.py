@@ -6,7 +6,6 @@ The server is a process of its own even when it serves one command.
 import atexit
 import fcntl
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -19,7 +18,7 @@ from sds.client.preload import without_client
 from sds.core.endpoint import Endpoint
 from sds.core.errors import SdsError
 from sds.core.home import Home
-from sds.core.lease import BUSY, LAPSE_SECONDS, LISTENING, Holder, Standing, Watch
+from sds.core.lease import BUSY, LAPSE_SECONDS, LISTENING, Holder, Standing, Watch, holder_of
 
 if TYPE_CHECKING:
     from sds.client.channels import Remote
@@ -30,15 +29,6 @@ _START_SECONDS = 30
 _QUIET_SECONDS = 1.5  # of waiting for another host, before the command says so
 _waiting: dict[Path, subprocess.Popen[str]] = {}  # transient servers that have not had their cue, by home
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
-
-def is_listening(home: Home) -> bool:
-    try:
-        with home.socket() as path, socket.socket(socket.AF_UNIX) as probe:
-            probe.connect(path)
-    except OSError:
-        return False
-    return True
 
 
 def _server_environment() -> dict[str, str]:
@@ -77,7 +67,7 @@ def prepare_server(*options: str) -> None:
     """Lets a server do its imports while the command does its own. It touches nothing before `connect`."""
     with suppress(SdsError, OSError):  # `connect` will tell
         home = Home.from_environment()
-        if not os.environ.get("SDS_SERVER") and home.server_log.exists() and not is_listening(home):
+        if not os.environ.get("SDS_SERVER") and home.server_log.exists() and not home.is_listening():
             _waiting[home.root] = _spawn(home, "--transient", *options)
             atexit.register(_dismiss_waiting)
 
@@ -107,7 +97,7 @@ def _start(home: Home, options: Sequence[str]) -> subprocess.Popen[str] | None:
 
 def _remote(home: Home, holder: Holder) -> "Remote | None":
     """Of a lasting server whose socket does not answer here. None if it is just starting or stopping."""
-    if holder.state == BUSY or is_listening(home):
+    if holder.state == BUSY or home.is_listening():
         return None
     where, if_down = (
         f"the server of {home.root} runs on {holder.host}",
@@ -132,7 +122,7 @@ def _reach_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote 
     """The process, if this call started it, or a server on another host. A command there is waited for."""
     watch, began, said = Watch(home), time.monotonic(), False
     deadline = began + _START_SECONDS
-    while not is_listening(home):
+    while not home.is_listening():
         if time.monotonic() > deadline:
             raise SdsError(
                 f"a server holds {home.root} but does not answer here; "
@@ -185,6 +175,18 @@ def _ask_to_stop(home: Home, only_if_unused: bool) -> bool:
     return True  # it is on its way out already
 
 
+def _keep_server(home: Home, in_use: ExitStack) -> None:
+    """A transient server stays while anyone holds one of these locks."""
+    locks = [home.commands_lock]
+    if home.is_listening():
+        holder = holder_of(home)
+        if holder is None or holder.has_ended() or holder.host != os.uname().nodename:
+            locks.append(home.common_commands_lock)
+    for path in locks:
+        with suppress(FileNotFoundError):  # a member may not create it, and then no server looks at it
+            fcntl.flock(in_use.enter_context(os.fdopen(home.open_shared(path))), fcntl.LOCK_SH)
+
+
 @contextmanager
 def connect(home: Home | None = None) -> Iterator["SdsStub"]:
     """The calls of proto/service.proto. A failed call raises SdsError."""
@@ -198,8 +200,7 @@ def connect(home: Home | None = None) -> Iterator["SdsStub"]:
     home.create()
     with ExitStack() as in_use:
         try:
-            lock = in_use.enter_context(os.fdopen(home.open_shared(home.commands_lock)))
-            fcntl.flock(lock, fcntl.LOCK_SH)  # a transient server stays while anyone holds this
+            _keep_server(home, in_use)
             reached = _reach_server(home, "--transient")
         except OSError as error:
             raise home.unusable(error) from error
@@ -240,7 +241,7 @@ def stop_server(home: Home) -> bool:
     from sds.proto.service_pb2 import StopRequest
 
     watch = Watch(home)
-    while not is_listening(home):
+    while not home.is_listening():
         standing, holder = watch.look(), watch.holder
         if standing in (Standing.FREE, Standing.LAPSED) or holder is None or holder.transient:
             return False

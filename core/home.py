@@ -32,8 +32,10 @@ class Home:
         self.server_log = self.run / "server.log"
         self.server_lock = self.run / "server.lock"  # held by the one server
         self.lease = self.run / "lease"
-        # Shared by this host's commands while they use it.
+        # Shared by commands while they use the server. A host's own cannot be left locked by another's death.
+        # The common one is for the first release, and for containers that share the socket under other names.
         self.commands_lock = self.run / f"commands-{os.uname().nodename.replace('/', '-')}.lock"
+        self.common_commands_lock = self.run / "commands.lock"
         # Whether a server has lost it, so that its paths are another's.
         self.is_lost: Callable[[], bool] = lambda: False
 
@@ -111,6 +113,17 @@ class Home:
             yield f"/proc/self/fd/{folder}/server.sock"
         finally:
             os.close(folder)
+
+    def is_listening(self) -> bool:
+        """Whether a server on this host answers at the socket."""
+        import socket  # `sds run` does without
+
+        try:
+            with self.socket() as path, socket.socket(socket.AF_UNIX) as probe:
+                probe.connect(path)
+        except OSError:
+            return False
+        return True
 
 
 def replica_name(replica_id: int) -> str:

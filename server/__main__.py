@@ -107,6 +107,8 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
         for server in servers:
             server.stop(grace=0.2).wait()
         threads.shutdown()
+        if home.is_lost():
+            _abandon(home, service, servers)
 
 
 def main() -> None:

@@ -5,10 +5,13 @@ Identities hold inodes and ctimes, so the home is made now, by the code that `ma
 
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from sds.core.lease import Holder
+from sds.server.daemon.lease import AlreadyServedError, Lease
 from support.data import read_series, write_maps
 from support.model import CALIBRATION
 from support.site import Site, python
@@ -99,6 +102,43 @@ def assert_served(site):
 def assert_whole(now, then):
     """A later release may list more of each."""
     assert [{key: new[key] for key in old} for new, old in zip(now, then, strict=True)] == then
+
+
+def two_releases(folder, commit):
+    old, new = Site(folder), Site(folder, calibrated=False)
+    old.environment["PYTHONPATH"] = str(installed(commit))
+    return old, new
+
+
+@pytest.mark.parametrize("commit", COMMITS)
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_server_of_one_release_stays_for_a_command_of_the_other(tmp_path, commit, order):
+    code = """
+        from sds.client.connection import connect
+        from sds.proto.service_pb2 import StatusRequest
+        with connect() as server:
+            for _ in range(2):
+                print(server.GetStatus(StatusRequest()).pid, flush=True)
+                sys.stdin.readline()
+    """
+    pipes, commands = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
+    for site in two_releases(tmp_path, commit)[::order]:
+        commands.append(subprocess.Popen(python(code), env=site.environment, **pipes))
+        pid = commands[-1].stdout.readline()
+    assert [command.communicate()[0] for command in commands] == [pid, pid]
+
+
+def test_a_lapsed_lease_does_not_outrank_a_server_of_the_first_release(tmp_path, monkeypatch):
+    old, new = two_releases(tmp_path, COMMITS[0])
+    new.home.lease.mkdir()
+    (new.home.lease / replace(Holder.this_process(new.home, False), kernel="dead", renewed_ns=0).name).touch()
+    monkeypatch.setattr("sds.core.lease.WATCHED_SECONDS", 0.2)
+    old.sds("server", "start")
+    try:
+        with pytest.raises(AlreadyServedError):
+            Lease(new.home, False, 0)
+    finally:
+        old.sds("server", "stop")
 
 
 @pytest.mark.parametrize("commit", COMMITS)

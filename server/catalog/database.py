@@ -91,6 +91,7 @@ class Catalog:
     def __init__(self, folder: Path, require_lease: Callable[[], None] = lambda: None) -> None:
         self._lock, self._require_lease = threading.RLock(), require_lease
         self._txn: Any = None
+        require_lease()  # recovery writes
         self._environment = db.DBEnv()
         self._environment.set_cachesize(0, 8 << 20)
         self._environment.set_lg_max(1 << 20)
@@ -158,6 +159,7 @@ def open_catalog(folder: Path, require_lease: Callable[[], None]) -> Catalog:
     try:
         return Catalog(folder, require_lease)
     except DamagedCatalogError as error:
+        require_lease()
         aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
         for file in filter(Path.is_file, folder.iterdir()):
             file.rename(aside / file.name)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from sds.core.errors import SdsError
 from sds.core.home import Home, JobFolder
@@ -26,6 +27,7 @@ _ASK_MPI = (
     "os.write(1, f'ranks={MPI.COMM_WORLD.size} {MPI.Get_library_version().splitlines()[0]}\\n'.encode())"
 )
 _TRIAL_SECONDS = 120
+_TRIAL_KEPT_SECONDS = 3600
 
 
 def _local_mpi(settings: Settings) -> str:
@@ -53,19 +55,19 @@ def _local_mpi(settings: Settings) -> str:
 
 
 def _scheduled_mpi(settings: Settings, home: Home, is_wanted: Callable[[], bool]) -> str:
-    """Runs a job with nothing to build. It takes no slot, and its folder stays until the next."""
+    """Runs a job with nothing to build. It takes no slot, and its folder stays for a while, with the log."""
     for earlier in home.jobs.glob("trial-*"):
-        shutil.rmtree(earlier, ignore_errors=True)
-    folder, deadline = (
-        JobFolder(home.jobs / f"trial-{secrets.token_hex(4)}"),
-        time.monotonic() + _TRIAL_SECONDS,
-    )
+        with suppress(OSError):
+            if time.time() - earlier.stat().st_mtime > _TRIAL_KEPT_SECONDS:
+                shutil.rmtree(earlier)
+    folder = JobFolder(home.jobs / f"trial-{secrets.token_hex(4)}")
+    deadline = time.monotonic() + _TRIAL_SECONDS
     folder.work.mkdir(parents=True)
     folder.spec.write_bytes(
         JobSpec(ranks=2, memory_bytes=DEFAULT_MEMORY, partitioning="serial").SerializeToString()
     )
     launch = BatchLaunch(settings.scheduler, settings, folder)
-    number = launch.submit(2, _TRIAL_SECONDS)
+    number = launch.submit(2, launcher.LEAST_WALL_SECONDS)
     while (stage := launch.wait(0.1)) in (Stage.WAITING, Stage.RUNNING):
         if not is_wanted() or (stage is Stage.WAITING and time.monotonic() > deadline):
             launch.kill(only_own=False)
@@ -74,7 +76,7 @@ def _scheduled_mpi(settings: Settings, home: Home, is_wanted: Callable[[], bool]
                 "try again when the queue is shorter"
             )
     if (result := await_result(folder, stage, is_wanted)) is None:
-        raise failure(folder)[0]
+        raise failure(folder, launch.ending)[0]
     return f"{result.mpi}; two ranks ran through {result.launcher or settings.launcher or 'mpirun'}"
 
 

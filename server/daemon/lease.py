@@ -42,14 +42,6 @@ def _forget_cached(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _cut_off_writers(folder: Path) -> None:
-    """What a stalled host still writes to the files that it has open then goes nowhere."""
-    for path in [path for path in folder.iterdir() if path.is_file() and path.suffix != ".copy"]:
-        with Path(shutil.copyfile(path, folder / "next.copy")).open("r+b") as copy:
-            os.fsync(copy.fileno())
-        (folder / "next.copy").replace(path)
-
-
 class Lease:
     """Thread-safe. It also holds server.lock, which is all that a server of the first release looks at."""
 
@@ -67,7 +59,7 @@ class Lease:
         if before and (before.kernel, before.device) != (self.holder.kernel, self.holder.device):
             _forget_cached(home.catalog)
         if lapsed:
-            _cut_off_writers(home.catalog)
+            self._cut_off_writers(home.catalog)
         if before:
             before.endpoint(home).unlink(missing_ok=True)
 
@@ -77,8 +69,10 @@ class Lease:
         while tries < _TRIES:
             standing, before = watch.look(), watch.holder
             lapsed = standing is Standing.LAPSED
-            # A dead host's lock may be kept for it for long.
-            outranks_lock = lapsed and before is not None and not before.is_on_this_kernel
+            # A dead host's lock may be kept for it for long. A server of the first release has only the lock.
+            outranks_lock = (
+                lapsed and bool(before and not before.is_on_this_kernel) and not home.is_listening()
+            )
             if (lapsed or standing is Standing.FREE) and (outranks_lock or try_lock(self._server_lock)):
                 if self._rename(before) if before else self._create():
                     if outranks_lock:
@@ -92,6 +86,22 @@ class Lease:
                 )
             time.sleep(0.05)
         raise SdsError(f"{home.lease} holds no lease that this release knows; stop any server, and remove it")
+
+    def _cut_off_writers(self, folder: Path) -> None:
+        """What a stalled host still writes to the files that it has open then goes nowhere.
+
+        If this host stalls in turn, it finds its lease lost or its copy removed.
+        """
+        self.require()
+        for leftover in folder.glob("*.copy"):
+            leftover.unlink()
+        for path in list(filter(Path.is_file, folder.iterdir())):
+            with Path(shutil.copyfile(path, copy := folder / f"{secrets.token_hex(8)}.copy")).open(
+                "r+b"
+            ) as file:
+                os.fsync(file.fileno())
+            self.require()
+            copy.replace(path)
 
     def _replace_server_lock(self) -> None:
         os.close(self._server_lock)

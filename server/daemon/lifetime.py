@@ -1,5 +1,6 @@
 """Keeps a home to one server, which ends with its lease or, if transient, when the last command has left."""
 
+import fcntl
 import os
 import threading
 
@@ -13,12 +14,18 @@ class Lifetime:
     def __init__(self, home: Home, transient: bool) -> None:
         self.transient, self.over = transient, threading.Event()
         self._commands_lock = home.open_shared(home.commands_lock, os.O_RDWR)
+        self._common_lock = home.open_shared(home.common_commands_lock, os.O_RDWR)
         self.lease = Lease(home, transient, 0 if transient else _HANDOVER_SECONDS)
         home.is_lost = self.lease.is_lost
 
     def is_unused(self) -> bool:
         """Once it is, it stays so: new commands wait until this process has gone."""
-        return self.transient and try_lock(self._commands_lock)
+        if not self.transient or not try_lock(self._commands_lock):
+            return False
+        if try_lock(self._common_lock):
+            return True
+        fcntl.flock(self._commands_lock, fcntl.LOCK_UN)
+        return False
 
     def wait(self) -> None:
         while not self.over.wait(0.2):

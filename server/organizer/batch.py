@@ -70,6 +70,7 @@ class BatchLaunch:
         self._stage, self._has_failed = Stage.WAITING, False
         self._answered = self._asked = time.monotonic()
         self._pause = 1.0
+        self.ending = ""  # the scheduler's own word for a failure
 
     def submit(self, ranks: int, wall_seconds: float) -> str:
         """Returns the scheduler's id."""
@@ -96,6 +97,7 @@ class BatchLaunch:
         if stage := self._scheduler.stage_in(output):
             self._stage, self._answered = stage, self._asked
             self._has_failed &= stage is not Stage.WAITING
+            self.ending = f"{self._name} says {output.split()[-1]}" if stage is Stage.FAILED else ""
             return
         _log.warning("%s does not tell of job %s", self._name, self._id, extra={"error": output.strip()})
         if self._asked - self._answered > _SILENT_SECONDS:

@@ -27,7 +27,6 @@ MAX_UNFINISHED = 50
 _JOBS_KEPT = 200
 _TICK_SECONDS = 0.1
 _SPECIMEN_BYTES = 64 << 20  # about what calibration writes to one file
-_LEAST_WALL_SECONDS = 600
 _WALL_MARGIN = 5  # over the model's estimate; it doubles with each retry
 
 Events = Generator[Event, None, None]
@@ -43,6 +42,7 @@ class _Unfinished:
     folder: JobFolder
     events: list[Event] = field(default_factory=list)
     followers: int = 0
+    ending: str = ""  # of the last attempt, in the scheduler's words
     cancelled: threading.Event = field(default_factory=threading.Event)
     over: threading.Event = field(default_factory=threading.Event)
 
@@ -222,7 +222,9 @@ class Jobs:
         folder.work.mkdir(exist_ok=True)  # the ranks empty it
         for stale in (folder.ended, folder.progress):
             stale.unlink(missing_ok=True)
-        wall_seconds = max(_LEAST_WALL_SECONDS, _WALL_MARGIN * run.spec.estimated_seconds) * 2**job.attempts
+        wall_seconds = (
+            max(launcher.LEAST_WALL_SECONDS, _WALL_MARGIN * run.spec.estimated_seconds) * 2**job.attempts
+        )
         job.native_id, job.attempts = launch.submit(job.ranks, wall_seconds), job.attempts + 1
 
     def _attempt(self, run: _Unfinished) -> JobResult | None:
@@ -243,7 +245,7 @@ class Jobs:
                 job.state = Job.RUNNING if stage is Stage.RUNNING else Job.QUEUED
                 with suppress(OSError, ValueError):  # no progress yet
                     job.progress = float(folder.progress.read_text())
-            result = await_result(folder, stage, lambda: self._is_wanted(run))
+            result, run.ending = await_result(folder, stage, lambda: self._is_wanted(run)), launch.ending
         except _LeftRunningError:
             raise
         except Exception:
@@ -271,7 +273,7 @@ class Jobs:
             while True:
                 if (result := self._attempt(run)) is not None or not self._is_wanted(run):
                     return result
-                error, may_retry = failure(run.folder)
+                error, may_retry = failure(run.folder, run.ending)
                 if not may_retry or run.job.attempts > self._settings.retries:
                     raise error
                 _log.warning("trying again after: %s", error, extra={"job": run.job.id})

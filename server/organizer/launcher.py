@@ -15,12 +15,14 @@ from pathlib import Path
 
 from sds.core.errors import NO_MPI, SdsError
 from sds.core.home import JOB_LAUNCHER, JobFolder
+from sds.server.organizer.outcome import NEXT_TRY
 from sds.server.organizer.schedulers import SCHEDULERS, Stage
 from sds.server.settings import Settings
 
 _SRUN = "srun --kill-on-bad-exit=1"
 _SLURM_LAUNCHERS = (_SRUN, f"{_SRUN} --mpi=pmi2", f"{_SRUN} --mpi=pmix", "mpirun")
 _ROLL_CALL_SECONDS = 90  # ranks under the wrong PMI may hang
+LEAST_WALL_SECONDS = 600  # in which all of those can be tried
 _OF_A_RANK = ("PMI_", "PMIX_RANK", "PMIX_NAMESPACE", "PMIX_SERVER_", "OMPI_COMM_WORLD_", "OMPI_UNIVERSE_SIZE")
 # Open MPI 4 and 5 count cores and refuse more ranks, and tie each rank to a core that another job may have.
 _OPEN_MPI = {
@@ -83,6 +85,7 @@ def write_script(folder: JobFolder, settings: Settings, ranks: int) -> None:
         f"umask {umask}",
         f"exec >>{folder.log.name} 2>&1 </dev/null",
         f"[ ! -e {folder.result.name} ] || exit 0",  # a scheduler may run a job again
+        f"[ ! -s {folder.log.name} ] || echo {shlex.quote(NEXT_TRY)}",
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH" '
         f"{_MARK}={os.fsencode(folder.root).hex()} {_OWN_MARK}",
         "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1",
@@ -96,6 +99,8 @@ def write_script(folder: JobFolder, settings: Settings, ranks: int) -> None:
 
 class LocalLaunch:
     """One attempt at a job on this host."""
+
+    ending = ""  # as in BatchLaunch
 
     def __init__(self, settings: Settings, folder: JobFolder) -> None:
         self._settings, self._folder, self._ended = settings, folder, threading.Event()

@@ -13,6 +13,7 @@ from sds.proto.job_pb2 import JobResult
 from sds.server.organizer.schedulers import Stage
 
 _GRACE_SECONDS = 70  # NFS remembers for up to a minute that a name was not found
+NEXT_TRY = "The job starts again."  # in its log
 
 
 def result_of(folder: JobFolder) -> JobResult | None:
@@ -49,13 +50,19 @@ def _reason_of_ranks(log: str) -> str:
 def launcher_error(log: str) -> str:
     """Open MPI frames each message in rows of dashes, and says the cause in its first paragraph."""
     for message in re.findall(r"^-{20,}\n(.+?)\n-{20,}$", log, re.M | re.S):
-        if not message.startswith("Primary job"):  # which only says that the others were ended too
+        if not message.startswith(("WARNING", "Primary job")):  # which says only that the others ended too
             return " ".join(message.strip().split("\n\n")[0].split())[:300].rstrip(".:")
     lines = [line.strip() for line in log.splitlines() if line.strip(" =-")]
     return lines[-1][:300] if lines else "its ranks were killed"
 
 
-def failure(folder: JobFolder) -> tuple[SdsError, bool]:
+def failure(folder: JobFolder, ending: str) -> tuple[SdsError, bool]:
     """Why a job left no result, and whether another try may help, as it was not the ranks that gave up."""
-    said = _reason_of_ranks(log := log_of(folder))
-    return SdsError(f"{said or f'the MPI job failed: {launcher_error(log)}'} (log: {folder.log})"), not said
+    failed = f"the MPI job failed ({ending})" if ending else "the MPI job failed"
+    if not folder.log.exists():
+        remedy = (
+            "run the command again" if "CANCELLED" in ending else f"check that the nodes see {folder.root}"
+        )
+        return SdsError(f"{failed} before it began; {remedy}"), True
+    said = _reason_of_ranks(log := log_of(folder).rpartition(NEXT_TRY)[2])
+    return SdsError(f"{said or f'{failed}: {launcher_error(log)}'} (log: {folder.log})"), not said

@@ -21,7 +21,7 @@ from sds.server.access import Access
 from sds.server.replicas import folders
 from support.compilers import compile_c
 from support.data import read_series, write_maps
-from support.site import SDS, Site, free_port
+from support.site import SDS, Site, free_port, python
 
 GROUP, MEMBER, STRANGER = 54321, 54001, 54002
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be other users")
@@ -110,6 +110,24 @@ def test_a_shared_home_serves_its_group_only_what_all_of_it_can_read(shared):
     (shared.folder / "data").chmod(0o755)
     shared.sds("status")
     assert served_as(shared, MEMBER, [GROUP])
+
+
+@needs_root
+def test_a_member_who_cannot_write_the_home_uses_its_server_from_a_new_host(shared):
+    code = f"""
+        import socket, sds.client.channels
+        from sds.client.connection import connect
+        from sds.proto.service_pb2 import StatusRequest
+        socket.sethostname("new")
+        os.setgroups([{GROUP}]), os.setgid({MEMBER}), os.setuid({MEMBER})
+        with connect() as server:
+            print(server.GetStatus(StatusRequest()).pid)
+    """
+    shared.sds("server", "start")
+    try:
+        assert int(shared.plain(["unshare", "--uts", *python(code)]).stdout) == shared.listed("status")["pid"]
+    finally:
+        shared.sds("server", "stop")
 
 
 @needs_root

@@ -36,6 +36,18 @@ def test_open_mpis_own_words_are_shown(open_mpi, maps):
         assert "There are not enough slots" in message and "---" not in message
 
 
+def test_the_cause_is_neither_a_warning_nor_that_of_an_earlier_try(site, maps):
+    dashes, launcher = "-" * 70, site.folder / "launcher"
+    launcher.write_text(
+        f"#!/bin/sh\nprintf '%s\\n' {dashes} 'WARNING: no device' {dashes} {dashes}\n"
+        f"[ -e tried ] && echo 'rank 1 exited on signal 9' || echo 'a node is lost'\n"
+        f"echo {dashes}; touch tried; exit 1\n"
+    )
+    launcher.chmod(0o755)
+    site.configure(f'launcher = "{launcher}"')
+    assert "failed: rank 1 exited on signal 9" in site.refusal("reorganize", maps, "--dataset", "data")
+
+
 STAND_INS = {
     "lsf": ("bsub", "Job <7> is submitted to queue <short>.", "bjobs", "RUN"),
     "pbs": ("qsub", "7.head", "qstat", "    job_state = R"),

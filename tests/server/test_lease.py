@@ -118,6 +118,17 @@ def test_of_many_who_try_at_once_one_gets_the_lease(site, monkeypatch, before):
     winner.close()
 
 
+def test_a_taker_that_stalls_leaves_the_catalog_of_the_next_alone(site, monkeypatch):
+    monkeypatch.setattr(lease, "WATCHED_SECONDS", 0.2)
+    monkeypatch.setattr("sds.server.daemon.lease.TRUSTED_SECONDS", 0)
+    monkeypatch.setattr("sds.server.daemon.lease._forget_cached", lambda _: held_elsewhere(site.home, 0))
+    held_elsewhere(site.home, 3600)
+    inodes = {path: path.stat().st_ino for path in site.home.catalog.iterdir()}
+    with pytest.raises(SdsError, match="taken over"):
+        Lease(site.home, False, 0)
+    assert inodes == {path: path.stat().st_ino for path in site.home.catalog.iterdir()}
+
+
 def test_a_rename_that_nfs_has_repeated_still_counts(site, monkeypatch):
     held, rename = Lease(site.home, False, 0), Path.rename
     monkeypatch.setattr(Path, "rename", lambda old, new: [rename(old, new), rename(old, new)])

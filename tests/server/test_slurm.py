@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -92,7 +93,7 @@ def test_a_job_that_the_scheduler_ends_is_tried_once_more(site, maps):
     second = wait_for(lambda: (found := native_id(site, number)) != first and found)
     assert "TimeLimit=00:21:00" in site.plain(["scontrol", "show", "job", second]).stdout
     site.plain(["scancel", second])
-    assert "the MPI job failed" in command.communicate()[1]
+    assert "the MPI job failed (slurm says CANCELLED) before it began" in command.communicate()[1]
     assert [(job["state"], job["attempts"]) for job in site.listed("jobs")] == [("failed", 2)]
 
 
@@ -105,6 +106,12 @@ def test_a_wrong_queue_and_a_wrong_launcher_are_named(site, maps):
     assert "each sees 1" in refusal and "remove `launcher`" in refusal
     assert "each sees 1" in site.sds("doctor", status=1).stdout
     assert "each sees 1" in site.sds("jobs", "--log", "2").stdout
+
+
+def test_two_doctors_do_not_disturb_each_other(site):
+    with ThreadPoolExecutor() as threads:
+        for done in threads.map(site.sds, ["doctor"] * 2):
+            assert "two ranks ran through" in done.stdout
 
 
 def test_a_job_is_placed_as_asked_and_cancelled_with_its_home(site, maps):
