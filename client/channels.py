@@ -16,6 +16,7 @@ from sds.proto.service_pb2_grpc import SdsStub
 _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),  # or a call that meets a stopping server may go round until memory is full
     ("grpc.use_local_subchannel_pool", 1),
 ]
 _PUBLISHED_OPTIONS: list[tuple[str, int | str]] = [
