@@ -12,8 +12,9 @@ from support.site import python, wait_for
 from support.slowfs import mounted, needs_fuse
 
 
-def test_the_whole_loop_with_a_real_calibration(uncalibrated, maps):
+def test_the_whole_loop_with_a_real_calibration(uncalibrated):
     site = uncalibrated
+    maps = write_maps(site.folder / "maps.h5", (100, 300, 400))  # so large that a busy disk hides no gain
     assert site.run(read_series(maps), route="auto").fallbacks == {"no_replica": 3}
     assert "Would build" in site.sds("optimize", "--dry-run").stdout
     assert site.listed("replicas") == []
