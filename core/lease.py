@@ -6,11 +6,11 @@ system makes atomic: of all who rename the same name, one succeeds. No name is u
 
 import hashlib
 import os
-import socket
 import time
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -25,6 +25,7 @@ LAPSE_SECONDS = 20
 BUSY, SERVING, LISTENING, GONE = "busy", "serving", "listening", "gone"
 
 
+@cache
 def _this_kernel() -> str:
     """Equal where a process id means the same."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
@@ -51,7 +52,7 @@ class Holder:
     @classmethod
     def this_process(cls, home: Home, transient: bool) -> "Holder":
         pid, device = os.getpid(), home.run.stat().st_dev
-        host, started = socket.gethostname(), _start_of(pid) or 0
+        host, started = os.uname().nodename, _start_of(pid) or 0
         return cls(BUSY, transient, host, pid, started, _this_kernel(), device, time.time_ns())
 
     @classmethod

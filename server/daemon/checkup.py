@@ -68,7 +68,7 @@ def _scheduled_mpi(settings: Settings, home: Home, is_wanted: Callable[[], bool]
     )
     launch = BatchLaunch(settings.scheduler, settings, folder)
     number = launch.submit(2, launcher.LEAST_WALL_SECONDS)
-    while (stage := launch.wait(0.1)) in (Stage.WAITING, Stage.RUNNING):
+    while (stage := launch.wait(0.1)).is_pending:
         if not is_wanted() or (stage is Stage.WAITING and time.monotonic() > deadline):
             launch.kill(only_own=False)
             raise SdsError(

@@ -96,9 +96,9 @@ class Lease:
         for leftover in folder.glob("*.copy"):
             leftover.unlink()
         for path in list(filter(Path.is_file, folder.iterdir())):
-            with Path(shutil.copyfile(path, copy := folder / f"{secrets.token_hex(8)}.copy")).open(
-                "r+b"
-            ) as file:
+            copy = folder / f"{secrets.token_hex(8)}.copy"
+            shutil.copyfile(path, copy)
+            with copy.open("r+b") as file:
                 os.fsync(file.fileno())
             self.require()
             copy.replace(path)

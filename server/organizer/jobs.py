@@ -239,9 +239,7 @@ class Jobs:
             self._submit(run, launch)
         try:
             self._save(job)
-            while (stage := launch.wait(_TICK_SECONDS)) in (Stage.WAITING, Stage.RUNNING) and self._is_wanted(
-                run
-            ):
+            while (stage := launch.wait(_TICK_SECONDS)).is_pending and self._is_wanted(run):
                 job.state = Job.RUNNING if stage is Stage.RUNNING else Job.QUEUED
                 with suppress(OSError, ValueError):  # no progress yet
                     job.progress = float(folder.progress.read_text())
@@ -252,7 +250,7 @@ class Jobs:
             if job.scheduler == "local" or not self._has_successor(run):
                 launch.kill(only_own=self._home.is_lost())
             raise
-        if result is None or stage in (Stage.WAITING, Stage.RUNNING):
+        if result is None or stage.is_pending:
             launch.kill(only_own=self._home.is_lost())
         return result
 

@@ -13,6 +13,10 @@ class Stage(Enum):
     FAILED = auto()
     OVER = auto()  # well, or it is not known how
 
+    @property
+    def is_pending(self) -> bool:
+        return self in (Stage.WAITING, Stage.RUNNING)
+
 
 class Request(NamedTuple):
     nodes: int
