@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -159,6 +160,7 @@ def test_a_requeued_job_starts_afresh(site, maps):
     wait_for((site.home.jobs / "1" / "requeued").exists)
     wait_for(lambda: "PENDING" in site.plain(["squeue", "-o%T", "-j", job]).stdout)
     assert list(site.home.jobs.glob("1/work/*/tiles.0"))
+    time.sleep(1.1)  # slurmd refuses a credential from the second in which it revoked the job's last
     site.plain(["scontrol", "update", f"job={job}", "starttime=now"])
     assert command.wait(timeout=120) == 0
     assert [(job["state"], job["attempts"]) for job in site.listed("jobs")] == [("done", 1)]
