@@ -14,6 +14,7 @@ from pathlib import Path
 from sds.core.errors import SdsError
 from sds.core.home import Home
 from sds.core.lease import GONE, RENEWAL_SECONDS, TRUSTED_SECONDS, Holder, Standing, Watch, holder_of
+from sds.server.replicas.folders import sync
 
 _CACHED_SECONDS = 1.1  # FUSE file systems keep attributes for a second, even across an open
 _TRIES = 100
@@ -98,8 +99,7 @@ class Lease:
         for path in list(filter(Path.is_file, folder.iterdir())):
             copy = folder / f"{secrets.token_hex(8)}.copy"
             shutil.copyfile(path, copy)
-            with copy.open("r+b") as file:
-                os.fsync(file.fileno())
+            sync(copy)
             self.require()
             copy.replace(path)
 
