@@ -6,7 +6,7 @@ CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $
 PACKAGES := proto core models reorganizers server client
 # Folders are listed too, so that deleting a file also reinstalls.
 SOURCES := $(shell find $(PACKAGES) -name __pycache__ -prune -o -print) CMakeLists.txt pyproject.toml
-CXX_FILES := $(shell find core client tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.c')
+CXX_FILES := $(shell find core client server tests benchmarks -name '*.cc' -o -name '*.h' -o -name '*.c')
 # Those that this checkout has. tests/test_released.py opens a home made by each.
 RELEASED := $(shell for commit in $$(cat tests/released-commits.txt); do \
 	git cat-file -e "$$commit^{commit}" 2>/dev/null && echo build/released/$$commit; done)

@@ -214,7 +214,7 @@ class Service(SdsServicer):
         with self._catalog.transaction():  # one wait for the catalog
             replicas, datasets, totals = (
                 self._store.replicas(),
-                self._catalog.usages.count(),
+                len(self._catalog.usages.keys()),
                 self._catalog.totals.get(ONLY),
             )
         used = sum(replica.bytes for replica in replicas)

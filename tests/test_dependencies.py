@@ -16,7 +16,7 @@ MAY_USE = {
 }
 CONFINED = {
     "mpi4py": {"reorganizers"},
-    "berkeleydb": {"server"},
+    "db": {"server"},
     "cryptography": {"server"},
     "sklearn": {"models"},
     "grpc": {"server", "client"},

@@ -79,7 +79,7 @@ class Analyzer:
 
     def _forget_marks(self) -> None:
         """A mark outlives its file, so that a crash counts nothing twice."""
-        names = [name for name, _ in self._catalog.spool_marks.items()]
+        names = self._catalog.spool_marks.keys()
         gone = [name for name in names if not (self._spool / os.fsdecode(name)).exists()]
         for first in range(0, len(gone), _MARKS_PER_TRANSACTION):
             with self._catalog.transaction():

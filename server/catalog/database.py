@@ -2,14 +2,14 @@
 
 import errno
 import logging
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from berkeleydb import db
 from google.protobuf.message import Message
 
 from sds.core.errors import SdsError
@@ -17,8 +17,11 @@ from sds.models.targets import dataset_key
 from sds.proto.model_pb2 import Calibration
 from sds.proto.replica_pb2 import Route
 from sds.proto.service_pb2 import Job, Replica, SpoolMark, Totals, Usage
+from sds.server.catalog.berkeley import BerkeleyError, Database
 
 _VERSION = b"1"
+_CHECKPOINT_KILOBYTES = 1024  # of log
+_STORAGE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EIO, errno.EFBIG
 ONLY = b""  # the key in a table of one row
 MERGED = bytes(16)  # begins the keys of merged replicas, which have many sources
 
@@ -34,11 +37,17 @@ class DamagedCatalogError(SdsError):
     pass
 
 
-def _failure(error: Any) -> SdsError:
-    number, text = error.args[0], error.args[-1]
-    if number in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EIO, errno.EFBIG):
-        return SdsError(f"cannot use the catalog: {text}; check the space and rights in SDS_HOME")
-    return DamagedCatalogError(f"the catalog has failed: {text}; restart the server, which recovers it")
+@contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except BerkeleyError as error:
+        number, text = error.args
+        if number in _STORAGE_ERRORS:
+            raise SdsError(f"cannot use the catalog: {text}; check the space and rights in SDS_HOME") from error
+        raise DamagedCatalogError(
+            f"the catalog has failed: {text}; restart the server, which recovers it"
+        ) from error
 
 
 class Table(Generic[Row]):
@@ -48,38 +57,26 @@ class Table(Generic[Row]):
         self._catalog, self._prefix, self._row = catalog, name + b"/", row
 
     def get(self, key: bytes) -> Row | None:
-        with self._catalog.transaction() as txn:
-            stored = self._catalog.database.get(self._prefix + key, txn=txn)
+        with self._catalog.transaction() as database:
+            stored = database.get(self._prefix + key)
         return None if stored is None else self._row.FromString(stored)
 
     def put(self, key: bytes, row: Row) -> None:
-        with self._catalog.transaction() as txn:
-            self._catalog.database.put(self._prefix + key, row.SerializeToString(), txn=txn)
+        with self._catalog.transaction() as database:
+            database.put(self._prefix + key, row.SerializeToString())
 
     def delete(self, key: bytes) -> None:
-        with self._catalog.transaction() as txn:
-            if self._catalog.database.exists(self._prefix + key, txn=txn):
-                self._catalog.database.delete(self._prefix + key, txn=txn)
+        with self._catalog.transaction() as database:
+            database.delete(self._prefix + key)
 
     def items(self, prefix: bytes = b"") -> list[tuple[bytes, Row]]:
-        wanted, found = self._prefix + prefix, []
-        with self._catalog.transaction() as txn:
-            cursor = self._catalog.database.cursor(txn)
-            try:
-                entry = cursor.set_range(wanted)
-                while entry and entry[0].startswith(wanted):
-                    found.append(entry)
-                    entry = cursor.next()
-            finally:
-                cursor.close()
+        with self._catalog.transaction() as database:
+            found = database.items(self._prefix + prefix, True)
         return [(key[len(self._prefix) :], self._row.FromString(stored)) for key, stored in found]
 
-    def count(self) -> int:
-        with self._catalog.transaction() as txn, closing(self._catalog.database.cursor(txn)) as cursor:
-            entry, count = cursor.set_range(self._prefix, dlen=0, doff=0), 0
-            while entry and entry[0].startswith(self._prefix):
-                entry, count = cursor.next(dlen=0, doff=0), count + 1
-        return count
+    def keys(self) -> list[bytes]:
+        with self._catalog.transaction() as database:
+            return [key[len(self._prefix) :] for key, _ in database.items(self._prefix, False)]
 
     def rows(self, prefix: bytes = b"") -> list[Row]:
         return [row for _, row in self.items(prefix)]
@@ -90,28 +87,17 @@ class Catalog:
 
     def __init__(self, folder: Path, require_lease: Callable[[], None] = lambda: None) -> None:
         self._lock, self._require_lease = threading.RLock(), require_lease
-        self._txn: Any = None
+        self._database, self._is_in_transaction = Database(), False
         require_lease()  # recovery writes
-        self._environment = db.DBEnv()
-        self._environment.set_cachesize(0, 8 << 20)
-        self._environment.set_lg_max(1 << 20)
-        self._environment.log_set_config(db.DB_LOG_AUTO_REMOVE, True)
-        # Private, as shared regions are not safe on a network file system. Turns make its own locks needless.
-        flags = db.DB_CREATE | db.DB_PRIVATE | db.DB_THREAD | db.DB_RECOVER
         try:
-            self._environment.open(str(folder), flags | db.DB_INIT_MPOOL | db.DB_INIT_LOG | db.DB_INIT_TXN)
-            self.database = db.DB(self._environment)
-            self.database.open(
-                "catalog.db", dbtype=db.DB_BTREE, flags=db.DB_CREATE | db.DB_AUTO_COMMIT | db.DB_THREAD
-            )
-            with self.transaction() as txn:
-                version = self.database.get(b"version", txn=txn)
-                if version is None:
-                    self.database.put(b"version", _VERSION, txn=txn)
-        except db.DBError as error:
-            with suppress(db.DBError):
-                self._environment.close()
-            raise _failure(error) from error
+            with _reporting():
+                self._database.open(os.fsencode(folder))
+            with self.transaction() as database:
+                if (version := database.get(b"version")) is None:
+                    database.put(b"version", _VERSION)
+        except DamagedCatalogError:
+            self._database.close()
+            raise
         if version not in (None, _VERSION):
             raise SdsError(
                 f"the catalog in {folder} is from a later release of SDS; upgrade, or set another SDS_HOME"
@@ -126,32 +112,31 @@ class Catalog:
         self.route_terms = Table(self, b"terms", Route)  # what all routes were last written with
 
     @contextmanager
-    def transaction(self) -> Iterator[Any]:
+    def transaction(self) -> Iterator[Database]:
         with self._lock:
-            if self._txn is not None:
-                yield self._txn
+            if self._is_in_transaction:
+                yield self._database
                 return
             self._require_lease()
-            try:
-                self._txn = txn = self._environment.txn_begin()
+            with _reporting():
+                self._database.begin()
                 try:
-                    yield txn
+                    self._is_in_transaction = True
+                    yield self._database
                     self._require_lease()
                 except BaseException:
-                    txn.abort()
+                    self._database.abort()
                     raise
-                txn.commit()
-                self._environment.txn_checkpoint(1024)  # after so many kilobytes of log
-            except db.DBError as error:
-                raise _failure(error) from error
-            finally:
-                self._txn = None
+                finally:
+                    self._is_in_transaction = False
+                self._database.commit()
+                self._database.checkpoint(_CHECKPOINT_KILOBYTES)
 
     def close(self) -> None:
-        with self._lock, suppress(db.DBError):  # the log has all that was committed
-            self._environment.txn_checkpoint()
-            self.database.close()
-            self._environment.close()
+        with self._lock:
+            with suppress(BerkeleyError):  # the log has all that was committed
+                self._database.checkpoint(0)
+            self._database.close()
 
 
 def open_catalog(folder: Path, require_lease: Callable[[], None]) -> Catalog:

@@ -73,9 +73,8 @@ void publish(const std::string& home, const Array& array, std::span<const uint32
   const uint64_t subfiles = manifest.subfile_bytes.size();
   finish_replica(folder, wire::encode(manifest), {&subfiles, 1});
   std::string route;
-  protozero::pbf_writer fields(route);
-  wire::write_field(fields, pb::field::Route::source, array.source);
-  wire::write_field(fields, pb::field::Route::replicas, wire::encode(manifest));
+  wire::write_field(route, pb::field::Route::source, array.source);
+  wire::write_field(route, pb::field::Route::replicas, wire::encode(manifest));
   std::ofstream(home + "/routes/" + hexadecimal(array.source.key())) << seal(Format::kRoute, route);
 }
 

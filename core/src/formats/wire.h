@@ -1,15 +1,13 @@
-// Protobuf's wire format for the structs that proto/generate.py makes, through protozero. A message may have:
+// Protobuf's wire format for the structs that proto/generate.py makes. A message may have:
 //   check()                 to validate what was decoded, and throw Damaged
 //   decode(string_view)     to be decoded in a way of its own
 //   kRefusesUnknownFields   where skipping one could give wrong bytes
 #pragma once
 
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
-#include <string>
-#include <string_view>
+#include <bit>
+#include <stdexcept>
 
-#include "core/src/os/file.h"
+#include "core/src/formats/wire_fields.h"
 
 namespace sds::wire {
 
@@ -21,7 +19,7 @@ struct Skipped {
 template <class Message>
 void decode_into(std::string_view bytes, Message& message);
 template <class Message>
-void encode_into(protozero::pbf_writer& writer, const Message& message);
+void encode_into(std::string& to, const Message& message);
 
 template <class T>
 concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T>;
@@ -32,57 +30,65 @@ concept Repeated = !std::is_same_v<T, std::string> && requires(T list) {
 template <class List>
 using ItemOf = std::remove_cvref_t<decltype(*std::declval<List>().begin())>;
 
-// protozero only asserts the wire type.
-inline protozero::pbf_reader& expect(protozero::pbf_reader& reader, protozero::pbf_wire_type type) {
-  if (reader.wire_type() != type) throw Damaged("it has a field of the wrong type");
-  return reader;
+template <bool kFixed, class T>
+constexpr Type kTypeOf = kFixed || std::is_same_v<T, double> ? Type::kFixed64 : Type::kVarint;
+
+template <bool kFixed, class T>
+T read_number(Reader& reader) {
+  if constexpr (std::is_same_v<T, double>) {
+    return std::bit_cast<double>(reader.fixed64());
+  } else {
+    return static_cast<T>(kFixed ? reader.fixed64() : reader.varint());
+  }
 }
 
 template <bool kFixed, class T>
-void read_field(protozero::pbf_reader& reader, T& field) {
-  using enum protozero::pbf_wire_type;
+void write_number(std::string& to, T value) {
   if constexpr (std::is_same_v<T, double>) {
-    field = expect(reader, fixed64).get_double();
-  } else if constexpr (Number<T>) {
-    field =
-        static_cast<T>(kFixed ? expect(reader, fixed64).get_fixed64() : expect(reader, varint).get_uint64());
+    write_fixed64(to, std::bit_cast<uint64_t>(value));
+  } else {
+    (kFixed ? write_fixed64 : write_varint)(to, static_cast<uint64_t>(value));
+  }
+}
+
+template <bool kFixed, class T>
+void read_field(Reader& reader, T& field) {
+  if constexpr (Number<T>) {
+    field = read_number<kFixed, T>(reader.expect(kTypeOf<kFixed, T>));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    field = reader.expect(Type::kBytes).bytes();
   } else if constexpr (!Repeated<T>) {
-    const protozero::data_view view = expect(reader, length_delimited).get_view();
-    if constexpr (std::is_same_v<T, std::string>) {
-      field.assign(view.data(), view.size());
-    } else {
-      decode_into({view.data(), view.size()}, field);
-    }
-  } else if constexpr (std::is_same_v<ItemOf<T>, double>) {
-    for (const double item : expect(reader, length_delimited).get_packed_double()) field.push_back(item);
-  } else if constexpr (kFixed) {
-    for (const uint64_t item : expect(reader, length_delimited).get_packed_fixed64()) field.push_back(item);
+    decode_into(reader.expect(Type::kBytes).bytes(), field);
   } else if constexpr (Number<ItemOf<T>>) {
-    for (const uint64_t item : expect(reader, length_delimited).get_packed_uint64()) field.push_back(item);
+    for (Reader items(reader.expect(Type::kBytes).bytes()); !items.at_end();)
+      field.push_back(read_number<kFixed, ItemOf<T>>(items));
   } else {
     read_field<false>(reader, field.emplace_back());
   }
 }
 
-// Allocates nothing while the writer's buffer has room.
+template <bool kFixed = false, class List>
+void write_numbers(std::string& to, uint32_t number, const List& list) {
+  write_nested(to, number, [&] {
+    for (const auto item : list) write_number<kFixed>(to, item);
+  });
+}
+
+// Allocates nothing while `to` has room.
 template <bool kFixed = false, class T>
-void write_field(protozero::pbf_writer& writer, uint32_t number, const T& field) {
-  if constexpr (std::is_same_v<T, double>) {
-    if (field != 0) writer.add_double(number, field);
-  } else if constexpr (Number<T>) {
-    const auto value = static_cast<uint64_t>(field);
-    if (value != 0) kFixed ? writer.add_fixed64(number, value) : writer.add_uint64(number, value);
+void write_field(std::string& to, uint32_t number, const T& field) {
+  if constexpr (Number<T>) {
+    if (field == T{}) return;
+    write_key(to, number, kTypeOf<kFixed, T>);
+    write_number<kFixed>(to, field);
   } else if constexpr (std::is_same_v<T, std::string>) {
-    if (!field.empty()) writer.add_bytes(number, field);
+    write_nested(to, number, [&] { to += field; });
   } else if constexpr (!Repeated<T>) {
-    protozero::pbf_writer nested(writer, number);
-    encode_into(nested, field);
+    write_nested(to, number, [&] { encode_into(to, field); });
   } else if constexpr (Number<ItemOf<T>>) {
-    static_assert(std::is_integral_v<ItemOf<T>>, "the core writes no such lists");
-    kFixed ? writer.add_packed_fixed64(number, field.begin(), field.end())
-           : writer.add_packed_uint64(number, field.begin(), field.end());
+    write_numbers<kFixed>(to, number, field);
   } else {
-    for (const auto& item : field) write_field(writer, number, item);
+    for (const auto& item : field) write_field(to, number, item);
   }
 }
 
@@ -91,11 +97,12 @@ void decode_into(std::string_view bytes, Message& message) {
   if constexpr (requires { message.decode(bytes); }) {
     message.decode(bytes);
   } else {
-    for (protozero::pbf_reader reader(bytes.data(), bytes.size()); reader.next();) {
+    for (Reader reader(bytes); !reader.at_end();) {
+      const uint32_t found = reader.next();
       bool known = false;
       Message::for_each_field(message,
                               [&]<bool kFixed>(uint32_t number, std::bool_constant<kFixed>, auto& field) {
-                                if (known || number != reader.tag()) return;
+                                if (known || number != found) return;
                                 known = true;
                                 read_field<kFixed>(reader, field);
                               });
@@ -108,11 +115,10 @@ void decode_into(std::string_view bytes, Message& message) {
 }
 
 template <class Message>
-void encode_into(protozero::pbf_writer& writer, const Message& message) {
-  Message::for_each_field(message,
-                          [&]<bool kFixed>(uint32_t number, std::bool_constant<kFixed>, auto& field) {
-                            write_field<kFixed>(writer, number, field);
-                          });
+void encode_into(std::string& to, const Message& message) {
+  Message::for_each_field(message, [&]<bool kFixed>(uint32_t number, std::bool_constant<kFixed>, auto& field) {
+    write_field<kFixed>(to, number, field);
+  });
 }
 
 // Throws Damaged.
@@ -121,8 +127,6 @@ Message decode(std::string_view bytes) {
   Message message;
   try {
     decode_into(bytes, message);
-  } catch (const protozero::exception&) {
-    throw Damaged("it is not a valid message");
   } catch (const std::length_error&) {
     throw Damaged("it has too many axes");
   }
@@ -132,8 +136,7 @@ Message decode(std::string_view bytes) {
 template <class Message>
 std::string encode(const Message& message) {
   std::string bytes;
-  protozero::pbf_writer writer(bytes);
-  encode_into(writer, message);
+  encode_into(bytes, message);
   return bytes;
 }
 

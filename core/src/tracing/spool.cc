@@ -118,9 +118,8 @@ template <class Fill>
 void Spool::add_sealed_trace(const Fill& fill) {
   const size_t start = buffer_.size();
   buffer_.append(kSealBytes, '\0');
-  protozero::pbf_writer trace(buffer_);
-  if (ranks_stood_for_ > 1) wire::write_field(trace, pb::field::Trace::ranks_stood_for, ranks_stood_for_);
-  fill(trace);
+  if (ranks_stood_for_ > 1) wire::write_field(buffer_, pb::field::Trace::ranks_stood_for, ranks_stood_for_);
+  fill();
   seal_in_place(Format::kTrace, std::span(buffer_).subspan(start));
 }
 
@@ -129,14 +128,14 @@ bool Spool::encode_patterns(size_t end) {
   const Lock lock;
   while (encoded_ < end && buffer_.size() < kBufferBytes / 2) {
     TracedDataset& traced = *changed_[encoded_];
-    add_sealed_trace([&](protozero::pbf_writer& trace) {
-      protozero::pbf_writer activity(trace, pb::field::Trace::activities);
-      wire::write_field(activity, pb::field::Activity::dataset, traced.encoded);
+    const auto add_activity = [&] {
+      wire::write_field(buffer_, pb::field::Activity::dataset, traced.encoded);
       traced.patterns.take_changes([&](const Pattern& pattern) {
-        wire::write_field(activity, pb::field::Activity::patterns, pattern);
+        wire::write_field(buffer_, pb::field::Activity::patterns, pattern);
         return buffer_.size() < kBufferBytes / 2;
       });
-    });
+    };
+    add_sealed_trace([&] { wire::write_nested(buffer_, pb::field::Trace::activities, add_activity); });
     encoded_ += traced.patterns.has_changes() ? 0 : 1;
   }
   return encoded_ < end;
@@ -180,12 +179,12 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
     const Lock lock;
     outcomes = output.outcomes;
   }
-  add_sealed_trace([&](protozero::pbf_writer& trace) {
-    trace.add_packed_uint64(pb::field::Trace::outcomes, outcomes.begin(), outcomes.end() - 1);
-    wire::write_field(trace, pb::field::Trace::accelerated, outcomes.back());
-    wire::write_field(trace, pb::field::Trace::last, last);
+  add_sealed_trace([&] {
+    wire::write_numbers(buffer_, pb::field::Trace::outcomes, std::span(outcomes).first(pb::kFallbackCount));
+    wire::write_field(buffer_, pb::field::Trace::accelerated, outcomes.back());
+    wire::write_field(buffer_, pb::field::Trace::last, last);
     if (&output == &trace_file_)
-      wire::write_field(trace, pb::field::Trace::elapsed_seconds, take_elapsed_seconds());
+      wire::write_field(buffer_, pb::field::Trace::elapsed_seconds, take_elapsed_seconds());
   });
   const bool written =
       &output == &trace_file_
