@@ -217,8 +217,13 @@ def connect(home: Home | None = None) -> Iterator["SdsStub"]:
                     _wait_until_gone(home, seconds=2)
 
 
+def become(module: str, *arguments: str) -> NoReturn:
+    """Runs one of the server's programs in place of this one."""
+    os.execve(sys.executable, [sys.executable, "-P", "-m", module, *arguments], _server_environment())
+
+
 def run_server() -> NoReturn:
-    os.execve(sys.executable, _SERVER, _server_environment())
+    become("sds.server")
 
 
 def start_server(home: Home) -> bool:

@@ -6,16 +6,22 @@ import resource
 import signal
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 from sds.client import preload
+from sds.client.classic_files import OpenFiles, first_classic
 from sds.client.saving import open_stream
 from sds.core.errors import SdsError
 
+if TYPE_CHECKING:
+    from sds.client.counts import Counts
+
 _PASSED_ON = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
+_LOOK_SECONDS = 0.05  # between looks at its open files; they grow with the time that it has run
 _SENT_BY_KERNEL = 0x80  # si_code of a terminal's signals, which reach the command by themselves
 
 
@@ -42,7 +48,7 @@ def _become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell does
 
 
-def _supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def _supervise(command: Sequence[str], environment: Mapping[str, str], look: Callable[[int], None]) -> int:
     """The exit status, or minus the number of the signal that ended it."""
     awaited = {*_PASSED_ON, signal.SIGCHLD}
     children = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -52,39 +58,16 @@ def _supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
         signal.signal(signal.SIGCHLD, children)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         _become(command, environment)
+    began = time.monotonic()
     while True:
-        received = signal.sigwaitinfo(awaited)
-        if received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_KERNEL:
+        received = signal.sigtimedwait(awaited, _LOOK_SECONDS + (time.monotonic() - began) / 20)
+        if received is None:
+            look(child)
+        elif received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_KERNEL:
             os.kill(child, received.si_signo)
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
             return os.waitstatus_to_exitcode(status)
-
-
-def _summarize(folder: Path) -> dict[str, object]:
-    from sds.core import native
-    from sds.proto.trace_pb2 import Fallback, Trace
-
-    names: dict[int, str] = {number: name.lower() for name, number in Fallback.items()}
-    outcomes: Counter[str] = Counter()
-    opens: Counter[str] = Counter()
-    for file in folder.glob("*.xarray"):
-        opens.update(file.read_text().split())
-    accelerated = 0
-    for file in folder.glob("*.trace"):
-        stored, offset = file.read_bytes(), 0
-        while found := native.unseal(native.Format.TRACE, stored, offset):
-            message, offset = found
-            trace = Trace.FromString(message)
-            outcomes.update({names[n]: count for n, count in enumerate(trace.outcomes) if count})
-            accelerated += trace.accelerated
-    reads = outcomes.total()
-    return {
-        "reads": reads,
-        "redirected": outcomes.pop("served", 0),
-        "fallbacks": dict(outcomes.most_common()),
-        "accelerated": accelerated,
-    } | ({"open_mfdataset": dict(opens.most_common())} if opens else {})
 
 
 def _leave_like(status: int) -> NoReturn:
@@ -97,36 +80,60 @@ def _leave_like(status: int) -> NoReturn:
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def _folder_for_counts(report: Path) -> tempfile.TemporaryDirectory[str]:
+def _folder_for_counts(report: Path | None) -> tempfile.TemporaryDirectory[str]:
     """Beside the report, where ranks on other nodes can write too.
 
-    A report such as /dev/stderr has no such place.
+    A report such as /dev/stderr has no such place. A summary must not cost a large job a file for each rank.
     """
-    beside = report.is_file() and not report.is_symlink() and os.access(report.absolute().parent, os.W_OK)
+    folder = report.absolute().parent if report and report.is_file() and not report.is_symlink() else None
     return tempfile.TemporaryDirectory(
-        prefix=".sds-", dir=report.absolute().parent if beside else None, ignore_cleanup_errors=True
+        prefix=".sds-", dir=folder if folder and os.access(folder, os.W_OK) else None, ignore_cleanup_errors=True
     )
 
 
-def run(command: Sequence[str], report: Path | None) -> NoReturn:
-    environment = _environment()
-    if report is None:
+def _write_report(counts: "Counts", report: Path, stream: BinaryIO | None) -> None:
+    try:
+        with stream or report.open("wb") as output:
+            output.write(f"{json.dumps(counts.report(), indent=2)}\n".encode())
+    except OSError as error:  # the command's status matters more
+        _complain(f"cannot write the report {report}: {error.strerror}")
+
+
+def _print_summary(counts: "Counts", seconds: float, files: Iterable[Path]) -> None:
+    from sds.client.summary import summary
+
+    line = summary(counts, seconds, None if counts.outcomes else first_classic(files))
+    with suppress(OSError):  # the terminal may be gone
+        _complain(line)
+
+
+def run(command: Sequence[str], report: Path | None = None, summarize: bool | None = None) -> NoReturn:
+    """Unless it is told, it ends with a summary on a terminal, where no outer `sds run` is counting."""
+    environment, stream = _environment(), None
+    if summarize is None:
+        summarize = os.isatty(2) and "SDS_REPORT_FOLDER" not in environment
+    if report is None and not summarize:
         _become(command, environment)
     try:
-        stream = open_stream(report)  # only once, as a FIFO's reader leaves at the first close
-        if stream is None:
+        if report and (stream := open_stream(report)) is None:  # only once: a FIFO's reader leaves at a close
             report.open("a").close()  # find out now, and not after hours
-        counts = _folder_for_counts(report)
+        temporary = _folder_for_counts(report)
     except OSError as error:
+        if report is None:
+            _become(command, environment)
         raise SdsError(
             f"cannot write the report {report}: {error.strerror}; give --report another path"
         ) from error
-    with counts as folder:
-        status = _supervise(command, environment | {"SDS_REPORT_FOLDER": folder})
-        try:
-            text = json.dumps(_summarize(Path(folder)), indent=2) + "\n"
-            with stream or report.open("wb") as output:
-                output.write(text.encode())
-        except OSError as error:  # the command's status matters more
-            _complain(f"cannot write the report {report}: {error.strerror}")
+    with temporary as folder:
+        seen, began = OpenFiles(), time.monotonic()
+        look = seen.look if summarize else lambda _: None
+        status = _supervise(command, environment | {"SDS_REPORT_FOLDER": folder}, look)
+        seconds = time.monotonic() - began
+        from sds.client.counts import Counts
+
+        counts = Counts(Path(folder))
+    if report:
+        _write_report(counts, report, stream)
+    if summarize and (counts.outcomes or status not in (126, 127)):  # else it has said that it cannot run
+        _print_summary(counts, seconds, [*seen.paths, *map(Path, filter(os.path.isfile, command))])
     _leave_like(status)

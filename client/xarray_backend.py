@@ -57,7 +57,7 @@ class SdsBackend(BackendEntrypoint):
         if unknown_among(options):
             return _through_dask(paths, options)
         try:
-            return open_archive(paths, options)
+            return open_archive(paths, options)[0]
         except (OSError, Warning):
             raise
         except Exception as failure:

@@ -27,6 +27,7 @@ class Home:
         self.replicas = self.root / "replicas"
         self.archives = self.root / "archives"
         self.catalog = self.root / "catalog"
+        self.weighed = self.root / "weighed"
         self.jobs = self.root / "jobs"
         self.run = self.root / "run"
         self.server_log = self.run / "server.log"

@@ -42,6 +42,14 @@ def seconds_text(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} us"
 
 
+def count_text(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
+
+
+def share_text(share: float) -> str:
+    return f"{min(share, 1):.0%}" if share >= 0.01 else "under 1%"
+
+
 def name_text(name: bytes) -> str:
     """A path or a dataset's name on one line, whatever bytes it holds."""
     text = name.decode(errors="backslashreplace")
@@ -54,6 +62,17 @@ def names_text(names: Sequence[str], wanted: str, most: int = 20) -> str:
 
     shown = names if len(names) <= most else [*difflib.get_close_matches(wanted, names, most, 0), "..."]
     return ", ".join(name_text(name.encode(errors="surrogateescape")) for name in shown) or "none"
+
+
+def without_numbers(name: bytes) -> bytes:
+    """Equal for the files of an archive, and the groups of a file's time steps."""
+    return re.sub(rb"\d+", b"0", name)
+
+
+def variable_of(dataset: "Dataset") -> tuple[bytes, bytes]:
+    """A number in a group's name is a step. One in a dataset's name is as often another variable."""
+    group, _, name = dataset.name.rpartition(b"/")
+    return without_numbers(group), name
 
 
 def numbers_text(numbers: Iterable[int]) -> str:

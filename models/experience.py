@@ -1,7 +1,9 @@
 """What traces say beyond the model: whether a replica kept its promise, and what else a program did."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
+from sds.core.wording import variable_of
 from sds.models.patterns import original_mean_seconds
 from sds.proto.trace_pb2 import Pattern, Trace
 
@@ -21,6 +23,18 @@ def note_program(traces: Sequence[Trace]) -> None:
         pattern.trial_reads = pattern.redirected + pattern.declined
         pattern.trial_redirected = pattern.redirected
         pattern.trial_seconds = pattern.redirected_seconds + pattern.declined_seconds
+    _note_rest(traces)
+
+
+def _note_rest(traces: Sequence[Trace]) -> None:
+    whole = sum(trace.startup_seconds + trace.elapsed_seconds for trace in traces)
+    by_variable = defaultdict[tuple[bytes, bytes], list[Pattern]](list)
+    for activity in (activity for trace in traces for activity in trace.activities):
+        by_variable[variable_of(activity.dataset)] += activity.patterns
+    for traced in by_variable.values():
+        reading = sum(pattern.seconds for pattern in traced)
+        for pattern in traced:
+            pattern.rest_seconds = pattern.seconds * (whole / reading - 1) if whole > reading > 0 else 0
 
 
 def begin_trial(pattern: Pattern, promised_speedup: float) -> None:

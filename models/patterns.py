@@ -9,9 +9,9 @@ from sds.core.wording import name_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.trace_pb2 import Axis, Pattern
 
-READ_COUNTS = ("reads", "redirected", "declined", "trial_reads", "trial_redirected")
-_SECONDS = ("seconds", "redirected_seconds", "declined_seconds", "trial_seconds", "outside_seconds")
-_COUNTS = (*READ_COUNTS, *_SECONDS, "moves", "visitors")
+READ_COUNTS = ("reads", "redirected", "declined", "accelerated", "trial_reads", "trial_redirected")
+_SECONDS = ("seconds", "redirected_seconds", "declined_seconds", "accelerated_seconds", "trial_seconds")
+_COUNTS = (*READ_COUNTS, *_SECONDS, "outside_seconds", "rest_seconds", "moves", "visitors")
 
 
 def add(total: Pattern, more: Pattern) -> None:

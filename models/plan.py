@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
+from sds.core.source import is_below
 from sds.models import patterns
 from sds.models.choice import Reason
 from sds.models.compression import is_swollen
@@ -35,6 +36,7 @@ class Snapshot:
     groups: Mapping[GroupName, ColumnGroup]
     failed_builds: Mapping[bytes, bytes]  # the encoded source, which is not tried again
     spare_bytes: int = 0  # of the budget
+    ignored: Sequence[bytes] = ()  # files and folders that get no new replica
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ def make_agenda(snapshot: Snapshot) -> Agenda:
         and key not in gone
         and snapshot.failed_builds.get(key) != usage.dataset.source.SerializeToString()
     }
+    buildable -= {key for key, usage in usages.items() if is_below(usage.dataset.source.path, snapshot.ignored)}
     merged = [manifest for manifest in manifests if manifest.steps]
     apart, held, new = find_series(
         list(usages.values()),

@@ -16,6 +16,7 @@ from sds.models.compression import Compression, Look, compression_of, default_co
 from sds.models.layouts import Layout
 from sds.models.read_costs import ReadCosts, StorageProfile
 from sds.models.targets import dataset_key
+from sds.models.verdicts import verdict
 from sds.proto.array_pb2 import AUTO, NONE, RATIO, Codec, Dataset
 from sds.proto.model_pb2 import Calibration, Model, Striping
 from sds.proto.service_pb2 import Assessment, Replica, Usage
@@ -230,41 +231,13 @@ class Recommender:
             choose(shortlists, self._budget, self._payback_runs)
         return recommendations
 
-    def _verdict(self, shortlist: Shortlist) -> str:
-        before, after = sum(shortlist.original), sum(shortlist.seconds())
-        reasons = {option.reason for option in shortlist.options}
-        if not shortlist.original:
-            return "no reads of it have been traced lately"
-        if Reason.BUILD in reasons or (after < before and Reason.NO_ROOM not in reasons):
-            action = "build" if Reason.BUILD in reasons else "keep what there is"
-            return (
-                f"{action}: the traced reads would take {seconds_text(after)} instead of "
-                f"{seconds_text(before)}"
-            )
-        if Reason.NO_ROOM in reasons:
-            if not any(each.buildable for each in shortlist.options if each.reason is Reason.NO_ROOM):
-                return "a replica would help, but SDS_HOME has too little room to build it"
-            wanted = "keep what there is: a faster replica" if after < before else "a replica"
-            return f"{wanted} would help, but does not fit in the budget of {size_text(self._budget)}"
-        if Reason.DISPROVED in reasons:
-            return "a replica was tried, and the reads declined it or were no faster"
-        if Reason.UNFELT in reasons:
-            return (
-                f"the programs spend their time elsewhere: a replica would save less than {FELT_SHARE:.0%} "
-                f"of {seconds_text(shortlist.least_saving / FELT_SHARE)}"
-            )
-        if Reason.NO_PAYBACK in reasons:
-            return (
-                f"the reads took too little time for a build to repay itself in {self._payback_runs:g} runs"
-            )
-        return f"the original is good: no layout is predicted to be {MIN_SPEEDUP:g} times as fast"
-
     def assessment(self, recommendation: Recommendation, with_transpositions: bool) -> Assessment:
         costs, shortlist = recommendation.costs, recommendation.shortlist
+        rest = sum(pattern.rest_seconds for pattern in recommendation.usage.patterns)
         result = Assessment(
             usage=with_pattern_names(recommendation.usage),
             original_seconds=shortlist.original,
-            verdict=self._verdict(shortlist),
+            verdict=verdict(shortlist, rest, self._budget, self._payback_runs),
             predicted_original=costs.predicted_original,
         )
         for option in shortlist.options:

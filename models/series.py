@@ -1,11 +1,11 @@
 """Sees like reads of a run of files, or of sibling groups, as a loop over time in one dataset."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
+from sds.core.wording import variable_of, without_numbers
 from sds.models import patterns
 from sds.models.levels import Level, levels_of, to_absorb
 from sds.models.targets import Series
@@ -16,10 +16,6 @@ from sds.proto.service_pb2 import Replica, Usage
 from sds.proto.trace_pb2 import Axis, Pattern
 
 _FEWEST_STEPS = 3
-
-
-def _masked(text: bytes) -> bytes:
-    return re.sub(rb"\d+", b"0", text)
 
 
 def _is_plain(pattern: Pattern) -> bool:
@@ -70,13 +66,11 @@ def usage_over_time(merged: Dataset, usages: Sequence[Usage]) -> Usage:
 
 def _series_keys(dataset: Dataset) -> list[Hashable]:
     """Datasets that share any of these are steps of one series."""
-    return [(_masked(dataset.source.path), dataset.name), *[dataset.archive] * bool(dataset.archive)]
+    return [(without_numbers(dataset.source.path), dataset.name), *[dataset.archive] * bool(dataset.archive)]
 
 
 def _sibling_keys(dataset: Dataset) -> list[Hashable]:
-    """A number in a group's name is a step. One in a dataset's name is as often another variable."""
-    group, _, name = dataset.name.rpartition(b"/")
-    return [(dataset.source.path, _masked(group), name)]
+    return [(dataset.source.path, *variable_of(dataset))]
 
 
 def _runs(datasets: Iterable[Dataset], keys_of: Callable[[Dataset], list[Hashable]]) -> list[list[Dataset]]:

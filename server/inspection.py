@@ -13,6 +13,7 @@ import h5py
 from h5py import h5d, h5g, h5o, h5p, h5t
 
 from sds.core import netcdf3
+from sds.core.causes import classic_text
 from sds.core.errors import SdsError, UnreadableError
 from sds.core.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
 from sds.core.packing import packed_by
@@ -45,10 +46,7 @@ def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
 def require_hdf5(path: bytes) -> None:
     shown = name_text(path)
     if _classic_variables(path) is not None:
-        raise SdsError(
-            f"{shown} is netCDF-3, which is not read through HDF5; "
-            'read it with xarray and engine="sds", or convert it with nccopy -k nc4'
-        )
+        raise SdsError(classic_text(path))
     if not h5py.is_hdf5(path):
         raise SdsError(f"{shown} is not an HDF5 file; SDS works on HDF5 and netCDF-4")
 
@@ -64,6 +62,17 @@ def _opened(path: bytes) -> h5py.File:
         raise UnreadableError(
             f"HDF5 cannot open {name_text(path)} ({error}); check that it is whole and closed"
         ) from error
+
+
+def library_of(dataset: Dataset) -> str:
+    """"pandas" for a part of one of its tables, "anndata" for one of a sparse matrix, and otherwise empty."""
+    with suppress(SdsError, OSError, KeyError), _opened(dataset.source.path) as file:
+        marks = file[dataset.name.rpartition(b"/")[0] or b"/"].attrs
+        if "pandas_type" in marks:
+            return "pandas"
+        if "h5sparse_format" in marks or re.search("cs[rc]_matrix", str(marks.get("encoding-type"))):
+            return "anndata"
+    return ""
 
 
 def _dataset_names(file: h5py.File) -> dict[int, bytes]:

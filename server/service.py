@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,7 +22,9 @@ from sds.server.catalog import ONLY, Catalog
 from sds.server.daemon import checkup
 from sds.server.daemon.lifetime import Lifetime
 from sds.server.evaluator import Evaluator
+from sds.server.evaluator.advisor import Advisor
 from sds.server.evaluator.evaluator import scope_of
+from sds.server.evaluator.ignored import Ignored
 from sds.server.evaluator.manual_builds import ManualBuilds
 from sds.server.evaluator.turn import Turn
 from sds.server.file_system import FileSystem
@@ -63,7 +65,10 @@ class Service(SdsServicer):
         self._organizer = Organizer(catalog, settings, self._file_system, self._store, home)
         self._jobs = self._organizer.jobs
         self.close = self._jobs.close
-        self._evaluator = Evaluator(settings, self._file_system, self._store, self._analyzer, self._organizer)
+        self._advisor = Advisor(home, self._analyzer, Ignored(catalog))
+        self._evaluator = Evaluator(
+            settings, self._file_system, self._store, self._analyzer, self._organizer, self._advisor
+        )
         self._manual_builds = ManualBuilds(
             self._store, self._analyzer, self._organizer, self._evaluator, settings.chosen_codec
         )
@@ -173,6 +178,24 @@ class Service(SdsServicer):
             self._store.drop([pb.Event(dropped=each, reason="a user asked for it") for each in replicas])
             return pb.ReplicaList(replicas=replicas)
 
+    def _clear(self, _: Turn) -> Events:
+        for number in self._jobs.pending():
+            with suppress(SdsError):  # it has just ended
+                self._jobs.cancel(number)
+        self._analyzer.clear()
+        for path in [self._home.weighed, *self._home.archives.iterdir()]:
+            path.unlink(missing_ok=True)
+        self._store.tidy()
+        replicas = self._store.replicas()
+        yield from self._store.drop([pb.Event(dropped=each, reason="a user asked for it") for each in replicas])
+
+    def Clear(self, request: pb.ClearRequest, context: Context) -> Iterator[pb.Event]:
+        return self._stream(self._clear, context)
+
+    def Ignore(self, request: pb.IgnoreRequest, context: Context) -> pb.PathList:
+        with self._answering(context):
+            return pb.PathList(paths=self._advisor.ignored.change(request.paths, request.undo))
+
     def ListPatterns(self, request: pb.ListRequest, context: Context) -> pb.UsageList:
         with self._answering(context):
             self._analyzer.take_in()
@@ -207,7 +230,9 @@ class Service(SdsServicer):
     def Check(self, request: pb.StatusRequest, context: Context) -> pb.FindingList:
         with self._answering(context):
             found = checkup.findings(self._settings, self._home, self._file_system, context.is_active)
-            return pb.FindingList(findings=found)
+            self._analyzer.take_in()
+            notes = (pb.Finding(subject="Reads", good=True, is_note=True, text=text) for text in self._advisor.obstacles(Scope()))
+            return pb.FindingList(findings=[*found, *notes])
 
     def status(self) -> pb.Status:
         self._analyzer.take_in(only_if_quick=not self._lifetime.transient)

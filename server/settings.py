@@ -93,6 +93,6 @@ class Settings:
 def load_settings(path: Path) -> Settings:
     if not path.exists():
         return Settings()
-    from sds.server.settings_file import read_settings
+    from sds.server.settings_file import parse_settings, settings_text
 
-    return read_settings(path)
+    return parse_settings(settings_text(path), path)

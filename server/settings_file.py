@@ -141,13 +141,23 @@ def checked(table: dict[str, object]) -> Settings:
     return Settings(**dict(_Model.model_validate(table)))
 
 
-def read_settings(path: Path) -> Settings:
+def settings_text(path: Path) -> str:
     try:
-        return checked(tomllib.loads(path.read_text("utf-8-sig")))
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise SdsError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+
+
+def table_of(text: str, path: Path) -> dict[str, object]:
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise SdsError(f'{path} is not valid TOML: {error}; lines look like budget = "500G"') from error
+
+
+def parse_settings(text: str, path: Path) -> Settings:
+    try:
+        return checked(table_of(text, path))
     except ValidationError as error:
         problem = error.errors()[0]
         if not problem["loc"]:

@@ -1,6 +1,7 @@
 """Stands in for each file before xarray's decoder, and opens it only for what is not remembered of it."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -162,7 +163,7 @@ def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterat
             root
         }:
             known = _records_in(folder, group) | known
-    values = _Values()
+    values, began = _Values(), time.monotonic()
     files = [
         File(path, group, each, known.get(path), values) for path, each in zip(paths, identities, strict=True)
     ]
@@ -173,6 +174,8 @@ def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterat
             file.close()
         raise
     finally:
+        for file in (file for file in files if file.has_news and file.known):
+            file.record.setdefault("seconds", (time.monotonic() - began) / len(files))  # about as for xarray
         if any(file.has_news or file.path not in records for file in files):
             records |= {file.path: file.known for file in files if file.known}
             unsettled = {file.path for file in files if not file.has_settled}

@@ -40,6 +40,7 @@ def _recipe(key: bytes, sources: Sources, chunks: Any) -> dict[str, Any]:
 
     with files_of(paths, identities, options.get("group") or "") as files:
         recipe = Combiner(files, options).recipe(chunks) | {"identities": identities.tobytes()}
+    recipe["seconds"] = sum(file.known.get("seconds", 0) for file in files if file.known)
     sources.closers += [file.closer for file in files if file.closer]
     if all(file.has_settled for file in files) and np.array_equal(identities, identities_of(paths)):
         memory.remember("dataset", key, recipe)
@@ -58,9 +59,10 @@ def _variable(described: Mapping[str, Any], sources: Sources, token: str) -> xr.
     return xr.Variable(described["dims"], data, described["attrs"], described["encoding"])
 
 
-def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None) -> xr.Dataset:
+def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None) -> tuple[xr.Dataset, float]:
     """Paths are absolute. With `chunks`, it has the dask arrays that `open_mfdataset` would give for those.
 
+    The number is how long its files took when they were first opened.
     Raises TooIntricateError and UncombinedError, and whatever opening a file does.
     """
     key, sources = _key_of(paths, options, chunks), Sources(paths, options)
@@ -79,7 +81,7 @@ def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any =
         warnings.warn(
             message, getattr(xr, category, None) or getattr(builtins, category, UserWarning), stacklevel=4
         )
-    return dataset
+    return dataset, recipe.get("seconds", 0)
 
 
 def _close(sources: Sources) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from glob import glob
@@ -14,10 +15,10 @@ _KNOWN_VERSIONS = (2025, 9), (2026, 12)  # the first and the last
 _NO_EFFECT = {"engine": (None, "netcdf4"), "errors": ("raise",), "parallel": (False, True)}
 
 
-def _count(outcome: str) -> None:
+def _count(outcome: str, saved_seconds: float = 0) -> None:
     lines = {}
     if folder := os.environ.get("SDS_REPORT_FOLDER"):
-        lines[Path(folder, f"{os.uname().nodename}-{os.getpid()}.xarray")] = outcome
+        lines[Path(folder, f"{os.uname().nodename}-{os.getpid()}.xarray")] = f"{outcome} {saved_seconds}"
     if log := os.environ.get("SDS_LOG"):
         lines[Path(log)] = f"pid={os.getpid()} open_mfdataset={outcome}"
     for path, line in lines.items():
@@ -40,7 +41,7 @@ def _paths(given: Any) -> list[str]:
     return list(map(absolute, listed)) if local else []
 
 
-def _open(options: dict[str, Any]) -> xr.Dataset | str:
+def _open(options: dict[str, Any]) -> tuple[xr.Dataset, float] | str:
     """Or why not."""
     if os.environ.get("SDS_ROUTE") == "never":
         return "routing_off"
@@ -74,9 +75,14 @@ def open_if_safe(
 ) -> xr.Dataset | None:
     bound = inspect.signature(original).bind(*arguments, **options).arguments
     more = bound.pop("kwargs", {})
+    began = time.monotonic()
     try:
         opened = _open(bound | more)
     except Exception:
         opened = "failed"
-    _count(opened if isinstance(opened, str) else "served")
-    return None if isinstance(opened, str) else opened
+    if isinstance(opened, str):
+        _count(opened)
+        return None
+    dataset, first_seconds = opened
+    _count("served", max(0, first_seconds - (time.monotonic() - began)))
+    return dataset

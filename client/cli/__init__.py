@@ -5,7 +5,7 @@ import sys
 from sds.core.errors import SdsError
 from sds.core.startup import defer_garbage_collection
 
-_SERVED = {"drop", "jobs", "patterns", "replicas", "report", "status", "verify", "calibrate"}
+_SERVED = {"clear", "drop", "ignore", "jobs", "patterns", "replicas", "report", "status", "verify", "calibrate"}
 _SERVED_WITH_HDF5 = {"explain", "hint", "optimize", "reorganize"}
 
 
@@ -23,7 +23,7 @@ def main() -> None:
             case ["run", "--", program, *arguments]:  # wraps every program of a job, so it spares them Typer
                 from sds.client.run import run
 
-                run([program, *arguments], report=None)
+                run([program, *arguments])
             case arguments:
                 _prepare_for(arguments)
                 from sds.client.cli.app import dispatch

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from sds.client.cli import building, data, listing, running
+from sds.client.cli import building, data, housekeeping, listing, running
 from sds.core.errors import SdsError
 
 app = typer.Typer(
@@ -17,12 +17,11 @@ app = typer.Typer(
   sds run -- python analysis.py    the same bytes, from the best replica
 
 All state lives in SDS_HOME, by default ~/.local/state/sds.""",
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (running.commands, building.commands, data.commands, listing.commands):
+for commands in (running.commands, building.commands, data.commands, listing.commands, housekeeping.commands):
     app.add_typer(commands)
 app.add_typer(running.server, name="server")
 

@@ -1,14 +1,16 @@
-"""The commands that make, check and remove replicas."""
+"""The commands that make and check replicas."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
+from itertools import product
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sds.client.cli.options import (
+    Everything,
     Files,
     Json,
     Memory,
@@ -18,17 +20,20 @@ from sds.client.cli.options import (
     hdf5_files,
     memory_bytes,
     numbers,
+    printable,
     scope,
 )
 from sds.core.errors import SdsError
-from sds.core.home import replica_name
-from sds.core.wording import dataset_text, name_text, size_text
 
 if TYPE_CHECKING:
     from sds.proto.service_pb2 import Event, JobOptions
 
 commands = typer.Typer()
 
+Datasets = Annotated[
+    list[str], typer.Option(metavar="NAME", help="The dataset's path in the file. May be repeated.")
+]
+_PROBLEMS_SHOWN = 5
 _WHOLE_AXIS = 10**18  # longer than any axis that can be typed, and the server clips a tile to the shape
 
 
@@ -64,25 +69,24 @@ def optimize(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what would be built and dropped.")
     ] = False,
+    show_all: Everything = False,
     ranks: Ranks = None,
     memory: Memory = None,
 ) -> None:
     """Build the replicas that the traced reads call for, and wait for them."""
-    from sds.client.cli import events
+    from sds.client.cli import verdicts
     from sds.client.connection import connect
     from sds.proto.service_pb2 import OptimizeRequest
 
     request = OptimizeRequest(paths=scope(paths), dry_run=dry_run, options=_job_options(ranks, memory))
     with connect() as server:
-        events.show_optimization(server.Optimize(request), dry_run)
+        verdicts.show(server.Optimize(request), request.paths, dry_run, show_all)
 
 
 @commands.command()
 def reorganize(
     files: Files,
-    dataset: Annotated[
-        list[str], typer.Option(metavar="NAME", help="The dataset's path in the file. May be repeated.")
-    ],
+    dataset: Datasets,
     order: Annotated[
         str | None, typer.Option(metavar="2,0,1", help="The source's axes, from slowest to fastest.")
     ] = None,
@@ -151,7 +155,7 @@ def reorganize(
 @commands.command()
 def hint(
     files: Files,
-    dataset: Annotated[str, typer.Option(metavar="NAME", help="The dataset's path in the file.")],
+    dataset: Datasets,
     shape: Annotated[
         str, typer.Option(metavar=":,1,1", help="Elements of one read on each axis; : is the whole axis.")
     ],
@@ -163,9 +167,13 @@ def hint(
         ),
     ] = 1000,
 ) -> None:
-    """Declare how a dataset will be read, instead of tracing a program."""
+    """Declare how a dataset will be read, instead of tracing a program.
+
+    With many files, SHAPE is that of a read in each one, and `sds optimize` may merge them into one replica.
+    """
     import grpc
 
+    from sds.client.cli.grouping import group_text, grouped
     from sds.client.connection import connect
     from sds.proto.service_pb2 import HintRequest
 
@@ -173,28 +181,28 @@ def hint(
     if lengths.count(0) > shape.count(":"):
         raise SdsError(f"--shape {shape!r} reads nothing; write : for a whole axis, like :,1,1")
     request = HintRequest(
-        dataset=os.fsencode(dataset),
         lengths=lengths,
         strides=numbers("--stride", stride, "1,2,2"),
         reads=reads,
     )
-    paths, problems = encoded(hdf5_files(files)), []
+    paths, noted, problems = encoded(hdf5_files(files)), [], []
     with connect() as server:
-        for path in paths:
-            request.file = path
+        for request.file, request.dataset in product(paths, map(os.fsencode, dataset)):
             try:
-                usage = server.Hint(request)
+                noted.append(server.Hint(request))
             except grpc.RpcError as error:
                 if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
                     raise
                 problems.append(error.details())  # one odd file does not hold up the others
-                continue
-            where = dataset_text(usage.dataset)
-            print(
-                f"Noted for {where}: {usage.pattern_names[-1]}. `sds optimize` acts on it."
-                if reads
-                else f"Withdrew the hint for {where}."
-            )
+    for group in grouped(noted, lambda usage: usage.dataset, lambda _: 0, lambda _: None):
+        where = group_text([usage.dataset for usage in group])
+        print(
+            f"Noted for {where}: {group[0].pattern_names[-1]}. `sds optimize` acts on it."
+            if reads
+            else f"Withdrew the hint for {where}."
+        )
+    if len(problems) > _PROBLEMS_SHOWN + 1:
+        problems[_PROBLEMS_SHOWN:] = [f"{len(problems) - _PROBLEMS_SHOWN:,} more hints were refused"]
     for problem in problems[:-1]:
         print(f"sds: {problem}", file=sys.stderr)
     if problems:
@@ -232,26 +240,4 @@ def verify(
     from sds.proto.service_pb2 import VerifyRequest
 
     with connect() as server:
-        events.show(server.Verify(VerifyRequest(ids=_printable(ids or []))))
-
-
-@commands.command()
-def drop(
-    ids: Annotated[
-        list[str], typer.Argument(metavar="ID...", help="From `sds replicas`. A unique beginning is enough.")
-    ],
-) -> None:
-    """Remove replicas. Sources are never touched."""
-    from sds.client.connection import connect
-    from sds.proto.service_pb2 import DropRequest
-
-    with connect() as server:
-        for replica in server.Drop(DropRequest(ids=_printable(ids))).replicas:
-            print(
-                f"Dropped {replica_name(replica.manifest.id)} ({size_text(replica.bytes)}) of "
-                f"{dataset_text(replica.manifest.dataset)}"
-            )
-
-
-def _printable(ids: list[str]) -> list[str]:
-    return [name_text(os.fsencode(text)) for text in ids]
+        events.show(server.Verify(VerifyRequest(ids=printable(ids or []))))

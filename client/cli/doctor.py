@@ -1,57 +1,77 @@
 """`sds doctor`: checks the home, the server's tools, and a program."""
 
-import json
 import os
 import shutil
 import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from sds.client import preload
+from sds.client.classic_files import OpenFiles, first_classic
 from sds.client.connection import connect
+from sds.client.counts import Counts
+from sds.client.summary import FELT_SHARE, read_share
 from sds.core import native
+from sds.core.causes import classic_text, refusal_texts, untrusted_text
 from sds.core.errors import SdsError
 from sds.core.home import Home
+from sds.core.wording import count_text, seconds_text, share_text
 from sds.proto.service_pb2 import Finding, StatusRequest
 
-_SERVABLE = {"no_replica", "original_is_cheaper", "routing_off", "outside_region"}
+_LOOK_SECONDS = 0.005  # between looks at the program's open files
 
 
 def _home(home: Home) -> Finding:
     home.create()
     if not native.is_trusted_home(home.root):
-        raise SdsError(
-            f"someone you do not share it with can write {home.root}, so the client ignores it; "
-            "mend that with chmod or chown"
-        )
+        raise SdsError(untrusted_text(bytes(home.root)))
     if not os.access(home.spool, os.W_OK):
         raise SdsError(f"you cannot write {home.spool}, so your reads are not traced")
     sharing = "private" if home.group is None else f"shared by group {home.group}"
     return Finding(subject="Home", good=True, text=f"{home.root}, {sharing}")
 
 
-def _program(command: Sequence[str]) -> Finding:
+def _no_reads(command: Sequence[str], status: int, seen: OpenFiles) -> str:
+    if classic := first_classic([*seen.paths, *map(Path, command[1:])]):
+        return classic_text(classic)
+    ended = f"it exited with {status}" if status else "it read no dataset"
+    return f"no H5Dread was intercepted: {ended}, or its HDF5 is linked statically or called through dlsym"
+
+
+def _program(command: Sequence[str]) -> Iterator[Finding]:
     program = shutil.which(command[0])
     if program is None:
         raise SdsError(f"cannot find {command[0]!r}; check the command after --")
     if Path(program).stat().st_mode & (stat.S_ISUID | stat.S_ISGID):
         raise SdsError(f"{program} is set-user-ID or set-group-ID, so the loader preloads nothing into it")
     with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder, "report.json")
-        run = [sys.executable, "-P", "-m", "sds.client", "run", "--report", str(report), "--", *command]
-        status = subprocess.run(run, env=os.environ | {"SDS_ROUTE": "never"}, stdout=sys.stderr).returncode
-        counts = json.loads(report.read_text() or "{}") if report.exists() else {}
-    if not counts.get("reads"):
-        ended = f"it exited with {status}" if status else "it read no dataset"
-        raise SdsError(
-            f"no H5Dread was intercepted: {ended}, or its HDF5 is linked statically or called through dlsym"
-        )
-    refused = {reason: count for reason, count in counts["fallbacks"].items() if reason not in _SERVABLE}
-    text = f"its HDF5 can be intercepted: {counts['reads']:,} reads"
-    text += "".join(f"; {count:,} cannot be served ({reason})" for reason, count in refused.items())
-    return Finding(subject="Program", good=sum(refused.values()) < counts["reads"], text=text)
+        variables = preload.variables(os.environ) | {"SDS_ROUTE": "never", "SDS_REPORT_FOLDER": folder}
+        seen, began = OpenFiles(), time.monotonic()
+        try:
+            process = subprocess.Popen(command, env=os.environ | variables, stdout=sys.stderr)
+        except OSError as error:
+            raise SdsError(f"cannot run {program}: {error.strerror}; check the command after --") from error
+        while process.poll() is None:
+            seen.look(process.pid)
+            time.sleep(_LOOK_SECONDS)
+        seconds, counts = time.monotonic() - began, Counts(Path(folder))
+    if not (reads := counts.outcomes.total()):
+        raise SdsError(_no_reads(command, process.returncode, seen))
+    share = read_share(counts, seconds)
+    yield Finding(
+        subject="Program",
+        good=sum(each.reads for each in counts.refusals) < reads,
+        text=f"its HDF5 can be intercepted: {count_text(reads, 'read')}, which took {share_text(share)} of "
+        f"{seconds_text(seconds)}",
+    )
+    notes = [text for _, text in refusal_texts(counts.refusals)]
+    if share < FELT_SHARE:
+        notes.append("it spends its time outside the reads, where SDS cannot help; a profiler shows where")
+    yield from (Finding(subject="Program", good=True, is_note=True, text=text) for text in notes)
 
 
 def _server() -> list[Finding]:
@@ -60,9 +80,18 @@ def _server() -> list[Finding]:
 
 
 def findings(command: Sequence[str]) -> Iterator[Finding]:
-    checks = {"Home": lambda: [_home(Home.from_environment())], "Server": _server}
-    for subject, check in (checks | ({"Program": lambda: [_program(command)]} if command else {})).items():
+    """The program comes before the server, which then has its trace."""
+    checks: dict[str, Callable[[], Iterable[Finding]]] = {
+        "Home": lambda: [_home(Home.from_environment())],
+        "Program": lambda: _program(command) if command else [],
+        "Server": _server,
+    }
+    said = set()
+    for subject, check in checks.items():
         try:
-            yield from check()
+            for finding in check():
+                if finding.text not in said:
+                    said.add(finding.text)
+                    yield finding
         except SdsError as error:
             yield Finding(subject=subject, text=str(error))

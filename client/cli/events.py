@@ -9,8 +9,6 @@ from sds.core.home import replica_name
 from sds.core.wording import dataset_text, layout_text, size_text
 from sds.proto.service_pb2 import Assessment, Event, Job, Replica
 
-_DATASETS_SHOWN = 20  # of those that get no replica
-
 
 def follow(events: Iterable[Event]) -> Iterator[Event]:
     """Yields all but progress and problems, which it shows.
@@ -67,7 +65,7 @@ def _replica_text(replica: Replica) -> str:
     )
 
 
-def _show_one(event: Event, dry_run: bool = False) -> None:
+def show_one(event: Event, dry_run: bool = False) -> None:
     if event.HasField("built"):
         print("Found" if event.reason else "Built", _replica_text(event.built), flush=True)
     elif event.HasField("dropped"):
@@ -82,38 +80,10 @@ def _show_one(event: Event, dry_run: bool = False) -> None:
 
 def show(events: Iterable[Event]) -> None:
     for event in follow(events):
-        _show_one(event)
+        show_one(event)
 
 
 def assessments(events: Iterable[Event]) -> list[Assessment]:
     """The most time-consuming dataset first."""
-    found = [event.assessment for event in follow(events) if event.HasField("assessment")]
+    found = [event.assessment for event in events if event.HasField("assessment")]
     return sorted(found, key=lambda assessment: -sum(assessment.original_seconds))
-
-
-def _new_candidates(assessment: Assessment) -> list[Assessment.Candidate]:
-    return [candidate for candidate in assessment.candidates if candidate.chosen and not candidate.replica_id]
-
-
-def show_optimization(events: Iterable[Event], dry_run: bool) -> None:
-    assessed = left_alone = notes = 0
-    for event in follow(events):
-        if not event.HasField("assessment"):
-            _show_one(event, dry_run)
-            notes += bool(event.note)
-            continue
-        dataset, new = event.assessment.usage.dataset, _new_candidates(event.assessment)
-        assessed += 1
-        left_alone += not new
-        if new or left_alone <= _DATASETS_SHOWN:
-            print(f"{dataset_text(dataset)}: {event.assessment.verdict}")
-        for candidate in new if dry_run else []:
-            print(f"  Would build {layout_text(candidate.layout, dataset)}, {size_text(candidate.bytes)}")
-    if left_alone > _DATASETS_SHOWN:
-        print(
-            f"{left_alone - _DATASETS_SHOWN} more datasets get no new replica; `sds explain FILE` says why."
-        )
-    if not assessed and notes:  # reads may well have been traced, of sources that are out of reach
-        print("Nothing to build.")
-    elif not assessed:
-        print("Nothing to build: no reads have been traced. Run a program with `sds run -- CMD` first.")

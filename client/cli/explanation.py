@@ -1,8 +1,11 @@
 """`sds explain`: the recommender's view of each dataset."""
 
 import json
+import sys
 from collections.abc import Sequence
 
+from sds.client.cli import events
+from sds.client.cli.absence import untrusted_home, why_no_reads
 from sds.client.cli.tables import (
     Record,
     Table,
@@ -11,9 +14,10 @@ from sds.client.cli.tables import (
     pattern_record,
     read_shape_text,
 )
-from sds.core.wording import dataset_text, layout_text, numbers_text, seconds_text, size_text
+from sds.client.cli.verdicts import heading, worth_showing
+from sds.core.wording import layout_text, numbers_text, seconds_text, size_text
 from sds.proto.array_pb2 import Dataset
-from sds.proto.service_pb2 import Assessment
+from sds.proto.service_pb2 import Assessment, Event
 
 _PATTERNS_SHOWN = 10
 
@@ -65,10 +69,10 @@ def _record(assessment: Assessment) -> Record:
     }
 
 
-def _text(assessment: Assessment) -> str:
-    dataset = assessment.usage.dataset
+def _text(group: Sequence[Assessment]) -> str:
+    assessment, dataset = group[0], group[0].usage.dataset
     parts = [
-        f"{dataset_text(dataset)}\n  {_storage_text(dataset)}",
+        f"{heading(group)}\n  {_storage_text(dataset)}",
         _patterns(assessment).text("  "),
         _candidates(assessment).text("  "),
         f"  Verdict: {assessment.verdict}.",
@@ -76,10 +80,12 @@ def _text(assessment: Assessment) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def show(assessments: Sequence[Assessment], as_json: bool) -> None:
+def show(answer: Sequence[Event], scope: Sequence[bytes], show_all: bool, as_json: bool) -> None:
+    assessments = events.assessments(answer)
+    notes = [note for note in (*(event.note for event in answer), untrusted_home()) if note]
     if as_json:
         print(json.dumps([_record(assessment) for assessment in assessments], indent=2))
-    elif assessments:
-        print("\n\n".join(map(_text, assessments)))
-    else:
-        print("No reads have been traced there. Run a program with `sds run -- CMD`, or use `sds hint`.")
+        print("".join(f"{note}\n" for note in notes), end="", file=sys.stderr)
+        return
+    groups, rest = worth_showing(assessments, show_all)
+    print("\n\n".join(filter(None, [*map(_text, groups), rest, *notes])) or why_no_reads(scope))

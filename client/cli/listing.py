@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sds.client.cli.options import Json, Paths, scope
+from sds.client.cli.options import Everything, Json, Paths, scope
 from sds.core.errors import SdsError
 from sds.core.user_input import typed_path
 
@@ -14,14 +14,20 @@ commands = typer.Typer()
 
 
 @commands.command()
-def patterns(paths: Paths = None, as_json: Json = False) -> None:
+def patterns(paths: Paths = None, show_all: Everything = False, as_json: Json = False) -> None:
     """List how datasets are read, the most time-consuming first."""
     from sds.client.cli import tables
     from sds.client.connection import connect
     from sds.proto.service_pb2 import ListRequest
 
+    request = ListRequest(paths=scope(paths))
     with connect() as server:
-        tables.patterns(server.ListPatterns(ListRequest(paths=scope(paths))).usages).show(as_json)
+        table = tables.patterns(server.ListPatterns(request).usages, show_all or as_json)
+    if not table.rows:
+        from sds.client.cli.absence import why_no_reads
+
+        table.when_empty = why_no_reads(request.paths)
+    table.show(as_json)
 
 
 @commands.command()
@@ -79,15 +85,16 @@ def status(as_json: Json = False) -> None:
 
 
 @commands.command()
-def explain(paths: Paths = None, as_json: Json = False) -> None:
+def explain(paths: Paths = None, show_all: Everything = False, as_json: Json = False) -> None:
     """Show how a file is read, what each candidate layout would cost, and the reason for the choice."""
     from sds.client.cli import events, explanation
     from sds.client.connection import connect
     from sds.proto.service_pb2 import ListRequest
 
+    request = ListRequest(paths=scope(paths))
     with connect() as server:
-        assessments = events.assessments(server.Explain(ListRequest(paths=scope(paths))))
-    explanation.show(assessments, as_json)
+        answer = list(events.follow(server.Explain(request)))
+    explanation.show(answer, request.paths, show_all, as_json)
 
 
 @commands.command()
@@ -104,7 +111,7 @@ def report(
     from sds.proto.service_pb2 import ListRequest, StatusRequest
 
     with connect() as server:
-        assessments = events.assessments(server.Explain(ListRequest()))
+        assessments = events.assessments(events.follow(server.Explain(ListRequest())))
         text = page(
             server.GetStatus(StatusRequest()), assessments, server.ListReplicas(ListRequest()).replicas
         )

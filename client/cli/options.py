@@ -29,6 +29,9 @@ Files = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Everything = Annotated[
+    bool, typer.Option("--all", help="Show each file of an archive, and what takes little of the time.")
+]
 Ranks = Annotated[
     int | None,
     typer.Option(
@@ -131,3 +134,7 @@ def memory_bytes(text: str | None) -> int:
     if size < 1024:
         raise SdsError(f"--memory {text!r} is only {size} bytes; write it with a unit, like 256M")
     return size
+
+
+def printable(ids: list[str]) -> list[str]:
+    return [name_text(os.fsencode(text)) for text in ids]

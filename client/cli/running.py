@@ -24,6 +24,15 @@ def run(
             metavar="FILE", parser=typed_path, help="Write counts of reads, redirects and fallbacks, as JSON."
         ),
     ] = None,
+    summary: Annotated[
+        bool | None,
+        typer.Option(
+            "--summary/--quiet",
+            " /-q",
+            show_default=False,
+            help="End with one line on what SDS did, or never. By default, only if standard error is a terminal.",
+        ),
+    ] = None,
 ) -> None:
     """Run a program, speeding up its HDF5 reads, tracing them, and serving them from replicas.
 
@@ -32,7 +41,7 @@ def run(
     """
     from sds.client.run import run
 
-    run(command, report)
+    run(command, report, summary)
 
 
 @commands.command()
@@ -43,6 +52,29 @@ def env() -> None:
     """
     for name, value in preload.variables(os.environ).items():
         typer.echo(os.fsencode(f"export {name}={shlex.quote(value)}"))
+
+
+@commands.command()
+def kernel(
+    python: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", parser=typed_path, help="The Python to run, which needs ipykernel. By default SDS's own."
+        ),
+    ] = None,
+    name: Annotated[str, typer.Option(help="Jupyter's name for the kernel.")] = "sds",
+    prefix: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", parser=typed_path, help="Install it for all users of the Jupyter in this folder."
+        ),
+    ] = None,
+) -> None:
+    """Install a Jupyter kernel that runs under SDS."""
+    from sds.client.kernel import install_kernel
+
+    title, folder = install_kernel(python, name, prefix)
+    print(f'Installed the kernel "{title}" in {folder}. Pick it in Jupyter\'s launcher.')
 
 
 @commands.command()
@@ -64,7 +96,8 @@ def doctor(
 
     good = True
     for finding in findings(command or []):
-        print(f"{'ok' if finding.good else 'PROBLEM':9}{finding.subject:11}{finding.text}", flush=True)
+        mark = "note" if finding.is_note else "ok" if finding.good else "PROBLEM"
+        print(f"{mark:9}{finding.subject:11}{finding.text}", flush=True)
         good &= finding.good
     raise typer.Exit(0 if good else 1)
 

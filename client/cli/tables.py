@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from typing import NamedTuple
 
+from sds.client.cli.grouping import group_text, grouped, leading
 from sds.core.home import replica_name
 from sds.core.netcdf import variable_name
 from sds.core.source import sources_of
-from sds.core.wording import dataset_text, layout_text, name_text, seconds_text, size_text
+from sds.core.wording import count_text, dataset_text, layout_text, name_text, seconds_text, size_text
 from sds.proto.array_pb2 import Codec, Dataset, Layout, TileOrder
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.service_pb2 import Job, Replica, Status, Usage
@@ -23,6 +25,7 @@ Record = dict[str, object]
 class Table:
     header: Sequence[str]
     when_empty: str = ""
+    footer: str = ""
     rows: list[Sequence[str]] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
 
@@ -31,11 +34,10 @@ class Table:
         self.rows.append(cells)
 
     def text(self, indent: str = "") -> str:
-        return (
-            self.aligned([[title.upper() for title in self.header], *self.rows], indent)
-            if self.rows
-            else self.when_empty
-        )
+        if not self.rows:
+            return self.when_empty
+        lines = self.aligned([[title.upper() for title in self.header], *self.rows], indent)
+        return f"{lines}\n{self.footer}" if self.footer else lines
 
     @staticmethod
     def aligned(lines: Sequence[Sequence[str]], indent: str = "") -> str:
@@ -90,25 +92,50 @@ def _time_text(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-def patterns(usages: Iterable[Usage]) -> Table:
-    table = Table(
-        ["dataset", "read", "reads", "redirected", "time", "pattern"],
-        "No reads have been traced. Run a program with `sds run -- CMD`.",
-    )
+class _Traced(NamedTuple):
+    dataset: Dataset
+    pattern: Pattern
+    name: str
+
+
+def _pattern_cells(group: Sequence[_Traced]) -> list[str]:
+    first = group[0]
+    return [
+        group_text([each.dataset for each in group]),
+        read_shape_text(first.pattern),
+        f"{sum(each.pattern.reads for each in group):,.0f}",
+        f"{sum(each.pattern.redirected for each in group):,.0f}",
+        "(hint)" if first.pattern.declared else seconds_text(sum(each.pattern.seconds for each in group)),
+        first.name,
+    ]
+
+
+def patterns(usages: Iterable[Usage], show_all: bool) -> Table:
+    """The records are always all."""
+    table = Table(["dataset", "read", "reads", "redirected", "time", "pattern"])
     found = [
-        (usage.dataset, *named)
+        _Traced(usage.dataset, *named)
         for usage in usages
         for named in zip(usage.patterns, usage.pattern_names, strict=True)
     ]
-    for dataset, pattern, name in sorted(found, key=lambda each: -each[1].seconds):
-        table.add(
-            dataset_record(dataset) | pattern_record(pattern, name),
-            dataset_text(dataset),
-            read_shape_text(pattern),
-            f"{pattern.reads:,.0f}",
-            f"{pattern.redirected:,.0f}",
-            "(hint)" if pattern.declared else seconds_text(pattern.seconds),
-            name,
+    for each in sorted(found, key=lambda each: -each.pattern.seconds):
+        table.add(dataset_record(each.dataset) | pattern_record(each.pattern, each.name), *_pattern_cells([each]))
+    if show_all:
+        return table
+    groups = grouped(
+        found,
+        lambda each: each.dataset,
+        lambda each: each.pattern.seconds,
+        lambda each: (read_shape_text(each.pattern), each.pattern.declared),
+    )
+    hints, traced = ([group for group in groups if group[0].pattern.declared is kind] for kind in (True, False))
+    seconds = [sum(each.pattern.seconds for each in group) for group in traced]
+    shown = leading(seconds)
+    table.rows = [_pattern_cells(group) for group in traced[:shown] + hints]
+    if hidden := sum(map(len, traced[shown:])):
+        table.footer = (
+            f"{count_text(hidden, 'lighter pattern')} took {seconds_text(sum(seconds[shown:]))} in all; "
+            "--all lists each."
         )
     return table
 

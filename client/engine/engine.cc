@@ -145,6 +145,7 @@ void Engine::identify(Hdf5& hdf5, DatasetRead& read, double& time, bool afresh) 
     read.handle.refusal = Fallback::OPEN_FOR_WRITING;
   if (read.handle.refusal != Fallback::SERVED) {
     read.choice.outcome = read.handle.refusal;
+    if (read.handle.path) read.path = *read.handle.path;
     return;
   }
   read.outlook = read.handle.array->outlook(time);

@@ -211,6 +211,13 @@ std::string dataset_name(const Hdf5& hdf5, Id dataset) {
   return length > 0 && length < static_cast<ssize_t>(sizeof name) ? name : "";
 }
 
+std::string given_path(const Hdf5& hdf5, Id dataset) {
+  char given[PATH_MAX] = {};
+  char real[PATH_MAX];
+  const Owned file(hdf5, hdf5.H5Iget_file_id(dataset));
+  return hdf5.H5Fget_name(file, given, sizeof given) > 0 && realpath(given, real) != nullptr ? real : "";
+}
+
 bool has_filters(const Hdf5& hdf5, const Array& array) {
   return std::all_of(array.filters.begin(), array.filters.end(),
                      [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });

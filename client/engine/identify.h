@@ -40,6 +40,9 @@ std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, siz
 // Empty if it has none. For a dataset that was opened by reference, HDF5 searches the whole file.
 std::string dataset_name(const Hdf5& hdf5, Id dataset);
 
+// Where the name that its file was opened by leads now, which is good enough for a message. Empty if nowhere.
+std::string given_path(const Hdf5& hdf5, Id dataset);
+
 // Without the filter, HDF5 would fail, and so must the read.
 bool has_filters(const Hdf5& hdf5, const Array& array);
 

@@ -42,6 +42,7 @@ Handle Registry::identify(Hdf5& hdf5, Id dataset, Id file_space) {
   handle.descriptor = file.descriptor;
   handle.writable = file.writable;
   handle.location = location;
+  if (!handle.array) handle.path = file.path;
   const Lock lock;
   handles_[{epoch, dataset}] = handle;
   path_.charge(kEntryBytes);
@@ -54,8 +55,10 @@ Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool paralle
   KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr, identity.descriptor,
                  identity.writable};
   if (file.refusal == Fallback::SERVED) file.source = path_.open(identity.source);
+  if (!file.source || file.writable)
+    file.path = std::make_shared<const std::string>(file.source ? identity.source.path : given_path(hdf5, dataset));
   const Lock lock;
-  path_.charge(kEntryBytes);
+  path_.charge(kEntryBytes + (file.path ? kEntryBytes + file.path->size() : 0));
   return files_[key] = file;
 }
 

@@ -15,6 +15,7 @@ struct Handle {
   int descriptor = -1;
   bool writable = false;
   Location location = {};
+  std::shared_ptr<const std::string> path = nullptr;  // of the file, if there is no array
 };
 
 // HDF5 never reuses an identifier within an epoch, so closing needs no notice. Entries of closed datasets go
@@ -35,6 +36,7 @@ class Registry {
     std::shared_ptr<OpenSource> source;
     int descriptor = -1;
     bool writable = false;
+    std::shared_ptr<const std::string> path = nullptr;  // only if it may be refused
   };
   using Numbers = std::pair<uint64_t, uint64_t>;
   struct Hash {

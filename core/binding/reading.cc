@@ -29,7 +29,8 @@ void bind_reading(nb::module_& m) {
       .value("ARCHIVE", Format::kArchive)
       .value("MANIFEST", Format::kManifest)
       .value("ROUTE", Format::kRoute)
-      .value("TRACE", Format::kTrace);
+      .value("TRACE", Format::kTrace)
+      .value("WEIGHED", Format::kWeighed);
   m.def(
       "seal", [](Format format, const nb::bytes& message) { return bytes_of(seal(format, view(message))); },
       "format"_a, "message"_a);

@@ -19,8 +19,9 @@ from sds.models import experience, patterns
 from sds.models.time_steps import copy_place_in_archive
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
-from sds.proto.trace_pb2 import Pattern, Trace
+from sds.proto.trace_pb2 import Pattern, Refusal, Trace
 from sds.server.analyzer.hints import declared_pattern
+from sds.server.analyzer.refusals import note_refusals, recent_refusals
 from sds.server.catalog import ONLY, Catalog, dataset_key
 
 _FILES_PER_TRANSACTION = 50
@@ -110,6 +111,7 @@ class Analyzer:
                 experience.note_program(traces)
                 for trace in traces:
                     self._add_trace(trace, usages, totals)
+                note_refusals(catalog.refusals, traces, status.st_mtime)
                 if taken:
                     catalog.spool_marks.put(name, SpoolMark(offset=offset + taken))
                 if broken or (abandoned and taken < len(stored)):
@@ -162,6 +164,17 @@ class Analyzer:
                     self.forget(usage)
         self._find_names(usage for usage in usages if usage.patterns and _lacks_names(usage))
         return [usage for usage in usages if usage.patterns]
+
+    def refusals(self) -> list[Refusal]:
+        with self._catalog.transaction():
+            return recent_refusals(self._catalog.refusals)
+
+    def clear(self) -> None:
+        """Forgets all that was traced or declared."""
+        self.take_in()
+        with self._catalog.transaction():
+            for table in (self._catalog.usages, self._catalog.refusals, self._catalog.totals):
+                table.clear()
 
     def _find_names(self, nameless: Iterable[Usage]) -> None:
         """The client leaves a name out where asking for it is slow, or is not safe under MPI."""

@@ -16,7 +16,7 @@ from sds.core.errors import SdsError
 from sds.models.targets import dataset_key
 from sds.proto.model_pb2 import Calibration
 from sds.proto.replica_pb2 import Route
-from sds.proto.service_pb2 import Job, Replica, SpoolMark, Totals, Usage
+from sds.proto.service_pb2 import Job, PathList, Refusals, Replica, SpoolMark, Totals, Usage
 from sds.server.catalog.berkeley import BerkeleyError, Database
 
 _VERSION = b"1"
@@ -78,6 +78,11 @@ class Table(Generic[Row]):
         with self._catalog.transaction() as database:
             return [key[len(self._prefix) :] for key, _ in database.items(self._prefix, False)]
 
+    def clear(self) -> None:
+        with self._catalog.transaction():
+            for key in self.keys():
+                self.delete(key)
+
     def rows(self, prefix: bytes = b"") -> list[Row]:
         return [row for _, row in self.items(prefix)]
 
@@ -107,6 +112,8 @@ class Catalog:
         self.replicas = Table(self, b"replica", Replica)  # by replica_key
         self.jobs = Table(self, b"job", Job)  # by id
         self.spool_marks = Table(self, b"spool", SpoolMark)  # by file name
+        self.refusals = Table(self, b"refusals", Refusals)  # by source_key
+        self.ignored = Table(self, b"ignored", PathList)
         self.totals = Table(self, b"totals", Totals)
         self.calibration = Table(self, b"calibration", Calibration)
         self.route_terms = Table(self, b"terms", Route)  # what all routes were last written with

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.source import is_below
 from sds.core.wording import dataset_text, size_text
 from sds.models.compression import compression_of
 from sds.models.layouts import Layout
@@ -23,6 +24,7 @@ from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
+from sds.server.evaluator.advisor import Advisor
 from sds.server.evaluator.looks import Looks, inspected
 from sds.server.evaluator.snapshot import take_snapshot
 from sds.server.evaluator.sort_keys import check_sortable
@@ -50,7 +52,9 @@ class Evaluator:
         store: ReplicaStore,
         analyzer: Analyzer,
         organizer: Organizer,
+        advisor: Advisor,
     ) -> None:
+        self._advisor = advisor
         self._settings, self._file_system, self._store = settings, file_system, store
         self._analyzer, self._organizer = analyzer, organizer
         self.carrier = Carrier(store, analyzer, settings.append_only_folders)
@@ -118,7 +122,8 @@ class Evaluator:
             scope, self._analyzer.usages(), replicas, building, failed_builds, follow_changes=not unattended
         )
         used = self._store.used_bytes()
-        return replace(snapshot, spare_bytes=self._file_system.budget(used) - used - self._promised_bytes())
+        spare = self._file_system.budget(used) - used - self._promised_bytes()
+        return replace(snapshot, spare_bytes=spare, ignored=self._advisor.ignored.paths())
 
     def _conditions_for(self, agenda: Agenda, set_aside: int) -> Conditions:
         paths = agenda.source_paths()
@@ -138,7 +143,8 @@ class Evaluator:
     def explain(self, scope: Scope) -> Events:
         self._analyzer.take_in()
         replicas, idle, _ = self._sorted_out((yield from self._carried(scope, act=False)))
-        agenda = make_agenda(self._snapshot(scope, replicas))
+        agenda = make_agenda(snapshot := self._snapshot(scope, replicas))
+        yield from self._advisor.notes(snapshot)
         if not agenda.buildable and not any(each.manifest.dataset in agenda.scope for each in replicas):
             return
         yield from self._organizer.calibrate_if_needed()
@@ -164,10 +170,13 @@ class Evaluator:
         yield from drops
         yield from idle_notes(replica for replica in idle if scope.has(replica.manifest))
         snapshot = self._snapshot(scope, replicas, unattended)
+        yield from [] if unattended else self._advisor.notes(snapshot)
         if act:
             self._record_changes(snapshot)
         agenda = make_agenda(snapshot)
         if not agenda.buildable and not replicas and not self._organizer.pending():
+            if act:
+                self._advisor.note_weighed(snapshot, self._organizer.model)
             return
         yield from self._organizer.calibrate_if_needed()
         plan = self._plan(agenda, idle)
@@ -180,6 +189,7 @@ class Evaluator:
                     note=f"Would add what is new in {dataset_text(task.dataset)}: {size_text(task.size)}."
                 )
             return
+        self._advisor.note_weighed(snapshot, self._organizer.model)
         earlier = list(self._organizer.jobs.pending())
         yield from self._apply(plan, supplements, agenda, request.options, end_turn)
         end_turn()
@@ -199,6 +209,7 @@ class Evaluator:
             task = BuildTask(target_of(manifest.dataset), due.layout, asked, due)
             tried = snapshot.failed_builds.get(key) == manifest.dataset.source.SerializeToString()
             wanted = manifest.dataset in snapshot.scope and manifest.id not in plan.drops
+            wanted &= not is_below(manifest.dataset.source.path, snapshot.ignored)
             if wanted and not tried and key not in snapshot.building and (due.of.pinned or task.size <= room):
                 tasks.append(task)
                 room -= task.size

@@ -9,7 +9,7 @@
 
 namespace sds {
 
-enum class Format : uint8_t { kArchive = 'A', kManifest = 'M', kRoute = 'R', kTrace = 'T' };
+enum class Format : uint8_t { kArchive = 'A', kManifest = 'M', kRoute = 'R', kTrace = 'T', kWeighed = 'W' };
 
 constexpr size_t kSealBytes = 20;
 

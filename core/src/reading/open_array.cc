@@ -136,7 +136,8 @@ size_t OpenArray::observe(const Read& read, int process) {
                                 read.members,
                                 follow_key(read),
                                 read.steps_at_once,
-                                read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER};
+                                read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER,
+ read.choice.is_direct()};
   return patterns.add(observation, process) + std::exchange(uncharged_bytes_, 0);
 }
 

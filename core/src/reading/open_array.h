@@ -22,6 +22,7 @@ struct Outlook {
 // One read, once it is over.
 struct Read {
   const Selection* selection = nullptr;  // null if it is not understood
+  std::string_view path;                 // of the file, where there is no array to tell it
   MemberShare members;
   const Member* only_member = nullptr;  // if it takes just one
   bool collective = false;

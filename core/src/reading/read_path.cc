@@ -35,7 +35,11 @@ bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, 
   {
     const Lock lock;
     resources_.pace.note_read(time);
-    spool_.count(read.choice.outcome, read.choice.is_direct());
+    spool_.count(read.choice.outcome, read.seconds, read.choice.is_direct());
+    if (RefusalTable::is_refusal(read.choice.outcome) && !read.delivered()) {
+      spool_.refusals().count(array ? array->array.source.path : read.path,
+                              array ? array->array.name : std::string_view(), read.choice.outcome, read.seconds);
+    }
     remember(read.choice, read.seconds);
     if (read.skipped || (read.selection != nullptr && read.selection->elements() > 0)) {
       spool_.will_change(array);
@@ -61,7 +65,7 @@ bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, 
 void ReadPath::trace(const Dataset* table, const Pattern& pattern, Fallback outcome) {
   const auto traced = table != nullptr ? std::make_shared<TracedDataset>(*table) : nullptr;
   const Lock lock;
-  spool_.count(outcome);
+  spool_.count(outcome, pattern.seconds);
   if (!traced) return;
   spool_.will_change(traced);
   traced->patterns.set(pattern);

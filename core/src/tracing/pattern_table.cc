@@ -52,6 +52,8 @@ size_t PatternTable::add(const Observation& observation, int process) {
   count_read(*last_, observation.seconds);
   pattern.redirected += observation.redirected;
   pattern.redirected_seconds += observation.redirected ? observation.seconds : 0;
+  pattern.accelerated += observation.accelerated;
+  pattern.accelerated_seconds += observation.accelerated ? observation.seconds : 0;
   pattern.processes = observation.processes;
   pattern.collective = observation.collective;
   follow_position(*last_, bounds);
@@ -106,6 +108,7 @@ void PatternTable::follow_position(Entry& entry, const Box& bounds) {
 void PatternTable::clear_counts(Pattern& pattern) {
   pattern.reads = pattern.seconds = pattern.redirected = pattern.redirected_seconds = 0;
   pattern.moves = pattern.visitors = pattern.declined = pattern.declined_seconds = 0;
+  pattern.accelerated = pattern.accelerated_seconds = 0;
   for (Pattern::Axis& axis : pattern.axes) axis.steps = 0;
 }
 

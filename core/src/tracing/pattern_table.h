@@ -26,6 +26,7 @@ struct Observation {
   const KeyColumn* key;  // may be null
   uint64_t steps_at_once = 0;
   bool declined = false;
+  bool accelerated = false;
 };
 
 class PatternTable {

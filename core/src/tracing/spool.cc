@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cinttypes>
 #include <cstdio>
 #include <utility>
@@ -35,6 +36,17 @@ double processor_seconds() {
   return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
+// 0 if it cannot be told.
+double age_of_process() {
+  constexpr size_t kStartField = 19;  // after the name, which may have spaces
+  const std::string status = read_kernel_file("/proc/self/stat");
+  const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+  timespec up{};
+  if (fields.size() <= kStartField || clock_gettime(CLOCK_BOOTTIME, &up) != 0) return 0;
+  const double started = std::strtod(std::string(fields[kStartField]).c_str(), nullptr) / sysconf(_SC_CLK_TCK);
+  return std::max(0.0, up.tv_sec + 1e-9 * up.tv_nsec - started);
+}
+
 }  // namespace
 
 Spool::Output::Output(const std::string& folder) : path_(folder), folder_length_(folder.size()) {
@@ -66,11 +78,14 @@ Spool::Spool(const Environment& environment, Home& home, const Pace& pace)
       report_file_(environment.report_folder) {
   buffer_.reserve(kBufferBytes);
   restart();
+  static constinit std::atomic_flag has_predecessor;  // each query of a process has a spool of its own
+  if (!has_predecessor.test_and_set()) timed_until_ -= age_of_process();
 }
 
 void Spool::restart() {
   for (const auto& traced : changed_) traced->patterns.forget_changes();
   changed_.clear();
+  refusals_ = {};
   for (Output* output : {&trace_file_, &report_file_}) {
     output->abandon();
     output->outcomes = {};
@@ -80,15 +95,16 @@ void Spool::restart() {
   flushing_ = false;
   process_ = getpid();
   fork_depth_ = fork_depth();
-  last_flush_ = now();
-  next_flush_ = timed_until_ = 0;
+  last_flush_ = timed_until_ = now();
+  next_flush_ = processor_seconds_ = 0;
 }
 
-void Spool::count(pb::Fallback outcome, bool accelerated) {
+void Spool::count(pb::Fallback outcome, double seconds, bool accelerated) {
   if (fork_depth_ != fork_depth()) restart();
   for (Output* output : {&trace_file_, &report_file_}) {
     ++output->outcomes[static_cast<size_t>(outcome)];
-    output->outcomes.back() += accelerated ? 1 : 0;
+    output->outcomes[kAccelerated] += accelerated ? 1 : 0;
+    output->outcomes[kNanoseconds] += static_cast<int64_t>(1e9 * seconds);
   }
   pending_ = true;
 }
@@ -123,7 +139,8 @@ void Spool::add_sealed_trace(const Fill& fill) {
   seal_in_place(Format::kTrace, std::span(buffer_).subspan(start));
 }
 
-// Takes the patterns of the datasets before `end` until the buffer is full. Returns whether any are left.
+// Takes the patterns of the datasets before `end`, and the refusals, until the buffer is full. Returns whether
+// any may be left.
 bool Spool::encode_patterns(size_t end) {
   const Lock lock;
   while (encoded_ < end && buffer_.size() < kBufferBytes / 2) {
@@ -138,7 +155,11 @@ bool Spool::encode_patterns(size_t end) {
     add_sealed_trace([&] { wire::write_nested(buffer_, pb::field::Trace::activities, add_activity); });
     encoded_ += traced.patterns.has_changes() ? 0 : 1;
   }
-  return encoded_ < end;
+  return encoded_ < end || buffer_.size() >= kBufferBytes / 2 ||
+         !refusals_.take_changes([&](const pb::Refusal& refusal) {
+           add_sealed_trace([&] { wire::write_field(buffer_, pb::field::Trace::refusals, refusal); });
+           return buffer_.size() < kBufferBytes / 2;
+         });
 }
 
 // A write that hangs counts as made, since it may yet be.
@@ -166,31 +187,39 @@ bool Spool::append_to_trace(Occasion occasion) {
   return !answered;
 }
 
-double Spool::take_elapsed_seconds() {
-  const double before = std::exchange(timed_until_, now());
-  const double used_before = std::exchange(processor_seconds_, processor_seconds());
-  return before == 0 ? 0 : std::min(timed_until_ - before, processor_seconds_ - used_before + kPauseSeconds);
+bool Spool::append_to_report() {
+  const char* path = report_file_.path();
+  if (path != nullptr && append_to_file(path, buffer_, {.for_group = true})) return true;
+  report_file_.abandon();
+  return false;
 }
 
-// After what the buffer has. Counts that could not be written wait for the next try.
-void Spool::write_outcomes(Output& output, Occasion occasion, bool last) {
+Spool::Times Spool::take_times() {
+  const double before = std::exchange(timed_until_, now());
+  const double used_before = std::exchange(processor_seconds_, processor_seconds());
+  const double seconds = std::min(timed_until_ - before, processor_seconds_ - used_before + kPauseSeconds);
+  return flushes_ == 0 ? Times{.startup = seconds} : Times{.elapsed = seconds};
+}
+
+// After what the buffer has, which it leaves there. Counts that could not be written wait for the next try.
+void Spool::write_outcomes(Output& output, Occasion occasion, bool last, const Times& times) {
+  using Field = pb::field::Trace;
   Outcomes outcomes;
   {
     const Lock lock;
     outcomes = output.outcomes;
   }
+  const size_t before = buffer_.size();
   add_sealed_trace([&] {
-    wire::write_numbers(buffer_, pb::field::Trace::outcomes, std::span(outcomes).first(pb::kFallbackCount));
-    wire::write_field(buffer_, pb::field::Trace::accelerated, outcomes.back());
-    wire::write_field(buffer_, pb::field::Trace::last, last);
-    if (&output == &trace_file_)
-      wire::write_field(buffer_, pb::field::Trace::elapsed_seconds, take_elapsed_seconds());
+    wire::write_numbers(buffer_, Field::outcomes, std::span(outcomes).first(pb::kFallbackCount));
+    wire::write_field(buffer_, Field::accelerated, outcomes[kAccelerated]);
+    wire::write_field(buffer_, Field::read_seconds, 1e-9 * outcomes[kNanoseconds]);
+    wire::write_field(buffer_, Field::last, last);
+    wire::write_field(buffer_, Field::startup_seconds, times.startup);
+    wire::write_field(buffer_, Field::elapsed_seconds, times.elapsed);
   });
-  const bool written =
-      &output == &trace_file_
-          ? append_to_trace(occasion)
-          : output.path() != nullptr && append_to_file(output.path(), buffer_, {.for_group = true});
-  buffer_.clear();
+  const bool written = &output == &trace_file_ ? append_to_trace(occasion) : append_to_report();
+  buffer_.resize(before);
   if (!written) return output.abandon();
   const Lock lock;
   std::transform(output.outcomes.begin(), output.outcomes.end(), outcomes.begin(), output.outcomes.begin(),
@@ -227,13 +256,16 @@ void Spool::flush(Occasion occasion) {
       trace_file_.abandon();
       file_bytes_ = 0;
     }
-    for (; encode_patterns(end); buffer_.clear()) append_to_trace(occasion);
-    write_outcomes(trace_file_, occasion, last);
-    write_outcomes(report_file_, occasion, last);
+    for (; encode_patterns(end); buffer_.clear()) {
+      append_to_trace(occasion);
+      append_to_report();
+    }
+    const Times times = take_times();
+    for (Output* output : {&trace_file_, &report_file_}) write_outcomes(*output, occasion, last, times);
     if (last && home_.is_answering()) trace_file_.abandon();
-  } catch (const std::bad_alloc&) {
-    buffer_.clear();
+  } catch (const std::bad_alloc&) {  // what the buffer has is lost
   }
+  buffer_.clear();
   const Lock lock;
   if (occasion != Occasion::kExit)
     changed_.erase(changed_.begin(), changed_.begin() + std::exchange(encoded_, 0));

@@ -1,4 +1,4 @@
-// Writes this process's trace, and its share of `sds run --report`.
+// Writes this process's trace, and a copy of it for the report and the summary of `sds run`.
 //
 // A process can die at any moment, so counts are appended as the program goes, as often as that stays cheap
 // beside the program's own time. The flush at exit allocates nothing.
@@ -13,6 +13,7 @@
 #include "core/src/os/home.h"
 #include "core/src/os/pace.h"
 #include "core/src/tracing/pattern_table.h"
+#include "core/src/tracing/refusal_table.h"
 
 namespace sds {
 
@@ -23,7 +24,8 @@ class Spool {
   Spool(const Environment& environment, Home& home, const Pace& pace);
 
   // These need the lock. After a fork, the parent reports what has been counted so far.
-  void count(pb::Fallback outcome, bool accelerated = false);
+  void count(pb::Fallback outcome, double seconds, bool accelerated = false);
+  RefusalTable& refusals() { return refusals_; }
   // Comes before each change to the dataset's patterns.
   void will_change(const std::shared_ptr<TracedDataset>& traced);
   bool is_flush_due(double time, bool after_quick_read) const;
@@ -34,7 +36,13 @@ class Spool {
   void flush_at_exit() noexcept;
 
  private:
-  using Outcomes = std::array<uint64_t, pb::kFallbackCount + 1>;  // the last counts accelerated reads
+  enum : size_t { kAccelerated = pb::kFallbackCount, kNanoseconds, kCounts };
+  using Outcomes = std::array<uint64_t, kCounts>;  // by Fallback, and then those
+
+  struct Times {
+    double startup = 0;
+    double elapsed = 0;
+  };
 
   // A file with a name that no other process has. It is replaced after a failed write.
   class Output {
@@ -64,9 +72,10 @@ class Spool {
   void add_sealed_trace(const Fill& fill);
   bool encode_patterns(size_t end);
   bool append_to_trace(Occasion occasion);
-  void write_outcomes(Output& output, Occasion occasion, bool last);
+  bool append_to_report();
+  void write_outcomes(Output& output, Occasion occasion, bool last, const Times& times);
   void schedule_next_flush(double began);
-  double take_elapsed_seconds();
+  Times take_times();
 
   Home& home_;
   const Pace& pace_;
@@ -79,10 +88,11 @@ class Spool {
   Append append_;
   double last_flush_ = 0;
   uint64_t file_bytes_ = 0;
-  double timed_until_ = 0;        // 0 before the first read
+  double timed_until_ = 0;        // at first, the start of the process
   double processor_seconds_ = 0;  // by then
 
   std::vector<std::shared_ptr<TracedDataset>> changed_;
+  RefusalTable refusals_;
   size_t encoded_ = 0;  // how many of those have been written
   bool flushing_ = false;
   bool pending_ = false;

@@ -1,0 +1,46 @@
+"""Finds netCDF-3 files, whose reads never reach HDF5 and so leave no trace."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+_MOST_LOOKED_AT = 200
+_SIGNATURES = b"CDF\1", b"CDF\2", b"CDF\5"
+
+
+def _is_classic(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if path.is_file() and not path.is_relative_to("/proc"):
+            with path.open("rb") as file:
+                return file.read(4) in _SIGNATURES
+    return False
+
+
+def first_classic(paths: Iterable[Path]) -> bytes | None:
+    """A folder stands for the files in it that are named like netCDF."""
+    for path in islice(paths, _MOST_LOOKED_AT):
+        inside = islice(path.glob("*.[nc][cd]*"), _MOST_LOOKED_AT) if os.path.isdir(path) else [path]  # noqa: PTH112
+        with suppress(OSError):
+            if found := next(filter(_is_classic, inside), None):
+                return bytes(found.absolute())
+    return None
+
+
+class OpenFiles:
+    """Remembers what a command and its children were seen to have open."""
+
+    def __init__(self) -> None:
+        self.paths: dict[Path, None] = {}
+
+    def look(self, process: int) -> None:
+        with suppress(OSError):
+            for link in islice(Path(f"/proc/{process}/fd").iterdir(), _MOST_LOOKED_AT):
+                with suppress(OSError):
+                    if (path := link.readlink()).is_absolute() and path.suffix not in (".py", ".pyc", ".so"):
+                        self.paths[path] = None
+            for child in Path(f"/proc/{process}/task/{process}/children").read_text().split():
+                self.look(int(child))
+        while len(self.paths) > _MOST_LOOKED_AT:
+            del self.paths[next(iter(self.paths))]

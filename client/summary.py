@@ -1,0 +1,89 @@
+"""The line with which `sds run` ends on a terminal."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from math import prod
+
+from sds.client.counts import Counts
+from sds.core import native
+from sds.core.causes import CAUSES, classic_text, refusal_texts, untrusted_text
+from sds.core.deadline import ask_home
+from sds.core.home import Home
+from sds.core.weighed import pattern_id, read_weighed
+from sds.core.wording import seconds_text, share_text
+from sds.proto import trace_pb2 as pb
+from sds.proto.array_pb2 import Dataset
+from sds.proto.model_pb2 import Feature
+from sds.proto.service_pb2 import Weighed
+
+FELT_SHARE = 0.1  # of the run, below which no step is worth advising
+_FELT_SECONDS = 0.02
+_PASSING = (pb.HOME_NOT_ANSWERING, pb.STORAGE_ERROR, pb.DAMAGED_REPLICA, pb.DAMAGED_ROUTE, pb.OUT_OF_RESOURCES)
+# What HDF5 takes on a current server, in nanoseconds. It stands in until the home has a model of its own.
+_USUAL = {
+    "CONSTANT": 3000,
+    "SOURCE_READS": 1000,
+    "SOURCE_BYTES": 0.1,
+    "CHUNKS_LOADED": 5000,
+    "INFLATED_BYTES": 1.5,
+    "DEFLATED_BYTES": 2,
+    "UNFILTERED_BYTES": 0.7,
+    "CHUNKS": 2000,
+    "SOURCE_RUNS": 10,
+    "RESULT_BYTES": 0.05,
+}
+
+
+def _saved_seconds(traced: Dataset, pattern: pb.Pattern, coefficients: Sequence[float]) -> float:
+    """Against HDF5 with the file in the page cache, since nothing tells whether it was."""
+    if not (taken := pattern.redirected + pattern.accelerated) or pattern.key_shares:
+        return 0
+    dataset = deepcopy(traced)
+    dataset.stored_bytes = min(dataset.source.size, prod(dataset.shape) * dataset.element_bytes)
+    with suppress(native.DamagedError):
+        messages = dataset.SerializeToString(), [pattern.SerializeToString()]
+        ((_, fetch, call),) = native.Workload(*messages, coefficients, b"", b"", 0).original_seconds()
+        return taken * (fetch + call) - pattern.redirected_seconds - pattern.accelerated_seconds
+    return 0
+
+
+def _next_step(counts: Counts, weighed: Weighed, felt: float) -> str:
+    if passing := next((reason for reason in _PASSING if counts.outcomes[reason]), None):
+        return "Some reads were left to HDF5, because {}; {}".format(*CAUSES[passing])
+    for seconds, text in refusal_texts(counts.refusals)[:1]:
+        if seconds >= min(felt, counts.read_seconds / 2):
+            return text
+    known, left, new = set(weighed.patterns), 0.0, 0.0
+    for dataset, pattern in counts.patterns:
+        seconds = pattern.seconds - pattern.redirected_seconds
+        left += seconds
+        new += seconds * (pattern_id(dataset, pattern) not in known)
+    if new >= felt or (counts.outcomes[pb.SOURCE_CHANGED] and left >= felt):
+        return "Next: `sds optimize`"
+    return "`sds explain` says why no replica serves them" * (left >= felt)
+
+
+def read_share(counts: Counts, seconds: float) -> float:
+    return counts.read_seconds / counts.processes_at_once(seconds) / seconds
+
+
+def summary(counts: Counts, seconds: float, classic: bytes | None) -> str:
+    """`classic` is a netCDF-3 file that the command had to do with."""
+    home, took = Home.from_environment(), seconds_text(seconds)
+    if not counts.outcomes and not counts.saved_in_opens:
+        cause = classic_text(classic) if classic else "`sds doctor -- CMD` looks for the cause"
+        return f"no HDF5 read was seen on this host in {took}. {cause}."
+    weighed = ask_home(lambda: read_weighed(home)) or Weighed()
+    coefficients = list(weighed.coefficients) or [_USUAL.get(name, 0) / 1e9 for name in Feature.keys()]  # noqa: SIM118
+    at_once = counts.processes_at_once(seconds)
+    saved = sum(_saved_seconds(*each, coefficients) for each in counts.patterns) + counts.saved_in_opens
+    saved /= at_once
+    gain = "SDS saved no time to speak of"
+    if saved > 0.01 * seconds:
+        gain = f"SDS saved about {seconds_text(float(f'{saved:.2g}'))}"
+    step = _next_step(counts, weighed, at_once * max(_FELT_SECONDS, FELT_SHARE * seconds))
+    if ask_home(lambda: home.root.exists() and not native.is_trusted_home(home.root)):
+        step = f"But {untrusted_text(bytes(home.root))}"
+    share = share_text(read_share(counts, seconds))
+    return f"HDF5 reads took {share} of {took}, and {gain}." + f" {step}." * bool(step)

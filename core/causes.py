@@ -1,0 +1,87 @@
+"""Why SDS cannot help with a read, and what the user can do about it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from sds.core.wording import count_text, name_text, seconds_text
+from sds.proto import trace_pb2 as pb
+
+_AS_IT_IS = "HDF5 serves such reads at its own speed"
+
+# Each has the cause, and the remedy.
+CAUSES: dict[int, tuple[str, str]] = {
+    pb.SOURCE_CHANGED: ("the file has changed since its replica was built", "`sds optimize` catches up"),
+    pb.DAMAGED_ROUTE: ("the file's route is damaged", "`sds verify` mends it"),
+    pb.DAMAGED_REPLICA: ("a replica is damaged", "`sds verify` retires it"),
+    pb.VARIABLE_LENGTH_TYPE: ("the values have variable length", "store them in a type of fixed size"),
+    pb.REFERENCE_TYPE: ("the values are references", _AS_IT_IS),
+    pb.VIRTUAL_DATASET: (
+        "it is a virtual dataset of a kind that SDS leaves to HDF5",
+        "read the files behind it instead",
+    ),
+    pb.EXTERNAL_STORAGE: ("the data is stored outside the HDF5 file", "h5repack moves it in"),
+    pb.OPEN_FOR_WRITING: (
+        "the file is open for writing, and HDF5 may hold newer data than it does",
+        "open it read-only for these reads",
+    ),
+    pb.SWMR: ("the file is open in SWMR mode", "open it plainly once its writer has finished"),
+    pb.DATA_TRANSFORM: ("the reads have a data transform", "apply that after reading"),
+    pb.OTHER_DRIVER: ("the file is open through another driver", "use HDF5's default driver, or MPI-IO"),
+    pb.OTHER_VOL_CONNECTOR: ("a VOL connector is in use", "unset HDF5_VOL_CONNECTOR"),
+    pb.OLD_HDF5: ("the program's HDF5 is older than 1.10", "link it with a later one"),
+    pb.EVENT_SET: ("the reads are asynchronous", "call H5Dread, or pass H5ES_NONE"),
+    pb.MISSING_FILTER: (
+        "the program's HDF5 lacks the file's filter",
+        "import hdf5plugin, or set HDF5_PLUGIN_PATH",
+    ),
+    pb.UNWRITTEN_DATA: (
+        "the reads touch data that was never written and has no fill value",
+        "write it, or read around it",
+    ),
+    pb.UNKNOWN_FILE: ("SDS cannot tell which file is open", "open it by its own name, not through a link"),
+    pb.UNSUPPORTED_SELECTION: (
+        "HDF5's result for such a selection depends on the chunks",
+        "select plain boxes or points, and each dataset once in a call",
+    ),
+    pb.CONVERSION: ("the reads convert the type in a way of their own", "read the stored type"),
+    pb.OUT_OF_RESOURCES: (
+        "the program is out of descriptors or memory",
+        "raise its limits, or read in smaller parts",
+    ),
+    pb.STORAGE_ERROR: ("reading from SDS_HOME failed", "check its storage"),
+    pb.HOME_NOT_ANSWERING: ("SDS_HOME did not answer", "check its storage"),
+}
+
+
+def untrusted_text(root: bytes) -> str:
+    return (
+        f"someone you do not share it with can write {name_text(root)} or a folder above it, so programs "
+        "neither leave traces there nor use its replicas; mend that with chmod or chown, or set another SDS_HOME"
+    )
+
+
+def classic_text(path: bytes) -> str:
+    return (
+        f"{name_text(path)} is netCDF-3, which is not read through HDF5; "
+        'read it with xarray and engine="sds", or convert it with nccopy -k nc4'
+    )
+
+
+def _refusal_text(same: list[pb.Refusal]) -> str:
+    heaviest, paths = max(same, key=lambda each: each.seconds), {each.path for each in same}
+    where = f" of {name_text(heaviest.path)}" * bool(heaviest.path)
+    where += f":{name_text(heaviest.dataset)}" * bool(heaviest.dataset)
+    where += f" and {count_text(len(paths) - 1, 'more file')}" * bool(where and len(paths) > 1)
+    reads, seconds = sum(each.reads for each in same), sum(each.seconds for each in same)
+    cause, remedy = CAUSES[heaviest.reason]
+    return f"HDF5 kept {count_text(reads, 'read')}{where} ({seconds_text(seconds)}), because {cause}; {remedy}"
+
+
+def refusal_texts(refusals: Iterable[pb.Refusal]) -> list[tuple[float, str]]:
+    """One for each reason, with its seconds. The most time-consuming comes first."""
+    by_reason = defaultdict(list)
+    for refusal in refusals:
+        if refusal.reason in CAUSES:
+            by_reason[refusal.reason].append(refusal)
+    texts = ((sum(each.seconds for each in same), _refusal_text(same)) for same in by_reason.values())
+    return sorted(texts, reverse=True)

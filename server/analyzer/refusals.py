@@ -1,0 +1,41 @@
+"""Keeps, for each file, the reads that only HDF5 could serve when it was last traced."""
+
+import time
+from collections.abc import Sequence
+from math import isfinite
+
+from sds.proto.service_pb2 import Refusals
+from sds.proto.trace_pb2 import Refusal, Trace
+from sds.server.catalog import Table, source_key
+
+_KEPT_SECONDS = 30 * 86400
+
+
+def note_refusals(table: Table[Refusals], traces: Sequence[Trace], traced: float) -> None:
+    """For new traces of one process. They replace older ones, so that a mended cause is named no more."""
+    by_path = {each.dataset.source.path: dict[int, Refusal]() for trace in traces for each in trace.activities}
+    for trace in traces:
+        ranks = max(1, trace.ranks_stood_for)
+        for each in (each for each in trace.refusals if isfinite(each.reads + each.seconds)):
+            empty = Refusal(path=each.path, dataset=each.dataset, reason=each.reason)
+            total = by_path.setdefault(each.path, {}).setdefault(each.reason, empty)
+            total.reads += ranks * each.reads
+            total.seconds += ranks * each.seconds
+    for path, found in by_path.items():
+        known = table.get(key := source_key(path))
+        if known is not None and known.traced > traced:
+            continue
+        if found:
+            table.put(key, Refusals(refusals=found.values(), traced=traced))
+        elif known is not None:
+            table.delete(key)
+
+
+def recent_refusals(table: Table[Refusals]) -> list[Refusal]:
+    found: list[Refusal] = []
+    for key, row in table.items():
+        if time.time() - row.traced > _KEPT_SECONDS:
+            table.delete(key)
+        else:
+            found += row.refusals
+    return found
