@@ -3,6 +3,7 @@ PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 BIN := $(CURDIR)/.venv/bin
 UV := $(BIN)/uv --native-tls --quiet
 CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))
+VERSIONS := 3.11 3.12 3.13
 PACKAGES := proto core models reorganizers server client
 # Folders are listed too, so that deleting a file also reinstalls.
 SOURCES := $(shell find $(PACKAGES) -name __pycache__ -prune -o -print) CMakeLists.txt pyproject.toml
@@ -11,18 +12,27 @@ CXX_FILES := $(shell find core client server tests benchmarks -name '*.cc' -o -n
 RELEASED := $(shell for commit in $$(cat tests/released-commits.txt); do \
 	git cat-file -e "$$commit^{commit}" 2>/dev/null && echo build/released/$$commit; done)
 
-.PHONY: setup demo test bench lint format pin debian debian-test
+.PHONY: setup demo test bench dist lint format pin debian debian-test
 
 setup: .venv/installed
 
 demo: setup
 	$(BIN)/sds demo
 
-test: lint build/parallel-hdf5 $(RELEASED)
+test: lint build/parallel-hdf5 $(RELEASED) $(if $(CONDA),build/bare)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -rfEs
 
 bench: setup debian-test
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+dist: .venv/dependencies
+	$(if $(CONDA),,$(error The wheels' compiler comes from conda-forge: install micromamba, mamba or conda))
+	@scripts/install-debian-packages scripts/debian-packages-dist.txt
+	scripts/build-wheels $(CONDA) $(VERSIONS)
+
+build/bare: $(SOURCES) | .venv/dependencies
+	$(MAKE) dist VERSIONS=$(lastword $(VERSIONS))
+	scripts/make-bare-system $(CONDA) $(lastword $(VERSIONS))
 
 lint: setup debian-test
 	$(BIN)/ruff check .

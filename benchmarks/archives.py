@@ -14,20 +14,6 @@ from sds.core.wording import seconds_text
 TARGETS = {"daily-point": (150, 5), "daily-box": (80, 5), "daily-months": (4, 3)}
 
 
-_WRITE_ZARR = """
-import sys, xarray as xr
-whole = xr.open_mfdataset(sys.argv[1] + "/*.nc")[["t2m"]].drop_encoding().load()
-whole.to_zarr(sys.argv[2], encoding={"t2m": {"chunks": (whole.sizes["time"], 8, 8)}})
-"""
-
-
-def _zarr_copy(bench: Bench, folder: Path) -> Path:
-    if not (copy := bench.folder / "daily.zarr").exists():
-        library = str(programs.zarr_library(bench))
-        bench.run(sys.executable, "-W", "ignore", "-c", _WRITE_ZARR, folder, copy, PYTHONPATH=library)
-    return copy
-
-
 def _medians(bench: Bench, name: str, readers: list[tuple[Path, str, bool]]) -> list[float]:
     rounds: list[list[Timing]] = [
         [time_program(bench, name, path, seed, engine, under_sds) for path, engine, under_sds in readers]
@@ -39,7 +25,7 @@ def _medians(bench: Bench, name: str, readers: list[tuple[Path, str, bool]]) -> 
 
 
 def _reads(bench: Bench, folder: Path) -> None:
-    rows, copy = [], _zarr_copy(bench, folder)
+    rows, copy = [], programs.copy_for(bench, "zarr", folder)
     for name, targets in TARGETS.items():
         plain, zarr = _medians(bench, name, [(folder, "", False), (copy, "zarr", False)])
         rows.append([name, "open_mfdataset", seconds_text(plain), "", "", ""])

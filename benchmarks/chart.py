@@ -1,48 +1,32 @@
 """The README's chart."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import median
 
-from contest import Seconds, speed_up
 from matplotlib import rc_context
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from peers import PEERS
-from timed import PLAIN, SDS
 
-_COLOURS = {SDS: "#0b6bcb", "rechunked": "#555555", "tensorstore": "#999999", "Blosc2": "#cccccc"}
+_STAGES = {"plain": "#b0b0b0", "first run under SDS": "#7fb2e5", "after sds optimize": "#0b6bcb"}
 
 
-def _over_plain(axes: Axes, cold: dict[str, Seconds]) -> None:
-    ratios = dict(sorted(((name, speed_up(s, PLAIN)) for name, s in cold.items()), key=lambda item: -item[1]))
-    bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=_COLOURS[SDS])
-    axes.bar_label(bars, [f"{r:,.0f}x" if r >= 10 else f"{r:.1f}x" for r in ratios.values()], padding=3)
-    axes.set(xscale="log", xlim=(0.8, 3 * max(ratios.values())), xlabel="times as fast, cold")
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_title("SDS against plain HDF5", loc="left", weight="bold")
-
-
-def _against_copies(axes: Axes, steady: dict[str, Seconds]) -> None:
-    for place, reader in enumerate([SDS, *PEERS]):
-        shares = [median(seconds[reader]) / median(seconds[SDS]) for seconds in steady.values()]
-        rows = [row + (place - 1.5) / 5 for row in range(len(steady))]
-        label = "rechunked HDF5" if reader == "rechunked" else reader
-        axes.bar_label(
-            axes.barh(rows, shares, 0.2, color=_COLOURS[reader], label=label), fmt="%.1f", padding=3
-        )
-    axes.set_yticks(range(len(steady)), [name.split()[0] for name in steady])
-    axes.set(xlabel="time over that of SDS, cold, steady state; shorter is better")
-    axes.set_title("SDS against copies tuned by hand", loc="left", weight="bold")
-    axes.margins(x=0.1)
-
-
-def draw(path: Path, cold: dict[str, Seconds], steady: dict[str, Seconds]) -> None:
+def draw(path: Path, seconds: Mapping[str, Sequence[float]]) -> None:
+    """Each program has its seconds at each stage."""
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "sds", "font.size": 9}):
-        figure = Figure(figsize=(9, 4), layout="constrained")
-        _over_plain(figure.add_subplot(1, 2, 1), cold)
-        _against_copies(figure.add_subplot(1, 2, 2), steady)
-        figure.legend(frameon=False, loc="outside lower right", ncols=len(_COLOURS))
-        for axes in figure.axes:
-            axes.invert_yaxis()
-            axes.spines[["top", "right"]].set_visible(False)
+        figure = Figure(figsize=(8, 5.5), layout="constrained")
+        axes = figure.add_subplot()
+        for stage, (label, colour) in enumerate(_STAGES.items()):
+            rows = [row + (stage - 1) / 3.6 for row in range(len(seconds))]
+            bars = axes.barh(rows, [each[stage] for each in seconds.values()], 0.27, color=colour, label=label)
+            texts = [
+                f"{each[stage]:.2f} s" + f"  ({each[0] / each[stage]:.1f}x)" * bool(stage)
+                for each in seconds.values()
+            ]
+            axes.bar_label(bars, texts, padding=3, fontsize=8)
+        axes.set_yticks(range(len(seconds)), list(seconds))
+        axes.set(xlabel="seconds for the whole process, with the data not cached; shorter is better")
+        axes.set_title("Ten unchanged programs", loc="left", weight="bold")
+        axes.margins(x=0.16, y=0.02)
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(frameon=False, loc="outside upper right", ncols=len(_STAGES))
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -42,15 +42,15 @@ def _floats() -> Iterator[tuple[Path, str, Array]]:
                 yield path, data.name, data[...]
 
 
-def _blosc(codec: blosc2.Codec, level: int, values: Array) -> Packed:
+def _blosc(codec: blosc2.Codec, level: int, values: Array, *more: blosc2.Filter) -> Packed:
     packed = blosc2.compress2(
         values.astype(values.dtype.newbyteorder("=")),
         typesize=values.itemsize,
         codec=codec,
         clevel=level,
         nthreads=1,
-        filters=[blosc2.Filter.SHUFFLE],
-        filters_meta=[0],
+        filters=[blosc2.Filter.SHUFFLE, *more],
+        filters_meta=[0] * (1 + len(more)),
     )
     return len(packed), partial(blosc2.decompress2, packed, nthreads=1)
 
@@ -82,6 +82,8 @@ def _real_floats(bench: Bench) -> None:
     packed = {
         "Blosc2, lz4": [_blosc(blosc2.Codec.LZ4, 5, values) for values in arrays],
         "Blosc2, zstd": [_blosc(blosc2.Codec.ZSTD, 1, values) for values in arrays],
+        # Its level 5 is zstd's 9, the highest that `--codec ratio` tries.
+        "Blosc2, bytedelta": [_blosc(blosc2.Codec.ZSTD, 5, values, blosc2.Filter.BYTEDELTA) for values in arrays],
         "pcodec": [_pcodec(values) for values in arrays],
     } | {
         f"--codec {codec}": [_replica(bench, codec, *each) for each in found] for codec in ("speed", "ratio")
@@ -112,8 +114,8 @@ def _real_floats(bench: Bench) -> None:
             ),
         ],
         "--codec ratio": [
-            "1.1 times zstd's ratio",
-            verdict(ratio["--codec ratio"] >= 1.1 * ratio["Blosc2, zstd"]),
+            "1.1 times Blosc2's best ratio",
+            verdict(ratio["--codec ratio"] >= 1.1 * max(ratio["Blosc2, zstd"], ratio["Blosc2, bytedelta"])),
         ],
     }
     print(

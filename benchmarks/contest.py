@@ -10,6 +10,7 @@ from statistics import median
 
 import h5py
 from bench import HERE, Bench, claim_memory, evict
+from limit import WAYS
 from peers import PEERS, as_one_array
 from timed import LIMIT, SDS, Timing, Trial
 from workloads import FRAMES, WORKLOADS
@@ -62,22 +63,23 @@ class Contest:
     def trace(self) -> None:
         self._time(self._trial(SDS, seed=1, times=1), cold=True)
 
-    def _best_settings(self, reader: str, times: int) -> int:
-        trials = [
-            self._trial(reader, 1, times)._replace(settings=n) for n in range(len(PEERS[reader].settings))
-        ]
-        return min(trials, key=lambda trial: min(self._time(trial, True).seconds for _ in range(2))).settings
+    def _best_settings(self, trial: Trial) -> int:
+        choices = WAYS if trial.reader == LIMIT else PEERS[trial.reader].settings if trial.reader in PEERS else ()
+        trials = [trial._replace(settings=number) for number in range(len(choices))]
+        best = min(trials, key=lambda each: min(self._time(each, True).seconds for _ in range(2)), default=trial)
+        return best.settings
 
     def run(self, readers: Sequence[str], times: int = 1) -> tuple[Seconds, Seconds]:
         """Cold and warm, with seeds that were not traced. The limit cannot be the first reader."""
-        settings = {reader: self._best_settings(reader, times) for reader in readers if reader in PEERS}
+        settings: dict[str, int] = {}
         seconds: dict[bool, Seconds] = {True: defaultdict(list), False: defaultdict(list)}
         for seed in range(2, 2 + self._bench.repeats):
             first = None
             for reader in readers:
-                trial = self._trial(reader, seed, times)._replace(
-                    settings=settings.get(reader, 0), sizes=first.sizes if first else ()
-                )
+                trial = self._trial(reader, seed, times)._replace(sizes=first.sizes if first else ())
+                if reader not in settings:
+                    settings[reader] = self._best_settings(trial)
+                trial = trial._replace(settings=settings[reader])
                 for cold in (True, False):
                     timing = self._time(trial, cold)
                     first = first or timing

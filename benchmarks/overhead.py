@@ -25,15 +25,21 @@ def _small_reads(
     return float(nanoseconds), int(peak)
 
 
-def _per_read(bench: Bench, program: Path, path: Path, case: str) -> list[str]:
-    plain, traced = [], []
-    for _ in range(3 * bench.repeats):
-        plain.append(_small_reads(bench, program, path, 300_000, "near")[0])
-        traced.append(_small_reads(bench, program, path, 300_000, "near", LD_PRELOAD=str(SHIM))[0])
+def _per_read(bench: Bench, program: Path, path: Path, case: str) -> list[list[str]]:
+    def nanoseconds(**environment: str) -> float:
+        return _small_reads(bench, program, path, 300_000, "near", **environment)[0]
+
+    rounds = [
+        (nanoseconds(), *(nanoseconds(LD_PRELOAD=str(SHIM), SDS_SAMPLE=sample) for sample in "10"))
+        for _ in range(3 * bench.repeats)
+    ]
     if bench.listed("status")["redirected"] > 0:
         sys.exit(f"{case}: reads were redirected, so this is not the cost of tracing")
-    added = median(traced) - median(plain)
-    return [case, f"{median(plain):.0f} ns", f"{added:+.0f} ns", "1 us", verdict(added <= 1000)]
+    plain, *traced = map(median, zip(*rounds, strict=True))
+    return [
+        [name, f"{plain:.0f} ns", f"{each - plain:+.0f} ns", "1 us", verdict(each - plain <= 1000)]
+        for name, each in zip([case, "... without the sampler"], traced, strict=True)
+    ]
 
 
 def _per_process() -> list[str]:
@@ -69,9 +75,9 @@ def main(bench: Bench) -> None:
     with h5py.File(many_axes, "w") as file:
         file["data"] = np.zeros((5,) * 8, "f4")
     bench.reset()
-    rows = [_per_process(), _per_read(bench, program, large, "a read, with no replica")]
+    rows = [_per_process(), *_per_read(bench, program, large, "a read, with no replica")]
     bench.sds("reorganize", large, "--dataset", "data", "--tile", "1024,1")
-    rows.append(_per_read(bench, program, large, "a read, where a replica is declined"))
+    rows += _per_read(bench, program, large, "a read, where a replica is declined")
     rows.append(
         _memory(bench, program, many_axes, "2 million reads of ever new shapes", "shapes", "auto", 8 * _MIB)
     )

@@ -1,6 +1,5 @@
 """What a user gets today by making a tuned copy and editing the program."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from pathlib import Path
@@ -78,19 +77,6 @@ def _read_blosc2(path: Path, selections: Sequence[Selection], settings: Settings
 
     data = blosc2.open(str(path), mode="r", **settings)
     yield from (data[selection] for selection in selections)
-
-
-def read_only_the_bytes(path: Path, sizes: Sequence[int]) -> Iterator[Array]:
-    """The limit: one pread of each result's bytes into a fresh array, at places spread over the file."""
-    with path.open("rb", buffering=0) as file:
-        if max(sizes) < 1e6:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        room = path.stat().st_size - max(sizes)
-        for number, size in enumerate(sizes):
-            offset, memory = room * number // len(sizes), np.empty(size + 64, np.uint8)
-            result = memory[(offset - memory.ctypes.data) % 64 :][:size]  # aligned alike, it copies fastest
-            os.preadv(file.fileno(), [result.data], offset)
-            yield result
 
 
 class Peer(NamedTuple):

@@ -3,11 +3,9 @@
 import time
 from collections.abc import Sequence
 from math import ceil
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-import chart
 from bench import Bench, evict, print_table, verdict
 from contest import Contest, Seconds, speed_up
 from peers import PEERS
@@ -86,7 +84,7 @@ def _print(
     )
 
 
-def main(bench: Bench, names: Sequence[str], chart_path: Path) -> None:
+def main(bench: Bench, names: Sequence[str]) -> None:
     results, steady, replicas = {}, {}, []
     for name in names:
         workload, contest = WORKLOADS[name], Contest(bench, name)
@@ -123,9 +121,3 @@ def main(bench: Bench, names: Sequence[str], chart_path: Path) -> None:
     print_table(
         ["workload", "order", "tile", "other", "size", "command", "runs to repay", "memory"], replicas
     )
-    if steady:
-        chart.draw(
-            chart_path,
-            {name: each.cold for name, each in results.items()},
-            {n: s for n, (s, _) in steady.items()},
-        )

@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import archives
@@ -20,10 +21,15 @@ import serving
 import sorting
 import startup
 import threads
+import whole_programs
 from bench import Bench
 from workloads import WORKLOADS
 
-SECTIONS = {
+BY_DEFAULT = ["programs", "overhead", "startup"]
+SECTIONS: dict[str, Callable[[Bench], None]] = {
+    "programs": whole_programs.main,
+    "peers": whole_programs.peers,
+    "reads": lambda bench: reads.main(bench, list(WORKLOADS)),
     "first-run": first_run.main,
     "archives": archives.main,
     "changes": changes.main,
@@ -48,15 +54,14 @@ SECTIONS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"only these of: {', '.join([*WORKLOADS, *SECTIONS])}"
+        "names", nargs="*", metavar="NAME", default=BY_DEFAULT, help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS])}"
     )
     parser.add_argument(
-        "--folder", type=Path, help="keep the inputs here, on the storage to be measured (needs 40 GB)"
+        "--folder", type=Path, help="keep the inputs here, on the storage to be measured (up to 40 GB)"
     )
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--chart", type=Path, default=Path("build/reads.svg"), help="where to draw the reads")
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    names = arguments.names or [*WORKLOADS, *SECTIONS]
+    names = arguments.names
     if unknown := set(names) - {*WORKLOADS, *SECTIONS}:
         parser.error(f"there is no benchmark named {unknown.pop()}")
     Path("build").mkdir(exist_ok=True)
@@ -65,7 +70,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         bench = Bench(folder, arguments.repeats)
         if workloads := [name for name in names if name in WORKLOADS]:
-            reads.main(bench, workloads, arguments.chart)
+            reads.main(bench, workloads)
         for name in names:
             if name in SECTIONS:
                 SECTIONS[name](bench)

@@ -18,6 +18,7 @@ import netCDF4
 from inputs import Array, Rng
 
 GRID = (181, 360)
+_CACHE_SLOTS = 100_003
 
 
 def maps(first: int, count: int) -> Array:
@@ -99,14 +100,15 @@ def grow(folder: Path) -> None:
 def with_xarray(task: str, folder: Path, rng: Rng, engine: str) -> Array:
     import xarray as xr
 
-    if engine == "zarr":
-        t2m = xr.open_dataset(folder, engine=engine).t2m
-    elif engine:
+    chunks: dict[str, int] | None = {} if task == "dask" else None
+    if engine in ("zarr", "kerchunk"):
+        t2m = xr.open_dataset(str(folder), engine=engine, chunks=chunks).t2m
+    elif engine == "sds":
         t2m = xr.open_dataset(str(folder / "*.nc"), engine=engine).t2m
     elif not (folder / "year.nc").exists():
-        t2m = xr.open_mfdataset(sorted(folder.glob("*.nc"))).t2m
+        t2m = xr.open_mfdataset(sorted(folder.glob("*.nc")), engine=engine or None).t2m
     else:
-        t2m = xr.open_dataset(folder / "year.nc", chunks={} if task == "dask" else None).t2m
+        t2m = xr.open_dataset(folder / "year.nc", chunks=chunks, engine=engine or None).t2m
     if task == "open":
         return np.array(t2m.shape)
     lat, lon = rng.uniform(-60, 60), rng.uniform(0, 320)
@@ -118,11 +120,16 @@ def with_xarray(task: str, folder: Path, rng: Rng, engine: str) -> Array:
 
 
 def run(name: str, folder: Path, rng: Rng, engine: str) -> Array:
+    cache = None
+    if engine == "cache":
+        netCDF4.set_chunk_cache(cache := 2 << 30, _CACHE_SLOTS)
+        engine = ""
+    slots = cache and _CACHE_SLOTS
     if name == "sinograms":
-        with h5py.File(folder / "master.h5") as f:
+        with h5py.File(folder / "master.h5", rdcc_nbytes=cache, rdcc_nslots=slots) as f:
             return np.array([f["data"][:, row, :] for row in rng.integers(256, size=12)])
     if name == "cells":  # loompy and pandas open for writing unless told not to, and loompy stamps the file
-        with h5py.File(folder / "counts.h5", "r+") as f:
+        with h5py.File(folder / "counts.h5", "r+", rdcc_nbytes=cache, rdcc_nslots=slots) as f:
             f.attrs["last_opened"] = time.time()
             return np.array(
                 [f["matrix"][:, np.sort(rng.choice(40_000, 100, replace=False))] for _ in range(8)]
@@ -152,7 +159,7 @@ if __name__ == "__main__":
     elif name not in ("cells", "year-frames", "year-stations", "year-deep-bound"):
         import dask.array  # noqa: F401
         import xarray  # noqa: F401
-    if engine == "zarr":
+    if engine in ("zarr", "kerchunk"):
         import zarr  # noqa: F401
     started = time.perf_counter()
     result = run(name, Path(folder), np.random.default_rng(int(seed)), engine)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 from inputs import Array
-from peers import PEERS, read_only_the_bytes
+from limit import WAYS, read_only_the_bytes
+from peers import PEERS
 from workloads import FRAMES, WORKLOADS
 
 PLAIN, LARGE_CACHE, SDS, LIMIT = "plain HDF5", "2 GiB cache", "SDS", "limit"
@@ -24,7 +25,7 @@ class Trial(NamedTuple):
     seed: int
     shape: tuple[int, ...]
     times: int = 1
-    settings: int = 0  # which of a peer's
+    settings: int = 0  # which of a peer's, or of the limit's ways
     sizes: tuple[int, ...] = ()  # of the results, for the limit
 
 
@@ -38,7 +39,7 @@ def _results(trial: Trial) -> Iterator[Array]:
     workload, path = WORKLOADS.get(trial.workload, FRAMES), Path(trial.path)
     selections = workload.selections(trial.shape, trial.seed, trial.times) if workload.select else []
     if trial.reader == LIMIT:
-        return read_only_the_bytes(path, trial.sizes)
+        return read_only_the_bytes(path, trial.sizes, WAYS[trial.settings])
     if peer := PEERS.get(trial.reader):
         import_module(peer.module)
         return peer.read(path, selections, peer.settings[trial.settings])

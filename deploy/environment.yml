@@ -1,13 +1,12 @@
-# All that building SDS needs, without root. From the checkout:
+# Builds SDS from the checkout, without root:
 #   conda env create -f deploy/environment.yml && conda activate sds
-#   BERKELEYDB_DIR=$CONDA_PREFIX YES_I_HAVE_THE_RIGHT_TO_USE_THIS_BERKELEY_DB_VERSION=1 pip install .
-# conda-forge's Berkeley DB is under the AGPL, which the second variable acknowledges: see NOTICE.
+#   pip install .
+# conda-forge's Berkeley DB is version 6, which is under the AGPL: see NOTICE.
 name: sds
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python>=3.11
+  - python>=3.11,<3.14  # later ones may lack wheels of h5py and others
   - pip
-  - c-compiler
   - cxx-compiler
   - cmake
   - ninja
@@ -15,7 +14,6 @@ dependencies:
   - libdeflate
   - libhwy
   - lz4-c
-  - protozero
   - xxhash
   - zstd
   - mpich

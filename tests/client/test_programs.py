@@ -51,8 +51,11 @@ def test_three_hdf5s_in_one_process(netcdf, modules):
         ),
         ["h5dump", "-d", "/data", "-s", "0,3,4", "-c", "12,1,2", "maps.nc"],
         ["ncks", "-H", "-v", "data", "-d", "y,3", "-d", "x,4,20,5", "maps.nc"],
+        ["cdo", "-s", "outputf,%g,8", "-selindexbox,4,6,3,5", "maps.nc"],
+        ["gdallocationinfo", "maps.nc", "4", "3"],
+        ["Rscript", "-e", "library(ncdf4); ncvar_get(nc_open('maps.nc'), 'data', c(5, 4, 1), c(2, 1, -1))"],
     ],
-    ids=["xarray", "h5dump", "ncks"],
+    ids=["xarray", "h5dump", "ncks", "cdo", "gdal", "R"],
 )
 def test_tools(netcdf, command):
     done = netcdf.compare(command)

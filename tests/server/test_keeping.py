@@ -16,6 +16,8 @@ from sds.proto.service_pb2 import Event, OptimizeRequest, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.catalog import replica_key
 from sds.server.evaluator import Evaluator
+from sds.server.evaluator.advisor import Advisor
+from sds.server.evaluator.ignored import Ignored
 from sds.server.file_system import FileSystem
 from sds.server.organizer import Organizer
 from sds.server.replicas.freshness import State, state_of
@@ -189,9 +191,9 @@ def test_a_replica_gives_up_its_room_only_to_one_that_exists(site, maps, source)
         organizer = Organizer(catalog, settings, file_system, store, site.home)
         queued = JobSpec.FromString((site.home.jobs / "2" / "spec").read_bytes())
         organizer.pending = lambda: queued.tasks
-        evaluator = Evaluator(
-            settings, file_system, store, Analyzer(catalog, site.home.spool, 1e9), organizer
-        )
+        analyzer = Analyzer(catalog, site.home.spool, 1e9)
+        advisor = Advisor(site.home, analyzer, Ignored(catalog))
+        evaluator = Evaluator(settings, file_system, store, analyzer, organizer, advisor)
         events = list(evaluator.optimize(OptimizeRequest(), unattended=True))
         assert any("does not fit in the budget" in event.assessment.verdict for event in events)
     assert ids(site) == before

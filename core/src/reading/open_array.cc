@@ -18,7 +18,7 @@ Outlook OpenArray::outlook_by(const FoundRoute& found) const {
       has_choice ? candidates_ : nullptr,
       candidates_ && candidates_->route != source->resources.no_route ? candidates_->absence : found.absence,
       !sampler_.may_skip() && are_small_reads_slow(),
-      sampler_.may_skip() && source->resources.environment.log.empty(),
+      sampler_.may_skip() && source->resources.environment.sample,
       sampler_.has_met_other_sizes() || (has_choice && candidates_->has_replicas) ? sampler_.elements() : 0};
 }
 

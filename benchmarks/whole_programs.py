@@ -1,0 +1,90 @@
+"""Ten programs as whole processes, timed from outside: under SDS, and with what people do instead."""
+
+import shutil
+import sys
+import time
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import chart
+from bench import Bench, print_table, verdict
+from programs import Timing, bytes_in, copy_for, input_of, time_program
+
+from scripts import INPUTS
+from sds.core.wording import size_text
+
+CHART = Path("build/programs.svg")
+_FIRST_TARGET, _OPTIMIZED_TARGET, _LEAST = 1.8, 4, 0.95
+_UNDER_XARRAY = [name for name in INPUTS if name.startswith("daily") or name in ("year-point", "year-dask", "year-months")]
+_PEERS = {"cache": "2 GiB cache", "hidefix": "hidefix", "kerchunk": "kerchunk", "zarr": "Zarr copy"}
+
+
+def _optimize(bench: Bench, name: str, folder: Path, engine: str = "") -> float:
+    """After one traced run, at another place than any timed one. Returns the seconds of `sds optimize`."""
+    bench.reset()
+    time_program(bench, name, folder, 0, engine, under_sds=not engine)
+    began = time.perf_counter()
+    bench.sds("optimize")
+    return time.perf_counter() - began
+
+
+def _stages(bench: Bench, name: str, folder: Path, seed: int) -> list[float]:
+    shutil.rmtree(empty := bench.folder / "empty-home", ignore_errors=True)
+    timings = [
+        time_program(bench, name, folder, seed),
+        time_program(bench, name, folder, seed, under_sds=True, home=empty),
+        time_program(bench, name, folder, seed, under_sds=True),
+    ]
+    if len({timing.digest for timing in timings}) > 1:
+        sys.exit(f"{name}: SDS gave other bytes, with seed {seed}")
+    return [timing.process_seconds for timing in timings]
+
+
+def main(bench: Bench) -> None:
+    seconds, rows = {}, []
+    for name in INPUTS:
+        building = _optimize(bench, name, folder := input_of(bench, name))
+        rounds = [_stages(bench, name, folder, seed) for seed in range(1, 1 + bench.repeats)]
+        plain, *others = seconds[name] = [median(column) for column in zip(*rounds, strict=True)]
+        stages = [f"{each:.2f} s, {plain / each:.2f}x" for each in others]
+        disk = sum(replica["bytes"] for replica in bench.listed("replicas"))
+        rows.append([name, f"{plain:.2f} s", *stages, f"{building:.1f} s", size_text(bytes_in(folder)), size_text(disk)])
+    print(f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. All digests match.\n")
+    print_table(["program", "plain", "first run", "optimized", "sds optimize", "input", "replicas"], rows)
+    first, optimized = ([each[0] / each[stage] for each in seconds.values()] for stage in (1, 2))
+    figures = {
+        "geometric mean, first run": (geometric_mean(first), _FIRST_TARGET),
+        "geometric mean, optimized": (geometric_mean(optimized), _OPTIMIZED_TARGET),
+        "the worst": (min(first + optimized), _LEAST),
+    }
+    print_table(
+        ["", "ratio", "target", ""],
+        [[name, f"{ratio:.2f}x", f"{target}x", verdict(ratio >= target)] for name, (ratio, target) in figures.items()],
+    )
+    chart.draw(CHART, seconds)
+    print(f"The chart is in {CHART}.\n")
+
+
+def _cell(timings: list[Timing], plain: list[Timing]) -> str:
+    agrees = [each.digest for each in timings] == [each.digest for each in plain]
+    return f"{median(each.process_seconds for each in timings):.2f} s" + ", other values" * (not agrees)
+
+
+def peers(bench: Bench) -> None:
+    rows = []
+    for name in INPUTS:
+        _optimize(bench, name, folder := input_of(bench, name))
+        engines = ["", *(_PEERS if name in _UNDER_XARRAY else ["cache"])]
+        paths = {each: copy_for(bench, each, folder) if each in ("zarr", "kerchunk") else folder for each in engines}
+        timings: dict[str, list[Timing]] = {each: [] for each in [*engines, "SDS", "backend"]}
+        for seed in range(1, 1 + bench.repeats):
+            for engine, path in paths.items():
+                timings[engine].append(time_program(bench, name, path, seed, engine))
+            timings["SDS"].append(time_program(bench, name, folder, seed, under_sds=True))
+        if name.startswith("daily"):
+            _optimize(bench, name, folder, "sds")
+            timings["backend"] = [time_program(bench, name, folder, 1 + n, "sds") for n in range(bench.repeats)]
+        columns = (timings.get(each) for each in ["", *_PEERS, "SDS", "backend"])
+        rows.append([name, *(_cell(each, timings[""]) if each else "" for each in columns)])
+    print(f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. SDS has optimized.\n")
+    print_table(["program", "plain", *_PEERS.values(), "sds run", 'engine="sds"'], rows)
