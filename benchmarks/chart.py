@@ -16,7 +16,9 @@ def draw(path: Path, seconds: Mapping[str, Sequence[float]]) -> None:
         axes = figure.add_subplot()
         for stage, (label, colour) in enumerate(_STAGES.items()):
             rows = [row + (stage - 1) / 3.6 for row in range(len(seconds))]
-            bars = axes.barh(rows, [each[stage] for each in seconds.values()], 0.27, color=colour, label=label)
+            bars = axes.barh(
+                rows, [each[stage] for each in seconds.values()], 0.27, color=colour, label=label
+            )
             texts = [
                 f"{each[stage]:.2f} s" + f"  ({each[0] / each[stage]:.1f}x)" * bool(stage)
                 for each in seconds.values()

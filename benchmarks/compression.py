@@ -83,7 +83,9 @@ def _real_floats(bench: Bench) -> None:
         "Blosc2, lz4": [_blosc(blosc2.Codec.LZ4, 5, values) for values in arrays],
         "Blosc2, zstd": [_blosc(blosc2.Codec.ZSTD, 1, values) for values in arrays],
         # Its level 5 is zstd's 9, the highest that `--codec ratio` tries.
-        "Blosc2, bytedelta": [_blosc(blosc2.Codec.ZSTD, 5, values, blosc2.Filter.BYTEDELTA) for values in arrays],
+        "Blosc2, bytedelta": [
+            _blosc(blosc2.Codec.ZSTD, 5, values, blosc2.Filter.BYTEDELTA) for values in arrays
+        ],
         "pcodec": [_pcodec(values) for values in arrays],
     } | {
         f"--codec {codec}": [_replica(bench, codec, *each) for each in found] for codec in ("speed", "ratio")

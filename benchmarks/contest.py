@@ -64,9 +64,13 @@ class Contest:
         self._time(self._trial(SDS, seed=1, times=1), cold=True)
 
     def _best_settings(self, trial: Trial) -> int:
-        choices = WAYS if trial.reader == LIMIT else PEERS[trial.reader].settings if trial.reader in PEERS else ()
+        choices = (
+            WAYS if trial.reader == LIMIT else PEERS[trial.reader].settings if trial.reader in PEERS else ()
+        )
         trials = [trial._replace(settings=number) for number in range(len(choices))]
-        best = min(trials, key=lambda each: min(self._time(each, True).seconds for _ in range(2)), default=trial)
+        best = min(
+            trials, key=lambda each: min(self._time(each, True).seconds for _ in range(2)), default=trial
+        )
         return best.settings
 
     def run(self, readers: Sequence[str], times: int = 1) -> tuple[Seconds, Seconds]:

@@ -20,7 +20,13 @@ class Way(NamedTuple):
     past_the_cache: bool = False
 
 
-WAYS = [Way(1), Way(_CORES), Way(_CORES, ask_first=True), Way(8 * _CORES), Way(8 * _CORES, past_the_cache=True)]
+WAYS = [
+    Way(1),
+    Way(_CORES),
+    Way(_CORES, ask_first=True),
+    Way(8 * _CORES),
+    Way(8 * _CORES, past_the_cache=True),
+]
 
 
 def _in_pages(size: int) -> int:

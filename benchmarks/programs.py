@@ -39,7 +39,13 @@ def zarr_library(bench: Bench) -> Path:
 
 
 def time_program(
-    bench: Bench, name: str, path: Path, seed: int, engine: str = "", under_sds: bool = False, home: Path | None = None
+    bench: Bench,
+    name: str,
+    path: Path,
+    seed: int,
+    engine: str = "",
+    under_sds: bool = False,
+    home: Path | None = None,
 ) -> Timing:
     """With a cold cache."""
     evict(input_of(bench, name) if engine == "kerchunk" else path, path, home or bench.home)
@@ -57,7 +63,9 @@ def copy_for(bench: Bench, engine: str, folder: Path) -> Path:
     """A rechunked copy for "zarr", or the references for "kerchunk"."""
     if not (copy := folder.with_suffix(f".{engine}")).exists():
         library, partial = str(zarr_library(bench)), copy.with_suffix(".new")
-        bench.run(sys.executable, "-W", "ignore", HERE / "copies.py", engine, folder, partial, PYTHONPATH=library)
+        bench.run(
+            sys.executable, "-W", "ignore", HERE / "copies.py", engine, folder, partial, PYTHONPATH=library
+        )
         partial.rename(copy)
     return copy
 

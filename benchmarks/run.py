@@ -54,7 +54,11 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", default=BY_DEFAULT, help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS])}"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        default=BY_DEFAULT,
+        help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS])}",
     )
     parser.add_argument(
         "--folder", type=Path, help="keep the inputs here, on the storage to be measured (up to 40 GB)"

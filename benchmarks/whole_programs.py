@@ -15,7 +15,9 @@ from sds.core.wording import size_text
 
 CHART = Path("build/programs.svg")
 _FIRST_TARGET, _OPTIMIZED_TARGET, _LEAST = 1.8, 4, 0.95
-_UNDER_XARRAY = [name for name in INPUTS if name.startswith("daily") or name in ("year-point", "year-dask", "year-months")]
+_UNDER_XARRAY = [
+    name for name in INPUTS if name.startswith("daily") or name in ("year-point", "year-dask", "year-months")
+]
 _PEERS = {"cache": "2 GiB cache", "hidefix": "hidefix", "kerchunk": "kerchunk", "zarr": "Zarr copy"}
 
 
@@ -48,8 +50,19 @@ def main(bench: Bench) -> None:
         plain, *others = seconds[name] = [median(column) for column in zip(*rounds, strict=True)]
         stages = [f"{each:.2f} s, {plain / each:.2f}x" for each in others]
         disk = sum(replica["bytes"] for replica in bench.listed("replicas"))
-        rows.append([name, f"{plain:.2f} s", *stages, f"{building:.1f} s", size_text(bytes_in(folder)), size_text(disk)])
-    print(f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. All digests match.\n")
+        rows.append(
+            [
+                name,
+                f"{plain:.2f} s",
+                *stages,
+                f"{building:.1f} s",
+                size_text(bytes_in(folder)),
+                size_text(disk),
+            ]
+        )
+    print(
+        f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. All digests match.\n"
+    )
     print_table(["program", "plain", "first run", "optimized", "sds optimize", "input", "replicas"], rows)
     first, optimized = ([each[0] / each[stage] for each in seconds.values()] for stage in (1, 2))
     figures = {
@@ -59,7 +72,10 @@ def main(bench: Bench) -> None:
     }
     print_table(
         ["", "ratio", "target", ""],
-        [[name, f"{ratio:.2f}x", f"{target}x", verdict(ratio >= target)] for name, (ratio, target) in figures.items()],
+        [
+            [name, f"{ratio:.2f}x", f"{target}x", verdict(ratio >= target)]
+            for name, (ratio, target) in figures.items()
+        ],
     )
     chart.draw(CHART, seconds)
     print(f"The chart is in {CHART}.\n")
@@ -75,7 +91,10 @@ def peers(bench: Bench) -> None:
     for name in INPUTS:
         _optimize(bench, name, folder := input_of(bench, name))
         engines = ["", *(_PEERS if name in _UNDER_XARRAY else ["cache"])]
-        paths = {each: copy_for(bench, each, folder) if each in ("zarr", "kerchunk") else folder for each in engines}
+        paths = {
+            each: copy_for(bench, each, folder) if each in ("zarr", "kerchunk") else folder
+            for each in engines
+        }
         timings: dict[str, list[Timing]] = {each: [] for each in [*engines, "SDS", "backend"]}
         for seed in range(1, 1 + bench.repeats):
             for engine, path in paths.items():
@@ -83,8 +102,12 @@ def peers(bench: Bench) -> None:
             timings["SDS"].append(time_program(bench, name, folder, seed, under_sds=True))
         if name.startswith("daily"):
             _optimize(bench, name, folder, "sds")
-            timings["backend"] = [time_program(bench, name, folder, 1 + n, "sds") for n in range(bench.repeats)]
+            timings["backend"] = [
+                time_program(bench, name, folder, 1 + n, "sds") for n in range(bench.repeats)
+            ]
         columns = (timings.get(each) for each in ["", *_PEERS, "SDS", "backend"])
         rows.append([name, *(_cell(each, timings[""]) if each else "" for each in columns)])
-    print(f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. SDS has optimized.\n")
+    print(
+        f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. SDS has optimized.\n"
+    )
     print_table(["program", "plain", *_PEERS.values(), "sds run", 'engine="sds"'], rows)

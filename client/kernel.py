@@ -32,7 +32,11 @@ def install_kernel(python: Path | None, name: str, prefix: Path | None) -> tuple
         raise SdsError(f"cannot run {python}: {error.strerror}; give --python another path") from error
     if done.returncode or not done.stdout:
         cause = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
-        remedy = f"run {python} -m pip install ipykernel" if "No module" in cause else "check --python and --prefix"
+        remedy = (
+            f"run {python} -m pip install ipykernel"
+            if "No module" in cause
+            else "check --python and --prefix"
+        )
         raise SdsError(f"{python} cannot install a kernel ({cause}); {remedy}")
     file = Path(os.fsdecode(done.stdout.splitlines()[-1]), "kernel.json")
     spec = json.loads(file.read_bytes())

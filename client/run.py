@@ -87,7 +87,9 @@ def _folder_for_counts(report: Path | None) -> tempfile.TemporaryDirectory[str]:
     """
     folder = report.absolute().parent if report and report.is_file() and not report.is_symlink() else None
     return tempfile.TemporaryDirectory(
-        prefix=".sds-", dir=folder if folder and os.access(folder, os.W_OK) else None, ignore_cleanup_errors=True
+        prefix=".sds-",
+        dir=folder if folder and os.access(folder, os.W_OK) else None,
+        ignore_cleanup_errors=True,
     )
 
 

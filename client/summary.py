@@ -19,7 +19,13 @@ from sds.proto.service_pb2 import Weighed
 
 FELT_SHARE = 0.1  # of the run, below which no step is worth advising
 _FELT_SECONDS = 0.02
-_PASSING = (pb.HOME_NOT_ANSWERING, pb.STORAGE_ERROR, pb.DAMAGED_REPLICA, pb.DAMAGED_ROUTE, pb.OUT_OF_RESOURCES)
+_PASSING = (
+    pb.HOME_NOT_ANSWERING,
+    pb.STORAGE_ERROR,
+    pb.DAMAGED_REPLICA,
+    pb.DAMAGED_ROUTE,
+    pb.OUT_OF_RESOURCES,
+)
 # What HDF5 takes on a current server, in nanoseconds. It stands in until the home has a model of its own.
 _USUAL = {
     "CONSTANT": 3000,

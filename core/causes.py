@@ -74,7 +74,9 @@ def _refusal_text(same: list[pb.Refusal]) -> str:
     where += f" and {count_text(len(paths) - 1, 'more file')}" * bool(where and len(paths) > 1)
     reads, seconds = sum(each.reads for each in same), sum(each.seconds for each in same)
     cause, remedy = CAUSES[heaviest.reason]
-    return f"HDF5 kept {count_text(reads, 'read')}{where} ({seconds_text(seconds)}), because {cause}; {remedy}"
+    return (
+        f"HDF5 kept {count_text(reads, 'read')}{where} ({seconds_text(seconds)}), because {cause}; {remedy}"
+    )
 
 
 def refusal_texts(refusals: Iterable[pb.Refusal]) -> list[tuple[float, str]]:

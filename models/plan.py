@@ -113,7 +113,9 @@ def make_agenda(snapshot: Snapshot) -> Agenda:
         and key not in gone
         and snapshot.failed_builds.get(key) != usage.dataset.source.SerializeToString()
     }
-    buildable -= {key for key, usage in usages.items() if is_below(usage.dataset.source.path, snapshot.ignored)}
+    buildable -= {
+        key for key, usage in usages.items() if is_below(usage.dataset.source.path, snapshot.ignored)
+    }
     merged = [manifest for manifest in manifests if manifest.steps]
     apart, held, new = find_series(
         list(usages.values()),

@@ -9,9 +9,8 @@ from statistics import median
 
 from sds.core.home import replica_name
 from sds.core.native import with_all_features
-from sds.core.wording import seconds_text, size_text
 from sds.models import patterns, search, smart_io
-from sds.models.choice import FELT_SHARE, MIN_SPEEDUP, Option, Reason, Shortlist, choose
+from sds.models.choice import FELT_SHARE, Option, Reason, Shortlist, choose
 from sds.models.compression import Compression, Look, compression_of, default_codec
 from sds.models.layouts import Layout
 from sds.models.read_costs import ReadCosts, StorageProfile

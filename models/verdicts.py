@@ -39,7 +39,11 @@ def verdict(shortlist: Shortlist, rest_seconds: float, budget: int, payback_runs
             f"the programs spend their time elsewhere: a replica would save less than {FELT_SHARE:.0%} "
             f"of {seconds_text(whole)}; a profiler shows where it goes"
         )
-    share = f"; its reads are {share_text(before / (before + rest_seconds))} of the whole program" if rest_seconds else ""
+    share = (
+        f"; its reads are {share_text(before / (before + rest_seconds))} of the whole program"
+        if rest_seconds
+        else ""
+    )
     if Reason.NO_PAYBACK in reasons:
         return f"the reads took too little time for a build to repay itself in {payback_runs:g} runs{share}"
     return f"the original is good: no layout is predicted to be {MIN_SPEEDUP:g} times as fast{share}"

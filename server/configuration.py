@@ -30,7 +30,9 @@ def _shown(key: str, value: object) -> str:
         return "(not set)"
     if isinstance(value, int) and key in _SIZES:
         return size_text(value)
-    return f"{value:g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    return (
+        f"{value:g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+    )
 
 
 def _split(key: str) -> tuple[str, str]:

@@ -187,7 +187,9 @@ class Service(SdsServicer):
             path.unlink(missing_ok=True)
         self._store.tidy()
         replicas = self._store.replicas()
-        yield from self._store.drop([pb.Event(dropped=each, reason="a user asked for it") for each in replicas])
+        yield from self._store.drop(
+            [pb.Event(dropped=each, reason="a user asked for it") for each in replicas]
+        )
 
     def Clear(self, request: pb.ClearRequest, context: Context) -> Iterator[pb.Event]:
         return self._stream(self._clear, context)
@@ -231,7 +233,10 @@ class Service(SdsServicer):
         with self._answering(context):
             found = checkup.findings(self._settings, self._home, self._file_system, context.is_active)
             self._analyzer.take_in()
-            notes = (pb.Finding(subject="Reads", good=True, is_note=True, text=text) for text in self._advisor.obstacles(Scope()))
+            notes = (
+                pb.Finding(subject="Reads", good=True, is_note=True, text=text)
+                for text in self._advisor.obstacles(Scope())
+            )
             return pb.FindingList(findings=[*found, *notes])
 
     def status(self) -> pb.Status:

@@ -59,7 +59,9 @@ def _variable(described: Mapping[str, Any], sources: Sources, token: str) -> xr.
     return xr.Variable(described["dims"], data, described["attrs"], described["encoding"])
 
 
-def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None) -> tuple[xr.Dataset, float]:
+def open_archive(
+    paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None
+) -> tuple[xr.Dataset, float]:
     """Paths are absolute. With `chunks`, it has the dask arrays that `open_mfdataset` would give for those.
 
     The number is how long its files took when they were first opened.

@@ -5,7 +5,18 @@ import sys
 from sds.core.errors import SdsError
 from sds.core.startup import defer_garbage_collection
 
-_SERVED = {"clear", "drop", "ignore", "jobs", "patterns", "replicas", "report", "status", "verify", "calibrate"}
+_SERVED = {
+    "clear",
+    "drop",
+    "ignore",
+    "jobs",
+    "patterns",
+    "replicas",
+    "report",
+    "status",
+    "verify",
+    "calibrate",
+}
 _SERVED_WITH_HDF5 = {"explain", "hint", "optimize", "reorganize"}
 
 

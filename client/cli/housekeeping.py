@@ -32,7 +32,9 @@ def _ids_named(server: "SdsStub", word: str) -> list[str]:
         if len(word) == _ID_LENGTH or not os.path.lexists(word):
             return [word]
         if any(name.startswith(word.lower()) for name in _ids_of(server)):
-            raise SdsError(f"{word} is a path, and also begins a replica's id; write ./{word}, or the whole id")
+            raise SdsError(
+                f"{word} is a path, and also begins a replica's id; write ./{word}, or the whole id"
+            )
     if found := _ids_of(server, word):
         return found
     raise SdsError(f"no replica has the id or the source {printable([word])[0]!r}; `sds replicas` lists them")
@@ -57,13 +59,17 @@ def drop(
     from sds.proto.service_pb2 import DropRequest
 
     if everything == bool(names):
-        raise SdsError("give either ids and paths, or --all; see `sds drop --help`") from typer.BadParameter("")
+        raise SdsError("give either ids and paths, or --all; see `sds drop --help`") from typer.BadParameter(
+            ""
+        )
     with connect() as server:
         ids = [found for word in names for found in _ids_named(server, word)] if names else _ids_of(server)
         dropped = server.Drop(DropRequest(ids=ids)).replicas
     for replica in dropped:
         manifest = replica.manifest
-        print(f"Dropped {replica_name(manifest.id)} ({size_text(replica.bytes)}) of {dataset_text(manifest.dataset)}")
+        print(
+            f"Dropped {replica_name(manifest.id)} ({size_text(replica.bytes)}) of {dataset_text(manifest.dataset)}"
+        )
     if not dropped:
         print("There are no replicas.")
 
@@ -79,8 +85,12 @@ def clear() -> None:
     from sds.proto.service_pb2 import ClearRequest
 
     with connect() as server:
-        sizes = [e.dropped.bytes for e in events.follow(server.Clear(ClearRequest())) if e.HasField("dropped")]
-    print(f"Removed {count_text(len(sizes), 'replica')} ({size_text(sum(sizes))}), and forgot all traces and hints.")
+        sizes = [
+            e.dropped.bytes for e in events.follow(server.Clear(ClearRequest())) if e.HasField("dropped")
+        ]
+    print(
+        f"Removed {count_text(len(sizes), 'replica')} ({size_text(sum(sizes))}), and forgot all traces and hints."
+    )
 
 
 @commands.command()

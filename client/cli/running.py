@@ -59,14 +59,18 @@ def kernel(
     python: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", parser=typed_path, help="The Python to run, which needs ipykernel. By default SDS's own."
+            metavar="FILE",
+            parser=typed_path,
+            help="The Python to run, which needs ipykernel. By default SDS's own.",
         ),
     ] = None,
     name: Annotated[str, typer.Option(help="Jupyter's name for the kernel.")] = "sds",
     prefix: Annotated[
         Path | None,
         typer.Option(
-            metavar="FOLDER", parser=typed_path, help="Install it for all users of the Jupyter in this folder."
+            metavar="FOLDER",
+            parser=typed_path,
+            help="Install it for all users of the Jupyter in this folder.",
         ),
     ] = None,
 ) -> None:

@@ -119,7 +119,9 @@ def patterns(usages: Iterable[Usage], show_all: bool) -> Table:
         for named in zip(usage.patterns, usage.pattern_names, strict=True)
     ]
     for each in sorted(found, key=lambda each: -each.pattern.seconds):
-        table.add(dataset_record(each.dataset) | pattern_record(each.pattern, each.name), *_pattern_cells([each]))
+        table.add(
+            dataset_record(each.dataset) | pattern_record(each.pattern, each.name), *_pattern_cells([each])
+        )
     if show_all:
         return table
     groups = grouped(
@@ -128,7 +130,9 @@ def patterns(usages: Iterable[Usage], show_all: bool) -> Table:
         lambda each: each.pattern.seconds,
         lambda each: (read_shape_text(each.pattern), each.pattern.declared),
     )
-    hints, traced = ([group for group in groups if group[0].pattern.declared is kind] for kind in (True, False))
+    hints, traced = (
+        [group for group in groups if group[0].pattern.declared is kind] for kind in (True, False)
+    )
     seconds = [sum(each.pattern.seconds for each in group) for group in traced]
     shown = leading(seconds)
     table.rows = [_pattern_cells(group) for group in traced[:shown] + hints]

@@ -56,7 +56,8 @@ Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool paralle
                  identity.writable};
   if (file.refusal == Fallback::SERVED) file.source = path_.open(identity.source);
   if (!file.source || file.writable)
-    file.path = std::make_shared<const std::string>(file.source ? identity.source.path : given_path(hdf5, dataset));
+    file.path =
+        std::make_shared<const std::string>(file.source ? identity.source.path : given_path(hdf5, dataset));
   const Lock lock;
   path_.charge(kEntryBytes + (file.path ? kEntryBytes + file.path->size() : 0));
   return files_[key] = file;

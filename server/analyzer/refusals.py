@@ -13,7 +13,9 @@ _KEPT_SECONDS = 30 * 86400
 
 def note_refusals(table: Table[Refusals], traces: Sequence[Trace], traced: float) -> None:
     """For new traces of one process. They replace older ones, so that a mended cause is named no more."""
-    by_path = {each.dataset.source.path: dict[int, Refusal]() for trace in traces for each in trace.activities}
+    by_path = {
+        each.dataset.source.path: dict[int, Refusal]() for trace in traces for each in trace.activities
+    }
     for trace in traces:
         ranks = max(1, trace.ranks_stood_for)
         for each in (each for each in trace.refusals if isfinite(each.reads + each.seconds)):

@@ -53,7 +53,8 @@ class Database {
     check(environment_->set_lg_max(environment_, 1 << 20));
     check(environment_->log_set_config(environment_, DB_LOG_AUTO_REMOVE, 1));
     // Private, as shared regions are not safe on a network file system. Turns make its own locks needless.
-    constexpr uint32_t kFlags = DB_CREATE | DB_PRIVATE | DB_RECOVER | DB_INIT_MPOOL | DB_INIT_LOG | DB_INIT_TXN;
+    constexpr uint32_t kFlags =
+        DB_CREATE | DB_PRIVATE | DB_RECOVER | DB_INIT_MPOOL | DB_INIT_LOG | DB_INIT_TXN;
     check(environment_->open(environment_, folder.c_str(), kFlags, 0660));
     check(db_create(&tree_, environment_, 0));
     check(tree_->open(tree_, nullptr, "catalog.db", nullptr, DB_BTREE, DB_CREATE | DB_AUTO_COMMIT, 0660));

@@ -44,7 +44,9 @@ def _reporting() -> Iterator[None]:
     except BerkeleyError as error:
         number, text = error.args
         if number in _STORAGE_ERRORS:
-            raise SdsError(f"cannot use the catalog: {text}; check the space and rights in SDS_HOME") from error
+            raise SdsError(
+                f"cannot use the catalog: {text}; check the space and rights in SDS_HOME"
+            ) from error
         raise DamagedCatalogError(
             f"the catalog has failed: {text}; restart the server, which recovers it"
         ) from error

@@ -17,7 +17,9 @@ class Advisor:
         self._home, self._analyzer, self.ignored = home, analyzer, ignored
 
     def obstacles(self, scope: Scope) -> list[str]:
-        return list(obstacles(scope, self._analyzer.usages(), self._analyzer.refusals(), self.ignored.paths()))
+        return list(
+            obstacles(scope, self._analyzer.usages(), self._analyzer.refusals(), self.ignored.paths())
+        )
 
     def notes(self, snapshot: Snapshot) -> list[Event]:
         changed = snapshot.successors

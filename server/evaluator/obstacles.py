@@ -72,7 +72,9 @@ def gone_text(datasets: Sequence[Dataset]) -> str:
     """Of those whose file no longer has them."""
     paths = [dataset.source.path for dataset in datasets]
     if missing := [path for path in paths if not os.path.lexists(path)]:
-        return f"Traced, but no longer there: {files_text(missing)}; run the program again where the data is now"
+        return (
+            f"Traced, but no longer there: {files_text(missing)}; run the program again where the data is now"
+        )
     return (
         f"Changed beyond recognition since the traced reads, or not readable now: {files_text(paths)}; "
         "run the program again"

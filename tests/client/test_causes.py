@@ -119,7 +119,9 @@ def test_the_gain_counts_the_program_from_its_start(site, maps):
     command[2] = "import time; time.sleep(1)\n" + command[2]
     site.run(command)
     text = site.sds("optimize", "--dry-run").stdout
-    after, before, gain = re.search(r"whole program ([\d.]+) s instead of ([\d.]+) s \((.*)x\)", text).groups()
+    after, before, gain = re.search(
+        r"whole program ([\d.]+) s instead of ([\d.]+) s \((.*)x\)", text
+    ).groups()
     assert 1 <= float(after) <= float(before) and float(gain) < 1.5
 
 

@@ -106,7 +106,9 @@ def test_config_refuses_mistakes_and_mends_a_broken_file(site):
 
 def test_a_hint_for_an_archive_takes_a_line_and_gives_one_replica(site):
     write_days(site.folder / "days", 8, grid=(100, 100), names=("t", "u"))
-    lines = site.sds("hint", "days", "--dataset", "t", "--dataset", "u", "--shape", ":,1,1").stdout.splitlines()
+    lines = site.sds(
+        "hint", "days", "--dataset", "t", "--dataset", "u", "--shape", ":,1,1"
+    ).stdout.splitlines()
     assert len(lines) == 2 and "day_*.nc:/t (8 files)" in lines[0]
     site.sds("optimize")
     assert [replica["steps"] for replica in site.listed("replicas")] == [8, 8]

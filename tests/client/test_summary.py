@@ -93,7 +93,9 @@ def test_netcdf_3(site, named):
     with netCDF4.Dataset(site.folder / "old.nc", "w", format="NETCDF3_CLASSIC") as file:
         file.createDimension("x", 9)
         file.createVariable("data", "f4", ("x",))[:] = np.arange(9)
-    code = f"import netCDF4, time; f = netCDF4.Dataset('old.nc'); f['data'][:]; time.sleep({0 if named else 1})"
+    code = (
+        f"import netCDF4, time; f = netCDF4.Dataset('old.nc'); f['data'][:]; time.sleep({0 if named else 1})"
+    )
     command = python(code, *["old.nc"] * named)
     assert "old.nc is netCDF-3" in summary(site, command)
     assert "nccopy" in site.sds("doctor", "--", *command, status=1).stdout

@@ -27,11 +27,15 @@ print(xr.open_dataset('*.nc', engine='sds').t[:, 5, 5].values)"
     sds/bin/sds patterns
 """
 
-pytestmark = pytest.mark.skipif(not BARE.exists(), reason="building the wheel needs micromamba, mamba or conda")
+pytestmark = pytest.mark.skipif(
+    not BARE.exists(), reason="building the wheel needs micromamba, mamba or conda"
+)
 
 
 def can_change_root():
-    return os.geteuid() == 0 and subprocess.run(["unshare", "--mount", "--net", "--pid", "true"]).returncode == 0
+    return (
+        os.geteuid() == 0 and subprocess.run(["unshare", "--mount", "--net", "--pid", "true"]).returncode == 0
+    )
 
 
 def test_it_is_for_glibc_2_28_and_has_the_licences():
@@ -63,7 +67,10 @@ def test_a_new_user_installs_it_and_runs_the_demo_and_the_backend():
         """
         namespaces = ["unshare", "--mount", "--net", "--uts", "--ipc", "--pid", "--fork"]
         done = subprocess.run(
-            [*namespaces, "sh", "-ec", enter, "sh", BARE, AS_A_NEW_USER], cwd=root, capture_output=True, text=True
+            [*namespaces, "sh", "-ec", enter, "sh", BARE, AS_A_NEW_USER],
+            cwd=root,
+            capture_output=True,
+            text=True,
         )
     assert done.returncode == 0, done.stdout + done.stderr
     for words in ("The bytes match", f"glibc 2.28 as {NOBODY}", "[0 1 2]", ".nc:/t (3 files)"):

@@ -116,9 +116,8 @@ void decode_into(std::string_view bytes, Message& message) {
 
 template <class Message>
 void encode_into(std::string& to, const Message& message) {
-  Message::for_each_field(message, [&]<bool kFixed>(uint32_t number, std::bool_constant<kFixed>, auto& field) {
-    write_field<kFixed>(to, number, field);
-  });
+  Message::for_each_field(message, [&]<bool kFixed>(uint32_t number, std::bool_constant<kFixed>,
+                                                    auto& field) { write_field<kFixed>(to, number, field); });
 }
 
 // Throws Damaged.

@@ -137,7 +137,7 @@ size_t OpenArray::observe(const Read& read, int process) {
                                 follow_key(read),
                                 read.steps_at_once,
                                 read.choice.outcome == Fallback::ORIGINAL_IS_CHEAPER,
- read.choice.is_direct()};
+                                read.choice.is_direct()};
   return patterns.add(observation, process) + std::exchange(uncharged_bytes_, 0);
 }
 

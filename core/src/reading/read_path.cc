@@ -38,7 +38,8 @@ bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, 
     spool_.count(read.choice.outcome, read.seconds, read.choice.is_direct());
     if (RefusalTable::is_refusal(read.choice.outcome) && !read.delivered()) {
       spool_.refusals().count(array ? array->array.source.path : read.path,
-                              array ? array->array.name : std::string_view(), read.choice.outcome, read.seconds);
+                              array ? array->array.name : std::string_view(), read.choice.outcome,
+                              read.seconds);
     }
     remember(read.choice, read.seconds);
     if (read.skipped || (read.selection != nullptr && read.selection->elements() > 0)) {

@@ -21,9 +21,10 @@ class RefusalTable {
     if (entries_.size() >= kMaxFiles) std::erase_if(entries_, [](auto& each) { return each.reads == 0; });
     auto found = find(path, reason);
     if (found == entries_.rend() && entries_.size() >= kMaxFiles) found = find(path = dataset = {}, reason);
-    pb::Refusal& entry = found != entries_.rend()
-                             ? *found
-                             : entries_.emplace_back(pb::Refusal{std::string(path), std::string(dataset), reason});
+    pb::Refusal& entry =
+        found != entries_.rend()
+            ? *found
+            : entries_.emplace_back(pb::Refusal{std::string(path), std::string(dataset), reason});
     entry.reads += 1;
     entry.seconds += seconds;
   }

@@ -43,7 +43,8 @@ double age_of_process() {
   const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
   timespec up{};
   if (fields.size() <= kStartField || clock_gettime(CLOCK_BOOTTIME, &up) != 0) return 0;
-  const double started = std::strtod(std::string(fields[kStartField]).c_str(), nullptr) / sysconf(_SC_CLK_TCK);
+  const double started =
+      std::strtod(std::string(fields[kStartField]).c_str(), nullptr) / sysconf(_SC_CLK_TCK);
   return std::max(0.0, up.tv_sec + 1e-9 * up.tv_nsec - started);
 }
 
@@ -139,8 +140,8 @@ void Spool::add_sealed_trace(const Fill& fill) {
   seal_in_place(Format::kTrace, std::span(buffer_).subspan(start));
 }
 
-// Takes the patterns of the datasets before `end`, and the refusals, until the buffer is full. Returns whether
-// any may be left.
+// Takes the patterns of the datasets before `end`, and the refusals, until the buffer is full. Returns
+// whether any may be left.
 bool Spool::encode_patterns(size_t end) {
   const Lock lock;
   while (encoded_ < end && buffer_.size() < kBufferBytes / 2) {
