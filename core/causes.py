@@ -56,7 +56,8 @@ CAUSES: dict[int, tuple[str, str]] = {
 def untrusted_text(root: bytes) -> str:
     return (
         f"someone you do not share it with can write {name_text(root)} or a folder above it, so programs "
-        "neither leave traces there nor use its replicas; mend that with chmod or chown, or set another SDS_HOME"
+        "neither leave traces there nor use its replicas; "
+        "mend that with chmod or chown, or set another SDS_HOME"
     )
 
 

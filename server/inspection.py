@@ -65,7 +65,7 @@ def _opened(path: bytes) -> h5py.File:
 
 
 def library_of(dataset: Dataset) -> str:
-    """ "pandas" for a part of one of its tables, "anndata" for one of a sparse matrix, and otherwise empty."""
+    """It is pandas for a part of one of its tables, anndata for one of a sparse matrix, or else empty."""
     with suppress(SdsError, OSError, KeyError), _opened(dataset.source.path) as file:
         marks = file[dataset.name.rpartition(b"/")[0] or b"/"].attrs
         if "pandas_type" in marks:

@@ -40,12 +40,17 @@ def leading(seconds: Sequence[float]) -> int:
     return max(1, sum(each >= _LEAST_SHARE * sum(seconds) for each in seconds[:_MOST_SHOWN]))
 
 
+def _common_start(names: Sequence[bytes]) -> bytes:
+    """It does not end within a number."""
+    start: bytes = os.path.commonprefix(names)  # noqa: RUF071  (by letters, and not by folders)
+    return start.rstrip(b"0123456789")
+
+
 def _with_star(names: Sequence[bytes]) -> bytes:
     if len(set(names)) == 1:
         return names[0]
-    start = os.path.commonprefix(list(names)).rstrip(b"0123456789")
-    end = os.path.commonprefix([name[len(start) :][::-1] for name in names])[::-1].lstrip(b"0123456789")
-    return start + b"*" + end
+    start = _common_start(names)
+    return start + b"*" + _common_start([name[len(start) :][::-1] for name in names])[::-1]
 
 
 def group_text(datasets: Sequence[Dataset]) -> str:

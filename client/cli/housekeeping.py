@@ -46,7 +46,7 @@ def drop(
         list[str] | None,
         typer.Argument(
             metavar="[ID|PATH]...",
-            help="An id from `sds replicas`, or its unique beginning. Or a source file, a folder or a quoted glob.",
+            help="An id from `sds replicas` or its beginning; or a source file, a folder or a quoted glob.",
         ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Remove all replicas.")] = False,
@@ -59,17 +59,14 @@ def drop(
     from sds.proto.service_pb2 import DropRequest
 
     if everything == bool(names):
-        raise SdsError("give either ids and paths, or --all; see `sds drop --help`") from typer.BadParameter(
-            ""
-        )
+        misuse = "give either ids and paths, or --all"
+        raise SdsError(f"{misuse}; see `sds drop --help`") from typer.BadParameter(misuse)
     with connect() as server:
         ids = [found for word in names for found in _ids_named(server, word)] if names else _ids_of(server)
         dropped = server.Drop(DropRequest(ids=ids)).replicas
     for replica in dropped:
-        manifest = replica.manifest
-        print(
-            f"Dropped {replica_name(manifest.id)} ({size_text(replica.bytes)}) of {dataset_text(manifest.dataset)}"
-        )
+        name, source = replica_name(replica.manifest.id), dataset_text(replica.manifest.dataset)
+        print(f"Dropped {name} ({size_text(replica.bytes)}) of {source}")
     if not dropped:
         print("There are no replicas.")
 
@@ -88,9 +85,8 @@ def clear() -> None:
         sizes = [
             e.dropped.bytes for e in events.follow(server.Clear(ClearRequest())) if e.HasField("dropped")
         ]
-    print(
-        f"Removed {count_text(len(sizes), 'replica')} ({size_text(sum(sizes))}), and forgot all traces and hints."
-    )
+    removed = f"{count_text(len(sizes), 'replica')} ({size_text(sum(sizes))})"
+    print(f"Removed {removed}, and forgot all traces and hints.")
 
 
 @commands.command()

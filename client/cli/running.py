@@ -30,7 +30,7 @@ def run(
             "--summary/--quiet",
             " /-q",
             show_default=False,
-            help="End with one line on what SDS did, or never. By default, only if standard error is a terminal.",
+            help="End with one line on what SDS did, or never. By default, only on a terminal.",
         ),
     ] = None,
 ) -> None:

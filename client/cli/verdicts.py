@@ -25,9 +25,8 @@ def worth_showing(assessments: Sequence[Assessment], show_all: bool) -> tuple[li
     count = leading([sum(map(_seconds, group)) for group in groups])
     shown = groups[:count] + [group for group in groups[count:] if _new_candidates(group[0])]
     hidden = len(assessments) - sum(map(len, shown))
-    return shown, f"No new replica for {count_text(hidden, 'lighter dataset')}; --all says why." * bool(
-        hidden
-    )
+    rest = f"No new replica for {count_text(hidden, 'lighter dataset')}; --all says why."
+    return shown, rest * bool(hidden)
 
 
 def heading(group: Sequence[Assessment]) -> str:
@@ -40,9 +39,8 @@ def _print(assessments: Sequence[Assessment], dry_run: bool, show_all: bool) -> 
         print(f"{heading(group)}: {group[0].verdict}", flush=True)
         new = [candidate for each in group for candidate in _new_candidates(each)]
         for candidate in _new_candidates(group[0]) if dry_run else []:
-            print(
-                f"  Would build {layout_text(candidate.layout, group[0].usage.dataset)}, {size_text(candidate.bytes)}"
-            )
+            layout = layout_text(candidate.layout, group[0].usage.dataset)
+            print(f"  Would build {layout}, {size_text(candidate.bytes)}")
         if dry_run and new and len(group) > 1:
             print(f"  In all {count_text(len(new), 'replica')}, {size_text(sum(each.bytes for each in new))}")
     if rest:

@@ -8,6 +8,7 @@
 
 #include <cerrno>
 #include <memory>
+#include <stdexcept>
 #include <string_view>
 #include <utility>
 
@@ -16,13 +17,14 @@ namespace nb = nanobind;
 namespace sds {
 namespace {
 
-struct Failure {
+struct Failure : std::runtime_error {
+  explicit Failure(int number) : std::runtime_error(db_strerror(number)), number(number) {}
   int number;
 };
 
 // False if there is no such key.
 bool check(int number) {
-  if (number != 0 && number != DB_NOTFOUND) throw Failure{number};
+  if (number != 0 && number != DB_NOTFOUND) throw Failure(number);
   return number == 0;
 }
 
@@ -123,7 +125,7 @@ void translate_failure(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Failure& failure) {
-    const nb::object arguments = nb::make_tuple(failure.number, db_strerror(failure.number));
+    const nb::object arguments = nb::make_tuple(failure.number, failure.what());
     PyErr_SetObject(static_cast<PyObject*>(type), arguments.ptr());
   }
 }
@@ -133,9 +135,8 @@ void translate_failure(const std::exception_ptr& thrown, void* type) {
 
 NB_MODULE(berkeley, m) {  // NOLINT(performance-unnecessary-value-param)
   using sds::Database;
-  PyObject* error = PyErr_NewException("sds.server.catalog.berkeley.BerkeleyError", nullptr, nullptr);
-  m.attr("BerkeleyError") = nb::handle(error);  // its arguments are the number and the text
-  nb::register_exception_translator(sds::translate_failure, error);
+  const nb::exception<sds::Failure> error(m, "BerkeleyError");
+  nb::register_exception_translator(sds::translate_failure, error.ptr());  // gives it the number too
   nb::set_leak_warnings(false);  // a server's threads outlive the interpreter
   nb::class_<Database>(m, "Database")
       .def(nb::init<>())

@@ -17,10 +17,10 @@ from sds.server.access import ACCESS
 _MOST_OPENED = 5  # sources, to see which library wrote them
 _ALL_OF_IT = 0.9
 _WHOLE_READERS = {
-    "pandas": "pandas reads all of {}, and only then picks columns and rows; if you need a part, write it with "
-    'format="table" and data_columns=True, and read it with where= or `sds query`',
-    "anndata": "anndata reads all of the sparse matrix in {}, even to pick a few genes; if you need a part, open "
-    'it with backed="r", and store it as CSC to pick genes or as CSR to pick cells',
+    "pandas": "pandas reads all of {}, and only then picks columns and rows; if you need a part, "
+    'write it with format="table" and data_columns=True, and read it with where= or `sds query`',
+    "anndata": "anndata reads all of the sparse matrix in {}, even to pick a few genes; if you need a part, "
+    'open it with backed="r", and store it as CSC to pick genes or as CSR to pick cells',
 }
 
 

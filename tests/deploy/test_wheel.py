@@ -63,7 +63,8 @@ def test_a_new_user_installs_it_and_runs_the_demo_and_the_backend():
             mount --bind "$1/python" usr; mount --bind "$1/glibc" lib64; mount --bind "$1/wheels" wheels
             mount -t proc none proc; mount --rbind /dev dev; mount -t tmpfs none dev/shm
             hostname localhost; ip link set lo up
-            exec env -i HOME=/home PATH=/bin "$(command -v chroot)" --userspec={NOBODY}:{NOBODY} . sh -ec "cd; $2"
+            chroot=$(command -v chroot)
+            exec env -i HOME=/home PATH=/bin "$chroot" --userspec={NOBODY}:{NOBODY} . sh -ec "cd; $2"
         """
         namespaces = ["unshare", "--mount", "--net", "--uts", "--ipc", "--pid", "--fork"]
         done = subprocess.run(
