@@ -42,7 +42,7 @@ def leading(seconds: Sequence[float]) -> int:
 
 def _common_start(names: Sequence[bytes]) -> bytes:
     """It does not end within a number."""
-    start: bytes = os.path.commonprefix(names)  # noqa: RUF071  (by letters, and not by folders)
+    start = os.path.commonprefix(names) or b""  # noqa: RUF071  (by letters, and not by folders)
     return start.rstrip(b"0123456789")
 
 
