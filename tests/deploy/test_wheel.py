@@ -64,7 +64,7 @@ def test_a_new_user_installs_it_and_runs_the_demo_and_the_backend():
             mount -t proc none proc; mount --rbind /dev dev; mount -t tmpfs none dev/shm
             hostname localhost; ip link set lo up
             chroot=$(command -v chroot)
-            exec env -i HOME=/home PATH=/bin "$chroot" --userspec={NOBODY}:{NOBODY} . sh -ec "cd; $2"
+            exec env -i HOME=/home PATH=/usr/bin "$chroot" --userspec={NOBODY}:{NOBODY} . sh -ec "cd; $2"
         """
         namespaces = ["unshare", "--mount", "--net", "--uts", "--ipc", "--pid", "--fork"]
         done = subprocess.run(
