@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import h5py
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ pytestmark = [needs_cluster, pytest.mark.xdist_group("cluster")]
 
 SERIES = ["reorganize", "maps.h5", "--dataset", "data", "--order", "1,2,0"]
 SLURM = 'scheduler = "slurm"\npoll_seconds = 1\n'
+WHY_NOT = "squeue --states=all; sinfo -R; tail home/jobs/*/log home/jobs/*/roll-calls"
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +109,11 @@ def slow_build(cluster, site, on):
         file["data"] = np.random.default_rng(0).random((400, 60, 90))
     cluster.throttle(on)
     command = site.start(*SERIES, "--ranks", "2", "--codec", "none")
-    wait_for(lambda: len(list(site.home.jobs.glob("1/work/*/tiles*"))) == 2)
+    job = site.home.jobs / "1"
+    with suppress(AssertionError):  # a launcher that hangs is given up after 90 s
+        wait_for(lambda: command.poll() is not None or len(list(job.glob("work/*/tiles*"))) == 2, 150)
+    assert command.poll() is None, command.communicate()
+    assert len(list(job.glob("work/*/tiles*"))) == 2, site.plain(["sh", "-c", WHY_NOT], status=None).stdout
     return command
 
 

@@ -18,6 +18,8 @@ from support.site import SDS, Site, wait_for
 
 NAMES = ("alpha", "beta", "gamma")
 ADDRESSES = {name: f"10.77.0.{number + 1}" for number, name in enumerate(("head", *NAMES))}
+# A host keeps its own over a reboot, or the others would go on sending to the old one.
+_ETHERNET = {name: f"02:00:00:00:00:0{number + 1}" for number, name in enumerate(ADDRESSES)}
 _NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid"]
 _INIT = (
     "import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(flush=True); sys.stdin.read()"
@@ -95,7 +97,8 @@ class Cluster:
         stack.callback(self.head.stop)
         stack.callback(lambda: [host.stop() for host in self.hosts.values()])
         self.head.shell(
-            f"ip link add lan type bridge; ip address add {ADDRESSES['head']}/24 dev lan; ip link set lan up"
+            f"ip link add lan address {_ETHERNET['head']} type bridge;"
+            f"ip address add {ADDRESSES['head']}/24 dev lan; ip link set lan up"
         )
         self._start_moosefs()
         self.head.start(*slurm.configure(folder, _SLURM))
@@ -131,7 +134,8 @@ class Cluster:
             host = self.hosts[name] = Host(name, self.folder, self._environment)
             self.head.shell(f"ip link delete {name} 2>/dev/null || true")
             link = ["ip", "link", "add", name, "netns", self.head.pid, "type", "veth"]
-            subprocess.run([*link, "peer", "eth0", "netns", host.pid], env=self._environment, check=True)
+            link += ["peer", "eth0", "address", _ETHERNET[name], "netns", host.pid]
+            subprocess.run(link, env=self._environment, check=True)
             self.head.shell(f"ip link set {name} master lan up")
             host.shell(f"ip address add {ADDRESSES[name]}/24 dev eth0; ip link set eth0 up")
             host.start("mfsmount", "-f", "-H", "head", self.shared)
