@@ -66,7 +66,7 @@ build/released/%: | .venv/dependencies
 	mkdir -p $@.partial/source
 	git archive $* | tar -x -C $@.partial/source
 	$(UV) pip install --python $(BIN)/python --no-deps --no-build-isolation --compile-bytecode \
-		--target $@.partial/installed $@.partial/source
+		--config-setting cmake.define.CMAKE_UNITY_BUILD=ON --target $@.partial/installed $@.partial/source
 	mv $@.partial/installed $@
 	rm -rf $@.partial
 
