@@ -1,4 +1,4 @@
-"""Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then replace `open_mfdataset`."""
+"""Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then step in at two places."""
 
 import sys
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _replace_in(api: "ModuleType") -> None:
+def _serve_archives(api: "ModuleType") -> None:
     from functools import wraps
 
     original = getattr(api, "open_mfdataset", None)
@@ -30,6 +30,27 @@ def _replace_in(api: "ModuleType") -> None:
     vars(api)["open_mfdataset"] = open_mfdataset
 
 
+def _note_sources(api: "ModuleType") -> None:
+    """Where `open_dataset` gives a variable to dask."""
+    original = getattr(api, "_maybe_chunk", None)
+    if original is None:
+        return
+
+    def chunk(*arguments: "Any", **options: "Any") -> "Any":
+        from contextlib import suppress
+
+        is_plain = not options.get("from_array_kwargs")  # which may have a lock, or another way to read
+        chunked = original(*arguments, **options)
+        with suppress(Exception):
+            if is_plain and chunked.chunks is not None:
+                from sds.client.archives.small_tasks import note_source
+
+                note_source(chunked.data, arguments[1])
+        return chunked
+
+    vars(api)["_maybe_chunk"] = chunk
+
+
 class _Finder:
     """`xarray` takes the function from the module that defines it, so it is replaced there."""
 
@@ -46,7 +67,8 @@ class _Finder:
 
             def execute_and_replace(module: "ModuleType") -> None:
                 execute(module)
-                _replace_in(module)
+                _serve_archives(module)
+                _note_sources(module)
 
             vars(spec.loader)["exec_module"] = execute_and_replace
         return spec

@@ -108,7 +108,10 @@ class File(AbstractDataStore):
     def read(self, name: str, key: tuple[int | slice, ...]) -> Array:
         variable, values = self.record["variables"][name], self.record["values"]
         taken = [range(side)[each] for side, each in zip(variable["shape"], key, strict=True)]
-        if (label := f"{name}/{taken}") not in values:
+        whole = [range(side) for side in variable["shape"]]
+        if (label := f"{name}/{taken}") not in values and variable["dims"] == (name,) and taken != whole:
+            return np.asarray(self.read(name, (slice(None),))[(*key, ...)])  # its index will need all of it
+        if label not in values:
             elements = prod(len(each) for each in taken if isinstance(each, range))
             if elements * variable["dtype"].itemsize > self._values.room:
                 raise TooIntricateError

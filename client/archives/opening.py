@@ -51,12 +51,18 @@ def _variable(described: Mapping[str, Any], sources: Sources, token: str) -> xr.
     plan, chunks = described["plan"], described["chunks"]
     array = None if plan["kind"] == "values" else ArchiveArray(described, sources)
     data: Any = plan["values"].copy() if array is None else indexing.LazilyIndexedArray(array)
-    if chunks is not None:
-        from dask.array import from_array
+    variable = xr.Variable(described["dims"], data, described["attrs"], described["encoding"])
+    if chunks is None:
+        return variable
+    from dask.array import from_array
 
-        sizes = tuple(tuple(each.tolist()) for each in chunks)
-        data = from_array(data if array is None else DaskSource(array), sizes, token, meta=np.ndarray)
-    return xr.Variable(described["dims"], data, described["attrs"], described["encoding"])
+    from sds.client.archives.small_tasks import note_source
+
+    sizes = tuple(tuple(each.tolist()) for each in chunks)
+    chunked = from_array(data if array is None else DaskSource(array), sizes, token, meta=np.ndarray)
+    if array is not None:
+        note_source(chunked, variable)
+    return xr.Variable(described["dims"], chunked, described["attrs"], described["encoding"])
 
 
 def open_archive(

@@ -11,7 +11,8 @@ from typing import Any
 
 import xarray as xr
 
-_KNOWN_VERSIONS = (2025, 9), (2026, 12)  # the first and the last
+from sds.client.archives.versions import is_known
+
 _NO_EFFECT = {"engine": (None, "netcdf4"), "errors": ("raise",), "parallel": (False, True)}
 
 
@@ -45,8 +46,7 @@ def _open(options: dict[str, Any]) -> tuple[xr.Dataset, float] | str:
     """Or why not."""
     if os.environ.get("SDS_ROUTE") == "never":
         return "routing_off"
-    version = tuple(int(part) for part in xr.__version__.split(".")[:2] if part.isdecimal())
-    if not _KNOWN_VERSIONS[0] <= version <= _KNOWN_VERSIONS[1]:
+    if not is_known(xr):
         return "xarray_version"
     from sds.client.archives.opening import open_archive
     from sds.client.archives.options import unknown_among
