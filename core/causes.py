@@ -69,10 +69,12 @@ def classic_text(path: bytes) -> str:
 
 
 def _refusal_text(same: list[pb.Refusal]) -> str:
-    heaviest, paths = max(same, key=lambda each: each.seconds), {each.path for each in same}
+    heaviest = max(same, key=lambda each: (bool(each.path), each.seconds))  # past a limit, they have no path
+    paths = {each.path for each in same}
     where = f" of {name_text(heaviest.path)}" * bool(heaviest.path)
     where += f":{name_text(heaviest.dataset)}" * bool(heaviest.dataset)
-    where += f" and {count_text(len(paths) - 1, 'more file')}" * bool(where and len(paths) > 1)
+    others = "more files" if b"" in paths else count_text(len(paths) - 1, "more file")
+    where += f" and {others}" * bool(where and len(paths) > 1)
     reads, seconds = sum(each.reads for each in same), sum(each.seconds for each in same)
     cause, remedy = CAUSES[heaviest.reason]
     return (

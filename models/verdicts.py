@@ -1,6 +1,6 @@
 """Says in one sentence what is to be done for a dataset, and what its programs would gain."""
 
-from sds.core.wording import seconds_text, share_text, size_text
+from sds.core.wording import WOULD_HELP, seconds_text, share_text, size_text
 from sds.models.choice import FELT_SHARE, MIN_SPEEDUP, Reason, Shortlist
 
 
@@ -25,10 +25,10 @@ def verdict(shortlist: Shortlist, rest_seconds: float, budget: int, payback_runs
         return f"{action}: {_gain(before, after, rest_seconds)}"
     if Reason.NO_ROOM in reasons:
         if not any(each.buildable for each in shortlist.options if each.reason is Reason.NO_ROOM):
-            return "a replica would help, but SDS_HOME has too little room to build it; free some space there"
-        wanted = "keep what there is: a faster replica" if after < before else "a replica"
+            return f"a {WOULD_HELP}, but SDS_HOME has too little room to build it; free some space there"
+        wanted = "keep what there is: a faster" if after < before else "a"
         return (
-            f"{wanted} would help, but does not fit in the budget of {size_text(budget)}; "
+            f"{wanted} {WOULD_HELP}, but does not fit in the budget of {size_text(budget)}; "
             "`sds config budget SIZE` raises it"
         )
     if Reason.DISPROVED in reasons:

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendEntrypoint
 
+from sds.client.archives.chunking import chunked, chunks_end_to_end
 from sds.client.archives.decoding import Decoding
 from sds.client.archives.files import File
 from sds.client.archives.options import COMBINING, DECODING
@@ -32,15 +32,6 @@ def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Datas
         if given.pop("concat_dim") is not None:
             raise TooIntricateError  # for xarray to refuse in its own words
     return combine(datasets, **given)
-
-
-class _AsItIs(BackendEntrypoint):
-    """Has xarray chunk a file as it does on opening one, without decoding it again."""
-
-    open_dataset_parameters = ()
-
-    def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
-        return cast("File", filename_or_obj).decoded
 
 
 class Combiner:
@@ -149,12 +140,11 @@ class Combiner:
         )
 
     def _chunked(self, chunks: Any) -> xr.Dataset:
-        """What `open_mfdataset` itself makes of the files. Only dask can tell the chunks."""
+        """What `open_mfdataset` itself makes of the files."""
         import dask.config
 
         with dask.config.set(scheduler="synchronous"):
-            chunked = [xr.open_dataset(file, engine=_AsItIs, chunks=chunks) for file in self._files]
-            return _combine(chunked, self._options)
+            return _combine([chunked(file, chunks) for file in self._files], self._options)
 
     def recipe(self, chunks: Any) -> dict[str, Any]:
         """Raises TooIntricateError or UncombinedError. With `chunks`, it has those of dask too."""
@@ -162,9 +152,14 @@ class Combiner:
             for file in self._files:
                 file.decoded = self._decode(file)
             while_decoding, combined = len(caught), self._combined()
-            if chunks is not None:
+            model, sizes = (
+                combined,
+                {} if chunks is None else chunks_end_to_end(self._files, combined, chunks),
+            )
+            if sizes is None:
                 del caught[while_decoding:]
-            model = combined if chunks is None else self._chunked(chunks)
+                model = self._chunked(chunks)
+                sizes = {name: v.chunks for name, v in model.variables.items() if v.chunks is not None}
             said = list(dict.fromkeys((each.category.__name__, str(each.message)) for each in caught))
             variables = {}
             for name, variable in model.variables.items():
@@ -176,9 +171,7 @@ class Combiner:
                     "dtype": variable.dtype,
                     "attrs": variable.attrs,
                     "encoding": variable.encoding,
-                    "chunks": None
-                    if variable.chunks is None
-                    else [np.array(each) for each in variable.chunks],
+                    "chunks": [np.array(each) for each in sizes[name]] if name in sizes else None,
                     "plan": self._plan(data) if lazy else {"kind": "values", "values": np.asarray(data)},
                 }
         return {

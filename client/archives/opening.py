@@ -1,9 +1,11 @@
 """Makes the Dataset of an archive from its recipe, which holds for as long as no file has changed."""
 
 import builtins
+import gc
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from hashlib import blake2b
 from typing import Any
@@ -19,6 +21,8 @@ from sds.client.archives.options import text_of
 from sds.client.archives.sources import Sources
 from sds.client.archives.steps import read_path
 
+_NEVER = 1 << 30
+
 
 def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> bytes:
     circumstances = [xr.__version__, np.__version__, xr.get_options().get("use_new_combine_kwarg_defaults")]
@@ -27,6 +31,18 @@ def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> by
 
         circumstances += [text_of(chunks), dask.config.get("array.chunk-size", None)]
     return os.fsencode("\0".join([text_of(options), str(circumstances), *paths]))
+
+
+@contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """What is made for each file lasts until the end, and Python would scan all of it again and again."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)
+    try:
+        yield
+    finally:
+        if old != _NEVER:  # else another thread is here too
+            gc.set_threshold(young, middle, old)
 
 
 def _recipe(key: bytes, sources: Sources, chunks: Any) -> dict[str, Any]:
@@ -38,7 +54,7 @@ def _recipe(key: bytes, sources: Sources, chunks: Any) -> dict[str, Any]:
     from sds.client.archives.combining import Combiner
     from sds.client.archives.files import files_of
 
-    with files_of(paths, identities, options.get("group") or "") as files:
+    with _without_full_collections(), files_of(paths, identities, options.get("group") or "") as files:
         recipe = Combiner(files, options).recipe(chunks) | {"identities": identities.tobytes()}
     recipe["seconds"] = sum(file.known.get("seconds", 0) for file in files if file.known)
     sources.closers += [file.closer for file in files if file.closer]

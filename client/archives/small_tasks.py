@@ -10,17 +10,17 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
-from itertools import accumulate, pairwise, product
 from typing import Any
 
 import dask
 import dask.array
+import numpy as np
 import xarray as xr
-from dask.core import flatten
-from dask.task_spec import DataNode
 from xarray.core.indexing import DaskIndexingAdapter
+from xarray.namedarray.daskmanager import DaskManager
 
 from sds.client.archives.versions import is_known
+from sds.core.columns import Array
 
 _FEWEST_TASKS = 16
 _MOST_TASK_BYTES = 64 << 10
@@ -29,50 +29,60 @@ _MARK = "_sds_equals"
 
 
 def _has_workers() -> bool:
-    """Then the reads are theirs to make."""
     client = getattr(sys.modules.get("distributed"), "Client", None)
     scheduler = dask.config.get("scheduler", None)
     return bool(client and client._instances) or scheduler not in (None, "threads", "sync", "synchronous")
 
 
-def _optimize(
-    name: str, chunks: tuple[tuple[int, ...], ...], lazy: xr.Variable, graph: Any, keys: Any, **options: Any
-) -> Any:
-    """Gives a graph that holds the values. After a failure, dask's own tasks raise it."""
-    with suppress(Exception):
-        if not _has_workers() and all(key[0] == name for key in flatten(keys)):
-            values = lazy.copy(deep=False).to_numpy()
-            cuts = [[slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))] for sizes in chunks]
-            places = product([name], *(range(len(sizes)) for sizes in chunks))
-            if values.dtype == lazy.dtype:
-                return {
-                    key: DataNode(key, values[cut]) for key, cut in zip(places, product(*cuts), strict=True)
-                }
-    return dask.array.Array.__dask_optimize__(graph, keys, **options)
+def _source_of(array: Any) -> xr.Variable | None:
+    name, lazy = getattr(array, _MARK, (None, None))
+    return lazy if lazy is not None and name == array.name else None  # an assignment changes the name
+
+
+def _read(array: Any) -> Array | None:
+    """None if it is for dask's tasks to read, and to raise what goes wrong."""
+    if (lazy := _source_of(array)) is None or _has_workers():
+        return None
+    if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
+        with suppress(Exception):
+            if (values := lazy.copy(deep=False).to_numpy()).dtype == array.dtype:
+                return np.require(values, requirements=["C", "W"])
+    return None
+
+
+def _compute(array: Any, **options: Any) -> Any:
+    values = None if options else _read(array)
+    return dask.array.Array.compute(array, **options) if values is None else values
 
 
 def _mark(array: Any, lazy: xr.Variable) -> None:
-    if (array.shape, array.dtype) != (lazy.shape, lazy.dtype) or array.npartitions < _FEWEST_TASKS:
-        return
-    vars(array)[_MARK] = array.name, lazy  # an assignment to the array changes its name
-    if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
-        vars(array)["__dask_optimize__"] = partial(_optimize, array.name, array.chunks, lazy)
+    """An optimizer of its own will not do: `dask.compute` then mixes up the order of its results."""
+    if (array.shape, array.dtype) == (lazy.shape, lazy.dtype) and array.npartitions >= _FEWEST_TASKS:
+        vars(array).update({_MARK: (array.name, lazy), "compute": partial(_compute, array)})
 
 
 @cache
-def _pass_marks_on() -> None:
-    original: Callable[..., Any] = DaskIndexingAdapter.__getitem__  # for numbers and slices alone
+def _step_into_xarray() -> None:
+    slice_by_dask: Callable[..., Any] = DaskIndexingAdapter.__getitem__  # for numbers and slices alone
+    compute_by_dask: Callable[..., Any] = DaskManager.compute
 
-    @wraps(original)
+    @wraps(slice_by_dask)
     def sliced(adapter: Any, indexer: Any) -> Any:
-        array = original(adapter, indexer)
-        name, lazy = getattr(adapter.array, _MARK, (None, None))
-        if lazy is not None and name == adapter.array.name:
+        array = slice_by_dask(adapter, indexer)
+        if (lazy := _source_of(adapter.array)) is not None:
             with suppress(Exception):
                 _mark(array, lazy[indexer.tuple])
         return array
 
-    DaskIndexingAdapter.__getitem__ = sliced  # type: ignore[method-assign, assignment]
+    @wraps(compute_by_dask)
+    def computed(manager: Any, *arrays: Any, **options: Any) -> Any:
+        read = [None if options else _read(array) for array in arrays]
+        rest = [array for array, values in zip(arrays, read, strict=True) if values is None]
+        others = iter(compute_by_dask(manager, *rest, **options) if rest else ())
+        return tuple(next(others) if values is None else values for values in read)
+
+    DaskIndexingAdapter.__getitem__ = sliced  # type: ignore[method-assign]
+    DaskManager.compute = computed  # type: ignore[method-assign]
 
 
 def note_source(array: Any, lazy: xr.Variable) -> None:
@@ -87,5 +97,5 @@ def note_source(array: Any, lazy: xr.Variable) -> None:
         and is_known(xr)
         and is_known(dask)
     ):
-        _pass_marks_on()
+        _step_into_xarray()
         _mark(array, lazy)

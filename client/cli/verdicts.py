@@ -5,7 +5,7 @@ from itertools import chain
 
 from sds.client.cli import events
 from sds.client.cli.grouping import group_text, grouped, leading
-from sds.core.wording import count_text, layout_text, size_text
+from sds.core.wording import WOULD_HELP, count_text, layout_text, size_text
 from sds.proto.service_pb2 import Assessment, Event
 
 
@@ -13,17 +13,21 @@ def _new_candidates(assessment: Assessment) -> list[Assessment.Candidate]:
     return [candidate for candidate in assessment.candidates if candidate.chosen and not candidate.replica_id]
 
 
+def _is_worth_a_replica(assessment: Assessment) -> bool:
+    return bool(_new_candidates(assessment)) or WOULD_HELP in assessment.verdict
+
+
 def _seconds(assessment: Assessment) -> float:
     return sum(assessment.original_seconds)
 
 
 def worth_showing(assessments: Sequence[Assessment], show_all: bool) -> tuple[list[list[Assessment]], str]:
-    """In groups, and a line on the rest. Whatever gets a new replica is shown."""
+    """In groups, and a line on the rest. Whatever gets a new replica, or lacks room for one, is shown."""
     if show_all:
         return [[each] for each in sorted(assessments, key=_seconds, reverse=True)], ""
     groups = grouped(assessments, lambda each: each.usage.dataset, _seconds, lambda each: each.verdict[:10])
     count = leading([sum(map(_seconds, group)) for group in groups])
-    shown = groups[:count] + [group for group in groups[count:] if _new_candidates(group[0])]
+    shown = groups[:count] + [group for group in groups[count:] if _is_worth_a_replica(group[0])]
     hidden = len(assessments) - sum(map(len, shown))
     rest = f"No new replica for {count_text(hidden, 'lighter dataset')}; --all says why."
     return shown, rest * bool(hidden)

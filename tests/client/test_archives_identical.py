@@ -1,5 +1,7 @@
 """Both routes give what xarray gives, over random archives and those cut from public files."""
 
+from functools import partial
+
 import netCDF4
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import xarray as xr
 
 from sds.client.archives.arrays import ComputedArray
 from sds.client.archives.unchanged import open_if_safe
-from support.archives import assert_same, said_and
+from support.archives import assert_same, said_and, write_day
 from support.originals import settle
 from support.site import CORPUS
 
@@ -90,9 +92,9 @@ def write_file(path, first, steps, names, rng, seed):
         )
         file.createVariable("y", "f4", ("y",))[:] = np.arange(5) + rng.integers(2) * moving_grid
         file.createVariable("x", "i4", ("x",))[:] = np.arange(6)[::-1]
-        file.createVariable("lat2d", "f8", ("y", "x"))[:] = np.arange(30).reshape(5, 6) + first * (
-            style.random() < 0.2
-        )
+        lat2d = np.arange(30).reshape(5, 6) + first * (style.random() < 0.2)
+        if seed % 4:
+            file.createVariable("lat2d", "f8", ("y", "x"))[:] = lat2d
         file.createVariable("height", "f4", ())[...] = 2
         if time and style.random() < 0.5:
             file["time"].bounds = "time_ends"
@@ -190,6 +192,21 @@ def test_random_archives(site, part):
         )
     assert outcomes.count("read path") >= 7, outcomes
     assert "accelerated=yes" in (site.folder / "log").read_text()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("chunks", [None, "auto", {"time": 2, "lat": 7}, -1], ids=str)
+def test_chunks_of_files_that_are_only_laid_end_to_end(site, chunks):
+    for last in (1, 30, 40), (3, 30, 40), (2, 8, 40):
+        days = [(2, 5, (1, 30, 40)), (0, 4, (2, 30, 40)), (1, 4, (2, 30, 40)), (3, 4, last)]
+        paths = [
+            str(write_day(site.folder / f"{d}.nc", d, steps, chunksizes=each)) for d, steps, each in days
+        ]
+        said, expected = said_and(partial(xr.open_mfdataset, paths, chunks=chunks))
+        warned, ours = said_and(partial(open_if_safe, xr.open_mfdataset, [paths], {"chunks": chunks}))
+        with expected, ours:
+            assert_same(ours, expected, expected.compute(), chunks=True)
+        assert warned == said
 
 
 def cut_along_time(path, folder):

@@ -118,7 +118,7 @@ def test_commands_take_globs_folders_and_whole_axes(site, steps):
     assert "Found" in site.sds("reorganize", "run*/*", "--dataset", "data", "--tile", ":,4,4").stdout
     h5py.File(steps[0].with_name("00.h5"), "w").close()
     done = site.sds("hint", "run[1]", "--dataset", "data", "--shape", ":,1,1", status=1)
-    assert done.stdout.count("Noted") == 3 and "00.h5 has no dataset" in done.stderr
+    assert "*:/data (3 files)" in done.stdout and "00.h5 has no dataset" in done.stderr
     assert len(site.listed("patterns", "run*/?.h5")) == 2
     assert "the tile :,4 does not fit" in site.refusal(
         "reorganize", steps[0], "--dataset", "data", "--tile", ":,4"

@@ -44,7 +44,7 @@ def test_a_home_that_anyone_can_write_is_ignored(served, maps, folder):
     (served.home.root / folder).chmod(0o777)
     assert served.compare(read_series(maps)).fallbacks == {"untrusted_home": 3}
     assert not list(served.home.spool.iterdir())
-    assert "the client ignores it" in served.sds("doctor", status=1).stdout
+    assert "neither leave traces there nor use its replicas" in served.sds("doctor", status=1).stdout
 
 
 @pytest.fixture
