@@ -82,7 +82,7 @@ def _step_into_xarray() -> None:
         return tuple(next(others) if values is None else values for values in read)
 
     DaskIndexingAdapter.__getitem__ = sliced  # type: ignore[method-assign]
-    DaskManager.compute = computed  # type: ignore[method-assign]
+    DaskManager.compute = computed  # type: ignore[method-assign, assignment]
 
 
 def note_source(array: Any, lazy: xr.Variable) -> None:
