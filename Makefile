@@ -61,7 +61,8 @@ build/parallel-hdf5:
 	$(if $(CONDA),$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge \
 		'hdf5=1.14.6=mpi_mpich*',@echo "No micromamba, mamba or conda: the tests on parallel HDF5 1.14 are skipped.")
 
-build/released/%: | .venv/dependencies
+# The first release needs libprotozero-dev, which is among the tests' packages.
+build/released/%: | .venv/dependencies debian-test
 	rm -rf $@.partial
 	mkdir -p $@.partial/source
 	git archive $* | tar -x -C $@.partial/source
