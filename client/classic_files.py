@@ -28,6 +28,25 @@ def first_classic(paths: Iterable[Path]) -> bytes | None:
     return None
 
 
+def remember_classic(path: bytes, seconds: float) -> None:
+    """Leaves a trace, so that later commands can name the cause too."""
+    from sds.core import native
+    from sds.core.deadline import ask_home
+    from sds.core.home import Home
+    from sds.proto.trace_pb2 import Refusal, Trace
+
+    home = Home.from_environment()
+    trace = Trace(refusals=[Refusal(path=path, seconds=seconds, classic=True)], last=True)
+
+    def write() -> None:
+        home.create()
+        if native.is_trusted_home(home.root):
+            (file := home.spool / f"{os.urandom(8).hex()}.trace").touch(0o640, exist_ok=False)
+            file.write_bytes(native.seal(native.Format.TRACE, trace.SerializeToString()))
+
+    ask_home(write)
+
+
 class OpenFiles:
     """Remembers what a command and its children were seen to have open."""
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 from sds.client import preload
-from sds.client.classic_files import OpenFiles, first_classic
+from sds.client.classic_files import OpenFiles
 from sds.client.saving import open_stream
 from sds.core.errors import SdsError
 
@@ -101,10 +101,10 @@ def _write_report(counts: "Counts", report: Path, stream: BinaryIO | None) -> No
         _complain(f"cannot write the report {report}: {error.strerror}")
 
 
-def _print_summary(counts: "Counts", seconds: float, files: Iterable[Path]) -> None:
+def _print_summary(counts: "Counts", seconds: float, files: Iterable[Path], status: int) -> None:
     from sds.client.summary import summary
 
-    line = summary(counts, seconds, None if counts.outcomes else first_classic(files))
+    line = summary(counts, seconds, files, has_failed=status != 0)
     with suppress(OSError):  # the terminal may be gone
         _complain(line)
 
@@ -137,5 +137,5 @@ def run(command: Sequence[str], report: Path | None = None, summarize: bool | No
     if report:
         _write_report(counts, report, stream)
     if summarize and (counts.outcomes or status not in (126, 127)):  # else it has said that it cannot run
-        _print_summary(counts, seconds, [*seen.paths, *map(Path, filter(os.path.isfile, command))])
+        _print_summary(counts, seconds, [*seen.paths, *map(Path, filter(os.path.isfile, command))], status)
     _leave_like(status)

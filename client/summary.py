@@ -1,10 +1,12 @@
 """The line with which `sds run` ends on a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from math import prod
+from pathlib import Path
 
+from sds.client.classic_files import first_classic, remember_classic
 from sds.client.counts import Counts
 from sds.core import native
 from sds.core.causes import CAUSES, classic_text, refusal_texts, untrusted_text
@@ -74,21 +76,35 @@ def read_share(counts: Counts, seconds: float) -> float:
     return counts.read_seconds / counts.processes_at_once(seconds) / seconds
 
 
-def summary(counts: Counts, seconds: float, classic: bytes | None) -> str:
-    """`classic` is a netCDF-3 file that the command had to do with."""
+def blamed_classic(counts: Counts, seconds: float, files: Iterable[Path]) -> bytes | None:
+    """A netCDF-3 file among those that a command had to do with, if little else explains its time."""
+    if read_share(counts, seconds) >= FELT_SHARE or counts.opens["served"]:
+        return None
+    read = {dataset.source.path for dataset, _ in counts.patterns}  # as the xarray backend does
+    if classic := first_classic(file for file in files if bytes(file.resolve()) not in read):
+        remember_classic(classic, seconds - counts.read_seconds)
+    return classic
+
+
+def summary(counts: Counts, seconds: float, files: Iterable[Path], has_failed: bool) -> str:
     home, took = Home.from_environment(), seconds_text(seconds)
+    classic = blamed_classic(counts, seconds, files)
     if not counts.outcomes and not counts.saved_in_opens:
-        cause = classic_text(classic) if classic else "`sds doctor -- CMD` looks for the cause"
-        return f"no HDF5 read was seen on this host in {took}. {cause}."
+        cause = "The command failed" if has_failed else "`sds doctor -- CMD` looks for the cause"
+        return f"no HDF5 read was seen on this host in {took}. {classic_text(classic) if classic else cause}."
     weighed = ask_home(lambda: read_weighed(home)) or Weighed()
     coefficients = list(weighed.coefficients) or [_USUAL.get(name, 0) / 1e9 for name in Feature.keys()]  # noqa: SIM118
     at_once = counts.processes_at_once(seconds)
     saved = sum(_saved_seconds(*each, coefficients) for each in counts.patterns) + counts.saved_in_opens
     saved /= at_once
     gain = "SDS saved no time to speak of"
-    if saved > 0.01 * seconds:
+    if has_saved := saved > 0.01 * seconds:
         gain = f"SDS saved about {seconds_text(float(f'{saved:.2g}'))}"
     step = _next_step(counts, weighed, at_once * max(_FELT_SECONDS, FELT_SHARE * seconds))
+    if classic:
+        step = classic_text(classic)
+    elif not (step or has_saved or has_failed) and read_share(counts, seconds) < FELT_SHARE:
+        step = "The time goes elsewhere, where SDS cannot help"
     if ask_home(lambda: home.root.exists() and not native.is_trusted_home(home.root)):
         step = f"But {untrusted_text(bytes(home.root))}"
     share = share_text(read_share(counts, seconds))

@@ -70,6 +70,8 @@ def classic_text(path: bytes) -> str:
 
 def _refusal_text(same: list[pb.Refusal]) -> str:
     heaviest = max(same, key=lambda each: (bool(each.path), each.seconds))  # past a limit, they have no path
+    if heaviest.classic:
+        return classic_text(heaviest.path)
     paths = {each.path for each in same}
     where = f" of {name_text(heaviest.path)}" * bool(heaviest.path)
     where += f":{name_text(heaviest.dataset)}" * bool(heaviest.dataset)
@@ -86,7 +88,7 @@ def refusal_texts(refusals: Iterable[pb.Refusal]) -> list[tuple[float, str]]:
     """One for each reason, with its seconds. The most time-consuming comes first."""
     by_reason = defaultdict(list)
     for refusal in refusals:
-        if refusal.reason in CAUSES:
+        if refusal.reason in CAUSES or refusal.classic:
             by_reason[refusal.reason].append(refusal)
     texts = ((sum(each.seconds for each in same), _refusal_text(same)) for same in by_reason.values())
     return sorted(texts, reverse=True)

@@ -128,6 +128,6 @@ def name(pattern: Pattern, shape: Sequence[int]) -> str:
         lengths[axis] = min(lengths[axis] * turns, shape[axis])
         return f"{text}; over {turns:,} calls: {_figure(lengths, shape)}"
     shared = pattern.visitors > 1.5 and prod(lengths) < prod(spans) <= 1.01 * pattern.reads * prod(lengths)
-    if shared and pattern.moves < pattern.visitors:
+    if shared and pattern.moves < pattern.visitors and not pattern.declared:
         return f"{text}; over {pattern.visitors:,.0f} processes: {_figure(spans, shape)}"
     return text

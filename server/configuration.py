@@ -22,12 +22,13 @@ from sds.server.settings_file import parse_settings, settings_text, table_of
 
 _DEFAULTS = asdict(Settings())
 _OPTIONS = "scheduler_options"
+_CHOSEN = ("budget", "keep_free", "codec", "launcher", "ranks", "memory")  # unless they are set
 _SIZES = ("budget", "keep_free", "stripe_size", "tile_cache", "memory")
 
 
 def _shown(key: str, value: object) -> str:
     if value is None or value in ([], {}):
-        return "(not set)"
+        return "(chosen by SDS)" if key in _CHOSEN else "(not set)"
     if isinstance(value, int) and key in _SIZES:
         return size_text(value)
     return (
@@ -40,7 +41,9 @@ def _split(key: str) -> tuple[str, str]:
     name, _, directive = key.partition(".")
     name = name.lower().replace("-", "_")
     if name not in _DEFAULTS or (directive and name != _OPTIONS):
-        raise SdsError(f"{key!r} is not a setting; use {names_text(list(_DEFAULTS), name, 3)}")
+        raise SdsError(
+            f"{key!r} is not a setting; use {names_text(list(_DEFAULTS), name, 3)}; `sds config` lists all"
+        )
     return name, directive
 
 

@@ -234,7 +234,7 @@ class Service(SdsServicer):
             found = checkup.findings(self._settings, self._home, self._file_system, context.is_active)
             self._analyzer.take_in()
             notes = (
-                pb.Finding(subject="Reads", good=True, is_note=True, text=text)
+                pb.Finding(subject="All runs", good=True, is_note=True, text=text)
                 for text in self._advisor.obstacles(Scope())
             )
             return pb.FindingList(findings=[*found, *notes])

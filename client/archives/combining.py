@@ -13,6 +13,7 @@ from sds.client.archives.chunking import chunked, chunks_end_to_end
 from sds.client.archives.decoding import Decoding
 from sds.client.archives.files import File
 from sds.client.archives.options import COMBINING, DECODING
+from sds.client.archives.sources import packing_of
 from sds.client.archives.symbols import Joined, Stored, Symbol, TooIntricateError
 from sds.core.columns import Array
 
@@ -98,6 +99,7 @@ class Combiner:
             "kind": "steps",
             "files": np.array([origin.file for origin in origins]),
             "lengths": np.array([symbol.shape[0] for symbol in symbols]),
+            "packings": np.array([packing_of(each["dtype"], each["attrs"]) for each in variables]),
             "new_axis": origins[0].repeats > 0,
             "stored_dtype": variables[0]["stored_dtype"],
             "stored": b"".join(variable["stored"] for variable in variables),

@@ -22,6 +22,7 @@ from sds.client.archives.sources import Sources
 from sds.client.archives.steps import read_path
 
 _NEVER = 1 << 30
+_RECIPE_VERSION = 2  # a recipe of another is made again, from the files' records
 
 
 def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> bytes:
@@ -30,7 +31,7 @@ def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> by
         import dask.config
 
         circumstances += [text_of(chunks), dask.config.get("array.chunk-size", None)]
-    return os.fsencode("\0".join([text_of(options), str(circumstances), *paths]))
+    return os.fsencode("\0".join([str(_RECIPE_VERSION), text_of(options), str(circumstances), *paths]))
 
 
 @contextmanager
@@ -46,8 +47,7 @@ def _without_full_collections() -> Iterator[None]:
 
 
 def _recipe(key: bytes, sources: Sources, chunks: Any) -> dict[str, Any]:
-    paths, options = sources.paths, sources.options
-    identities = identities_of(paths)
+    paths, options, identities = sources.paths, sources.options, sources.identities
     recipe: dict[str, Any] | None = memory.recall("dataset", key)
     if recipe is not None and recipe["identities"] == identities.tobytes():
         return recipe
@@ -91,6 +91,8 @@ def open_archive(
     """
     key, sources = _key_of(paths, options, chunks), Sources(paths, options)
     recipe = _recipe(key, sources, chunks)
+    if chunks is not None:
+        sources.hold_like_xarray()
     token = blake2b(key + recipe["identities"], digest_size=16).hexdigest()
     variables = {
         name: _variable(each, sources, f"open_dataset-{name}-{token}")

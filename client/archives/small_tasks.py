@@ -9,13 +9,14 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
 import xarray as xr
+from dask.callbacks import Callback
 from xarray.core.indexing import DaskIndexingAdapter
 from xarray.namedarray.daskmanager import DaskManager
 
@@ -28,10 +29,12 @@ _MOST_BYTES = 256 << 20
 _MARK = "_sds_equals"
 
 
-def _has_workers() -> bool:
+def _are_tasks_wanted() -> bool:
+    """By workers, or by a progress bar or a profiler."""
     client = getattr(sys.modules.get("distributed"), "Client", None)
     scheduler = dask.config.get("scheduler", None)
-    return bool(client and client._instances) or scheduler not in (None, "threads", "sync", "synchronous")
+    is_local = scheduler in (None, "threads", "sync", "synchronous") and not (client and client._instances)
+    return not is_local or bool(Callback.active)
 
 
 def _source_of(array: Any) -> xr.Variable | None:
@@ -41,7 +44,7 @@ def _source_of(array: Any) -> xr.Variable | None:
 
 def _read(array: Any) -> Array | None:
     """None if it is for dask's tasks to read, and to raise what goes wrong."""
-    if (lazy := _source_of(array)) is None or _has_workers():
+    if (lazy := _source_of(array)) is None or _are_tasks_wanted():
         return None
     if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
         with suppress(Exception):
@@ -50,21 +53,17 @@ def _read(array: Any) -> Array | None:
     return None
 
 
-def _compute(array: Any, **options: Any) -> Any:
-    values = None if options else _read(array)
-    return dask.array.Array.compute(array, **options) if values is None else values
-
-
 def _mark(array: Any, lazy: xr.Variable) -> None:
     """An optimizer of its own will not do: `dask.compute` then mixes up the order of its results."""
     if (array.shape, array.dtype) == (lazy.shape, lazy.dtype) and array.npartitions >= _FEWEST_TASKS:
-        vars(array).update({_MARK: (array.name, lazy), "compute": partial(_compute, array)})
+        setattr(array, _MARK, (array.name, lazy))
 
 
 @cache
 def _step_into_xarray() -> None:
     slice_by_dask: Callable[..., Any] = DaskIndexingAdapter.__getitem__  # for numbers and slices alone
     compute_by_dask: Callable[..., Any] = DaskManager.compute
+    compute_array: Callable[..., Any] = dask.array.Array.compute
 
     @wraps(slice_by_dask)
     def sliced(adapter: Any, indexer: Any) -> Any:
@@ -81,6 +80,13 @@ def _step_into_xarray() -> None:
         others = iter(compute_by_dask(manager, *rest, **options) if rest else ())
         return tuple(next(others) if values is None else values for values in read)
 
+    # On the class: a method of the array's own would be a cycle, which keeps its files open.
+    @wraps(compute_array)
+    def computed_alone(array: Any, **options: Any) -> Any:
+        values = None if options else _read(array)
+        return compute_array(array, **options) if values is None else values
+
+    dask.array.Array.compute = computed_alone  # type: ignore[method-assign, assignment]
     DaskIndexingAdapter.__getitem__ = sliced  # type: ignore[method-assign]
     DaskManager.compute = computed  # type: ignore[method-assign, assignment]
 

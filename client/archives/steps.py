@@ -90,7 +90,8 @@ class Steps:
         def read_by_caller(first: int, number: int) -> None:
             (step, *own), end = parts[first + number].tolist(), ends[first + number]
             key = [range(own[0], own[0] + own[1] * own[2], own[2]), *across] if own else across
-            values = self._sources.read_with_netcdf4(self._paths[step], self._plan["name"], key)
+            file, packing = int(self._plan["files"][step]), int(self._plan["packings"][step])
+            values = self._sources.read_with_netcdf4(file, self._plan["name"], key, packing)
             raw[end - rows[first + number] : end] = values
 
         (path, archive), began = self._open(), time.monotonic()

@@ -175,7 +175,8 @@ def hint(
 
     from sds.client.cli.grouping import group_text, grouped
     from sds.client.connection import connect
-    from sds.proto.service_pb2 import HintRequest
+    from sds.core.source import is_below
+    from sds.proto.service_pb2 import HintRequest, IgnoreRequest
 
     lengths = numbers("--shape", shape, ":,1,1", whole=0)
     if lengths.count(0) > shape.count(":"):
@@ -194,10 +195,13 @@ def hint(
                 if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
                     raise
                 problems.append(error.details())  # one odd file does not hold up the others
+        ignored = server.Ignore(IgnoreRequest()).paths
     for group in grouped(noted, lambda usage: usage.dataset, lambda _: 0, lambda _: None):
         where = group_text([usage.dataset for usage in group])
+        is_ignored = all(is_below(usage.dataset.source.path, ignored) for usage in group)
+        then = "`sds optimize` acts on it" + " only after `sds ignore --undo`" * is_ignored
         print(
-            f"Noted for {where}: {group[0].pattern_names[-1]}. `sds optimize` acts on it."
+            f"Noted for {where}: {group[0].pattern_names[-1]}. {then}."
             if reads
             else f"Withdrew the hint for {where}."
         )

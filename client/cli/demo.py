@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -54,25 +57,33 @@ def _sds(folder: Path, *arguments: str, capture: bool = False) -> str:
     return done.stdout
 
 
-def _analyze_without_sds(folder: Path) -> tuple[float, str]:
+class _Run(NamedTuple):
+    seconds: float
+    read_seconds: float
+    digest: str
+
+
+def _timed(analysis: Callable[[], str]) -> _Run:
+    began = time.perf_counter()
+    seconds, digest = analysis().split()
+    run = _Run(time.perf_counter() - began, float(seconds), digest)
+    print(f"{seconds_text(run.seconds)} in all, {seconds_text(run.read_seconds)} reading, digest {digest}")
+    return run
+
+
+def _analyze_without_sds(folder: Path) -> _Run:
     print("\n$ python analysis.py", flush=True)
     command, environment = [sys.executable, "analysis.py"], without_client(os.environ)
-    seconds, digest = subprocess.check_output(command, cwd=folder, env=environment, text=True).split()
-    print(f"{seconds_text(float(seconds))}, digest {digest}")
-    return float(seconds), digest
+    return _timed(lambda: subprocess.check_output(command, cwd=folder, env=environment, text=True))
 
 
-def _analyze(folder: Path) -> tuple[float, str, int]:
+def _analyze(folder: Path) -> tuple[_Run, int]:
     print("\n$ sds run -- python analysis.py", flush=True)
-    seconds, digest = _sds(
-        folder, "run", "--report", "report.json", "--", sys.executable, "analysis.py", capture=True
-    ).split()
+    command = "run", "--quiet", "--report", "report.json", "--", sys.executable, "analysis.py"
+    run = _timed(lambda: _sds(folder, *command, capture=True))
     report = json.loads((folder / "report.json").read_text())
-    print(
-        f"{seconds_text(float(seconds))}, digest {digest}, {report['redirected']} of {report['reads']} "
-        "reads from a replica"
-    )
-    return float(seconds), digest, report["redirected"]
+    print(f"{report['redirected']} of {report['reads']} reads came from a replica")
+    return run, report["redirected"]
 
 
 def demo() -> None:
@@ -85,16 +96,17 @@ def demo() -> None:
             f"({size_text((folder / 'climate.h5').stat().st_size)})."
         )
         print("analysis.py is an ordinary h5py program that reads the time series of five places.")
-        plain, expected = _analyze_without_sds(folder)
-        first, first_digest, _ = _analyze(folder)
+        plain = _analyze_without_sds(folder)
+        first, _ = _analyze(folder)
         print("\n$ sds optimize", flush=True)
         _sds(folder, "optimize")
-        after, digest, redirected = _analyze(folder)
-    if {digest, first_digest} != {expected}:
+        after, redirected = _analyze(folder)
+    if {first.digest, after.digest} != {plain.digest}:
         raise SdsError("the runs read different bytes; please report this as a bug")
     if not redirected:
         raise SdsError("the last run was not redirected; `SDS_LOG=FILE sds demo` records why")
     print(
-        f"\nThe bytes match. The reads were {plain / first:,.1f}x as fast on the first run, and "
-        f"{plain / after:,.0f}x from the replica."
+        f"\nThe bytes match. The whole program was {plain.seconds / first.seconds:,.1f}x as fast on the "
+        f"first run, and {plain.seconds / after.seconds:,.1f}x with the replica, which made its reads "
+        f"{plain.read_seconds / after.read_seconds:,.0f}x as fast."
     )

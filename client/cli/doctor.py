@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sds.client import preload
-from sds.client.classic_files import OpenFiles, first_classic
+from sds.client.classic_files import OpenFiles
 from sds.client.connection import connect
 from sds.client.counts import Counts
-from sds.client.summary import FELT_SHARE, read_share
+from sds.client.summary import FELT_SHARE, blamed_classic, read_share
 from sds.core import native
 from sds.core.causes import classic_text, refusal_texts, untrusted_text
 from sds.core.errors import SdsError
@@ -35,9 +35,7 @@ def _home(home: Home) -> Finding:
     return Finding(subject="Home", good=True, text=f"{home.root}, {sharing}")
 
 
-def _no_reads(command: Sequence[str], status: int, seen: OpenFiles) -> str:
-    if classic := first_classic([*seen.paths, *map(Path, command[1:])]):
-        return classic_text(classic)
+def _no_reads(status: int) -> str:
     ended = f"it exited with {status}" if status else "it read no dataset"
     return f"no H5Dread was intercepted: {ended}, or its HDF5 is linked statically or called through dlsym"
 
@@ -49,7 +47,7 @@ def _program(command: Sequence[str]) -> Iterator[Finding]:
     if Path(program).stat().st_mode & (stat.S_ISUID | stat.S_ISGID):
         raise SdsError(f"{program} is set-user-ID or set-group-ID, so the loader preloads nothing into it")
     with tempfile.TemporaryDirectory() as folder:
-        variables = preload.variables(os.environ) | {"SDS_ROUTE": "never", "SDS_REPORT_FOLDER": folder}
+        variables = preload.variables(os.environ) | {"SDS_REPORT_FOLDER": folder}
         seen, began = OpenFiles(), time.monotonic()
         try:
             process = subprocess.Popen(command, env=os.environ | variables, stdout=sys.stderr)
@@ -59,19 +57,23 @@ def _program(command: Sequence[str]) -> Iterator[Finding]:
             seen.look(process.pid)
             time.sleep(_LOOK_SECONDS)
         seconds, counts = time.monotonic() - began, Counts(Path(folder))
+    classic = blamed_classic(counts, seconds, [*seen.paths, *map(Path, command[1:])])
     if not (reads := counts.outcomes.total()):
-        raise SdsError(_no_reads(command, process.returncode, seen))
+        raise SdsError(classic_text(classic) if classic else _no_reads(process.returncode))
     share = read_share(counts, seconds)
     yield Finding(
         subject="Program",
-        good=sum(each.reads for each in counts.refusals) < reads,
+        good=True,
         text=f"its HDF5 can be intercepted: {count_text(reads, 'read')}, which took {share_text(share)} of "
-        f"{seconds_text(seconds)}",
+        f"{seconds_text(seconds)} under SDS",
     )
-    notes = [text for _, text in refusal_texts(counts.refusals)]
+    is_helped = sum(each.reads for each in counts.refusals) < reads
+    for _, text in refusal_texts(counts.refusals):
+        yield Finding(subject="Program", good=is_helped, is_note=is_helped, text=text)
     if share < FELT_SHARE:
-        notes.append("it spends its time outside the reads, where SDS cannot help; a profiler shows where")
-    yield from (Finding(subject="Program", good=True, is_note=True, text=text) for text in notes)
+        elsewhere = "it spends its time outside the reads, where SDS cannot help; a profiler shows where"
+        text = classic_text(classic) if classic else elsewhere
+        yield Finding(subject="Program", good=True, is_note=True, text=text)
 
 
 def _server() -> list[Finding]:

@@ -51,6 +51,12 @@ def _parse(stored: bytes) -> tuple[list[Trace], int, bool]:
     return traces, offset, False
 
 
+def _written(file: Path) -> float:
+    with suppress(OSError):
+        return file.lstat().st_mtime
+    return 0
+
+
 class Analyzer:
     def __init__(self, catalog: Catalog, spool: Path, half_life_seconds: float) -> None:
         self._catalog, self._spool, self._half_life = catalog, spool, half_life_seconds
@@ -65,6 +71,7 @@ class Analyzer:
                 files = list(islice(traces, _FILES_PER_TRANSACTION + 1 if only_if_quick else None))
             if only_if_quick and len(files) > _FILES_PER_TRANSACTION:
                 return
+            files.sort(key=_written)  # a later trace overrules the refusals of an earlier one
             for first in range(0, len(files), _FILES_PER_TRANSACTION):
                 self._take_files(files[first : first + _FILES_PER_TRANSACTION])
             self._forget_marks()

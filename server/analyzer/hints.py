@@ -1,7 +1,7 @@
 """Turns `sds hint` into a pattern."""
 
 from sds.core.errors import SdsError
-from sds.core.wording import numbers_text
+from sds.core.wording import dataset_text, numbers_text
 from sds.models.patterns import declared_key
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest
@@ -13,14 +13,15 @@ def declared_pattern(dataset: Dataset, request: HintRequest) -> Pattern:
     strides = list(request.strides) or [1] * len(shape)
     if len(request.lengths) != len(shape) or len(strides) != len(shape) or 0 in strides:
         raise SdsError(
-            f"the dataset's shape is {numbers_text(shape)}; give {len(shape)} numbers, one for each axis"
+            f"{dataset_text(dataset)} has the shape {numbers_text(shape)}; "
+            f"give {len(shape)} numbers, one for each axis"
         )
     axes = []
     for length, stride, extent in zip(request.lengths, strides, shape, strict=True):
         most = -(-extent // stride)
         if length > most:
             raise SdsError(
-                f"such a read does not fit in the shape {numbers_text(shape)}; "
+                f"such a read does not fit in {dataset_text(dataset)}, of shape {numbers_text(shape)}; "
                 "give smaller lengths, or : for a whole axis"
             )
         length = length or most

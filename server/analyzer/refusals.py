@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from math import isfinite
 
-from sds.proto.service_pb2 import Refusals
-from sds.proto.trace_pb2 import Refusal, Trace
+from sds.proto.service_pb2 import Refusals, Usage
+from sds.proto.trace_pb2 import VIRTUAL_DATASET, Refusal, Trace
 from sds.server.catalog import Table, source_key
 
 _KEPT_SECONDS = 30 * 86400
@@ -19,7 +19,7 @@ def note_refusals(table: Table[Refusals], traces: Sequence[Trace], traced: float
     for trace in traces:
         ranks = max(1, trace.ranks_stood_for)
         for each in (each for each in trace.refusals if isfinite(each.reads + each.seconds)):
-            empty = Refusal(path=each.path, dataset=each.dataset, reason=each.reason)
+            empty = Refusal(path=each.path, dataset=each.dataset, reason=each.reason, classic=each.classic)
             total = by_path.setdefault(each.path, {}).setdefault(each.reason, empty)
             total.reads += ranks * each.reads
             total.seconds += ranks * each.seconds
@@ -31,6 +31,15 @@ def note_refusals(table: Table[Refusals], traces: Sequence[Trace], traced: float
             table.put(key, Refusals(refusals=found.values(), traced=traced))
         elif known is not None:
             table.delete(key)
+
+
+def is_left_to_hdf5(usage: Usage, refusals: Sequence[Refusal]) -> bool:
+    """A virtual dataset's reads are traced before its mappings are known to rule out a replica."""
+    dataset = usage.dataset
+    return any(
+        each.reason == VIRTUAL_DATASET and (each.path, each.dataset) == (dataset.source.path, dataset.name)
+        for each in refusals
+    ) and not any(each.redirected or each.accelerated for each in usage.patterns)
 
 
 def recent_refusals(table: Table[Refusals]) -> list[Refusal]:

@@ -23,6 +23,7 @@ from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, JobOptions, OptimizeRequest, Replica
 from sds.server.analyzer import Analyzer
+from sds.server.analyzer.refusals import is_left_to_hdf5
 from sds.server.catalog import dataset_key
 from sds.server.evaluator.advisor import Advisor
 from sds.server.evaluator.looks import Looks, inspected
@@ -118,8 +119,10 @@ class Evaluator:
 
     def _snapshot(self, scope: Scope, replicas: Sequence[Replica], unattended: bool = False) -> Snapshot:
         building, failed_builds = self._building(), self._attempted if unattended else {}
+        refusals = self._analyzer.refusals()
+        usages = [each for each in self._analyzer.usages() if not is_left_to_hdf5(each, refusals)]
         snapshot = take_snapshot(
-            scope, self._analyzer.usages(), replicas, building, failed_builds, follow_changes=not unattended
+            scope, usages, replicas, building, failed_builds, follow_changes=not unattended
         )
         used = self._store.used_bytes()
         spare = self._file_system.budget(used) - used - self._promised_bytes()

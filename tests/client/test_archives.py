@@ -77,6 +77,38 @@ def test_a_file_that_changes_after_the_open_is_not_served_from_its_replica(site)
 
 
 @pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_64BIT_OFFSET"])
+def test_the_unchanged_script_goes_on_reading_files_that_are_replaced_or_removed(site, kind):
+    for day in range(3):
+        write_day(site.folder / "days" / f"day_{day}.nc", day, kind=kind)
+    code = """
+    import shutil
+    shutil.rmtree("copy", ignore_errors=True)
+    archive = xr.open_mfdataset(shutil.copytree("days", "copy") + "/*.nc")
+    os.replace("copy/day_2.nc", "copy/day_0.nc")
+    show(archive)
+    """
+    assert site.compare(python(UNCHANGED + code)).report["open_mfdataset"] == {"served": 1}
+
+
+def test_the_backend_refuses_a_replaced_file_only_if_its_numbers_mean_something_else(site):
+    days = write_days(site.folder / "days", 3)
+    code = """
+        import shutil
+        open_it().close()
+        t = open_it(cache=False).t
+        before = t[:, 3, 5].values
+        os.replace(shutil.copy("days/day_001.nc", "new"), "days/day_001.nc")
+        assert np.array_equal(t[:, 3, 5], before, equal_nan=True)
+        os.replace(shutil.copy("days/day_002.nc", "new"), "days/day_000.nc")
+        try:
+            t[:, 3, 5].values
+        except OSError as error:
+            print(error)
+    """
+    assert f"{days[0]} has changed since it was opened" in site.run(program(code)).stdout
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_64BIT_OFFSET"])
 def test_traced_reads_get_one_replica_whatever_the_files_are_called(site, kind):
     for day, name in enumerate(["2020/jan/a", "2020/feb/b", "2020/mar/c", "2021/x/d", "2021/y/e", "1/z/f"]):
         write_day(site.folder / "days" / f"{name}.nc", 2 * day, 30 + day, kind, LARGE)

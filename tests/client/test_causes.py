@@ -52,9 +52,26 @@ def test_refused_reads(site, code, words):
     assert "HDF5 kept" not in site.sds("explain", "elsewhere").stdout
 
 
+def test_a_virtual_dataset_that_is_left_to_hdf5_is_promised_no_replica(site):
+    shape = 200, 100, 100
+    with h5py.File(site.folder / "maps.h5", "w") as file:
+        values = np.random.default_rng(0).random(shape, "f4")
+        file.create_dataset("data", data=values, chunks=(1, *shape[1:]), compression=1)
+    layout = h5py.VirtualLayout(shape, "f8")
+    layout[...] = h5py.VirtualSource("maps.h5", "data", shape)
+    with h5py.File(site.folder / "v.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    command = python("d = h5py.File('v.h5')['data']; [d[:, at, at] for at in range(12)]")
+    assert "virtual dataset" in site.sds("doctor", "--", *command, status=1).stdout
+    for name in ("optimize", "explain"):
+        text = site.sds(name).stdout
+        assert "virtual dataset" in text and "build:" not in text
+
+
 def test_a_mended_cause_is_named_no_more(site):
     path = write_maps(site.folder / "maps.h5")
-    site.run(python("h5py.File('maps.h5', driver='core')['data'][:, 1, 2]"))
+    for _ in range(4):  # their traces are listed in any order
+        site.run(python("h5py.File('maps.h5', driver='core')['data'][:, 1, 2]"))
     site.run(read_series(path))
     assert "driver" not in site.sds("explain").stdout
 

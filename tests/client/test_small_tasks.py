@@ -58,3 +58,21 @@ def test_the_slice_comes_from_a_replica(site):
     write_day(site.folder / "year.nc", 0, steps=40)
     site.sds("reorganize", "year.nc", "--dataset", "t", "--order", "1,2,0")
     assert site.compare(python(f"{SHOW}    show({OPENINGS['file']}.t[:, 3, 5])")).redirected == 1
+
+
+def test_a_progress_bar_sees_its_tasks(reads):
+    code = """from dask.diagnostics import Profiler
+    with Profiler() as profiler:
+        show(t[:, 3, 5])
+    assert len(profiler.results) >= 40"""
+    assert reads(code) >= 20
+
+
+def test_the_files_close_with_the_last_reference(reads):
+    code = """import gc, netCDF4
+    gc.disable()
+    show(t[:, 3, 5])
+    del t
+    for name in "year.nc", "days/day_000.nc":
+        netCDF4.Dataset(name, "a").close()"""
+    assert reads(code) == 1

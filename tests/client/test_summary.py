@@ -101,3 +101,20 @@ def test_netcdf_3(site, named):
     assert "nccopy" in site.sds("doctor", "--", *command, status=1).stdout
     for words in (["optimize"], ["explain", "."], ["patterns"]):
         assert "old.nc is netCDF-3" in site.sds(*words).stdout
+
+
+def test_netcdf_3_in_another_folder_beside_a_little_hdf5(site, maps):
+    (site.folder / "data").mkdir()
+    netCDF4.Dataset(site.folder / "data/old.nc", "w", format="NETCDF3_CLASSIC").close()
+    code = "import netCDF4, time; f = netCDF4.Dataset('data/old.nc'); time.sleep(1)"
+    command = python(f"{code}; h5py.File(sys.argv[1])['data'][0]", maps)
+    assert "old.nc is netCDF-3" in summary(site, command)
+    for words in (["optimize"], ["explain"], ["doctor", "--", *command]):
+        text = site.sds(*words).stdout
+        assert "old.nc is netCDF-3" in text and "outside the reads" not in text
+
+
+def test_time_elsewhere_and_a_failure_are_named(site, maps):
+    slow = python("import time; h5py.File(sys.argv[1])['data'][0]; time.sleep(1)", maps)
+    assert "The time goes elsewhere" in summary(site, slow)
+    assert "The command failed" in site.sds("run", "--summary", "--", "false", status=1).stderr
