@@ -28,7 +28,7 @@ _PASSING = (
     pb.DAMAGED_ROUTE,
     pb.OUT_OF_RESOURCES,
 )
-# What HDF5 takes on a current server, in nanoseconds. It stands in until the home has a model of its own.
+# What HDF5 takes on a current server, in nanoseconds.
 _USUAL = {
     "CONSTANT": 3000,
     "SOURCE_READS": 1000,
@@ -93,9 +93,15 @@ def summary(counts: Counts, seconds: float, files: Iterable[Path], has_failed: b
         cause = "The command failed" if has_failed else "`sds doctor -- CMD` looks for the cause"
         return f"no HDF5 read was seen on this host in {took}. {classic_text(classic) if classic else cause}."
     weighed = ask_home(lambda: read_weighed(home)) or Weighed()
-    coefficients = list(weighed.coefficients) or [_USUAL.get(name, 0) / 1e9 for name in Feature.keys()]  # noqa: SIM118
+    usual = [_USUAL.get(name, 0) / 1e9 for name in Feature.keys()]  # noqa: SIM118
     at_once = counts.processes_at_once(seconds)
-    saved = sum(_saved_seconds(*each, coefficients) for each in counts.patterns) + counts.saved_in_opens
+    saved = (
+        counts.saved_in_opens
+        + min(  # the lower one, as a calibration on a busy host overrates HDF5's time
+            sum(_saved_seconds(*each, coefficients) for each in counts.patterns)
+            for coefficients in filter(None, [usual, list(weighed.coefficients)])
+        )
+    )
     saved /= at_once
     gain = "SDS saved no time to speak of"
     if has_saved := saved > 0.01 * seconds:

@@ -96,4 +96,5 @@ def findings(command: Sequence[str]) -> Iterator[Finding]:
                     said.add(finding.text)
                     yield finding
         except SdsError as error:
+            said.add(str(error))
             yield Finding(subject=subject, text=str(error))
