@@ -32,7 +32,16 @@ def input_of(bench: Bench, name: str) -> Path:
 def zarr_library(bench: Bench) -> Path:
     """xarray and kerchunk need Zarr 3 and rechunker Zarr 2, so the former are installed apart."""
     if not (library := bench.folder / "zarr-3").exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(library)]
+        pip = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-warn-conflicts",
+            "--target",
+            str(library),
+        ]
         bench.run(*pip, "zarr>=3", "kerchunk", f"numpy=={np.__version__}")
         shutil.rmtree(library / "numpy")
     return library

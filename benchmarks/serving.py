@@ -40,8 +40,11 @@ sys.exit(sum(os.wait()[1] != 0 for _ in range(readers)))
 
 
 @contextmanager
-def _running(bench: Bench) -> Iterator[SdsStub]:
+def _running(bench: Bench, hinted: Path | None = None) -> Iterator[SdsStub]:
+    """Without a hint, readers that mostly sleep would be worth no replica."""
     bench.reset()
+    if hinted:
+        bench.sds("hint", hinted, "--dataset", "data", "--shape", ":,1,1", "--reads", "1000000")
     (bench.home / "config.toml").write_text("evaluate_every_seconds = 1e6")
     bench.sds("server", "start")
     try:
@@ -83,8 +86,8 @@ def _many_traces(bench: Bench, trace: bytes) -> list[list[str]]:
     ]
 
 
-def _many_cycles(bench: Bench, trace: bytes) -> list[str]:
-    with _running(bench) as server:
+def _many_cycles(bench: Bench, path: Path, trace: bytes) -> list[str]:
+    with _running(bench, path) as server:
         statm, sizes = Path(f"/proc/{server.GetStatus(StatusRequest()).pid}/statm"), []
         for _ in range(_CYCLES):
             _cycle(bench, server, trace)
@@ -99,7 +102,7 @@ def _many_cycles(bench: Bench, trace: bytes) -> list[str]:
 
 
 def _many_readers(bench: Bench, path: Path, trace: bytes) -> list[str]:
-    with _running(bench) as server:
+    with _running(bench, path) as server:
         command = [
             Path(sys.executable).with_name("sds"),
             "run",
@@ -139,5 +142,5 @@ def main(bench: Bench) -> None:
     bench.reset()
     bench.sds("run", "--", sys.executable, "-c", _READER, path, "1", "0")
     trace = next((bench.home / "spool").iterdir()).read_bytes()
-    rows = [*_many_traces(bench, trace), _many_readers(bench, path, trace), _many_cycles(bench, trace)]
+    rows = [*_many_traces(bench, trace), _many_readers(bench, path, trace), _many_cycles(bench, path, trace)]
     print_table(["a running server", "measured", "target", ""], rows)

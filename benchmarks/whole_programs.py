@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import geometric_mean, median
+from subprocess import CalledProcessError
 
 import chart
 from bench import Bench, print_table, verdict
@@ -97,16 +98,22 @@ def peers(bench: Bench) -> None:
         }
         timings: dict[str, list[Timing]] = {each: [] for each in [*engines, "SDS", "backend"]}
         for seed in range(1, 1 + bench.repeats):
-            for engine, path in paths.items():
-                timings[engine].append(time_program(bench, name, path, seed, engine))
+            for engine, path in list(paths.items()):
+                try:
+                    timings[engine].append(time_program(bench, name, path, seed, engine))
+                except CalledProcessError:  # as hidefix does on packed integers
+                    if not engine:
+                        raise
+                    del paths[engine]
             timings["SDS"].append(time_program(bench, name, folder, seed, under_sds=True))
         if name.startswith("daily"):
             _optimize(bench, name, folder, "sds")
             timings["backend"] = [
                 time_program(bench, name, folder, 1 + n, "sds") for n in range(bench.repeats)
             ]
-        columns = (timings.get(each) for each in ["", *_PEERS, "SDS", "backend"])
-        rows.append([name, *(_cell(each, timings[""]) if each else "" for each in columns)])
+        cells = {engine: _cell(each, timings[""]) for engine, each in timings.items() if each}
+        cells |= dict.fromkeys(set(engines) - set(paths), "fails")
+        rows.append([name, *(cells.get(each, "") for each in ["", *_PEERS, "SDS", "backend"])])
     print(
         f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. SDS has optimized.\n"
     )
