@@ -12,15 +12,18 @@ CXX_FILES := $(shell find core client server tests benchmarks -name '*.cc' -o -n
 RELEASED := $(shell for commit in $$(cat tests/released-commits.txt); do \
 	git cat-file -e "$$commit^{commit}" 2>/dev/null && echo build/released/$$commit; done)
 
-.PHONY: setup demo test bench dist lint format pin debian debian-test
+.PHONY: setup demo test bench dist lint quick-lint format pin debian debian-test
 
 setup: .venv/installed
 
 demo: setup
 	$(BIN)/sds demo
 
-test: lint build/parallel-hdf5 $(RELEASED) $(if $(CONDA),build/bare)
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -rfEs
+# clang-tidy takes minutes, so it gets the time in which the tests wait.
+test: quick-lint build/parallel-hdf5 $(RELEASED) $(if $(CONDA),build/bare)
+	nice -n 19 scripts/tidy >build/tidy.log 2>&1 & tidy=$$!; \
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -rfEs; status=$$?; \
+	wait $$tidy || { cat build/tidy.log; exit 1; }; exit $$status
 
 bench: setup debian-test
 	$(BIN)/python benchmarks/run.py $(ARGS)
@@ -34,13 +37,15 @@ build/bare: $(SOURCES) | .venv/dependencies
 	$(MAKE) dist VERSIONS=$(lastword $(VERSIONS))
 	scripts/make-bare-system $(CONDA) $(lastword $(VERSIONS))
 
-lint: setup debian-test
+lint: quick-lint
+	scripts/tidy
+
+quick-lint: setup debian-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/mypy $(PACKAGES:%=-p sds.%)  # as installed, with the generated stubs
 	MYPYPATH=benchmarks $(BIN)/mypy benchmarks
-	scripts/tidy
 
 format: .venv/dependencies debian-test
 	$(BIN)/ruff format .

@@ -137,9 +137,10 @@ class File(AbstractDataStore):
     def get_encoding(self) -> Any:
         return self.record["encoding"] | {"source": self.path}
 
-    @property
-    def closer(self) -> Callable[[], None] | None:
-        return None if self._store is None else self._store.close
+    def hand_over(self) -> list[Callable[[], None]]:
+        """What closes the file, if it is open. This object is in a cycle, and would keep it open for long."""
+        store, self._store, self._opened = self._store, None, {}
+        return [] if store is None else [store.close]
 
     def close(self) -> None:
         if self._store is not None:

@@ -57,7 +57,7 @@ def _recipe(key: bytes, sources: Sources, chunks: Any) -> dict[str, Any]:
     with _without_full_collections(), files_of(paths, identities, options.get("group") or "") as files:
         recipe = Combiner(files, options).recipe(chunks) | {"identities": identities.tobytes()}
     recipe["seconds"] = sum(file.known.get("seconds", 0) for file in files if file.known)
-    sources.closers += [file.closer for file in files if file.closer]
+    sources.closers += [closer for file in files for closer in file.hand_over()]
     if all(file.has_settled for file in files) and np.array_equal(identities, identities_of(paths)):
         memory.remember("dataset", key, recipe)
     return recipe

@@ -22,9 +22,10 @@ def reads(site, request):
     write_days(site.folder / "days", 2, steps=20)
     write_day(site.folder / "year.nc", 0, steps=40)
 
-    def run(code, route="original"):
+    def run(code, route="original", before=""):
         (log := site.folder / "log").unlink(missing_ok=True)
-        site.compare(python(f"{SHOW}    t = {OPENINGS[request.param]}.t\n    {code}"), route, SDS_LOG="log")
+        script = f"{SHOW}    {before}\n    t = {OPENINGS[request.param]}.t\n    {code}"
+        site.compare(python(script), route, SDS_LOG="log")
         return log.read_text().count('dataset="/t"') // (2 if request.param == "archive" else 1)
 
     return run
@@ -69,10 +70,9 @@ def test_a_progress_bar_sees_its_tasks(reads):
 
 
 def test_the_files_close_with_the_last_reference(reads):
-    code = """import gc, netCDF4
-    gc.disable()
+    code = """import netCDF4
     show(t[:, 3, 5])
     del t
     for name in "year.nc", "days/day_000.nc":
         netCDF4.Dataset(name, "a").close()"""
-    assert reads(code) == 1
+    assert reads(code, before="import gc; gc.disable()") == 1
