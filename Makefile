@@ -1,9 +1,10 @@
 # The system's Python, because python3-dev has its headers.
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 BIN := $(CURDIR)/.venv/bin
-UV := $(BIN)/uv --native-tls --quiet
+UV := $(BIN)/uv --quiet
 CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))
 VERSIONS := 3.11 3.12 3.13
+CONDA_PINS := $(wildcard scripts/conda-pins/linux-$(subst x86_64,64,$(shell uname -m))/*.txt)
 PACKAGES := proto core models reorganizers server client
 # Folders are listed too, so that deleting a file also reinstalls.
 SOURCES := $(shell find $(PACKAGES) -name __pycache__ -prune -o -print) CMakeLists.txt pyproject.toml
@@ -12,7 +13,7 @@ CXX_FILES := $(shell find core client server tests benchmarks -name '*.cc' -o -n
 RELEASED := $(shell for commit in $$(cat tests/released-commits.txt); do \
 	git cat-file -e "$$commit^{commit}" 2>/dev/null && echo build/released/$$commit; done)
 
-.PHONY: setup demo test bench dist lint quick-lint format pin debian debian-test
+.PHONY: setup demo test bench dist lint quick-lint format pin pin-new parallel-hdf5 debian debian-test
 
 setup: .venv/installed
 
@@ -20,7 +21,7 @@ demo: setup
 	$(BIN)/sds demo
 
 # clang-tidy takes minutes, so it gets the time in which the tests wait.
-test: quick-lint build/parallel-hdf5 $(RELEASED) $(if $(CONDA),build/bare)
+test: quick-lint parallel-hdf5 $(RELEASED) $(if $(CONDA),build/bare)
 	nice -n 19 scripts/tidy >build/tidy.log 2>&1 & tidy=$$!; \
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -rfEs; status=$$?; \
 	wait $$tidy || { cat build/tidy.log; exit 1; }; exit $$status
@@ -33,7 +34,7 @@ dist: .venv/dependencies
 	@scripts/install-debian-packages scripts/debian-packages-dist.txt
 	scripts/build-wheels $(CONDA) $(VERSIONS)
 
-build/bare: $(SOURCES) | .venv/dependencies
+build/bare: $(SOURCES) $(CONDA_PINS) .venv/dependencies
 	$(MAKE) dist VERSIONS=$(lastword $(VERSIONS))
 	scripts/make-bare-system $(CONDA) $(lastword $(VERSIONS))
 
@@ -53,8 +54,12 @@ format: .venv/dependencies debian-test
 	clang-format -i $(CXX_FILES)
 
 pin: $(BIN)/uv
-	$(UV) pip compile pyproject.toml --extra mpich --group dev --python-version 3.11 --no-annotate \
-		--custom-compile-command "make pin" -o requirements.txt
+	$(if $(CONDA),,$(error Some pins are of conda-forge's packages: install micromamba, mamba or conda))
+	scripts/pin-python-packages --upgrade
+	for name in $(basename $(notdir $(CONDA_PINS))); do scripts/conda-environment $(CONDA) pin $$name || exit; done
+
+pin-new: $(BIN)/uv
+	scripts/pin-python-packages
 
 debian:
 	@scripts/install-debian-packages scripts/debian-packages.txt
@@ -62,9 +67,9 @@ debian:
 debian-test:
 	@scripts/install-debian-packages scripts/debian-packages-test.txt
 
-build/parallel-hdf5:
-	$(if $(CONDA),$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge \
-		'hdf5=1.14.6=mpi_mpich*',@echo "No micromamba, mamba or conda: the tests on parallel HDF5 1.14 are skipped.")
+parallel-hdf5:
+	$(if $(CONDA),scripts/conda-environment $(CONDA) create $@ build/$@,\
+		@echo "No micromamba, mamba or conda: the tests on parallel HDF5 1.14 are skipped.")
 
 # The first release needs libprotozero-dev, which is among the tests' packages.
 build/released/%: | .venv/dependencies debian-test
@@ -76,12 +81,16 @@ build/released/%: | .venv/dependencies debian-test
 	mv $@.partial/installed $@
 	rm -rf $@.partial
 
-$(BIN)/uv: | debian
+$(BIN)/pip: | debian
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+
+$(BIN)/uv: requirements.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint requirements.txt uv
+	touch $@
 
 .venv/dependencies: requirements.txt $(BIN)/uv
-	$(UV) pip install --python $(BIN)/python --compile-bytecode -r requirements.txt
+	$(UV) pip install --python $(BIN)/python --compile-bytecode -r requirements.txt \
+		--build-constraints requirements.txt
 	touch $@
 
 .venv/installed: .venv/dependencies $(SOURCES)

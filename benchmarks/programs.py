@@ -1,13 +1,11 @@
 """Runs the whole programs of scripts.py."""
 
 import json
-import shutil
 import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from bench import HERE, Bench, claim_memory, evict
 
 from scripts import INPUTS
@@ -32,18 +30,8 @@ def input_of(bench: Bench, name: str) -> Path:
 def zarr_library(bench: Bench) -> Path:
     """xarray and kerchunk need Zarr 3 and rechunker Zarr 2, so the former are installed apart."""
     if not (library := bench.folder / "zarr-3").exists():
-        pip = [
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-warn-conflicts",
-            "--target",
-            str(library),
-        ]
-        bench.run(*pip, "zarr>=3", "kerchunk", f"numpy=={np.__version__}")
-        shutil.rmtree(library / "numpy")
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--only-binary", ":all:"]
+        bench.run(*install, "--target", library, "--requirement", HERE / "requirements.txt")
     return library
 
 
