@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from sds.core import native
 from sds.proto.array_pb2 import Source
 from sds.proto.replica_pb2 import Manifest
 
@@ -19,6 +20,14 @@ def source_of(real_path: bytes, status: os.stat_result) -> Source:
 
 def source_behind(descriptor: int) -> Source:
     return source_of(os.readlink(b"/proc/self/fd/%d" % descriptor), os.fstat(descriptor))  # noqa: PTH115
+
+
+def will_show_changes(source: Source, descriptor: int) -> bool:
+    """Whether the open file is that version, and any write from now on will make it another.
+
+    It has to be asked before the bytes are read, and once the source has settled.
+    """
+    return native.expose_mapped_writes(descriptor) and source_behind(descriptor) == source
 
 
 def is_current(source: Source) -> bool:

@@ -7,7 +7,7 @@ import hdf5plugin  # noqa: F401  (registers its filters)
 from h5py import h5d, h5o, h5s
 
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import source_behind
+from sds.core.source import source_behind, will_show_changes
 from sds.proto.array_pb2 import Dataset, Source
 from sds.reorganizers.blocks import Box, Grid, slab
 from sds.reorganizers.buffers import Bytes
@@ -25,7 +25,8 @@ class Hdf5File:
         except OSError as error:
             raise SdsError(SOURCE_CHANGED) from error
         self.close = self._file.close
-        self._check_unchanged()
+        if not will_show_changes(source, self._file.id.get_vfd_handle()):
+            raise SdsError(SOURCE_CHANGED)
 
     def _check_unchanged(self) -> None:
         if source_behind(self._file.id.get_vfd_handle()) != self._source:

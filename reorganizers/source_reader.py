@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from sds.core import native
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import source_behind
+from sds.core.source import source_behind, will_show_changes
 from sds.proto.array_pb2 import Dataset, Source
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.buffers import Bytes
@@ -35,7 +35,7 @@ class SourceFile:
         except OSError as error:
             raise SdsError(SOURCE_CHANGED) from error
         team.files_opened += 1
-        if source_behind(self.descriptor) != source:
+        if not will_show_changes(source, self.descriptor):
             self.close()
             raise SdsError(SOURCE_CHANGED)
 

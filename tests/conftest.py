@@ -1,7 +1,11 @@
+import os
 import shutil
 
 import pytest
 from hypothesis import settings
+
+# Before the server's code is imported. The tests' files are on a local disk, whose timestamps tick finely.
+os.environ["SDS_TEST_SETTLE_SECONDS"] = "0.1"
 
 from support.data import SERIES_LAYOUT, write_maps
 from support.site import Site

@@ -145,6 +145,7 @@ Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
 Fallback deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset,
                  const Selection& selection, const MemberChoice& members, const Choice& choice) {
   const Owned file_type(hdf5, hdf5.H5Dget_type(arguments.dataset));
+  if (hdf5.H5Tget_size(file_type) != dataset.element_bytes) return Fallback::SOURCE_CHANGED;
   Conversion conversion{file_type, arguments.memory_type, dataset.element_bytes, dataset.element_bytes};
   if (const Fallback reason =
           plan(hdf5, choice.candidate->replica && choice.candidate->replica->manifest.dataset.unallocated,

@@ -35,11 +35,9 @@ class CallersLibrary final : public Library {
   bool is_in_file() override {
     if (!read_.handle.writable || verdict_) return verdict_.value_or(true);
     const Array& array = read_.handle.array->array;
-    Array now;
-    now.element_bytes = array.element_bytes;
     const bool was_current = array.source.is_behind(read_.handle.descriptor);
-    verdict_ = was_current && describe_shape(hdf5_, read_.arguments.dataset, now) == Fallback::SERVED &&
-               now.shape == array.shape && hdf5_.H5Dflush(read_.arguments.dataset) >= 0 &&
+    verdict_ = was_current && has_shape(hdf5_, read_.arguments.dataset, array) &&
+               hdf5_.H5Dflush(read_.arguments.dataset) >= 0 &&
                array.source.is_behind(read_.handle.descriptor);
     return *verdict_;
   }
@@ -159,6 +157,14 @@ Fallback deliver_choice(const Hdf5& hdf5, const DatasetRead& read) {
   if (hdf5.H5Iget_type(read.arguments.dataset) != h5::kDatasetId)
     return Fallback::INVALID_CALL;  // it has been closed
   if (!has_filters(hdf5, array)) return Fallback::MISSING_FILTER;
+  if (read.handle.mapped) {
+    const Fallback outcome =
+        read.handle.mapped->open(hdf5, read.arguments.dataset, array, read.file.selection);
+    if (outcome != Fallback::SERVED) return outcome;
+  } else if (read.arguments.file_space == h5::kWholeSpace &&
+             !has_shape(hdf5, read.arguments.dataset, array)) {
+    return Fallback::SOURCE_CHANGED;  // it has been refreshed, or its header was read again
+  }
   return deliver(hdf5, read.arguments, array, read.file.selection, read.taken, read.choice);
 }
 
@@ -178,6 +184,9 @@ bool Engine::try_candidates(const Hdf5& hdf5, DatasetRead& read, double time) {
   // A virtual dataset with no limit follows its sources whenever the program asks for its shape.
   if (array.is_virtual() && read.arguments.file_space == h5::kWholeSpace && array.max_shape != array.shape)
     return decline(Fallback::VIRTUAL_DATASET);
+  if (read.handle.mapped && path_.environment().routing == Environment::Routing::kAuto &&
+      read.handle.mapped->leave_opening_to_hdf5(array, read.file.selection))
+    return decline(Fallback::ORIGINAL_IS_CHEAPER);
   CallersLibrary library(hdf5, read);
   Request request{read.file.selection, read.members, path_.environment().processes, read.collective,
                   read.handle.descriptor};
@@ -241,6 +250,7 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
   for (DatasetRead& read : reads) {
     attempt(read, [&] {
       if (!read.delivered()) read.seconds = forwarded_seconds / (reads.size() - served);
+      if (!read.delivered() && read.handle.mapped) read.handle.mapped->note_read_by_hdf5();
       read.skipped = read.skipped && status >= 0 && Sampler::is_quick(read.seconds);
       // After a failure, any call into HDF5 would clear the error stack that the program is about to read.
       if (status < 0) {

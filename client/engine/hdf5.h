@@ -31,6 +31,8 @@ constexpr unsigned kBasicInfo = 1;
 constexpr int kObjectReference = 0;
 constexpr unsigned kReadOnly = 0;
 constexpr uint8_t kEncodedFileAccess[] = {0, 4, 0};  // a list with nothing set; its class is a variable
+constexpr uint8_t kEncodedTransfer[] = {0, 7, 0};
+constexpr int kSelectOr = 1;
 
 // How every version of H5O_info_t begins. In a native file, the later versions' token is the address.
 struct ObjectInfo {
@@ -68,6 +70,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(Id, H5Dget_create_plist, Id) \
   X(Id, H5Dget_space, Id) \
   X(Id, H5Dget_type, Id) \
+  X(int, H5Dread, Id, Id, Id, Id, Id, void*) \
   X(int, H5Dscatter, h5::ScatterSource, void*, Id, Id, void*) \
   X(int, H5Eauto_is_v2, Id, unsigned*) \
   X(int, H5Eclear2, Id) \
@@ -77,6 +80,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Eset_current_stack, Id) \
   X(Id, H5Fget_access_plist, Id) \
   X(Id, H5Fopen, const char*, unsigned, Id) \
+  X(int, H5Fget_filesize, Id, uint64_t*) \
   X(int, H5Fget_intent, Id, unsigned*) \
   X(ssize_t, H5Fget_name, Id, char*, size_t) \
   X(int, H5Fget_vfd_handle, Id, Id, void**) \
@@ -99,7 +103,9 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Pget_nfilters, Id) \
   X(int, H5Pget_type_conv_cb, Id, void**, void**) \
   X(int, H5Pinsert2, Id, const char*, size_t, void*, void*, void*, void*, void*, void*, h5::PropertyCallback) \
+  X(int, H5Pset_data_transform, Id, const char*) \
   X(int, H5Pset_fapl_sec2, Id) \
+  X(Id, H5Screate_simple, int, const uint64_t*, const uint64_t*) \
   X(int, H5Sget_regular_hyperslab, Id, uint64_t*, uint64_t*, uint64_t*, uint64_t*) \
   X(int, H5Sget_select_bounds, Id, uint64_t*, uint64_t*) \
   X(int, H5Sget_select_elem_pointlist, Id, uint64_t, uint64_t, uint64_t*) \
@@ -110,8 +116,10 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Sget_simple_extent_dims, Id, uint64_t*, uint64_t*) \
   X(int, H5Sget_simple_extent_type, Id) \
   X(int, H5Sis_regular_hyperslab, Id) \
+  X(int, H5Sselect_hyperslab, Id, int, const uint64_t*, const uint64_t*, const uint64_t*, const uint64_t*) \
   X(int, H5Sselect_none, Id) \
   X(int, H5Tconvert, Id, Id, size_t, void*, void*, Id) \
+  X(Id, H5Tcopy, Id) \
   X(int, H5Tequal, Id, Id) \
   X(void*, H5Tfind, Id, Id, h5::ConversionData**) \
   X(int, H5Tget_class, Id) \
@@ -123,6 +131,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(size_t, H5Tget_size, Id) \
   X(Id, H5Tget_super, Id) \
   X(int, H5Tis_variable_str, Id) \
+  X(int, H5Tset_size, Id, size_t) \
   X(int, H5Zfilter_avail, int)
 
 // Null where the version or the build lacks them.

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "client/engine/members.h"
+#include "core/src/os/descriptors.h"
 #include "core/src/os/file.h"
 
 namespace sds {
@@ -161,6 +162,11 @@ Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity
   if (path.empty() || fstat(identity.descriptor, &status) != 0 || !S_ISREG(status.st_mode))
     return Fallback::UNKNOWN_FILE;
   if (status.st_nlink == 0) return Fallback::SOURCE_CHANGED;
+  // HDF5 goes by the size that the file had when it was opened, and fails on what lies beyond.
+  if (uint64_t size = 0;
+      !identity.writable && !parallel &&
+      (hdf5.H5Fget_filesize(file, &size) < 0 || size != static_cast<uint64_t>(status.st_size)))
+    return Fallback::SOURCE_CHANGED;
   identity.source = Source::of(std::move(path), status);
   return Fallback::SERVED;
 }
@@ -194,7 +200,14 @@ Fallback describe_shape(const Hdf5& hdf5, Id dataset, Array& description) {
   return bytes < kMaxDatasetBytes ? Fallback::SERVED : Fallback::OUT_OF_RESOURCES;
 }
 
+bool has_shape(const Hdf5& hdf5, Id dataset, const Array& described) {
+  Array now;
+  now.element_bytes = described.element_bytes;
+  return describe_shape(hdf5, dataset, now) == Fallback::SERVED && now.shape == described.shape;
+}
+
 Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Array& description) {
+  if (Descriptors().has_posix_lock(description.source.inode)) return Fallback::FILE_LOCKED;
   const Owned access(hdf5, hdf5.H5Pdecode(h5::kEncodedFileAccess));
   if (hdf5.H5Pset_fapl_sec2(access) < 0) return Fallback::UNKNOWN_FILE;
   if (hdf5.H5Pset_file_locking != nullptr) hdf5.H5Pset_file_locking(access, 0, 1);  // MPI-IO takes no lock

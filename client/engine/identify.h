@@ -34,6 +34,7 @@ Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Array& desc
 
 // Only the shape and the largest shape. Asking a virtual dataset with no limit opens the files behind it.
 Fallback describe_shape(const Hdf5& hdf5, Id dataset, Array& description);
+bool has_shape(const Hdf5& hdf5, Id dataset, const Array& described);
 // Empty if HDF5 leaves the result alone where nothing was written.
 std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes);
 

@@ -1,6 +1,7 @@
 #include "client/engine/registry.h"
 
 #include "client/engine/virtual_dataset.h"
+#include "core/src/formats/wire.h"
 #include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
 
@@ -17,6 +18,11 @@ std::string name_if_quick(const Hdf5& hdf5, Id dataset, OpenSource& source) {
   std::string name = dataset_name(hdf5, dataset);
   source.slow_name_lookups += now() - began > kSlowNameSeconds;
   return name;
+}
+
+bool is_described_alike(const Array& a, const Array& b) {
+  return wire::encode<Dataset>(a) == wire::encode<Dataset>(b) &&
+         (a.storage && b.storage ? *a.storage == *b.storage : a.storage == b.storage);
 }
 
 }  // namespace
@@ -45,7 +51,8 @@ Handle Registry::identify(Hdf5& hdf5, Id dataset, Id file_space) {
   if (!handle.array) handle.path = file.path;
   const Lock lock;
   handles_[{epoch, dataset}] = handle;
-  path_.charge(kEntryBytes);
+  path_.charge(kEntryBytes +
+               (handle.mapped ? kEntryBytes + handle.array->array.storage->mappings.size() : 0));
   return handle;
 }
 
@@ -65,15 +72,17 @@ Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool paralle
 
 Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location,
                             Id file_space) {
-  const std::tuple key(&hdf5, file.source.get(), location.address);
+  const std::tuple key(hdf5.epoch(), location.file_number, location.address);
   const Source& source = file.source->source;
   Handle known;
-  if (const Lock lock; datasets_.contains(key)) known = datasets_[key];
-  if (known.array && !known.array->array.is_virtual()) return known;
+  if (const Lock lock; datasets_.contains(key) && datasets_[key].array->source == file.source)
+    known = datasets_[key];
+  if (known.array && !known.mapped) return known;
   const bool has_asked_for_shape = file_space != h5::kWholeSpace;
-  if (known.array && !location.parallel && !file.writable && has_asked_for_shape &&
-      is_mapped_as_before(hdf5, dataset, known.array->array))
+  if (known.array && has_asked_for_shape && is_mapped_as_before(hdf5, dataset, known.array->array)) {
+    known.mapped = known.mapped->sibling();
     return known;
+  }
   // Otherwise another dataset might take its address with no change to the timestamps.
   const bool lasts = !file.writable || source.has_settled();
   Array array;
@@ -88,10 +97,27 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
     array.mapped.folders = search_folders(hdf5, dataset, source);
     refusal = describe_virtual_dataset(hdf5, dataset, has_asked_for_shape, array);
   }
-  if (!location.parallel) array.name = name_if_quick(hdf5, dataset, *file.source);
-  Handle handle{refusal, path_.open(file.source, array)};
-  if (const Lock lock; lasts && (!is_virtual || refusal == Fallback::SERVED)) datasets_[key] = handle;
+  Handle handle{refusal, array_described_as(hdf5, dataset, file, location.parallel, std::move(array))};
+  if (is_virtual && refusal == Fallback::SERVED)
+    handle.mapped = std::make_shared<MappedSources>(handle.array->array);
+  const Lock lock;
+  if (lasts && (!is_virtual || handle.mapped)) datasets_[key] = handle;
+  path_.charge(2 * kEntryBytes +
+               (handle.mapped ? sizeof(uint64_t) * handle.array->array.storage->mappings.size() : 0));
   return handle;
+}
+
+std::shared_ptr<OpenArray> Registry::array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file,
+                                                        bool parallel, Array array) {
+  const std::tuple key(&hdf5, file.source.get(), array.address);
+  std::shared_ptr<OpenArray> known;
+  if (const Lock lock; arrays_.contains(key)) known = arrays_[key];
+  if (known) array.name = known->array.name;
+  if (known && is_described_alike(known->array, array)) return known;
+  if (!parallel) array.name = name_if_quick(hdf5, dataset, *file.source);
+  const std::shared_ptr<OpenArray> opened = path_.open(file.source, array);
+  const Lock lock;
+  return arrays_[key] = opened;
 }
 
 void Registry::clear() {
@@ -99,6 +125,7 @@ void Registry::clear() {
   handles_.clear();
   files_.clear();
   datasets_.clear();
+  arrays_.clear();
 }
 
 }  // namespace sds

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "client/engine/identify.h"
+#include "client/engine/mapped_sources.h"
 #include "core/src/reading/read_path.h"
 
 namespace sds {
@@ -16,6 +16,7 @@ struct Handle {
   bool writable = false;
   Location location = {};
   std::shared_ptr<const std::string> path = nullptr;  // of the file, if there is no array
+  std::shared_ptr<MappedSources> mapped = nullptr;    // if it is virtual, and is not refused
 };
 
 // HDF5 never reuses an identifier within an epoch, so closing needs no notice. Entries of closed datasets go
@@ -46,11 +47,16 @@ class Registry {
   KnownFile file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key);
   Handle dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location,
                     Id file_space);
+  std::shared_ptr<OpenArray> array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file,
+                                                bool parallel, Array array);
 
   ReadPath& path_;
   std::unordered_map<Numbers, Handle, Hash> handles_;   // by epoch and identifier
   std::unordered_map<Numbers, KnownFile, Hash> files_;  // by epoch and file number
-  std::map<std::tuple<const Hdf5*, const OpenSource*, uint64_t>, Handle> datasets_;  // however often opened
+  // HDF5 describes a dataset as it was when its file was opened, which may be before the source's last
+  // change. So each opening is asked anew, and they share an array only if they agree.
+  std::map<std::tuple<uint64_t, uint64_t, uint64_t>, Handle> datasets_;  // by epoch, file number and address
+  std::map<std::tuple<const Hdf5*, const OpenSource*, uint64_t>, std::shared_ptr<OpenArray>> arrays_;
 };
 
 }  // namespace sds

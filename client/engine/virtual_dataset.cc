@@ -121,9 +121,9 @@ bool has_default_view(const Hdf5& hdf5, Id dataset) {
 
 // Costs are estimated as if the whole were stored like its first source.
 void take_chunks_of_first(const Hdf5& hdf5, Id dataset, const Mapping& first, Array& description) {
-  const std::string name = first.file == "." ? description.source.path : first.file;
+  const std::string name = description.file_of(first);
   const MappedFiles files({&name, 1}, description.mapped.folders);
-  const auto array = files.paths[0].empty()
+  const auto array = files.paths[0].empty() || files.obstacle() != Fallback::SERVED
                          ? std::nullopt
                          : describe_mapped_dataset(hdf5, dataset, files.paths[0], first.dataset);
   if (!array || array->chunk.empty()) return;
@@ -168,11 +168,9 @@ std::vector<std::string> search_folders(const Hdf5& hdf5, Id dataset, const Sour
 }
 
 bool is_mapped_as_before(const Hdf5& hdf5, Id dataset, const Array& before) {
-  Array now;
-  now.element_bytes = before.element_bytes;
   return has_default_view(hdf5, dataset) &&
          search_folders(hdf5, dataset, before.source) == before.mapped.folders &&
-         describe_shape(hdf5, dataset, now) == Fallback::SERVED && now.shape == before.shape;
+         has_shape(hdf5, dataset, before);
 }
 
 std::optional<Array> describe_mapped_dataset(const Hdf5& hdf5, Id virtual_dataset, const std::string& path,

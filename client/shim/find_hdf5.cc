@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "client/shim/imports.h"
+
 namespace sds {
 namespace {
 
@@ -42,27 +44,13 @@ link_map* hdf5_below(const link_map* object) {
 
 // The best evidence: the HDF5 to which the loader has bound the caller's other imports.
 link_map* hdf5_bound_to(const link_map* caller) {
-  ElfW(Addr) table[DT_NUM] = {};
-  for (const ElfW(Dyn)* entry = caller->l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag < DT_NUM) table[entry->d_tag] = entry->d_un.d_ptr;
-  }
-  const auto address = [&](int tag) {
-    return table[tag] < caller->l_addr ? table[tag] + caller->l_addr : table[tag];
-  };
-  const auto* symbols = reinterpret_cast<const ElfW(Sym)*>(address(DT_SYMTAB));
-  const auto* names = reinterpret_cast<const char*>(address(DT_STRTAB));
-  if (symbols == nullptr) return nullptr;
-  const int sections[2][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
-  for (const auto& [start, size] : sections) {
-    const auto* relocations = reinterpret_cast<const ElfW(Rela)*>(address(start));
-    for (size_t i = 0; i < table[size] / sizeof(ElfW(Rela)); ++i) {
-      const ElfW(Sym)& symbol = symbols[ELF64_R_SYM(relocations[i].r_info)];
-      if (symbol.st_shndx != SHN_UNDEF || std::strncmp(names + symbol.st_name, "H5", 2) != 0) continue;
-      link_map* bound = object_at(*reinterpret_cast<void**>(caller->l_addr + relocations[i].r_offset));
-      if (bound != nullptr && bound != caller && hdf5_below(bound) == bound) return bound;
-    }
-  }
-  return nullptr;
+  link_map* hdf5 = nullptr;
+  find_hdf5_import(caller->l_addr, caller->l_ld, [&](const char* /*name*/, void** slot) {
+    link_map* bound = object_at(*slot);
+    if (bound != nullptr && bound != caller && hdf5_below(bound) == bound) hdf5 = bound;
+    return hdf5 != nullptr;
+  });
+  return hdf5;
 }
 
 Target target_in(const link_map* hdf5, const char* name) {
@@ -74,32 +62,18 @@ Target target_in(const link_map* hdf5, const char* name) {
   return {library, library != nullptr ? dlsym(library, name) : nullptr};
 }
 
-bool has_known_site(const link_map* hdf5) {
-  for (const Site* site = known_sites.load(); site != nullptr; site = site->next) {
-    if (site->target.library == pin(hdf5)) return true;
-  }
-  return false;
-}
-
-// With no trace of the caller, ask each loaded HDF5 whether the dataset is one of its own. If several say so,
-// those whose callers are known make way. If that does not settle it, failing beats reading another dataset.
+// The last resort, where nothing shows the caller and no HDF5 is global: the only one that has such a
+// dataset.
 link_map* hdf5_owning(Id dataset) {
   link_map* owner = nullptr;
-  link_map* only = nullptr;
-  int libraries = 0;
-  int owners[2] = {};  // without and with a known caller
   for (link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
     if (std::strstr(object->l_name, "hdf5") == nullptr || hdf5_below(object) != object) continue;
-    ++libraries;
-    only = object;
     const auto kind_of = reinterpret_cast<int (*)(Id)>(dlsym(pin(object), "H5Iget_type"));
     if (kind_of == nullptr || kind_of(dataset) != kDatasetKind) continue;
-    const bool known = has_known_site(object);
-    if (!known || owners[0] == 0) owner = object;
-    ++owners[known];
+    if (owner != nullptr) return nullptr;
+    owner = object;
   }
-  if (libraries == 1) return only;
-  return (owners[0] > 0 ? owners[0] : owners[1]) == 1 ? owner : nullptr;
+  return owner;
 }
 
 void remember(const void* address, const char* name, const Target& target) {
@@ -120,8 +94,8 @@ Target resolve(const void* site, const char* name, Id dataset) {
     remember(site, name, target);
     return target;
   }
-  hdf5 = hdf5_owning(dataset);
-  return target_in(hdf5 != nullptr ? hdf5 : object_at(dlsym(RTLD_NEXT, "H5open")), name);
+  hdf5 = object_at(dlsym(RTLD_NEXT, "H5open"));
+  return target_in(hdf5 != nullptr ? hdf5 : hdf5_owning(dataset), name);
 }
 
 }  // namespace

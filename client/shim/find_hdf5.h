@@ -11,8 +11,8 @@ struct Target {
   void* function;  // null if there is none
 };
 
-// `site` is the call's return address, and `name` a string literal. `dataset` is used only where the site
-// belongs to no user of HDF5, as after a tail call.
+// `site` is an address in the caller, and `name` a string literal. `dataset` is used only where the site
+// belongs to no user of HDF5.
 Target find_hdf5(const void* site, const char* name, Id dataset);
 
 // The handle of the library that defines it.

@@ -3,6 +3,8 @@
 #include "core/binding/common.h"
 #include "core/src/formats/wire.h"
 #include "core/src/original/mapped_files.h"
+#include "core/src/os/mapped_writes.h"
+#include "core/src/os/mounts.h"
 
 namespace sds {
 namespace {
@@ -32,7 +34,7 @@ std::optional<std::vector<std::pair<Sizes, Sizes>>> changed_boxes(const Hasher& 
   for (uint64_t first = 0; first < count; first += kCellsPerRound) {
     const std::vector<uint64_t> cells =
         hasher.cells_in(hashes.box, first, std::min(count, first + kCellsPerRound));
-    for (const uint64_t cell : hasher.changed_among(cells, hashes, folder)) {
+    for (const uint64_t cell : hasher.changed_among(cells, hasher.recorded(cells, hashes, folder))) {
       Box box = hasher.tiling.box_of(cell).intersection(hashes.box);
       for (; !boxes.empty() &&
              product(box.hull(boxes.back()).size) == product(box.size) + product(boxes.back().size);
@@ -67,6 +69,14 @@ void bind_hashing(nb::module_& m) {
       },
       "mapped"_a,
       "The path that each name leads to, which is empty if there is no such file, and their digest.");
+  m.def(
+      "expose_mapped_writes",
+      [](int descriptor, bool wait) {
+        return expose_mapped_writes(descriptor, wait ? Waiting::kAsLongAsItTakes : Waiting::kBrief);
+      },
+      "descriptor"_a, "wait"_a = true, Unlocked(),
+      "True if every later write, also through a mapping, will move the settled timestamps of the file.");
+  m.def("is_only_in_memory", &is_only_in_memory, "device"_a);
   nb::class_<Hasher>(m, "Hasher", "Raises DamagedError for an array whose stored bytes it cannot find.")
       .def("__init__", &open_hasher, "dataset"_a, "descriptor"_a, "replica"_a)
       .def("changed_boxes", &changed_boxes, "hashes"_a, "folder"_a, "trusted"_a,

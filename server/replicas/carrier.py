@@ -12,7 +12,7 @@ from pathlib import Path
 from sds.core import native
 from sds.core.errors import UnreadableError
 from sds.core.home import replica_name
-from sds.core.source import is_below, is_current, source_behind
+from sds.core.source import is_below, is_current, source_behind, will_show_changes
 from sds.core.wording import dataset_text
 from sds.proto.array_pb2 import Box, Dataset, Hashes
 from sds.proto.replica_pb2 import Manifest
@@ -94,6 +94,8 @@ class Carrier:
         )
         try:
             with Path(os.fsdecode(new.source.path)).open("rb") as file:
+                if not will_show_changes(new.source, file.fileno()):
+                    raise UnreadableError("it is being written")
                 try:
                     hasher = native.Hasher(new.SerializeToString(), file.fileno(), replica.manifest.id)
                     found = hasher.changed_boxes(

@@ -9,7 +9,8 @@ from sds.core.source import source_of
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.service_pb2 import Folder
 
-SETTLE_SECONDS = 2  # timestamps tick coarsely, so a later write to a younger file might not change them
+# Timestamps tick coarsely, so a later write to a younger file might not change them.
+SETTLE_SECONDS = float(os.environ.get("SDS_TEST_SETTLE_SECONDS", 2))
 
 
 class State(Enum):

@@ -98,6 +98,7 @@ def test_a_source_that_changes_under_a_job_gets_no_replica(site):
 def test_a_job_waits_for_a_fresh_source_and_leaves_it_untouched(site):
     path = write_maps(site.folder / "a.h5")
     content, status = path.read_bytes(), path.stat()
+    del site.environment["SDS_TEST_SETTLE_SECONDS"]
     site.sds("reorganize", path, "--dataset", "data")
     assert site.listed("jobs")[0]["started"] >= status.st_ctime + 2
     assert site.run(read_series(path)).redirected == 3

@@ -57,7 +57,11 @@ class Site:
         self.folder = folder
         folder.mkdir(exist_ok=True)
         self.home = Home(folder / "home")
-        self.environment = {k: v for k, v in os.environ.items() if not k.startswith(("SDS_", "HDF5_"))}
+        self.environment = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith("SDS_TEST_") or not name.startswith(("SDS_", "HDF5_"))
+        }
         self.environment["SDS_HOME"] = str(self.home.root)
         if calibrated:  # with a fixed model, so that decisions do not depend on the load of the test machine
             with self.catalog() as catalog:

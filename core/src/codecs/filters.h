@@ -18,6 +18,7 @@ struct Filter {
   };
 
   static bool is_known(uint64_t number);
+  bool operator==(const Filter&) const = default;
 
   uint64_t number;
   std::vector<uint32_t> parameters;

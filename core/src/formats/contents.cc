@@ -21,6 +21,14 @@ uint64_t Array::fingerprint() const {
   return checksum(source.path.data(), source.path.size(), seed);
 }
 
+uint64_t Array::decoding_key() const {
+  uint64_t key =
+      checksum(max_shape.begin(), max_shape.size() * sizeof(uint64_t), fingerprint() + signature());
+  for (const Filter& filter : storage->filters)
+    key = checksum(filter.parameters.data(), filter.parameters.size() * sizeof(uint32_t), key);
+  return key;
+}
+
 bool Array::has_undefined_in(const Box& box) const {
   return std::any_of(undefined.begin(), undefined.end(), [&](const Box& hole) { return hole.overlaps(box); });
 }

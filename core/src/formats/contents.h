@@ -19,6 +19,8 @@ struct ArrayStorage {
   std::vector<std::byte> fill_value;  // empty if HDF5 leaves the result alone where nothing was written
   bool has_no_library = false;  // the caller would first have to open the file, which takes milliseconds
   std::vector<Mapping> mappings = {};  // of a virtual dataset, which has no bytes of its own
+
+  bool operator==(const ArrayStorage&) const = default;
 };
 
 // One HDF5 dataset. Its source and its address identify it.
@@ -26,6 +28,12 @@ struct Array : Dataset {
   bool is_same(const Array& other) const;
   // Of all that `is_same` compares. It does not follow from the source's key.
   uint64_t fingerprint() const;
+  // Of all that its decoded chunks depend on. A caller may describe an array as it was before the last
+  // change.
+  uint64_t decoding_key() const;
+  const std::string& file_of(const Mapping& mapping) const {
+    return mapping.file == "." ? source.path : mapping.file;
+  }
   bool has_undefined_in(const Box& box) const;
   uint64_t row_bytes() const { return product(shape) / shape[0] * element_bytes; }
 

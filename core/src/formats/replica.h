@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "core/src/formats/messages.h"
 #include "core/src/geometry/tiling.h"
 
@@ -13,7 +15,7 @@ struct SortFields {
 
 // A replica's folder and what its manifest says. It holds no descriptor and never changes. Its fields are the
 // whole record or, if they are split, each member and each gap, and then the sort fields.
-struct Replica : Tiling {
+struct Replica : Tiling, std::enable_shared_from_this<Replica> {
   Replica(std::string folder, Manifest described);
   // Throws Damaged or std::system_error.
   static Replica open(const std::string& folder);

@@ -17,6 +17,8 @@ struct Mapping {
   int source_unlimited = -1;
   bool numbered = false;  // it is one block of a mapping with %b in a name, so its file has to be there
   size_t follows = 0;     // so many mappings before it have to be found, or HDF5 never gets to it
+
+  bool operator==(const Mapping&) const = default;
 };
 
 // Elements that a read takes from one source, and the slab of the read's own elements that they fill.

@@ -30,6 +30,7 @@ struct Range {
   // How many of the selected indices are smaller than `index`.
   uint64_t count_below(uint64_t index) const;
   Range slice(uint64_t first, uint64_t count) const { return {start, count, stride, block, skip + first}; }
+  bool operator==(const Range&) const = default;
 };
 
 using Slab = PerAxis<Range>;

@@ -21,10 +21,7 @@ class UndecodedStore final : public TileStore {
     source_.locate(tiles, found);
     for (StoredTile& tile : found) std::tie(tile.bytes, tile.raw) = std::pair(tile.length, true);
   }
-  std::shared_ptr<OpenFile> open(uint64_t file, bool own) const override {
-    auto shared = source_.open(file, own);
-    return own ? std::make_shared<OpenFile>(File::reopen(shared->file.descriptor())) : shared;
-  }
+  std::shared_ptr<OpenFile> open(uint64_t file, bool own) const override { return source_.open(file, own); }
   void decode(const StoredTile& /*tile*/, const std::byte* /*stored*/, std::byte* /*to*/,
               Decoder& /*decoder*/) const override {}
 
@@ -101,8 +98,8 @@ std::vector<StrongHash> Hasher::hash(std::span<const uint64_t> cells) const {
   return hashes;
 }
 
-std::vector<uint64_t> Hasher::changed_among(std::span<const uint64_t> cells, const Hashes& hashes,
-                                            const std::string& folder) const {
+std::vector<StrongHash> Hasher::recorded(std::span<const uint64_t> cells, const Hashes& hashes,
+                                         const std::string& folder) const {
   if (cells.empty()) return {};
   const Box cover = tiling.grid.cover(hashes.box);
   std::vector<uint64_t> offsets;
@@ -121,15 +118,23 @@ std::vector<uint64_t> Hasher::changed_among(std::span<const uint64_t> cells, con
   plan_extents(extents, kSourceGapBytes, kReadBytes);
   const File file = File::open(folder + "/" + kHashesName);
   for (const Extent& extent : extents) file.start_reading(extent.offset, extent.bytes);
+  std::vector<StrongHash> found;
+  std::vector<StrongHash> stretch;
+  for (const Extent& extent : extents) {
+    stretch.resize(extent.bytes / sizeof(StrongHash));
+    file.read(extent.offset, reinterpret_cast<std::byte*>(stretch.data()), extent.bytes);
+    for (size_t i = extent.first; i < extent.last; ++i)
+      found.push_back(stretch[(offsets[i] - extent.offset) / sizeof(StrongHash)]);
+  }
+  return found;
+}
+
+std::vector<uint64_t> Hasher::changed_among(std::span<const uint64_t> cells,
+                                            std::span<const StrongHash> recorded) const {
   const std::vector<StrongHash> now = hash(cells);
   std::vector<uint64_t> changed;
-  std::vector<StrongHash> then;
-  for (const Extent& extent : extents) {
-    then.resize(extent.bytes / sizeof(StrongHash));
-    file.read(extent.offset, reinterpret_cast<std::byte*>(then.data()), extent.bytes);
-    for (size_t i = extent.first; i < extent.last; ++i) {
-      if (then[(offsets[i] - extent.offset) / sizeof(StrongHash)] != now[i]) changed.push_back(cells[i]);
-    }
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (now[i] != recorded[i]) changed.push_back(cells[i]);
   }
   return changed;
 }

@@ -29,9 +29,12 @@ class Hasher {
   uint64_t count_cells_in(const Box& box) const { return product(tiling.grid.cover(box).size); }
 
   std::vector<StrongHash> hash(std::span<const uint64_t> cells) const;
-  // Those that differ from what the replica in `folder` has. They must lie in the box of its hashes.
-  std::vector<uint64_t> changed_among(std::span<const uint64_t> cells, const Hashes& hashes,
-                                      const std::string& folder) const;
+  // Those of the replica in `folder`. The cells must lie in the box of its hashes. It does not read the
+  // source.
+  std::vector<StrongHash> recorded(std::span<const uint64_t> cells, const Hashes& hashes,
+                                   const std::string& folder) const;
+  std::vector<uint64_t> changed_among(std::span<const uint64_t> cells,
+                                      std::span<const StrongHash> recorded) const;
 
   const Tiling tiling;
 

@@ -1,13 +1,10 @@
 #include "core/src/original/mapped_files.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <unistd.h>
-
-#include <memory>
 
 #include "core/src/formats/source.h"
 #include "core/src/kernels/checksum.h"
+#include "core/src/os/descriptors.h"
 #include "core/src/os/env.h"
 #include "core/src/os/many_files.h"
 
@@ -35,28 +32,26 @@ MappedFiles::MappedFiles(std::span<const std::string> names, std::span<const std
   for_each_file(names.size(), [&](size_t i) { paths[i] = find_file(names[i], folders, statuses[i]); });
 }
 
+uint64_t MappedFiles::version(size_t number) const {
+  return Source::of(names_[number], statuses[number]).key();
+}
+
 uint64_t MappedFiles::digest() const {
   uint64_t digest = 0;
   for (size_t i = 0; i < names_.size(); ++i) {
-    const uint64_t key = Source::of(names_[i], statuses[i]).key();
+    const uint64_t key = version(i);
     digest = checksum(&key, sizeof key, digest);
   }
   return digest;
 }
 
-bool MappedFiles::has_writer_here() const {
-  const std::unique_ptr<DIR, int (*)(DIR*)> descriptors(opendir("/proc/self/fd"), closedir);
-  if (!descriptors) return true;
-  while (const dirent* entry = readdir(descriptors.get())) {
-    const int descriptor = std::atoi(entry->d_name);
-    struct stat open {};
-    if ((fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDWR || Env::get().fstat(descriptor, &open) != 0)
-      continue;
-    for (const struct stat& status : statuses) {
-      if (status.st_ino == open.st_ino && status.st_dev == open.st_dev) return true;
-    }
+pb::Fallback MappedFiles::obstacle() const {
+  const Descriptors descriptors;
+  for (const struct stat& status : statuses) {
+    if (descriptors.has_open_for_writing(status)) return pb::Fallback::OPEN_FOR_WRITING;
+    if (descriptors.has_posix_lock(status.st_ino)) return pb::Fallback::FILE_LOCKED;
   }
-  return false;
+  return pb::Fallback::SERVED;
 }
 
 }  // namespace sds

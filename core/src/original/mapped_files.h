@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "proto/messages.h"
+
 namespace sds {
 
 class MappedFiles {
@@ -16,8 +18,11 @@ class MappedFiles {
 
   // It changes if any of them does, comes, goes, or cannot be read by this user.
   uint64_t digest() const;
-  // Whether this process has one open for writing. Its HDF5 may then know more than the file does.
-  bool has_writer_here() const;
+  // The same for one of them.
+  uint64_t version(size_t number) const;
+  // Why SDS must keep off them, or SERVED. If this process has one open for writing, its HDF5 may know more
+  // than the file does.
+  pb::Fallback obstacle() const;
 
   std::vector<std::string> paths;  // empty for one that is missing
   std::vector<struct stat> statuses;

@@ -41,7 +41,8 @@ bool append_to_file(const char* path, std::string_view bytes, Appending how, Kep
       open_kept(path, how.for_group, kept) && kept.bytes + bytes.size() <= limit.rlim_cur &&
       env.write(kept.descriptor, bytes.data(), bytes.size()) == static_cast<ssize_t>(bytes.size());
   if (written && how.keep_open) {
-    env.sync_file_range(kept.descriptor, kept.bytes, bytes.size());  // or NFS would hold it back
+    // Otherwise NFS would hold it back.
+    env.sync_file_range(kept.descriptor, kept.bytes, bytes.size(), SYNC_FILE_RANGE_WRITE);
     kept.bytes += bytes.size();
   } else {
     let_go(kept);

@@ -6,8 +6,10 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 
 #include "core/src/os/clock.h"
+#include "core/src/os/memory_limits.h"
 #include "core/src/os/threads.h"
 
 // clone() under the name that sanitizers leave alone: they would take the thread for a fork.
@@ -17,9 +19,24 @@ extern "C" int __clone(int (*)(void*), void* stack, int flags, void* argument, .
 namespace sds {
 namespace {
 
+constexpr double kSignOfLifeSeconds = 2e-3;  // a client that only polls its server computes less
+
 void* run_and_delete(void* work) {
   (*std::unique_ptr<std::function<void()>>(static_cast<std::function<void()>*>(work)))();
   return nullptr;
+}
+
+bool has_ended_within(pthread_t thread, double seconds) {
+  timespec deadline{};
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  const int64_t nanoseconds = deadline.tv_nsec + static_cast<int64_t>(seconds * 1e9);
+  deadline = {deadline.tv_sec + nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+  return pthread_timedjoin_np(thread, nullptr, &deadline) == 0;
+}
+
+double processor_seconds(pthread_t thread) {
+  clockid_t clock{};
+  return pthread_getcpuclockid(thread, &clock) == 0 ? seconds_on(clock) : 0;
 }
 
 // A thread that libc does not know of. There is one at a time.
@@ -33,20 +50,24 @@ BareThread bare_thread;
 
 }  // namespace
 
-bool run_with_deadline(std::function<void()> work, double seconds) {
+bool run_with_deadline(std::function<void()> work, double seconds, const std::atomic<uint64_t>* progress) {
   auto* owned = new std::function<void()>(std::move(work));
   pthread_t thread{};
-  if (const SignalsBlocked blocked; pthread_create(&thread, nullptr, run_and_delete, owned) != 0) {
-    run_and_delete(owned);
-    return true;
+  if (const SignalsBlocked blocked;
+      !has_room_for_a_thread() || pthread_create(&thread, nullptr, run_and_delete, owned) != 0) {
+    delete owned;
+    throw std::bad_alloc();
   }
-  timespec deadline{};
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  const int64_t nanoseconds = deadline.tv_nsec + static_cast<int64_t>(seconds * 1e9);
-  deadline = {deadline.tv_sec + nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-  if (pthread_timedjoin_np(thread, nullptr, &deadline) == 0) return true;
-  pthread_detach(thread);
-  return false;
+  double computed = 0;
+  for (uint64_t done = 0; !has_ended_within(thread, seconds);) {
+    const double computed_before = std::exchange(computed, processor_seconds(thread));
+    const uint64_t done_before = std::exchange(done, progress != nullptr ? progress->load() : 0);
+    if (done > done_before || computed > computed_before + kSignOfLifeSeconds) continue;
+    if (has_ended_within(thread, 0)) break;
+    pthread_detach(thread);
+    return false;
+  }
+  return true;
 }
 
 bool run_with_deadline_at_exit(void (*work)(void*), void* argument, double seconds) noexcept {

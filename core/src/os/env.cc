@@ -61,8 +61,8 @@ int Env::fadvise(int descriptor, uint64_t offset, uint64_t bytes, int advice) {
 }
 int Env::fallocate(int descriptor, uint64_t bytes) { return ::fallocate(descriptor, 0, 0, bytes); }
 int Env::fsync(int descriptor) { return ::fsync(descriptor); }
-int Env::sync_file_range(int descriptor, uint64_t offset, uint64_t bytes) {
-  return ::sync_file_range(descriptor, offset, bytes, SYNC_FILE_RANGE_WRITE);
+int Env::sync_file_range(int descriptor, uint64_t offset, uint64_t bytes, unsigned flags) {
+  return ::sync_file_range(descriptor, offset, bytes, flags);
 }
 
 }  // namespace sds

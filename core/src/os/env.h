@@ -35,7 +35,7 @@ class Env {
   virtual int fadvise(int descriptor, uint64_t offset, uint64_t bytes, int advice);
   virtual int fallocate(int descriptor, uint64_t bytes);
   virtual int fsync(int descriptor);
-  virtual int sync_file_range(int descriptor, uint64_t offset, uint64_t bytes);
+  virtual int sync_file_range(int descriptor, uint64_t offset, uint64_t bytes, unsigned flags);
 
  protected:
   ~Env() = default;  // trivial, as reads may go on while the process exits

@@ -85,8 +85,6 @@ File File::borrow(int descriptor) {
   return file;
 }
 
-File File::reopen(int descriptor) { return open("/proc/self/fd/" + std::to_string(descriptor)); }
-
 File::File(File&& other) noexcept { *this = std::move(other); }
 
 File& File::operator=(File&& other) noexcept {
@@ -153,7 +151,7 @@ void File::start_reading(uint64_t offset, uint64_t bytes) const {
 void File::expect_sequential_reads() const { Env::get().fadvise(descriptor_, 0, 0, POSIX_FADV_SEQUENTIAL); }
 
 void File::start_writing_back(uint64_t offset, uint64_t bytes) const {
-  Env::get().sync_file_range(descriptor_, offset, bytes);
+  Env::get().sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
 }
 
 void prepare_for_writing(std::byte* memory, size_t bytes) {

@@ -31,8 +31,6 @@ class File {
   static File create(const std::string& path);
   // Another's descriptor, which is not closed. Its size is not known.
   static File borrow(int descriptor);
-  // The same file, but with none of the other descriptor's locks.
-  static File reopen(int descriptor);
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();

@@ -16,19 +16,38 @@ std::string Home::replica_folder(uint64_t id) const { return path_ + "/replicas/
 
 bool Home::is_answering() const { return local_ || now() >= *silent_until_; }
 
-bool Home::run(std::function<void()> work) {
-  if (local_) return work(), true;
-  if (!is_answering()) return false;
-  const auto ended = std::make_shared<std::atomic<bool>>(false);
-  const auto work_and_tell = [work = std::move(work), ended, silent_until = silent_until_] {
-    work();
-    *ended = true;
+void Home::require(std::function<void()> work, const std::atomic<uint64_t>* progress) {
+  if (local_) return work();
+  if (!is_answering()) throw NotAnswering();
+  struct Result {
+    std::exception_ptr failure;
+    std::atomic<bool> ended;
+  };
+  const auto result = std::make_shared<Result>();
+  auto work_and_tell = [work = std::move(work), result, silent_until = silent_until_] {
+    try {
+      work();
+    } catch (const std::exception&) {
+      result->failure = std::current_exception();
+    }
+    result->ended = true;
     *silent_until = 0;
   };
-  if (run_with_deadline(work_and_tell, kHomeDeadlineSeconds)) return true;
-  *silent_until_ = now() + kSecondsBetweenTries;
-  if (*ended) *silent_until_ = 0;
-  return false;
+  if (!run_with_deadline(std::move(work_and_tell), kHomeDeadlineSeconds, progress)) {
+    *silent_until_ = now() + kSecondsBetweenTries;
+    if (result->ended) *silent_until_ = 0;
+    throw NotAnswering();
+  }
+  if (result->failure) std::rethrow_exception(result->failure);
+}
+
+bool Home::run(std::function<void()> work) noexcept {
+  try {
+    require(std::move(work));
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 bool Home::run_at_exit(void (*work)(void*), void* argument) noexcept {

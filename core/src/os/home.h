@@ -4,11 +4,16 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <system_error>
 
 namespace sds {
 
-// SDS_HOME, as the read path reaches it for routes and traces. On shared storage that happens on another
-// thread and with a deadline, so that a home that hangs holds up no read that can do without it. Thread-safe.
+struct NotAnswering : std::system_error {
+  NotAnswering() : std::system_error(ETIMEDOUT, std::generic_category(), "SDS_HOME") {}
+};
+
+// SDS_HOME, as the read path gets at it. On shared storage that happens on another thread and with a
+// deadline, so that a home that hangs holds up no read. Thread-safe.
 class Home {
  public:
   // With an empty path there is no home.
@@ -18,9 +23,19 @@ class Home {
   bool is_local() const { return local_; }
   std::string replica_folder(uint64_t id) const;
 
-  // Runs `work`, which must not throw and has to own all that it uses. False if the home does not answer:
-  // then `work` may run later or never.
-  bool run(std::function<void()> work);
+  // Runs `work`, and throws what that does. It has to own all that it uses: after NotAnswering it may still
+  // go on. Work that waits for many requests counts them in `progress`.
+  void require(std::function<void()> work, const std::atomic<uint64_t>* progress = nullptr);
+  // The same, for its result.
+  template <class Work>
+  auto get(Work work) {
+    if (local_) return work();
+    const auto result = std::make_shared<decltype(work())>();
+    require([result, work = std::move(work)] { *result = work(); });
+    return std::move(*result);
+  }
+  // False where `require` would throw.
+  bool run(std::function<void()> work) noexcept;
   // The same while the process exits: see run_with_deadline_at_exit.
   bool run_at_exit(void (*work)(void*), void* argument) noexcept;
   // False while earlier work is still hanging. It takes no lock.

@@ -14,11 +14,7 @@ constexpr double kTrialSeconds = 200e-6;
 constexpr double kSecondsPerFileThread = 500e-6;  // less does not repay starting one
 constexpr double kMostWaiting = 32;
 
-double processor_seconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return time.tv_sec + 1e-9 * time.tv_nsec;
-}
+double processor_seconds() { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
 
 }  // namespace
 

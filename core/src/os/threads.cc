@@ -14,6 +14,7 @@
 #include "core/src/os/clock.h"
 #include "core/src/os/file.h"
 #include "core/src/os/limits.h"
+#include "core/src/os/memory_limits.h"
 
 namespace sds {
 
@@ -31,7 +32,8 @@ SignalsBlocked::~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullp
 size_t allowed_threads() {
   cpu_set_t allowed;
   return sched_getaffinity(0, sizeof allowed, &allowed) == 0
-             ? std::min<size_t>(kMaxThreads, CPU_COUNT(&allowed))
+             ? std::min(
+                   {kMaxThreads, static_cast<size_t>(CPU_COUNT(&allowed)), threads_within_address_space()})
              : 1;
 }
 
@@ -50,7 +52,7 @@ bool has_idle_core() {
 
 void run_on_threads(size_t items, size_t threads, const std::function<void(size_t, size_t)>& work,
                     Cores cores) {
-  if (threads < 2) {
+  if (threads < 2 || (threads = std::min(threads, threads_within_address_space())) < 2) {
     for (size_t item = 0; item < items; ++item) work(0, item);
     return;
   }

@@ -31,7 +31,8 @@ class CancellingBlocked {
   int before_ = 0;
 };
 
-// As many as the processors that this thread may run on, up to a limit. It reads no file.
+// As many as the processors that this thread may run on, up to a limit, and as fit its address space. It
+// reads no file.
 size_t allowed_threads();
 // At least 1, and no more than `wanted`, than are allowed, or than this rank's share of the job's.
 size_t useful_threads(size_t wanted);

@@ -3,10 +3,13 @@
 #include <utility>
 
 #include "core/src/os/lock.h"
+#include "core/src/os/mapped_writes.h"
 #include "core/src/os/threads.h"
 
 namespace sds {
 namespace {
+
+constexpr double kGuardingSeconds = 50e-6;  // of starting the thread that fetches from a shared home
 
 constinit const CandidateKind* first_kind = nullptr;
 
@@ -66,8 +69,10 @@ Estimate Candidate::estimate_in_replica(const Request& request, const Selection&
   const Layout& layout = replica->manifest.layout;
   if (selection.elements() > 0 && !layout.region.contains(selection.bounds()))
     return {Fallback::OUTSIDE_REGION, {}, {}, {}};
-  return estimate_in(replica->placement(found.route->tile_cache_bytes), layout.region.start, layout.tile,
-                     request, selection);
+  Estimate estimate = estimate_in(replica->placement(found.route->tile_cache_bytes), layout.region.start,
+                                  layout.tile, request, selection);
+  if (!found.resources.home.is_local()) estimate.seconds.fetch += kGuardingSeconds;
+  return estimate;
 }
 
 Placement Candidate::direct_placement(const Dataset& dataset) const {
@@ -81,11 +86,13 @@ Placement Candidate::direct_placement(const Dataset& dataset) const {
 
 std::shared_ptr<const StoredArray> LazyStoredArray::get(const Candidates& found, int descriptor) const {
   if (const Lock lock; stored_) return stored_;
-  const bool settled = found.array.source.has_settled() && found.array.source.is_behind(descriptor);
+  const bool settled = found.array.source.has_settled() &&
+                       expose_mapped_writes(descriptor, Waiting::kBrief) &&
+                       found.array.source.is_behind(descriptor);
   auto stored = std::make_shared<const StoredArray>(
       StoredArray{found.array, read_data_layout(File::borrow(descriptor), found.array),
                   settled ? found.resources.metadata : std::make_shared<MetadataCache>(),
-                  settled ? found.array.fingerprint() | 1 : 0});
+                  settled ? found.array.decoding_key() | 1 : 0});
   if (const Lock lock; settled) stored_ = stored;
   return stored;
 }

@@ -1,8 +1,10 @@
 #include "core/src/reading/open_archive.h"
 
 #include "core/src/os/clock.h"
+#include "core/src/os/descriptors.h"
 #include "core/src/os/lock.h"
 #include "core/src/os/many_files.h"
+#include "core/src/os/mounts.h"
 
 namespace sds {
 
@@ -92,6 +94,15 @@ void OpenArchive::look_up(PartRead& read, uint64_t element_bytes, double time) {
   read.choice.outcome = read.outlook.absence;
 }
 
+void OpenArchive::leave_locked_to_caller(std::span<PartRead> reads) {
+  const Descriptors descriptors;
+  for (PartRead& read : reads) {
+    if (!read.outlook.candidates || !descriptors.has_posix_lock(read.array->array.source.inode)) continue;
+    read.outlook.candidates = nullptr;
+    read.choice.outcome = Fallback::FILE_LOCKED;
+  }
+}
+
 // False if the steps have to be read one by one.
 bool OpenArchive::read_run(std::span<PartRead> run, double time) const {
   const double began = now();
@@ -131,6 +142,7 @@ void OpenArchive::read(std::span<const StepPart> parts, uint64_t element_bytes,
   for (size_t i = 0; i < parts.size(); ++i) reads[i].part = &parts[i];
   look_up(reads[0], element_bytes, time);  // first, so that the others can borrow its route
   for_each_file(parts.size() - 1, [&](size_t i) { look_up(reads[i + 1], element_bytes, time); });
+  leave_locked_to_caller(reads);
 
   // A step that is read alone is checked through its descriptor, and one in a run by its path.
   std::vector<std::string> in_runs;
@@ -141,7 +153,9 @@ void OpenArchive::read(std::span<const StepPart> parts, uint64_t element_bytes,
   }
   const std::vector<struct stat> statuses = statuses_of(in_runs);
   for (size_t i = 1, checked = 0; i < parts.size(); ++i) {
-    continues[i] = continues[i] && reads[i].array->array.source.has_status(statuses[checked++]);
+    if (!continues[i]) continue;
+    const struct stat& status = statuses[checked++];
+    continues[i] = reads[i].array->array.source.has_status(status) && !is_only_in_memory(status.st_dev);
   }
 
   std::vector<PartRead*> alone;

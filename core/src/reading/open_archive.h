@@ -33,6 +33,7 @@ class OpenArchive {
 
   std::shared_ptr<OpenArray> open(size_t step);
   void look_up(PartRead& read, uint64_t element_bytes, double time);
+  static void leave_locked_to_caller(std::span<PartRead> reads);
   bool read_run(std::span<PartRead> run, double time) const;
   void read_alone(PartRead& read, double time) const;
   void trace(std::span<PartRead> reads);

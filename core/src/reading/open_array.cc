@@ -87,16 +87,17 @@ Choice OpenArray::choose(const Outlook& given, Request request, double time) {
   if (!given.has_replicas()) {
     choice.outcome = request.objection != Fallback::SERVED ? request.objection : given.absence;
   } else if (choice.outcome != Fallback::SERVED && source->drop_borrowed_route()) {
-    if (const Outlook own = outlook(time); own.has_replicas())
+    // The later steps of a run were checked only against the candidates that were given.
+    if (const Outlook own = outlook(time); own.has_replicas() && request.steps == 1)
       choice = sds::choose(own.candidates, request, always);
   }
   if (choice.outcome == Fallback::ORIGINAL_IS_CHEAPER || choice.outcome == Fallback::OUTSIDE_REGION) {
     if (given.absence == Fallback::SOURCE_CHANGED) choice.outcome = Fallback::SOURCE_CHANGED;
     if (request.objection != Fallback::SERVED) choice.outcome = request.objection;
   }
-  if (choice.outcome == Fallback::SERVED && !source->source.is_behind(request.descriptor)) {
-    choice.outcome = Fallback::SOURCE_CHANGED;
-    choice.candidate = nullptr;
+  if (choice.outcome == Fallback::SERVED) {
+    choice.outcome = source->check(request.descriptor);
+    if (choice.outcome != Fallback::SERVED) choice.candidate = nullptr;
   }
   return choice;
 }

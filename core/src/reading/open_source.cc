@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "core/src/os/env.h"
 #include "core/src/os/lock.h"
+#include "core/src/os/mounts.h"
 
 namespace sds {
 
@@ -30,6 +32,13 @@ FoundRoute OpenSource::route(double time) {
   const Lock lock;
   last_look_ = passing && before.absence != found.absence ? -HUGE_VAL : time;
   return found_ = found;
+}
+
+Fallback OpenSource::check(int descriptor) const {
+  struct stat status {};
+  if (Env::get().fstat(descriptor, &status) != 0 || !source.has_status(status))
+    return Fallback::SOURCE_CHANGED;
+  return is_only_in_memory(status.st_dev) ? Fallback::FILE_IN_MEMORY : Fallback::SERVED;
 }
 
 bool OpenSource::drop_borrowed_route() {

@@ -23,6 +23,8 @@ class OpenSource {
   }
   // If the route is a sibling's, the next one will be the source's own, and this returns true.
   bool drop_borrowed_route();
+  // SERVED if the timestamps prove the file behind `descriptor` to be this version still.
+  Fallback check(int descriptor) const;
 
   Resources& resources;
   const Source source;

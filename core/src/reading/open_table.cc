@@ -12,12 +12,14 @@ bool TableReplica::pays_for(uint64_t rows, bool tests_key) const {
 }
 
 Pipeline& TableReplica::pipeline_if_fresh() const {
-  if (!source_->source.is_behind(descriptor_)) throw Damaged("its source has changed");
+  if (source_->check(descriptor_) != Fallback::SERVED) throw Damaged("its source has changed");
   return source_->resources.pipeline;
 }
 
 std::vector<IndexRecord> TableReplica::read_index(uint64_t field) const {
-  return ReplicaStore(*replica, *pipeline_if_fresh().files()).read_index(field);
+  return source_->resources.home.get([replica = replica, files = pipeline_if_fresh().files(), field] {
+    return ReplicaStore(*replica, *files).read_index(field);
+  });
 }
 
 void TableReplica::read(const Selection& rows, std::span<const Target> targets, std::byte* to) const {
@@ -27,7 +29,7 @@ void TableReplica::read(const Selection& rows, std::span<const Target> targets, 
 std::vector<TableReplica> table_replicas(const std::shared_ptr<OpenSource>& source, int descriptor) {
   std::vector<TableReplica> found;
   const std::shared_ptr<const Route> route = source->route(now()).route;
-  if (!route) return found;
+  if (!route || source->check(descriptor) != Fallback::SERVED) return found;
   for (const ListedReplica& listed : route->replicas) {
     const auto replica = open_listed(listed, source->resources.home);
     if (!replica) continue;

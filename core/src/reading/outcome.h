@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/src/os/file.h"
+#include "core/src/os/home.h"
 #include "proto/messages.h"
 
 namespace sds {
@@ -13,6 +14,8 @@ Fallback outcome_of(const Read& read, Fallback damage = Fallback::DAMAGED_REPLIC
   try {
     read();
     return Fallback::SERVED;
+  } catch (const NotAnswering&) {
+    return Fallback::HOME_NOT_ANSWERING;
   } catch (const std::system_error& error) {
     if (is_shortage(error)) return Fallback::OUT_OF_RESOURCES;
     return is_loss(error) ? damage : Fallback::STORAGE_ERROR;

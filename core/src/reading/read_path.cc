@@ -74,7 +74,7 @@ void ReadPath::trace(const Dataset* table, const Pattern& pattern, Fallback outc
 
 void ReadPath::let_dropped_replicas_go() {
   const std::shared_ptr<OpenFiles>& files = resources_.pipeline.files();
-  if (!files->empty()) resources_.home.run([files] { outcome_of([&] { files->close_deleted(); }); });
+  if (!files->empty()) resources_.home.run([files] { files->close_deleted(); });
 }
 
 }  // namespace sds

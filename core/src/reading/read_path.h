@@ -30,8 +30,11 @@ class ReadPath {
 
   // For a caller that may now be idle for long.
   void flush() { spool_.flush(Spool::Occasion::kRead); }
-  // Ends the trace.
-  void finish() { spool_.flush(Spool::Occasion::kEnd); }
+  // Ends the trace, and closes what it has open in the home.
+  void finish() {
+    spool_.flush(Spool::Occasion::kEnd);
+    resources_.pipeline.close_files();
+  }
   // The same, where it may be in a signal handler or in the child of a vfork.
   void finish_at_exit() noexcept { spool_.flush_at_exit(); }
 

@@ -19,7 +19,7 @@ struct Resources {
   const Environment environment;
   Home home;
   Pace pace;
-  Pipeline pipeline;
+  Pipeline pipeline{&home};
   SeriesTable series;
   LeadTable leads;
   RowFinder row_finder;

@@ -32,13 +32,15 @@ FoundRoute read_route(const std::string& home, const std::string& path, const So
 FoundRoute ask_home(Home& home, const std::string& name, const Source& source,
                     const std::shared_ptr<const Route>& known) {
   if (home.path().empty()) return {};
-  const auto found = std::make_shared<FoundRoute>();
-  const bool answered = home.run([found, path = home.path(), name, source, known] {
-    const Fallback outcome =
-        outcome_of([&] { *found = read_route(path, path + name, source, known); }, Fallback::DAMAGED_ROUTE);
-    if (outcome != Fallback::SERVED) found->absence = outcome;
-  });
-  return answered ? *found : FoundRoute{nullptr, Fallback::HOME_NOT_ANSWERING};
+  FoundRoute found;
+  const Fallback outcome = outcome_of(
+      [&] {
+        found = home.get([path = home.path(), name, source, known] {
+          return read_route(path, path + name, source, known);
+        });
+      },
+      Fallback::DAMAGED_ROUTE);
+  return outcome == Fallback::SERVED ? found : FoundRoute{nullptr, outcome};
 }
 
 // Its storage may hang, and is none of this program's.
@@ -69,6 +71,11 @@ std::vector<Lead> leads_to(const Array& array, const std::vector<Lead>& all) {
 
 FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<const Route>& known) {
   return ask_home(home, "/routes/" + hexadecimal(source.key()), source, known);
+}
+
+std::shared_ptr<const Replica> open_replica(Home& home, uint64_t id) {
+  return home.get(
+      [folder = home.replica_folder(id)] { return std::make_shared<const Replica>(Replica::open(folder)); });
 }
 
 std::shared_ptr<const Route> LeadTable::find(Home& home, const Pace& pace, const Array& array, double time) {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "core/src/formats/messages.h"
+#include "core/src/formats/replica.h"
 #include "core/src/os/home.h"
 #include "core/src/os/pace.h"
 #include "core/src/reading/outcome.h"
@@ -16,6 +16,9 @@ struct FoundRoute {
 
 // Reads a source's route. If the file has not changed since `known` was read from it, that is returned.
 FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<const Route>& known);
+
+// By the manifest in its folder. Throws as Replica::open and Home::require do.
+std::shared_ptr<const Replica> open_replica(Home& home, uint64_t id);
 
 // The replicas of all arrays that are stored like this one, whatever their files have become. Thread-safe.
 class LeadTable {

@@ -46,6 +46,8 @@ void collect_offers(Choice& choice, const Request& request) {
 }
 
 Fallback begin_read(const Candidate& candidate, const Request& request, const Seconds* rival, Fetch& fetch) {
+  if (candidate.replica && !candidate.found.resources.home.is_answering())
+    return Fallback::HOME_NOT_ANSWERING;
   History& history = *candidate.history;
   bool checked = false;
   {

@@ -2,6 +2,7 @@
 
 #include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
+#include "core/src/reading/route_file.h"
 
 namespace sds {
 namespace {
@@ -9,10 +10,10 @@ namespace {
 constexpr uint64_t kMaxSeriesBytes = 32 << 20;
 constexpr double kShareForReopening = 0.05;  // of the time, in a loop over more series than fit
 
-OpenSeries read_series(uint64_t id, const Home& home) {
+OpenSeries read_series(uint64_t id, Home& home) {
   OpenSeries series;
   series.problem = outcome_of([&] {
-    auto replica = std::make_shared<const Replica>(Replica::open(home.replica_folder(id)));
+    auto replica = open_replica(home, id);
     if (replica->manifest.id != id || !std::holds_alternative<Series>(replica->contents))
       throw Damaged("the manifest is another replica's");
     series.history = std::make_shared<History>();
@@ -34,7 +35,7 @@ void SeriesTable::make_room() {
   }
 }
 
-OpenSeries SeriesTable::open(uint64_t id, const std::shared_ptr<const Route>& route, const Home& home) {
+OpenSeries SeriesTable::open(uint64_t id, const std::shared_ptr<const Route>& route, Home& home) {
   const double began = now();
   bool full = false;
   {

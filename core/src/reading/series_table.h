@@ -20,7 +20,7 @@ struct OpenSeries {
 class SeriesTable {
  public:
   // `route` is one that lists it.
-  OpenSeries open(uint64_t id, const std::shared_ptr<const Route>& route, const Home& home);
+  OpenSeries open(uint64_t id, const std::shared_ptr<const Route>& route, Home& home);
   // The route of another step of a series that has this source too. Null if there is none.
   std::shared_ptr<const Route> route_of_sibling(const Source& source) const;
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/src/os/lock.h"
+#include "core/src/tiles/guarded_fetch.h"
 
 namespace sds {
 
@@ -23,21 +24,37 @@ void Pipeline::keep_reader(std::unique_ptr<TileReader> reader) {
 }
 
 void Pipeline::read(TileStore& store, const Selection& selection, std::span<const Target> targets,
-                    std::byte* to) {
+                    std::byte* to, const TileReader::Fetching& fetching) {
   std::unique_ptr<TileReader> reader = take_reader();  // one that throws is not used again
-  if (const uint64_t loaded = reader->read(store, selection, targets, to)) tiles_loaded_ += loaded;
+  if (const uint64_t loaded = reader->read(store, selection, targets, to, fetching)) tiles_loaded_ += loaded;
   keep_reader(std::move(reader));
+}
+
+void Pipeline::read(TileStore& store, const Selection& selection, std::span<const Target> targets,
+                    std::byte* to) {
+  read(store, selection, targets, to, nullptr);
 }
 
 void Pipeline::read(const Replica& replica, const Selection& selection, std::span<const Target> targets,
                     std::byte* to) {
   ReplicaStore store(replica, *files_);
+  TileReader::Fetching fetching;
+  if (home_ != nullptr && !home_->is_local()) {
+    fetching = [&](std::span<const uint64_t> tiles, TileFetcher::Receiver& receiver) {
+      fetch_guarded(*home_, replica.shared_from_this(), files_, tiles, receiver);
+    };
+  }
   try {
-    read(store, selection, targets, to);
+    read(store, selection, targets, to, fetching);
   } catch (const std::exception&) {
-    files_->close_all();  // the fault may lie with a descriptor and not with the file
+    close_files();  // the fault may lie with a descriptor and not with the file
     throw;
   }
+}
+
+void Pipeline::close_files() {
+  if (home_ == nullptr) return files_->close_all();
+  if (!files_->empty()) home_->run([files = files_] { files->close_all(); });
 }
 
 void Pipeline::verify(const Replica& replica) {

@@ -2,6 +2,7 @@
 // readers.
 #pragma once
 
+#include "core/src/os/home.h"
 #include "core/src/tiles/replica_store.h"
 #include "core/src/tiles/tile_reader.h"
 
@@ -10,11 +11,15 @@ namespace sds {
 // Thread-safe: each call gets a reader of its own.
 class Pipeline {
  public:
+  // With a home, which has to outlive it, no read of a replica hangs. A shared_ptr must then own each.
+  explicit Pipeline(Home* home = nullptr) : home_(home) {}
+
   // Loads only the fields that the targets need. What the tiles do not hold is left alone. On Damaged or
   // std::system_error a part of `to` may have been written.
   void read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to);
   void read(const Replica& replica, const Selection& selection, std::span<const Target> targets,
             std::byte* to);
+  void close_files();
   // Reads every tile.
   void verify(const Replica& replica);
   // For timing: takes the cost of opening out of the first read.
@@ -29,7 +34,10 @@ class Pipeline {
  private:
   std::unique_ptr<TileReader> take_reader();
   void keep_reader(std::unique_ptr<TileReader> reader);
+  void read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to,
+            const TileReader::Fetching& fetching);
 
+  Home* const home_;
   TileCache cache_;
   Prefetcher prefetcher_;
   std::shared_ptr<OpenFiles> files_ = std::make_shared<OpenFiles>();

@@ -5,51 +5,66 @@
 #include <thread>
 #include <utility>
 
+#include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
 #include "core/src/os/threads.h"
 
 namespace sds {
+namespace {
+
+// A read that takes longer has waited for storage.
+double seconds_from_memory(uint64_t bytes) { return 200e-6 + 1e-9 * bytes; }
+
+struct Job {
+  enum class State { kRequested, kLoading, kLoaded, kDecoding, kDone } state = State::kRequested;
+  TileCache::Key key;
+  StoredTile tile;
+  std::shared_ptr<const TileStore> store;  // these two from the loading to the decoding
+  std::unique_ptr<std::byte[]> stored;
+  TileCache::Data data;
+};
+using State = Job::State;
+using Jobs = std::deque<std::shared_ptr<Job>>;
+using Guard = std::unique_lock<std::mutex>;
+
+}  // namespace
 
 // Its methods are entered with the lock, and give it up for all real work.
 class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
  public:
-  using Guard = std::unique_lock<std::mutex>;
-
-  struct Job {
-    enum class State { kNew, kRequesting, kRequested, kDecoding, kDone } state = State::kNew;
-    TileCache::Key key;
-    uint64_t bytes;
-    std::shared_ptr<TileStore> store;  // until it is done, as that holds a descriptor
-    StoredTile stored;
-    TileCache::Data data;
-  };
-  using State = Job::State;
-  using Jobs = std::deque<std::shared_ptr<Job>>;
-
   const uint64_t fork_depth = sds::fork_depth();
 
-  void add(Guard& guard, Jobs& added, uint64_t most_bytes, size_t most_threads) {
+  void add(Jobs& added, uint64_t most_bytes) {
     for (const auto& job : added) {
       if (find(job->key) != jobs_.end()) continue;
-      bytes_ += job->bytes;
+      bytes_ += job->tile.bytes;
       jobs_.push_back(job);
     }
     for (; bytes_ > most_bytes; jobs_.pop_front()) {
-      bytes_ -= jobs_.front()->bytes;
+      bytes_ -= jobs_.front()->tile.bytes;
       added.push_back(jobs_.front());  // the caller lets it go after the lock
     }
-    const bool start = threads_ == 0 || (std::exchange(behind_, false) && threads_ < most_threads);
-    threads_ += start ? 1 : 0;
+  }
+
+  // False if there is no other tile to load, or none that is likely to be ready.
+  bool load_next(Guard& guard, const std::shared_ptr<const TileStore>& store) {
+    const auto found = std::find_if(jobs_.begin(), jobs_.end(), [&](auto& job) {
+      return job->state == State::kRequested && job->key.store == store->id;
+    });
+    if (found == jobs_.end()) return false;
+    const std::shared_ptr<Job> job = *found;
+    const StoredTile& tile = job->tile;
+    job->state = State::kLoading;
     guard.unlock();
-    has_work_.notify_all();
-    if (!start) return;
-    try {
-      const SignalsBlocked blocked;
-      std::thread([self = shared_from_this()] { self->work_until_idle(); }).detach();
-    } catch (const std::exception&) {
-      const Lock lock;
-      --threads_;
-    }
+    const double began = now();
+    job->stored = std::make_unique_for_overwrite<std::byte[]>(tile.length);
+    store->open(tile.file, false)->file.read(tile.offset, job->stored.get(), tile.length);
+    const bool was_ready = now() - began < seconds_from_memory(tile.length);
+    job->store = store;
+    guard.lock();
+    job->state = State::kLoaded;
+    wake_thread(guard);
+    return was_ready;
   }
 
   std::shared_ptr<Job> take(Guard& guard, const TileCache::Key& key) {
@@ -57,11 +72,10 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     if (found == jobs_.end()) return nullptr;
     std::shared_ptr<Job> job = std::move(*found);
     jobs_.erase(found);
-    bytes_ -= job->bytes;
-    behind_ = behind_ || job->state != State::kDone;
-    if (job->state != State::kDecoding) return job;
-    for (Workspace workspace; job->state != State::kDone;) {
-      if (!decode_next(guard, workspace)) has_result_.wait(guard);
+    bytes_ -= job->tile.bytes;
+    behind_ = behind_ || job->state == State::kLoaded || job->state == State::kDecoding;
+    for (Decoder decoder; job->state == State::kDecoding;) {
+      if (!decode_next(guard, decoder)) has_result_.wait(guard);
     }
     return job;
   }
@@ -73,60 +87,44 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     return std::find_if(jobs_.begin(), jobs_.end(), [&](auto& job) { return job->key == key; });
   }
 
-  std::shared_ptr<Job> first_in(State state) const {
+  std::shared_ptr<Job> first_loaded() const {
     const auto found =
-        std::find_if(jobs_.begin(), jobs_.end(), [&](auto& job) { return job->state == state; });
+        std::find_if(jobs_.begin(), jobs_.end(), [&](auto& job) { return job->state == State::kLoaded; });
     return found != jobs_.end() ? *found : nullptr;
   }
 
-  // Asks storage for all new tiles of one store at once.
-  bool request_new(Guard& guard) {
-    const std::shared_ptr<Job> first = first_in(State::kNew);
-    if (!first) return false;
-    std::shared_ptr<TileStore> store = first->store;
-    std::vector<std::shared_ptr<Job>> batch;
-    std::copy_if(jobs_.begin(), jobs_.end(), std::back_inserter(batch),
-                 [&](auto& job) { return job->state == State::kNew && job->store == store; });
-    for (const auto& job : batch) job->state = State::kRequesting;
+  void wake_thread(Guard& guard) {
+    const bool wanted = threads_ == 0 || std::exchange(behind_, false);
+    const size_t running = threads_;
+    threads_ += wanted ? 1 : 0;
     guard.unlock();
-    std::vector<StoredTile> found;
+    has_work_.notify_one();
+    bool started = false;
     try {
-      std::vector<uint64_t> tiles(batch.size());
-      std::transform(batch.begin(), batch.end(), tiles.begin(), [](auto& job) { return job->key.tile; });
-      store->locate(tiles, found);
-      for (size_t i = 0; i < batch.size(); ++i) {
-        const StoredTile& tile = batch[i]->stored = found[i];
-        if (tile.length > 0) store->open(tile.file, false)->file.start_reading(tile.offset, tile.length);
-        if (tile.length == 0) batch[i]->store.reset();
+      if (wanted && (running == 0 || (running + 1 < useful_threads(SIZE_MAX) && has_idle_core()))) {
+        const SignalsBlocked blocked;
+        std::thread([self = shared_from_this()] { self->work_until_idle(); }).detach();
+        started = true;
       }
-    } catch (const std::exception&) {
-      for (const auto& job : batch) job->store.reset();
+    } catch (const std::exception&) {  // the reads decode for themselves
     }
     guard.lock();
-    for (const auto& job : batch) job->state = job->store ? State::kRequested : State::kDone;
-    guard.unlock();
-    has_work_.notify_all();
-    batch.clear();
-    store.reset();
-    guard.lock();
-    return true;
+    threads_ -= wanted && !started ? 1 : 0;
   }
 
-  bool decode_next(Guard& guard, Workspace& workspace) {
-    const std::shared_ptr<Job> job = first_in(State::kRequested);
+  bool decode_next(Guard& guard, Decoder& decoder) noexcept {
+    const std::shared_ptr<Job> job = first_loaded();
     if (!job) return false;
     job->state = State::kDecoding;
     guard.unlock();
     try {
-      const StoredTile& tile = job->stored;
-      std::byte* stored = workspace.stored.reserve(tile.length);
-      job->store->open(tile.file, false)->file.read(tile.offset, stored, tile.length);
-      const auto decoded = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
-      job->store->decode(tile, stored, decoded.get(), workspace.decoder);
+      const auto decoded = std::make_shared_for_overwrite<std::byte[]>(job->tile.bytes);
+      job->store->decode(job->tile, job->stored.get(), decoded.get(), decoder);
       job->data = decoded;
     } catch (const std::exception&) {
     }
     job->store.reset();
+    job->stored.reset();
     guard.lock();
     job->state = State::kDone;
     has_result_.notify_all();
@@ -134,14 +132,10 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
   }
 
   void work_until_idle() noexcept {
-    Workspace workspace;
+    Decoder decoder;
     Guard guard(shared_state_mutex());
-    const auto is_work_waiting = [&] { return first_in(State::kNew) || first_in(State::kRequested); };
-    try {
-      while (request_new(guard) || decode_next(guard, workspace) ||
-             has_work_.wait_for(guard, kIdleTime, is_work_waiting)) {
-      }
-    } catch (const std::bad_alloc&) {  // thrown with the lock, before any job was begun
+    while (decode_next(guard, decoder) ||
+           has_work_.wait_for(guard, kIdleTime, [&] { return first_loaded() != nullptr; })) {
     }
     --threads_;
   }
@@ -149,34 +143,42 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
   Jobs jobs_;
   uint64_t bytes_ = 0;
   size_t threads_ = 0;
-  bool behind_ = false;  // a read came before its tile was ready
+  bool behind_ = false;  // a read came before its tile was decoded
   std::condition_variable has_work_;
   std::condition_variable has_result_;
 };
 
-void Prefetcher::add(const std::shared_ptr<TileStore>& store, std::span<const uint64_t> tiles,
-                     uint64_t most_bytes) {
-  const size_t threads = useful_threads(SIZE_MAX);
-  if (threads < 2) return;
-  Queue::Jobs added;
-  for (const uint64_t tile : tiles)
-    added.push_back(std::make_shared<Queue::Job>(
-        Queue::Job{.key = {store->id, tile}, .bytes = store->tiling.bytes_of(tile), .store = store}));
-  const size_t most_threads = has_idle_core() ? threads - 1 : 1;
-  Queue::Guard guard(shared_state_mutex());
+void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint64_t most_bytes) {
+  if (useful_threads(SIZE_MAX) < 2) return;
+  std::vector<StoredTile> found;
+  store.locate(tiles, found);
+  Jobs added;
+  for (const StoredTile& tile : found) {
+    if (tile.length == 0) continue;
+    store.open(tile.file, false)->file.start_reading(tile.offset, tile.length);
+    added.push_back(std::make_shared<Job>(Job{.key = {store.id, tile.number}, .tile = tile}));
+  }
+  const Lock lock;
   if (queue_ && queue_->fork_depth != fork_depth())
     new std::shared_ptr(std::move(queue_));  // its waiters never leave
   if (!queue_) queue_ = std::make_shared<Queue>();
   used_ = true;
-  std::shared_ptr(queue_)->add(guard, added, most_bytes, most_threads);
+  queue_->add(added, most_bytes);
+}
+
+void Prefetcher::load(const std::shared_ptr<const TileStore>& store) {
+  if (!used_) return;
+  Guard guard(shared_state_mutex());
+  while (queue_->fork_depth == fork_depth() && queue_->load_next(guard, store)) {
+  }
 }
 
 TileCache::Data Prefetcher::take(const TileCache::Key& key) {
   if (!used_) return nullptr;
-  std::shared_ptr<Queue::Job> job;  // it is let go after the lock
-  Queue::Guard guard(shared_state_mutex());
+  std::shared_ptr<Job> job;  // it is let go after the lock
+  Guard guard(shared_state_mutex());
   if (queue_->fork_depth == fork_depth()) job = queue_->take(guard, key);
-  return job && job->state == Queue::State::kDone ? job->data : nullptr;
+  return job && job->state == State::kDone ? job->data : nullptr;
 }
 
 }  // namespace sds

@@ -5,13 +5,18 @@
 
 namespace sds {
 
-// Fetches and decodes tiles while the program works. Its threads end soon after they have run out of tiles,
-// and the child of a fork starts with none. What fails here is left to the read that needs it. Thread-safe.
+// Decodes tiles while the program works. Its threads do no I/O: the caller's descriptor is valid only during
+// a read, and closing one of their own would drop the program's locks. They end soon after they have run out
+// of tiles, and the child of a fork starts with none. What fails here is left to the read that needs it.
+// Thread-safe.
 class Prefetcher {
  public:
-  // The store has to own all that it uses, and allow threads to locate at once. Tiles that no read has taken
-  // are forgotten once there are more than `most_bytes`.
-  void add(const std::shared_ptr<TileStore>& store, std::span<const uint64_t> tiles, uint64_t most_bytes);
+  // Asks storage for the tiles. Those that no read has taken are forgotten once there are more than
+  // `most_bytes`.
+  void request(TileStore& store, std::span<const uint64_t> tiles, uint64_t most_bytes);
+  // Reads the store's requested tiles for as long as storage has them ready, and has them decoded. The store
+  // has to own all that its `decode` uses.
+  void load(const std::shared_ptr<const TileStore>& store);
   // Null if the caller has to fetch the tile. While another thread is at work on it, this one takes on
   // others.
   TileCache::Data take(const TileCache::Key& key);

@@ -5,6 +5,7 @@
 
 #include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
+#include "core/src/os/memory_limits.h"
 
 namespace sds {
 namespace {
@@ -13,6 +14,7 @@ constexpr uint64_t kBookkeepingBytes = 192;  // list node, map node, bucket, cou
 constexpr int kOfferedBits = 14;
 constexpr uint64_t kTinyBytes = 1 << 20;  // not worth a look at the memory limit
 constexpr uint64_t kSmallBytes = 16 << 20;
+constexpr uint64_t kWorkersChunkBytes = 12 << 20;  // a little more than HDF5 would keep
 constexpr uint64_t kRecentReads = 16;
 
 }  // namespace
@@ -49,14 +51,20 @@ bool TileCache::contains(const Key& key) const {
 void TileCache::follow_memory_limit() {
   const double time = now();
   if (time < share_expires_) return;
-  share_ = std::max(kTinyBytes, cache_share_of_memory_limit());
-  share_expires_ = time + 1;
+  share_ = std::max(kTinyBytes, share_of_memory(limit_));
+  if (share_expires_.exchange(time + 1) == 0) was_forked_ = is_forked();
 }
 
-bool TileCache::admit(const Key& key, size_t bytes, bool promising) {
+uint64_t TileCache::ceiling_for_chunks() {
+  follow_memory_limit();
+  return was_forked_ || fork_depth() > 0 ? std::min(ceiling(), kWorkersChunkBytes) : ceiling();
+}
+
+bool TileCache::admit(const Key& key, size_t bytes, bool is_chunk, bool promising) {
   const uint64_t needed = bytes + kBookkeepingBytes;
   if (needed > limit_) return false;
   if (used_ + needed > kTinyBytes) follow_memory_limit();
+  const uint64_t most = is_chunk && used_ + needed > kTinyBytes ? ceiling_for_chunks() : ceiling();
   std::list<Entry> dropped;
   const Lock lock;
   if (const auto found = positions_.find(key); found != positions_.end()) return !found->second->data;
@@ -68,12 +76,12 @@ bool TileCache::admit(const Key& key, size_t bytes, bool promising) {
   if (!seen && !promising) return false;
 
   // A tile displaces only those that have been idle for longer than it was, so a loop over more than fits
-  // keeps what it has. The workers of a pool have to show that they come back.
+  // keeps what it has.
   const uint64_t idle = seen ? static_cast<uint16_t>(offer.read - before.read) : UINT64_MAX;
-  const bool trusted = promising && debt_ <= static_cast<int64_t>(kSmallBytes) && fork_depth() == 0;
+  const bool trusted = promising && debt_ <= static_cast<int64_t>(kSmallBytes);
   const uint64_t allowed =
       idle <= kRecentReads ? limit_.load() : std::max(kSmallBytes, trusted ? limit_ / ranks_ : 0);
-  const uint64_t room = std::min(ceiling(), allowed);
+  const uint64_t room = std::min(most, allowed);
   if (needed > room) return false;
   shrink(room - needed, std::min(idle, kRecentReads), dropped);
   if (used_ + needed > room) return false;

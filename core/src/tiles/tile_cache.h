@@ -28,8 +28,8 @@ class TileCache {
   void set_limit(uint64_t bytes);
   // Ages are counted in reads.
   void begin_read();
-  // The limit, or this process's share of the job's memory.
-  uint64_t ceiling() const { return std::min<uint64_t>(limit_, share_); }
+  // The limit, or less where memory is short or the process is one of a pool's workers.
+  uint64_t ceiling_for_chunks();
   bool contains(const Key& key) const;
   // Null if absent.
   Data find(const Key& key);
@@ -37,7 +37,7 @@ class TileCache {
   // memory is slow. If it returns true, `fill` should follow.
   // A `promising` tile, one that was costly and is not yet used up, is taken at once while such tiles are
   // hit.
-  bool admit(const Key& key, size_t bytes, bool promising);
+  bool admit(const Key& key, size_t bytes, bool is_chunk, bool promising);
   void fill(const Key& key, Data data);
 
  private:
@@ -56,6 +56,7 @@ class TileCache {
     size_t operator()(const Key& key) const { return (key.store + key.tile) * 0x9e3779b97f4a7c15; }
   };
 
+  uint64_t ceiling() const { return std::min<uint64_t>(limit_, share_); }
   void follow_memory_limit();
   // Moves out tiles that no read has used for more than `age` reads, until `bytes` are left.
   void shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped);
@@ -64,6 +65,7 @@ class TileCache {
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> share_ = UINT64_MAX;  // of the memory limit
   std::atomic<double> share_expires_ = 0;     // as workers come and go
+  std::atomic<bool> was_forked_ = false;      // before the core was loaded
   std::atomic<uint64_t> used_ = 0;
   uint64_t reads_ = 0;
   // Of the tiles that were taken at once: the bytes of those never hit, less the bytes of the others.

@@ -14,11 +14,12 @@ constexpr uint64_t kLargeBytes = 32 << 10;
 }  // namespace
 
 uint64_t TileReader::read(TileStore& store, const Selection& selection, std::span<const Target> targets,
-                          std::byte* to) {
+                          std::byte* to, const Fetching& fetching) {
   const Tiling& tiling = store.tiling;
   const Extractor extractor(tiling, selection, targets, to);
   store_ = &store;
   extractor_ = &extractor;
+  fetching_ = &fetching;
   prepared_bytes_ = tiles_fetched_ = 0;
   if (store.id != 0) cache_.begin_read();
   for (size_t field = 0; field < tiling.fields.size(); ++field) {
@@ -42,11 +43,15 @@ void TileReader::add_visits(uint64_t first_tile, const Selection& selection) {
   });
 }
 
+bool TileReader::admit(uint64_t tile, size_t bytes, bool promising) {
+  return cache_.admit({store_->id, tile}, bytes, store_->is_costly, promising);
+}
+
 bool TileReader::serve_from_memory(std::span<const Visit> visits) {
   const TileCache::Key key{store_->id, visits[0].tile};
   TileCache::Data data = cache_.find(key);
   if (!data && (data = prefetcher_.take(key)) &&
-      cache_.admit(key, store_->tiling.bytes_of(key.tile), !extractor_->takes_all(visits)))
+      admit(key.tile, store_->tiling.bytes_of(key.tile), !extractor_->takes_all(visits)))
     cache_.fill(key, data);
   if (data) extractor_->extract(visits, data.get());
   return data != nullptr;
@@ -71,7 +76,7 @@ void TileReader::serve_visits() {
 
 void TileReader::fetch_missing() {
   if (missing_.empty()) return;
-  fetcher_.fetch(*store_, missing_tiles_, *this);
+  *fetching_ ? (*fetching_)(missing_tiles_, *this) : fetcher_.fetch(*store_, missing_tiles_, *this);
   tiles_fetched_ += missing_.size();
   missing_tiles_.clear();
   missing_.clear();
@@ -90,8 +95,7 @@ std::byte* TileReader::place_for(size_t position, const StoredTile& tile) {
   std::byte* place = extractor_->place_of(missing.visits);
   missing.in_place = place != nullptr;
   if (missing.in_place || tile.raw || store_->id == 0) return place;
-  if (cache_.admit({store_->id, tile.number}, tile.bytes,
-                   store_->is_costly && !extractor_->takes_all(missing.visits)))
+  if (admit(tile.number, tile.bytes, store_->is_costly && !extractor_->takes_all(missing.visits)))
     missing.for_cache = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
   return missing.for_cache.get();
 }
@@ -107,7 +111,7 @@ void TileReader::receive(size_t position, const StoredTile& tile, const std::byt
   if (missing.for_cache) return cache_.fill(key, missing.for_cache);
   // For a large tile that is read whole and is cheap to decode, the page cache does as well as ours would.
   const bool wanted = missing.in_place ? tile.bytes < kLargeBytes || store_->is_costly : tile.raw;
-  if (store_->id == 0 || !wanted || !cache_.admit(key, tile.bytes, false)) return;
+  if (store_->id == 0 || !wanted || !admit(tile.number, tile.bytes, false)) return;
   const auto copy = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
   std::memcpy(copy.get(), data, tile.bytes);
   cache_.fill(key, copy);

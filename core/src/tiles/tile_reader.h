@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "core/src/tiles/extractor.h"
 #include "core/src/tiles/prefetcher.h"
 #include "core/src/tiles/tile_fetcher.h"
@@ -10,10 +12,13 @@ namespace sds {
 // one read at a time. It is worth keeping for the next one only for its memory.
 class TileReader : private TileFetcher::Receiver {
  public:
+  using Fetching = std::function<void(std::span<const uint64_t> tiles, TileFetcher::Receiver& receiver)>;
+
   TileReader(TileCache& cache, Prefetcher& prefetcher) : cache_(cache), prefetcher_(prefetcher) {}
 
-  // Returns how many tiles were not in the cache.
-  uint64_t read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to);
+  // Returns how many tiles were not in the cache. `fetching`, if given, takes the place of its own fetcher.
+  uint64_t read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to,
+                const Fetching& fetching);
   void warm_up() { fetcher_.warm_up(); }
 
  private:
@@ -25,6 +30,7 @@ class TileReader : private TileFetcher::Receiver {
 
   void add_visits(uint64_t first_tile, const Selection& selection);
   void add_visit(const Visit& visit);
+  bool admit(uint64_t tile, size_t bytes, bool promising);
   bool serve_from_memory(std::span<const Visit> visits);
   void serve_visits();
   void fetch_missing();
@@ -44,6 +50,7 @@ class TileReader : private TileFetcher::Receiver {
   // Of the read that is going on.
   TileStore* store_ = nullptr;
   const Extractor* extractor_ = nullptr;
+  const Fetching* fetching_ = nullptr;
   uint64_t prepared_bytes_ = 0;
   uint64_t tiles_fetched_ = 0;
 };

@@ -14,7 +14,8 @@ class RefusalTable {
   // Whether it lasts until the user changes the program or the file.
   static bool is_refusal(pb::Fallback outcome) {
     using enum pb::Fallback;
-    return outcome >= VARIABLE_LENGTH_TYPE && outcome <= CONVERSION && outcome != EMPTY_DATASET;
+    return (outcome >= VARIABLE_LENGTH_TYPE && outcome <= CONVERSION && outcome != EMPTY_DATASET) ||
+           outcome == FILE_IN_MEMORY || outcome == FILE_LOCKED;
   }
 
   void count(std::string_view path, std::string_view dataset, pb::Fallback reason, double seconds) {

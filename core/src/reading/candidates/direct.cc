@@ -12,10 +12,10 @@ namespace {
 constexpr uint64_t kAheadBytes = 16 << 20;
 constexpr uint64_t kMaxTilesAhead = 256;
 
-// A store with all that it refers to, for reading ahead after the program has closed the file.
+// A store with all that it refers to, for decoding ahead after the read has ended.
 struct LastingStore {
-  LastingStore(const std::shared_ptr<const StoredArray>& stored, File file)
-      : tiling(tiling_of(stored->array, 0)), store(stored, tiling, std::move(file)) {}
+  LastingStore(const std::shared_ptr<const StoredArray>& stored, uint64_t tile_bytes, int descriptor)
+      : tiling(tiling_of(stored->array, tile_bytes)), store(stored, tiling, File::borrow(descriptor)) {}
 
   Tiling tiling;
   SourceStore store;
@@ -44,39 +44,51 @@ class DirectCandidate final : public Candidate {
     if (stored->layout.address == kNoAddress) return {};  // HDF5 fills the result in a way of its own
     const uint64_t tile_bytes =
         found.array.filters.empty() ? useful_tile_bytes(found.array, request.selection) : 0;
-    const auto tiling = std::make_shared<const Tiling>(tiling_of(found.array, tile_bytes));
-    const auto store = std::make_shared<SourceStore>(stored, *tiling, File::borrow(request.descriptor));
+    const auto lasting = std::make_shared<LastingStore>(stored, tile_bytes, request.descriptor);
+    const std::shared_ptr<SourceStore> store(lasting, &lasting->store);
+    if (has_read_.exchange(true) && is_better_kept_by_hdf5(*store, request.selection)) return {};
     if (found.array.storage->fill_value.empty() && !store->is_written(request.selection.bounds())) return {};
-    if (store->id != 0) read_ahead(stored, *tiling, request);
-    return [this, tiling, store](const Selection& part, std::span<const Target> targets, std::byte* to) {
-      found.resources.pipeline.read(*store, part, targets, to);
+    if (store->id != 0) outcome_of([&] { request_ahead(*store, request.selection); });
+    return [this, store](const Selection& part, std::span<const Target> targets, std::byte* to) {
+      Pipeline& pipeline = found.resources.pipeline;
+      pipeline.read(*store, part, targets, to);
+      if (store->id != 0) outcome_of([&] { pipeline.prefetcher().load(store); });
     };
   }
 
  private:
-  void read_ahead(const std::shared_ptr<const StoredArray>& stored, const Tiling& tiling,
-                  const Request& request) const {
+  // Where SDS may not keep the chunks, a loop over their parts would decode them again and again.
+  bool is_better_kept_by_hdf5(const SourceStore& store, const Selection& selection) const {
+    const Array& array = found.array;
+    if (array.filters.empty() || found.resources.environment.routing == Environment::Routing::kOriginal)
+      return false;
+    const double covered = static_cast<double>(product(store.tiling.grid.cover(selection.bounds()).size)) *
+                           store.tiling.bytes_of(0);
+    return covered <= array.chunk_cache_bytes && covered > 2.0 * selection.elements() * array.element_bytes &&
+           (store.id == 0 || covered > found.resources.pipeline.cache().ceiling_for_chunks());
+  }
+
+  void request_ahead(SourceStore& store, const Selection& selection) const {
+    if (selection.kind() != Selection::Kind::kSlab) return;
     Pipeline& pipeline = found.resources.pipeline;
-    const uint64_t room = pipeline.cache().ceiling() / 4;
-    const uint64_t chunk_bytes = tiling.bytes_of(0);
-    if (request.selection.kind() != Selection::Kind::kSlab || chunk_bytes > room) return;
+    const uint64_t room = pipeline.cache().ceiling_for_chunks() / 4;
+    const uint64_t chunk_bytes = store.tiling.bytes_of(0);
+    if (chunk_bytes > room) return;
     const uint64_t most = std::clamp<uint64_t>(std::min(kAheadBytes, room) / chunk_bytes, 1, kMaxTilesAhead);
     std::vector<uint64_t> tiles;
     {
       const Lock lock;
-      tiles = stepper_.follow(tiling.grid, request.selection.bounds(), most);
+      tiles = stepper_.follow(store.tiling.grid, selection.bounds(), most);
     }
-    std::erase_if(tiles, [&](uint64_t tile) { return pipeline.cache().contains({stored->cache_id, tile}); });
-    if (tiles.empty()) return;
-    outcome_of([&] {
-      const auto lasting = std::make_shared<LastingStore>(stored, File::reopen(request.descriptor));
-      pipeline.prefetcher().add({lasting, &lasting->store}, tiles,
-                                2 * std::max(most * chunk_bytes, std::min(kAheadBytes, room)));
-    });
+    std::erase_if(tiles, [&](uint64_t tile) { return pipeline.cache().contains({store.id, tile}); });
+    if (!tiles.empty())
+      pipeline.prefetcher().request(store, tiles,
+                                    2 * std::max(most * chunk_bytes, std::min(kAheadBytes, room)));
   }
 
   LazyStoredArray stored_;
   mutable Stepper stepper_;  // needs the lock
+  mutable std::atomic<bool> has_read_ = false;
 };
 
 void add_direct(Candidates& found) {

@@ -172,7 +172,10 @@ class PiecedCandidate final : public Candidate {
     const Replica& held = *pieces_[piece].replica;
     const Hasher hasher(stored, descriptor, held.manifest.id);
     if (!comparable && !hasher.can_compare_with(held.manifest.hashes)) return std::nullopt;
-    const std::vector<uint64_t> more = hasher.changed_among(unknown, held.manifest.hashes, held.folder);
+    const std::vector<uint64_t> more = hasher.changed_among(
+        unknown, found.resources.home.get([hasher, unknown, held = pieces_[piece].replica] {
+          return hasher.recorded(unknown, held->manifest.hashes, held->folder);
+        }));
     changed.insert(changed.end(), more.begin(), more.end());
     if (stored->cache_id == 0 || cells_.tiles_per_field > kMaxRememberedCells) return changed;
     const Lock lock;
@@ -218,8 +221,7 @@ std::vector<Piece> pieces_by_leads(Candidates& found) {
   for (const Lead& lead : found.route->leads) {
     found.absence = Fallback::SOURCE_CHANGED;
     outcome_of([&] {
-      const auto replica =
-          std::make_shared<const Replica>(Replica::open(found.resources.home.replica_folder(lead.id)));
+      const auto replica = open_replica(found.resources.home, lead.id);
       const Manifest& manifest = replica->manifest;
       if (manifest.id != lead.id || !fits(*replica, found.array) || manifest.hashes.encoding == 0) return;
       const bool trusted =

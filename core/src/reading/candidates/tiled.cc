@@ -1,5 +1,6 @@
 // A replica of one array, or of a region of it, in tiles.
 #include "core/src/original/mapped_files.h"
+#include "core/src/os/mounts.h"
 #include "core/src/reading/candidate.h"
 
 namespace sds {
@@ -24,7 +25,10 @@ class TiledCandidate final : public Candidate {
       const auto& built = replica->manifest.dataset.mapped;
       const MappedFiles files(built.names, found.array.mapped.folders);
       if (files.digest() != built.digest) request.objection = Fallback::SOURCE_CHANGED;
-      if (files.has_writer_here()) request.objection = Fallback::OPEN_FOR_WRITING;
+      if (std::ranges::any_of(files.statuses, is_only_in_memory, &stat::st_dev))
+        request.objection = Fallback::FILE_IN_MEMORY;
+      if (const Fallback obstacle = files.obstacle(); obstacle != Fallback::SERVED)
+        request.objection = obstacle;
       if (request.objection != Fallback::SERVED) return {};
     }
     return [this](const Selection& part, std::span<const Target> targets, std::byte* to) {

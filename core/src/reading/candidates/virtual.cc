@@ -135,10 +135,10 @@ class VirtualCandidate final : public Candidate {
   // Fills in the array of each. False if HDF5 has to read.
   bool find_arrays(Arrays& arrays, const Request& request) const {
     std::vector<std::string> names;
-    for (const auto& [number, array] : arrays)
-      names.push_back(mappings_[number].file == "." ? found.array.source.path : mappings_[number].file);
+    for (const auto& [number, array] : arrays) names.push_back(found.array.file_of(mappings_[number]));
     const MappedFiles files(names, found.array.mapped.folders);
-    if (files.has_writer_here()) return request.objection = Fallback::OPEN_FOR_WRITING, false;
+    if (const Fallback obstacle = files.obstacle(); obstacle != Fallback::SERVED)
+      return request.objection = obstacle, false;
     size_t file = 0;
     for (auto& [number, array] : arrays) {
       const bool missing = files.paths[file].empty();

@@ -1,0 +1,48 @@
+#include "core/src/os/descriptors.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "core/src/os/env.h"
+#include "core/src/os/file.h"
+
+namespace sds {
+
+Descriptors::Descriptors() {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
+  listed_ = folder != nullptr;
+  while (const dirent* entry = listed_ ? readdir(folder.get()) : nullptr) {
+    const int descriptor = std::atoi(entry->d_name);
+    if (struct stat status{}; entry->d_name[0] != '.' && Env::get().identify(descriptor, &status) == 0)
+      by_inode_.emplace(status.st_ino, Entry{descriptor, status.st_dev});
+  }
+}
+
+template <class Test>
+bool Descriptors::has_any(uint64_t inode, const Test& test) const {
+  const auto [first, end] = by_inode_.equal_range(inode);
+  return std::any_of(first, end, [&](const auto& each) { return test(each.second); });
+}
+
+bool Descriptors::has_open(const struct stat& file) const {
+  return has_any(file.st_ino, [&](const Entry& entry) { return entry.device == file.st_dev; });
+}
+
+bool Descriptors::has_open_for_writing(const struct stat& file) const {
+  return !listed_ || has_any(file.st_ino, [&](const Entry& entry) {
+    return entry.device == file.st_dev && (fcntl(entry.descriptor, F_GETFL) & O_ACCMODE) == O_RDWR;
+  });
+}
+
+// F_GETLK would ask a server, and shows only one of the locks on a file.
+bool Descriptors::has_posix_lock(uint64_t inode) const {
+  return !listed_ || has_any(inode, [](const Entry& entry) {
+    return read_kernel_file("/proc/self/fdinfo/" + std::to_string(entry.descriptor)).find("POSIX") !=
+           std::string::npos;
+  });
+}
+
+}  // namespace sds
