@@ -77,9 +77,10 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
   Handle known;
   if (const Lock lock; datasets_.contains(key) && datasets_[key].array->source == file.source)
     known = datasets_[key];
-  if (known.array && !known.mapped) return known;
+  if (known.array && !known.array->array.is_virtual() && known.refusal != Fallback::VIRTUAL_DATASET)
+    return known;
   const bool has_asked_for_shape = file_space != h5::kWholeSpace;
-  if (known.array && has_asked_for_shape && is_mapped_as_before(hdf5, dataset, known.array->array)) {
+  if (known.mapped && has_asked_for_shape && is_mapped_as_before(hdf5, dataset, known.array->array)) {
     known.mapped = known.mapped->sibling();
     return known;
   }
@@ -98,10 +99,14 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
     refusal = describe_virtual_dataset(hdf5, dataset, has_asked_for_shape, array);
   }
   Handle handle{refusal, array_described_as(hdf5, dataset, file, location.parallel, std::move(array))};
-  if (is_virtual && refusal == Fallback::SERVED)
-    handle.mapped = std::make_shared<MappedSources>(handle.array->array);
+  if (is_virtual && refusal == Fallback::SERVED) {
+    const bool as_before = known.mapped && known.array == handle.array;
+    handle.mapped =
+        as_before ? known.mapped->sibling() : std::make_shared<MappedSources>(handle.array->array);
+    if (known.array && !as_before) handle.mapped->note_read_by_hdf5();
+  }
   const Lock lock;
-  if (lasts && (!is_virtual || handle.mapped)) datasets_[key] = handle;
+  if (lasts) datasets_[key] = handle;
   path_.charge(2 * kEntryBytes +
                (handle.mapped ? sizeof(uint64_t) * handle.array->array.storage->mappings.size() : 0));
   return handle;

@@ -13,7 +13,6 @@ extern const void* importers[kMaxImporters];
 
 struct Intercepted {
   const char* name;
-  void* exported;
   void* (*for_importer)(size_t number);
 };
 

@@ -117,11 +117,6 @@ void* for_importer(size_t number) {
   return reinterpret_cast<void*>(kAll[number]);
 }
 
-template <auto kFunction, class Exported>
-Intercepted intercepted(const char* name, Exported exported) {
-  return {name, reinterpret_cast<void*>(exported), for_importer<kFunction>};
-}
-
 }  // namespace
 
 SDS_EXPORT int H5Dread(Id dataset, Id type, Id memory_space, Id file_space, Id transfer, void* buffer) {
@@ -173,14 +168,14 @@ SDS_EXPORT int H5Dset_extent(Id dataset, const uint64_t* shape) {
 // instead would change where that searches.
 SDS_EXPORT void __gmon_start__() {  // NOLINT(bugprone-reserved-identifier)
   const Intercepted functions[] = {
-      intercepted<read_at>("H5Dread", H5Dread),
-      intercepted<read_async_at>("H5Dread_async", H5Dread_async),
-      intercepted<read_multi_at>("H5Dread_multi", H5Dread_multi),
-      intercepted<read_multi_async_at>("H5Dread_multi_async", H5Dread_multi_async),
-      intercepted<write_at>("H5Dwrite", H5Dwrite),
-      intercepted<write_multi_at>("H5Dwrite_multi", H5Dwrite_multi),
-      intercepted<write_chunk_at>("H5Dwrite_chunk", H5Dwrite_chunk),
-      intercepted<set_extent_at>("H5Dset_extent", H5Dset_extent)};
+      {"H5Dread", for_importer<read_at>},
+      {"H5Dread_async", for_importer<read_async_at>},
+      {"H5Dread_multi", for_importer<read_multi_at>},
+      {"H5Dread_multi_async", for_importer<read_multi_async_at>},
+      {"H5Dwrite", for_importer<write_at>},
+      {"H5Dwrite_multi", for_importer<write_multi_at>},
+      {"H5Dwrite_chunk", for_importer<write_chunk_at>},
+      {"H5Dset_extent", for_importer<set_extent_at>}};
   bind_imports(__builtin_return_address(0), functions, std::size(functions));
 }
 

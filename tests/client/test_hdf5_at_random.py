@@ -32,6 +32,7 @@ VARIANTS = [{}, {"shuffle": True}, {"dtype": "f8"}, {"chunks": (2, 24, 64)}, {"l
 
 
 def write_file(path, seed, length=SHAPE[0], dtype="f4", **options):
+    length = SHAPE[0] if "part" in path.name else length  # HDF5 may crash on a source that does not fit
     values = np.random.default_rng(seed).integers(0, 100, (length, *SHAPE[1:])).astype(dtype)
     if "grid" in path.name:
         with netCDF4.Dataset(path, "w") as file:
@@ -45,9 +46,15 @@ def write_file(path, seed, length=SHAPE[0], dtype="f4", **options):
             file.create_dataset("data", data=values, **({} if "flat" in path.name else chunked))
             return
         layout = h5py.VirtualLayout((2 * SHAPE[0], *SHAPE[1:]), "f4")
+        layout.dcpl.set_obj_track_times(False)
         for number, name in enumerate(PARTS):
             layout[number * SHAPE[0] : (number + 1) * SHAPE[0]] = h5py.VirtualSource(name, "data", SHAPE)
         file.create_virtual_dataset("data", layout, fillvalue=seed)
+
+
+def stored_values(path):
+    with h5py.File(path) as file:
+        return hdf5_runner.digest(file["data"][...])
 
 
 class Side:
@@ -59,7 +66,9 @@ class Side:
 
     def ask(self, *request):
         print(json.dumps(request), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline() or '"crashed"')
+        answer = self.process.stdout.readline()
+        assert answer, f"{self.root.name} crashed at {request}"
+        return json.loads(answer)
 
 
 class Program:
@@ -79,6 +88,7 @@ class Program:
                 with h5py.File(self.path(side, "flat.h5")) as file:
                     offset = file["data"].id.get_offset()
                 side.mapping = np.memmap(self.path(side, "flat.h5"), "f4", "r+", offset, SHAPE)
+                side.mapping.flush()
                 side.mapping[...] += 1  # so all pages are dirty during the build
 
     def path(self, side, name):
@@ -124,7 +134,7 @@ class Program:
 
     def open(self):
         slot, name = self.random.randrange(2), self.random.choice(self.names)
-        mode = self.random.choice(["r", "r", "r", "r+"])
+        mode = self.random.choice(self.modes)
         # One library for each file: netCDF4 leaks a file that it has open twice.
         slot, library = (0, "netCDF4") if name == "grid.nc" and self.seed % 8 < 4 else (slot, "h5py")
         self.slots.pop(slot, None)
@@ -134,10 +144,22 @@ class Program:
         self.compare(("open", slot, name, mode), [isinstance(each, int) or each for each in inodes])
         if isinstance(inodes[0], int):
             self.slots[slot] = name, inodes[0]
+            if self.writes_after_opening and self.random.random() < 0.3:  # before SDS has seen the file
+                self.write_from_outside()
+                self.read()
+        elif not self.path(self.sides[0], name).exists():
+            self.meddle(("restore", name), lambda side: self.hide_or_restore(side, name))
 
     def close(self):
         self.tell("close", slot := self.random.randrange(2))
         self.slots.pop(slot, None)
+
+    def start_over(self):
+        self.read()
+        for slot in list(self.slots):
+            self.tell("close", slot)
+        self.slots.clear()
+        self.read()
 
     def read(self):
         if (slot := self.slot()) is not None:
@@ -153,7 +175,8 @@ class Program:
             name, *arguments = self.random.choice(
                 [("write", number, -number), ("resize", number), ("flush",), ("reopen_dataset",)]
             )
-            self.tell(name, slot, *arguments)
+            if name != "resize" or self.slots[slot][0] not in PARTS:
+                self.tell(name, slot, *arguments)
 
     def lock(self):
         self.tell(
@@ -167,8 +190,10 @@ class Program:
 
     def may_write_unlocked(self, inode):
         held = self.held()
+        if [inode, True] in held:
+            return False
         self.outdated |= {inode} & {each for each, _ in held}
-        return [inode, True] not in held
+        return True
 
     def write_from_outside(self):
         name, number = self.random.choice(self.names), self.random.randrange(12, 28)
@@ -183,7 +208,7 @@ class Program:
 
         def edit(side):
             with h5py.File(self.path(side, name), "r+", locking=locking) as file:
-                if file["data"].chunks and name != "grid.nc" and number % 4:
+                if file["data"].chunks and name == "chunked.h5" and number % 4:
                     file["data"].resize(number, 0)
                 if number % 3:
                     file["data"][-1] = number
@@ -197,9 +222,13 @@ class Program:
 
     def store_through_mapping(self):
         number = self.random.randrange(100)
-        plain = self.path(self.sides[0], "flat.h5")
-        if self.sides[0].mapping is not None and self.may_write_unlocked(self.mapped_inode):
-            self.meddle(("store", plain.name, number), lambda side: side.mapping.__iadd__(number).flush())
+        if self.may_write_unlocked(self.mapped_inode):
+            self.meddle(("store", number), lambda side: side.mapping.__iadd__(number).flush())
+
+    def hide_or_restore(self, side, name):
+        path, hidden = self.path(side, name), self.path(side, f"hidden-{name}")
+        path.rename(hidden) if path.exists() else hidden.rename(path)
+        return path.exists()
 
     def move(self):
         name, number = self.random.choice(self.names), self.random.randrange(100)
@@ -210,8 +239,7 @@ class Program:
             new.replace(self.path(side, name))
 
         def hide_or_restore(side):
-            path, hidden = self.path(side, name), self.path(side, f"hidden-{name}")
-            path.replace(hidden) if path.exists() else hidden.replace(path)
+            self.hide_or_restore(side, name)
 
         def rename_folder(side):
             (side.root / self.folder).rename(side.root / folder)
@@ -229,15 +257,27 @@ class Program:
         return seen
 
     def contents(self, side):
-        return {path.name: hash(path.read_bytes()) for path in (side.root / self.folder).iterdir()}
+        """Where HDF5 puts the chunks that it writes depends on what its cache holds."""
+        paths = sorted((side.root / self.folder).iterdir())
+        if "r+" not in self.modes:
+            return [(path.name, hash(path.read_bytes())) for path in paths]
+        return [(path.name, hdf5_runner.attempt(stored_values, path)) for path in paths]
 
     def run(self):
         self.mapped_inode = self.path(self.sides[0], self.names[0]).stat().st_ino
         for side in self.sides:
             side.ask("enter", str(side.root))
-        weights = {self.open: 5, self.close: 2, self.read: 12, self.change: 3, self.lock: 2, self.pause: 0.7}
-        weights |= {self.write_from_outside: 3, self.store_through_mapping: 2, self.move: 1.5}
-        for step in self.random.choices(list(weights), list(weights.values()), k=40):
+        weights = {self.open: 4, self.close: 2, self.read: 12, self.start_over: 3, self.pause: 0.7}
+        # Each program leaves some kinds of step out, or the others would seldom meet an undisturbed replica.
+        optional = [self.change, self.lock, self.write_from_outside, self.move]
+        weights |= dict.fromkeys(self.random.sample(optional, self.random.randrange(1, 5)), 3)
+        weights[self.store_through_mapping] = 6 * (self.sides[0].mapping is not None)
+        self.writes_after_opening = self.write_from_outside in weights
+        self.modes = ["r", "r+"] if self.change in weights else ["r"]
+        first = [self.store_through_mapping] * (
+            self.sides[0].mapping is not None and self.random.random() < 0.5
+        )
+        for step in [*first, self.read, *self.random.choices(list(weights), list(weights.values()), k=40)]:
             step()
             if not self.outdated:
                 self.meddle("locks", self.locks_seen)

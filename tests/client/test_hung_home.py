@@ -1,4 +1,4 @@
-"""A home on shared storage that stops answering holds up no read that can do without it."""
+"""A home on shared storage that stops answering holds up no read."""
 
 import subprocess
 import sys
@@ -64,3 +64,31 @@ def test_a_home_that_hangs_later(served, maps, remote, reads_meanwhile, leave):
         finally:
             remote.resume()
     assert (printed.split(), program.returncode) == ([b"0.0", b"1.0", b"2.0"][:reads_meanwhile], 5)
+
+
+@pytest.mark.parametrize("kind", ["tiled", "merged", "proven by hashes"])
+def test_a_home_that_hangs_while_it_serves(site, kind):
+    """The request that hung ends after HDF5 has served the read, and must leave the result alone."""
+    paths = [
+        write_maps(site.folder / f"{step}.h5", offset=step) for step in range(2 if kind == "merged" else 1)
+    ]
+    site.sds(
+        "reorganize", *paths, "--dataset", "data", "--tile", "1,60,90", "--order", "0,1,2", "--codec", "none"
+    )
+    if kind == "proven by hashes":
+        paths[0].touch()
+    code = """
+        import time
+        data = h5py.File("0.h5")["data"]
+        data[0]
+        os.kill(int(sys.argv[1]), 19)
+        values = data[20:30]
+        print(values.sum(dtype="f8"), data[31].sum(dtype="f8"))
+        values[...] = -1
+        os.kill(int(sys.argv[1]), 18)
+        time.sleep(1.2)
+        print(values.max(), data[32].sum(dtype="f8"))
+    """
+    with mounted(site.home.root, site.folder / "mount") as slow:
+        done = site.compare(python(code, str(slow.process.pid)), timeout=30, SDS_HOME=str(slow.mount))
+    assert done.report == {"reads": 4, "redirected": 2, "fallbacks": {"home_not_answering": 2}}

@@ -1,4 +1,4 @@
-"""The tile cache grows only while it is being hit, and keeps to a share of the job's memory limit."""
+"""The tile cache grows only while it is being hit, and keeps to a share of every memory limit."""
 
 import os
 from contextlib import suppress
@@ -88,5 +88,42 @@ def limited():
     group.rmdir()
 
 
-def test_workers_share_an_eighth_of_the_memory_limit(rows, limited):
-    assert 32 * MIB < sum(growths(rows.run([*limited, *python(IN_A_LOOP)]))) < (64 + 4) * MIB
+def test_workers_share_a_sixteenth_of_the_memory_limit(rows, limited):
+    assert 16 * MIB < sum(growths(rows.run([*limited, *python(IN_A_LOOP)]))) < (32 + 4) * MIB
+
+
+def test_a_limit_that_only_the_scheduler_watches(rows):
+    assert sum(growths(rows.run(python(IN_A_LOOP), SLURM_MEM_PER_NODE="512"))) < (32 + 4) * MIB
+
+
+@pytest.fixture(scope="module")
+def chunks(tmp_path_factory):
+    """128 MiB, in one gzipped chunk for each row."""
+    site = Site(tmp_path_factory.mktemp("chunks"))
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file.create_dataset("data", data=np.zeros((512, 32768)), chunks=(1, 32768), compression=1)
+    settle()
+    return site
+
+
+@pytest.mark.parametrize("first_read", ["data[0, 0]", "pass"], ids=["before the fork", "after it"])
+def test_forked_workers_keep_few_chunks(chunks, first_read):
+    done = chunks.run(python(IN_A_LOOP.replace("data[0, 0]", first_read)), "auto")
+    assert done.accelerated == 4 * 5
+    assert max(map(int, done.stdout.split())) < 16 * MIB
+
+
+@pytest.mark.parametrize(("option", "field"), [("-v", "VmSize"), ("-d", "VmData")])
+def test_a_program_that_fits_under_ulimit_still_does(chunks, option, field):
+    code = f"""
+        data = h5py.File("a.h5")["data"]
+        for column in range(3):
+            data[:, column]
+        for row in range(20):
+            data[row]
+        large = np.empty(300 << 20, "u1")
+        print(open("/proc/self/status").read().split("{field}:")[1].split()[0])
+    """
+    limit = int(int(chunks.plain(python(code)).stdout) * 1.08)
+    done = chunks.run(["sh", "-c", f'ulimit {option} {limit}; exec "$@"', "-", *python(code)], "auto")
+    assert done.accelerated >= 3

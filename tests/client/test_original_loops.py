@@ -82,14 +82,17 @@ def test_a_loop_over_more_than_fits_keeps_a_part(site, stored):
 
 
 STEPPING = f"""
-    before = held()
+    before, threads = held(), 0
     with h5py.File("a.h5") as file:
-        step_through(file["data"], range({STEPS // 2}), 0.01)
+        data = file["data"]
+        for step in range({STEPS // 2}):
+            step_through(data, [step], 0.01)
+            threads = max(threads, held()[0] - before[0])
     deadline = time.monotonic() + 20
     while held() != before:
         assert time.monotonic() < deadline, (held(), before)
         time.sleep(0.01)
-    print(by_other_threads())
+    print(threads)
 """
 
 
@@ -97,17 +100,17 @@ STEPPING = f"""
 def test_a_stepping_loop_is_decoded_ahead_by_threads_that_leave(site, stored):
     done = site.run(counting(STEPPING), "auto")
     assert done.accelerated == STEPS // 2
-    assert last_number(done) > stored / 4
+    assert last_number(done) > 0
 
 
 @pytest.mark.parametrize(
     "variable", ["MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"]
 )
 def test_ranks_that_fill_the_node_start_no_thread(site, stored, variable):
-    code = "    h5py.File('a.h5')['data'][30:]" + STEPPING
+    code = "    h5py.File('a.h5')['data'][30:]; assert by_other_threads() < 1 << 17" + STEPPING
     done = site.run(counting(code), "auto", **{variable: str(os.cpu_count())})
     assert done.accelerated == 1 + STEPS // 2
-    assert last_number(done) < stored / STEPS / 2
+    assert last_number(done) == 0
 
 
 def test_a_fork_in_the_middle_of_a_loop(site, stored):

@@ -82,26 +82,31 @@ def test_threads(served, maps):
     )
 
 
-def test_a_tail_call_from_a_local_library_beside_another_hdf5(served, maps):
-    plugin = compile_c("plugin", served.folder, flags=["-shared", "-fPIC"])
-    assert re.search(
-        r"\b(jmp|b)\s.*<H5Dread",
-        subprocess.run(["objdump", "-d", plugin], capture_output=True, text=True).stdout,
-    )
+@pytest.mark.parametrize("flags", [[], ["-Wl,-z,now"], ["-fno-plt"]], ids=["lazy", "now", "no PLT"])
+def test_tail_calls_from_libraries_whose_hdf5s_gave_out_the_same_identifier(served, maps, flags):
+    plugins = [compile_c("plugin", served.folder, each, ["-shared", "-fPIC", *flags]) for each in LIBRARIES]
+    listing = subprocess.check_output(["objdump", "-d", plugins[0]], text=True)
+    assert re.search(r"\b(jmp|b)\s.*<H5Dread", listing)
     code = """
         import ctypes
-        print(h5py.File(sys.argv[3])["data"][0, 0, 0])
-        plugin, values = ctypes.CDLL(sys.argv[1]), np.zeros(40 * 60 * 90, "f4")
-        plugin.open_plugin_data.restype = ctypes.c_int64
-        dataset = ctypes.c_int64(plugin.open_plugin_data(os.fsencode(sys.argv[2])))
-        print(plugin.read_all(dataset, ctypes.c_void_p(values.ctypes.data)), values.sum())
+        libc = ctypes.CDLL(None)
+        libc.dlopen.restype = ctypes.c_void_p  # ctypes itself never binds lazily
+        opened = []
+        for library, path in zip(sys.argv[1::2], sys.argv[2::2]):
+            plugin = ctypes.CDLL(library, handle=libc.dlopen(os.fsencode(library), os.RTLD_LAZY))
+            plugin.open_plugin_data.restype = ctypes.c_int64
+            opened.append((plugin, plugin.open_plugin_data(os.fsencode(path))))
+        assert len({dataset for _, dataset in opened}) == 1
+        for plugin, dataset in opened:
+            values = np.zeros(40 * 60 * 90, "f4")
+            print(plugin.read_all(ctypes.c_int64(dataset), ctypes.c_void_p(values.ctypes.data)), values[0])
     """
-    assert (
-        served.compare(
-            python(code, plugin, maps, write_maps(served.folder / "other.h5", offset=1))
-        ).redirected
-        == 1
-    )
+    paths = [maps, *(write_maps(served.folder / f"{number}.h5", offset=number) for number in (1, 2))]
+    command = python(code, *(each for pair in zip(plugins, paths, strict=True) for each in pair))
+    for audit in "true", "false":
+        served.configure(f"audit = {audit}")
+        done = served.compare(command, **ANY_VERSION)
+        assert (done.stdout, done.redirected) == ("0 0.0\n0 1.0\n0 2.0\n", 1)
 
 
 def test_another_hdf5_that_becomes_global_later(served, maps):
@@ -160,6 +165,7 @@ def test_the_client_brings_nothing_but_itself_into_a_process():
         "H5Dread_multi_async",
         *WRITING_CALLS,
         "sds_find_stand_in",
+        "__gmon_start__",
         "_exit",
         "_Exit",
     }
@@ -179,7 +185,7 @@ def test_no_library_of_the_program_binds_to_the_engine(served, maps):
     text = "".join(file.read_text() for file in served.folder.glob("bindings.*"))
     bound = re.findall(r"binding file (\S+) \[0\] to \S*libsds_(\w+)\.so \[0\]: normal symbol `(\w+)'", text)
     assert {(library, symbol) for user, library, symbol in bound if "libsds_" not in user} <= {
-        ("shim", name) for name in ("H5Dread", *WRITING_CALLS, "_exit", "_Exit")
+        ("shim", name) for name in ("H5Dread", *WRITING_CALLS, "_exit", "_Exit", "__gmon_start__")
     }
     assert ("shim", "H5Dread") in {(library, symbol) for _, library, symbol in bound}
 

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s, h5t
 
+from support.compilers import ANY_VERSION, LIBRARIES, compile_c
+from support.data import SERIES_LAYOUT
 from support.site import python
 
 FRAMES = (10, 32, 48)
@@ -148,3 +150,48 @@ def test_what_hdf5_would_convert_is_left_to_it(site, scan):
     MASTERS["stacked"](scan / "master.h5")
     assert site.compare(python(READ, "scan/master.h5"), "auto").fallbacks["virtual_dataset"] >= 1
     assert "another type" in site.refusal("reorganize", "scan/master.h5", "--dataset", "data")
+
+
+def test_every_hdf5_holds_the_sources_of_a_read_that_a_replica_served(site):
+    (site.folder / "scan").mkdir()
+    layout = h5py.VirtualLayout((40, 60, 900), "f4")
+    for step in range(40):
+        with h5py.File(site.folder / "scan" / f"{step}.h5", "w") as file:
+            values = np.random.default_rng(step).random(layout.shape[1:], "f4")
+            layout[step] = h5py.VirtualSource(
+                file.create_dataset("map", data=values, chunks=values.shape, compression=1)
+            )
+    with h5py.File(site.folder / "scan" / "master.h5", "w") as file:
+        file.create_virtual_dataset("data", layout, fillvalue=-1)
+    site.replicate((site.folder / "scan" / "master.h5", "data", SERIES_LAYOUT))
+    for library in LIBRARIES:
+        command = [compile_c("moved_sources", site.folder, library), "scan", "moved"]
+        plain, done = site.plain(command, **ANY_VERSION), site.run(command, **ANY_VERSION)
+        assert (done.stdout, done.redirected) == (plain.stdout, 1), library
+        assert int(done.stderr) < int(plain.stderr) / 4, (
+            f"{library} decoded the sources, and was only to open them"
+        )
+
+
+@pytest.mark.parametrize("first", ["data[0, 0, 0]", "data[:9]"], ids=["by HDF5", "by SDS"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "os.rename('copy', 'moved')",
+        "os.unlink('copy/part_0.h5')",
+        "os.replace('copy/part_1.h5', 'copy/part_0.h5'); other = h5py.File('copy/part_0.h5')",
+        "import unittest; unittest.TestCase().assertRaises(OSError, h5py.File, 'copy/part_0.h5', 'w')",
+    ],
+    ids=["moved", "deleted", "replaced", "overwritten"],
+)
+def test_an_open_dataset_keeps_its_sources(site, scan, first, change):
+    MASTERS["stacked"](scan / "master.h5")
+    code = f"""
+        import shutil
+        shutil.rmtree("moved", True), shutil.rmtree("copy", True), shutil.copytree("scan", "copy")
+        data = h5py.File("copy/master.h5")["data"]
+        print({first}.sum(), data[20:].sum())
+        {change}
+        print(data[:9].sum(), data[0, 0, 0], data[:].sum())
+    """
+    assert site.compare(python(code), "auto").accelerated >= 1
