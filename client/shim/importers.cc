@@ -33,6 +33,15 @@ int is_at_address(dl_phdr_info* candidate, size_t /*bytes*/, void* wanted) {
   return library.segment(PT_LOAD, library.address) != nullptr ? 1 : 0;
 }
 
+// A tool that comes before the shim keeps its place. A slot that is bound lazily still points into its
+// library.
+bool leads_to_shim(const Loaded& library, const char* name, void** slot) {
+  const ElfW(Phdr)* data = library.segment(PT_LOAD, slot);
+  if (data == nullptr || (data->p_flags & PF_W) == 0 || *slot == nullptr) return false;
+  Loaded owner{library.segment(PT_LOAD, *slot) != nullptr ? dlsym(RTLD_DEFAULT, name) : *slot};
+  return dl_iterate_phdr(is_at_address, &owner) != 0 && owner.segment(PT_LOAD, importers) != nullptr;
+}
+
 size_t number_of(const void* address) {
   size_t number = 0;
   while (number < kMaxImporters && importers[number] != nullptr && importers[number] != address) ++number;
@@ -56,26 +65,18 @@ void store(const Loaded& library, void** slot, void* function) {
 
 void bind_imports(const void* address, const Intercepted* functions, size_t count) {
   Loaded library{address};
-  const ElfW(Phdr)* dynamic =
-      dl_iterate_phdr(is_at_address, &library) != 0 ? library.segment(PT_DYNAMIC, nullptr) : nullptr;
-  if (dynamic == nullptr) return;
+  if (dl_iterate_phdr(is_at_address, &library) == 0) return;
   const ElfW(Addr) base = library.found.dlpi_addr;
-  find_hdf5_import(base, reinterpret_cast<const ElfW(Dyn)*>(base + dynamic->p_vaddr),
-                   [&](const char* name, void** slot) {
-                     for (const Intercepted* function = functions; function < functions + count; ++function) {
-                       if (std::strcmp(name, function->name) != 0) continue;
-                       // One that is bound lazily still points into the library. A tool that comes before the
-                       // shim keeps its place.
-                       const bool lazy = *slot != nullptr && library.segment(PT_LOAD, *slot) != nullptr;
-                       const ElfW(Phdr)* data = library.segment(PT_LOAD, slot);
-                       if ((lazy ? dlsym(RTLD_DEFAULT, name) : *slot) != function->exported ||
-                           data == nullptr || (data->p_flags & PF_W) == 0)
-                         continue;
-                       if (const size_t number = number_of(address); number < kMaxImporters)
-                         store(library, slot, function->for_importer(number));
-                     }
-                     return false;
-                   });
+  const auto bind = [&](const char* name, void** slot) {
+    for (const Intercepted* function = functions; function < functions + count; ++function) {
+      if (std::strcmp(name, function->name) != 0 || !leads_to_shim(library, name, slot)) continue;
+      if (const size_t number = number_of(address); number < kMaxImporters)
+        store(library, slot, function->for_importer(number));
+    }
+    return false;
+  };
+  if (const ElfW(Phdr)* dynamic = library.segment(PT_DYNAMIC, nullptr))
+    find_hdf5_import(base, reinterpret_cast<const ElfW(Dyn)*>(base + dynamic->p_vaddr), bind);
 }
 
 }  // namespace sds

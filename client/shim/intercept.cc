@@ -167,15 +167,14 @@ SDS_EXPORT int H5Dset_extent(Id dataset, const uint64_t* shape) {
 // The start-up code of every library calls this hook of gprof's, if anything defines it. Taking over dlopen
 // instead would change where that searches.
 SDS_EXPORT void __gmon_start__() {  // NOLINT(bugprone-reserved-identifier)
-  const Intercepted functions[] = {
-      {"H5Dread", for_importer<read_at>},
-      {"H5Dread_async", for_importer<read_async_at>},
-      {"H5Dread_multi", for_importer<read_multi_at>},
-      {"H5Dread_multi_async", for_importer<read_multi_async_at>},
-      {"H5Dwrite", for_importer<write_at>},
-      {"H5Dwrite_multi", for_importer<write_multi_at>},
-      {"H5Dwrite_chunk", for_importer<write_chunk_at>},
-      {"H5Dset_extent", for_importer<set_extent_at>}};
+  const Intercepted functions[] = {{"H5Dread", for_importer<read_at>},
+                                   {"H5Dread_async", for_importer<read_async_at>},
+                                   {"H5Dread_multi", for_importer<read_multi_at>},
+                                   {"H5Dread_multi_async", for_importer<read_multi_async_at>},
+                                   {"H5Dwrite", for_importer<write_at>},
+                                   {"H5Dwrite_multi", for_importer<write_multi_at>},
+                                   {"H5Dwrite_chunk", for_importer<write_chunk_at>},
+                                   {"H5Dset_extent", for_importer<set_extent_at>}};
   bind_imports(__builtin_return_address(0), functions, std::size(functions));
 }
 
