@@ -6,6 +6,7 @@ import time
 import pytest
 
 from support.compilers import compile_c
+from support.site import python
 from support.slowfs import mounted, needs_fuse
 
 LAUNCHERS = [
@@ -51,21 +52,31 @@ def asked(slow):
     return counts["metadata"] + counts["opens"]
 
 
+# A pause can only turn out longer, and the ranks of the large job take turns over an hour.
+ASKED_AFTER_PAUSES = """
+    import json, time
+    def asked():
+        with open("mount/.requests") as file:
+            counts = json.load(file)
+        return counts["metadata"] + counts["opens"]
+    data = h5py.File(sys.argv[1])["data"]
+    data[:, 0, 0]
+    for x in 1, 2:
+        time.sleep(1.1)
+        before = asked()
+        data[:, 0, x]
+        print(asked() - before)
+"""
+
+
 @needs_fuse
 @pytest.mark.parametrize(("ranks", "asks_again"), [(1, True), (100_000, False)])
-def test_the_ranks_of_a_large_job_seldom_look_for_a_route(site, maps, polling, ranks, asks_again):
+def test_the_ranks_of_a_large_job_seldom_look_for_a_route(site, maps, ranks, asks_again):
     with mounted(site.home.root, site.folder / "mount") as slow:
-        program = start(site, [polling, maps, "60", "100000"], 0, ranks, SDS_HOME=str(slow.mount))
-        time.sleep(0.5)
-        while not list(site.home.spool.iterdir()):
-            time.sleep(0.1)
-        time.sleep(1)
-        before = asked(slow)
-        time.sleep(2.5)
-        more = asked(slow) - before
-        assert not program.wait()
-    assert (more > 2) == asks_again
-    assert site.listed("status")["reads"] == 60
+        told = {"SDS_HOME": str(slow.mount), "PMI_RANK": "0", "PMI_SIZE": str(ranks)}
+        printed = site.plain(python(ASKED_AFTER_PAUSES, maps), **site.preloaded() | told).stdout
+    assert [int(count) > 0 for count in printed.split()] == [asks_again] * 2, printed
+    assert site.listed("status")["reads"] == 3
 
 
 @needs_fuse

@@ -73,8 +73,9 @@ CONDITIONS = st.recursive(
 )
 
 
-def assert_rows(result, mask, names=COLUMNS):
-    assert list(result) == list(names) or sorted(result) == sorted(COLUMNS)
+def assert_rows(result, mask, names=None):
+    """Columns that were asked for come in that order, and no others do."""
+    assert (list(result) if names else sorted(result)) == (names or sorted(COLUMNS))
     for name, values in result.items():
         assert (values.dtype, values.shape, values.tobytes()) == (
             COLUMNS[name].dtype,
@@ -120,7 +121,7 @@ def rows_read(site, *arguments, route="auto"):
 def test_queries_equal_the_numpy_mask(homes, way, condition, name, columns):
     path, sites = homes
     result, read = rows_read(sites[way], path, name, condition[0], columns, route="always")
-    assert_rows(result, condition[1], columns or COLUMNS)
+    assert_rows(result, condition[1], columns)
     assert read >= condition[1].sum() if way != "scan" else read == 0
 
 
