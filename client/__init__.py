@@ -1,11 +1,12 @@
 """What users run: the preloaded libraries in lib/, the command line, and the Python API."""
 
 import sys
-from typing import TYPE_CHECKING
 
 __all__ = ["SdsError", "query"]
 
 from sds.core.errors import SdsError
+
+TYPE_CHECKING = False  # `sds` imports `typing` only once it has put off garbage collection
 
 # A program that has NumPy pays for the import now, and not in its first query. `sds run` has neither,
 # and xarray imports this package only for its backend.

@@ -6,11 +6,15 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-_MOST_LOOKED_AT = 200
+from sds.core import native
+from sds.core.deadline import ask_home
+from sds.core.home import Home
+
+_MOST_CHECKED = 200
 _SIGNATURES = b"CDF\1", b"CDF\2", b"CDF\5"
 
 
-def _is_classic(path: Path) -> bool:
+def is_classic(path: Path) -> bool:
     with suppress(OSError, ValueError):
         if path.is_file() and not path.is_relative_to("/proc"):
             with path.open("rb") as file:
@@ -20,29 +24,23 @@ def _is_classic(path: Path) -> bool:
 
 def first_classic(paths: Iterable[Path]) -> bytes | None:
     """A folder stands for the files in it that are named like netCDF."""
-    for path in islice(paths, _MOST_LOOKED_AT):
-        inside = islice(path.glob("*.[nc][cd]*"), _MOST_LOOKED_AT) if os.path.isdir(path) else [path]  # noqa: PTH112
+    for path in islice(paths, _MOST_CHECKED):
+        inside = islice(path.glob("*.[nc][cd]*"), _MOST_CHECKED) if os.path.isdir(path) else [path]  # noqa: PTH112
         with suppress(OSError):
-            if found := next(filter(_is_classic, inside), None):
+            if found := next(filter(is_classic, inside), None):
                 return bytes(found.absolute())
     return None
 
 
 def remember_classic(path: bytes, seconds: float) -> None:
     """Leaves a trace, so that later commands can name the cause too."""
-    from sds.core import native
-    from sds.core.deadline import ask_home
-    from sds.core.home import Home
-    from sds.proto.trace_pb2 import Refusal, Trace
-
     home = Home.from_environment()
-    trace = Trace(refusals=[Refusal(path=path, seconds=seconds, classic=True)], last=True)
 
     def write() -> None:
         home.create()
         if native.is_trusted_home(home.root):
             (file := home.spool / f"{os.urandom(8).hex()}.trace").touch(0o640, exist_ok=False)
-            file.write_bytes(native.seal(native.Format.TRACE, trace.SerializeToString()))
+            file.write_bytes(native.classic_trace(path, seconds))
 
     ask_home(write)
 
@@ -53,13 +51,13 @@ class OpenFiles:
     def __init__(self) -> None:
         self.paths: dict[Path, None] = {}
 
-    def look(self, process: int) -> None:
+    def scan(self, process: int) -> None:
         with suppress(OSError):
-            for link in islice(Path(f"/proc/{process}/fd").iterdir(), _MOST_LOOKED_AT):
+            for link in islice(Path(f"/proc/{process}/fd").iterdir(), _MOST_CHECKED):
                 with suppress(OSError):
                     if (path := link.readlink()).is_absolute() and path.suffix not in (".py", ".pyc", ".so"):
                         self.paths[path] = None
             for child in Path(f"/proc/{process}/task/{process}/children").read_text().split():
-                self.look(int(child))
-        while len(self.paths) > _MOST_LOOKED_AT:
+                self.scan(int(child))
+        while len(self.paths) > _MOST_CHECKED:
             del self.paths[next(iter(self.paths))]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from sds.core.client_settings import variables_of
 from sds.core.deadline import ask_home
 from sds.core.errors import SdsError
 from sds.core.home import Home
@@ -39,10 +40,6 @@ def _prepare(home: Home) -> dict[str, str]:
 
 
 def settings_of(home: Home) -> dict[str, str]:
-    if not os.access(home.settings, os.R_OK):
-        return {}
-    from sds.core.client_settings import variables_of
-
     return variables_of(home.settings)
 
 

@@ -1,27 +1,26 @@
-"""`sds run`: runs a command under the client, as if SDS were not in between."""
+"""`sds run`: runs a command under the client, as if SDS were not in between.
 
-import json
+Imports are most of what it adds to a command's time, so each waits until it is needed.
+"""
+
 import os
-import resource
 import signal
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 from sds.client import preload
-from sds.client.classic_files import OpenFiles
-from sds.client.saving import open_stream
 from sds.core.errors import SdsError
 
 if TYPE_CHECKING:
     from sds.client.counts import Counts
 
 _PASSED_ON = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
-_LOOK_SECONDS = 0.05  # between looks at its open files; they grow with the time that it has run
+_AWAITED = {*_PASSED_ON, signal.SIGCHLD}
+_POLL_SECONDS = 0.05  # between scans of its open files; they grow with the time that it has run
 _SENT_BY_KERNEL = 0x80  # si_code of a terminal's signals, which reach the command by themselves
 
 
@@ -48,21 +47,25 @@ def _become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell does
 
 
-def _supervise(command: Sequence[str], environment: Mapping[str, str], look: Callable[[int], None]) -> int:
-    """The exit status, or minus the number of the signal that ended it."""
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
+def _start(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """From here on, signals wait for `_supervise`."""
     children = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     child = os.fork()
     if child == 0:
         signal.signal(signal.SIGCHLD, children)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         _become(command, environment)
+    return child
+
+
+def _supervise(child: int, scan: Callable[[int], None]) -> int:
+    """The exit status, or minus the number of the signal that ended it."""
     began = time.monotonic()
     while True:
-        received = signal.sigtimedwait(awaited, _LOOK_SECONDS + (time.monotonic() - began) / 20)
+        received = signal.sigtimedwait(_AWAITED, _POLL_SECONDS + (time.monotonic() - began) / 20)
         if received is None:
-            look(child)
+            scan(child)
         elif received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_KERNEL:
             os.kill(child, received.si_signo)
         ended, status = os.waitpid(child, os.WNOHANG)
@@ -72,28 +75,52 @@ def _supervise(command: Sequence[str], environment: Mapping[str, str], look: Cal
 
 def _leave_like(status: int) -> NoReturn:
     if status < 0:
+        import resource
+
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the core that matters is the command's
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         signal.raise_signal(-status)
-    sys.exit(status if status >= 0 else 128 - status)
+    os._exit(status if status >= 0 else 128 - status)  # all is flushed, and Python takes 3 ms to shut down
 
 
-def _folder_for_counts(report: Path | None) -> tempfile.TemporaryDirectory[str]:
+def _make_folder_for_counts(report: Path | None) -> Path:
     """Beside the report, where ranks on other nodes can write too.
 
     A report such as /dev/stderr has no such place. A summary must not cost a large job a file for each rank.
     """
-    folder = report.absolute().parent if report and report.is_file() and not report.is_symlink() else None
-    return tempfile.TemporaryDirectory(
-        prefix=".sds-",
-        dir=folder if folder and os.access(folder, os.W_OK) else None,
-        ignore_cleanup_errors=True,
-    )
+    beside = report.parent if report and report.is_file() and not report.is_symlink() else None
+    places = filter(None, [beside, os.environ.get("TMPDIR")])  # tempfile takes 4 ms to import
+    parent = next((place for place in places if os.access(place, os.W_OK | os.X_OK)), "/tmp")
+    folder = Path(parent, f".sds-{os.urandom(8).hex()}").absolute()
+    folder.mkdir(mode=0o700)
+    return folder
+
+
+@contextmanager
+def _removing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # a process that was left in the background may still add to it
+            for file in folder.iterdir():
+                file.unlink()
+            folder.rmdir()
+
+
+def _open_report(report: Path) -> BinaryIO | None:
+    """A stream is opened only once, since a FIFO's reader leaves at a close."""
+    from sds.client.streams import open_stream
+
+    if (stream := open_stream(report)) is None:
+        report.open("a").close()  # find out now, and not after hours
+    return stream
 
 
 def _write_report(counts: "Counts", report: Path, stream: BinaryIO | None) -> None:
+    import json
+
     try:
         with stream or report.open("wb") as output:
             output.write(f"{json.dumps(counts.report(), indent=2)}\n".encode())
@@ -101,41 +128,38 @@ def _write_report(counts: "Counts", report: Path, stream: BinaryIO | None) -> No
         _complain(f"cannot write the report {report}: {error.strerror}")
 
 
-def _print_summary(counts: "Counts", seconds: float, files: Iterable[Path], status: int) -> None:
-    from sds.client.summary import summary
-
-    line = summary(counts, seconds, files, has_failed=status != 0)
-    with suppress(OSError):  # the terminal may be gone
-        _complain(line)
-
-
 def run(command: Sequence[str], report: Path | None = None, summarize: bool | None = None) -> NoReturn:
     """Unless it is told, it ends with a summary on a terminal, where no outer `sds run` is counting."""
-    environment, stream = _environment(), None
+    environment = _environment()
     if summarize is None:
         summarize = os.isatty(2) and "SDS_REPORT_FOLDER" not in environment
     if report is None and not summarize:
         _become(command, environment)
     try:
-        if report and (stream := open_stream(report)) is None:  # only once: a FIFO's reader leaves at a close
-            report.open("a").close()  # find out now, and not after hours
-        temporary = _folder_for_counts(report)
+        stream = _open_report(report) if report else None
+        folder = _make_folder_for_counts(report)
     except OSError as error:
         if report is None:
             _become(command, environment)
         raise SdsError(
             f"cannot write the report {report}: {error.strerror}; give --report another path"
         ) from error
-    with temporary as folder:
-        seen, began = OpenFiles(), time.monotonic()
-        look = seen.look if summarize else lambda _: None
-        status = _supervise(command, environment | {"SDS_REPORT_FOLDER": folder}, look)
-        seconds = time.monotonic() - began
+    with _removing(folder):
+        began = time.monotonic()
+        child = _start(command, environment | {"SDS_REPORT_FOLDER": str(folder)})
+        # Imported while the command is at work already.
+        from sds.client.classic_files import OpenFiles
         from sds.client.counts import Counts
+        from sds.client.summary import summary
 
-        counts = Counts(Path(folder))
+        seen = OpenFiles()
+        status = _supervise(child, seen.scan if summarize else lambda _: None)
+        seconds, counts = time.monotonic() - began, Counts(folder)
     if report:
         _write_report(counts, report, stream)
-    if summarize and (counts.outcomes or status not in (126, 127)):  # else it has said that it cannot run
-        _print_summary(counts, seconds, [*seen.paths, *map(Path, filter(os.path.isfile, command))], status)
+    if summarize and (counts.reads or status not in (126, 127)):  # else it has said that it cannot run
+        files = [*seen.paths, *map(Path, filter(os.path.isfile, command))]
+        line = summary(counts, seconds, files, has_failed=status != 0)
+        with suppress(OSError):  # the terminal may be gone
+            _complain(line)
     _leave_like(status)

@@ -1,19 +1,25 @@
 """The settings that a reader needs even where no server has ever run, as variables for the read path."""
 
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 
 from sds.core.user_input import LEAST_BARE_MEMORY, typed_size
 
+_SWITCHES = "accelerate", "audit", "open_mfdataset"
+
 
 def variables_of(settings: Path) -> dict[str, str]:
     """A mistake in the file stops no program. Every command that starts a server reports it."""
-    variables = {}
+    variables: dict[str, str] = {}
     with suppress(OSError, ValueError, TypeError):
-        table = tomllib.loads(settings.read_text("utf-8-sig"))
+        text = settings.read_text("utf-8-sig")
+        if not any(key in text for key in (*_SWITCHES, "tile_cache")):
+            return variables
+        import tomllib  # takes `sds run` 5 ms
+
+        table = tomllib.loads(text)
         table = table.get("scheduler_options", {}) | table  # people append below that table
-        for switch in ("accelerate", "audit", "open_mfdataset"):
+        for switch in _SWITCHES:
             if table.get(switch, True) is not True:
                 variables[f"SDS_{switch.upper()}"] = "0"
         if "tile_cache" in table:

@@ -1,28 +1,29 @@
 """The patterns that `sds optimize` has seen. It is a cache: without it, `sds run` only advises less well."""
 
+import zlib
+from collections.abc import Set
 from contextlib import suppress
-from hashlib import blake2b
 
 from sds.core import native
 from sds.core.home import Home
-from sds.proto.array_pb2 import Dataset
-from sds.proto.service_pb2 import Weighed
-from sds.proto.trace_pb2 import Pattern
+
+_ID_BYTES = 8
 
 
-def pattern_id(dataset: Dataset, pattern: Pattern) -> int:
-    label = b"%d %d %s" % (pattern.key, dataset.address, dataset.source.path)
-    return int.from_bytes(blake2b(label, digest_size=8).digest())
+def pattern_id(path: bytes, address: int, key: int) -> int:
+    return key ^ zlib.crc32(b"%d %s" % (address, path))  # the key is a hash already
 
 
-def read_weighed(home: Home) -> Weighed:
+def read_weighed(home: Home) -> set[int]:
     with suppress(OSError, native.DamagedError):
         if found := native.unseal(native.Format.WEIGHED, home.weighed.read_bytes(), 0):
-            return Weighed.FromString(found[0])
-    return Weighed()
+            ids, _ = found
+            return {int.from_bytes(ids[at : at + _ID_BYTES]) for at in range(0, len(ids), _ID_BYTES)}
+    return set()
 
 
-def write_weighed(home: Home, weighed: Weighed) -> None:
+def write_weighed(home: Home, ids: Set[int]) -> None:
     """A reader that meets it half written finds it damaged."""
+    message = b"".join(number.to_bytes(_ID_BYTES) for number in ids)
     with suppress(OSError):
-        home.weighed.write_bytes(native.seal(native.Format.WEIGHED, weighed.SerializeToString()))
+        home.weighed.write_bytes(native.seal(native.Format.WEIGHED, message))

@@ -41,7 +41,7 @@ def usage_over_time(merged: Dataset, usages: Sequence[Usage]) -> Usage:
             shape = tuple((axis.length, axis.stride, axis.block) for axis in pattern.axes[1:])
             kind = int(pattern.pieces).bit_length(), pattern.member_bytes, pattern.declared
             found[shape, kind, pattern.steps_at_once.bit_length()].append(pattern)
-    result = Usage(dataset=merged, saved_seconds=sum(usage.saved_seconds for usage in usages))
+    result = Usage(dataset=merged)
     result.stored_share = max((usage.stored_share for usage in usages), default=0)
     for total, *others in found.values():
         for other in others:

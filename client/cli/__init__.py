@@ -29,17 +29,18 @@ def _prepare_for(arguments: list[str]) -> None:
 
 def main() -> None:
     defer_garbage_collection()
+    from sds.client.cli import run_options
+
     try:
-        match sys.argv[1:]:
-            case ["run", "--", program, *arguments]:  # wraps every program of a job, so it spares them Typer
-                from sds.client.run import run
+        arguments = sys.argv[1:]
+        if arguments[:1] == ["run"] and (parsed := run_options.parse(arguments[1:])):
+            from sds.client.run import run
 
-                run([program, *arguments])
-            case arguments:
-                _prepare_for(arguments)
-                from sds.client.cli.app import dispatch
+            run(*parsed)
+        _prepare_for(arguments)
+        from sds.client.cli.app import dispatch
 
-                dispatch(arguments)
+        dispatch(arguments)
     except SdsError as error:
         print("sds:", " ".join(str(error).split("\n")), file=sys.stderr)
         sys.exit(getattr(error.__cause__, "exit_code", 1))  # Typer's is 2, for wrong usage

@@ -22,7 +22,7 @@ from sds.core.home import Home
 from sds.core.wording import count_text, seconds_text, share_text
 from sds.proto.service_pb2 import Finding, StatusRequest
 
-_LOOK_SECONDS = 0.005  # between looks at the program's open files
+_POLL_SECONDS = 0.005  # between scans of the program's open files
 
 
 def _home(home: Home) -> Finding:
@@ -54,11 +54,11 @@ def _program(command: Sequence[str]) -> Iterator[Finding]:
         except OSError as error:
             raise SdsError(f"cannot run {program}: {error.strerror}; check the command after --") from error
         while process.poll() is None:
-            seen.look(process.pid)
-            time.sleep(_LOOK_SECONDS)
+            seen.scan(process.pid)
+            time.sleep(_POLL_SECONDS)
         seconds, counts = time.monotonic() - began, Counts(Path(folder))
     classic = blamed_classic(counts, seconds, [*seen.paths, *map(Path, command[1:])])
-    if not (reads := counts.outcomes.total()):
+    if not (reads := counts.reads):
         raise SdsError(classic_text(classic) if classic else _no_reads(process.returncode))
     share = read_share(counts, seconds)
     yield Finding(
@@ -67,8 +67,8 @@ def _program(command: Sequence[str]) -> Iterator[Finding]:
         text=f"its HDF5 can be intercepted: {count_text(reads, 'read')}, which took {share_text(share)} of "
         f"{seconds_text(seconds)} under SDS",
     )
-    is_helped = sum(each.reads for each in counts.refusals) < reads
-    for _, text in refusal_texts(counts.refusals):
+    is_helped = sum(each.reads for each in counts.traces.refusals) < reads
+    for _, text in refusal_texts(counts.traces.refusals):
         yield Finding(subject="Program", good=is_helped, is_note=is_helped, text=text)
     if share < FELT_SHARE:
         elsewhere = "it spends its time outside the reads, where SDS cannot help; a profiler shows where"

@@ -103,11 +103,11 @@ def report(
         Path, typer.Option("--output", "-o", metavar="FILE", parser=typed_path, help="Where to write it.")
     ] = Path("sds-report.html"),
 ) -> None:
-    """Write one HTML page: time saved, hot datasets, space used, predicted against measured cost."""
+    """Write one HTML page: reads served, hot datasets, space used, predicted against measured cost."""
     from sds.client.cli import events
     from sds.client.connection import connect
     from sds.client.report.page import page
-    from sds.client.saving import open_stream
+    from sds.client.streams import open_stream
     from sds.proto.service_pb2 import ListRequest, StatusRequest
 
     with connect() as server:

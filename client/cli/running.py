@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from sds.client import preload
+from sds.client.cli.run_options import QUIET, REPORT, SHORT_QUIET, SUMMARY
 from sds.core.home import Home
 from sds.core.user_input import typed_path
 
@@ -21,14 +22,17 @@ def run(
     report: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", parser=typed_path, help="Write counts of reads, redirects and fallbacks, as JSON."
+            REPORT,
+            metavar="FILE",
+            parser=typed_path,
+            help="Write counts of reads, redirects and fallbacks, as JSON.",
         ),
     ] = None,
     summary: Annotated[
         bool | None,
         typer.Option(
-            "--summary/--quiet",
-            " /-q",
+            f"{SUMMARY}/{QUIET}",
+            f" /{SHORT_QUIET}",
             show_default=False,
             help="End with one line on what SDS did, or never. By default, only on a terminal.",
         ),

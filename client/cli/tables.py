@@ -237,7 +237,7 @@ def show_status(status: Status, as_json: bool) -> None:
             "redirected": redirected,
             "fallbacks": fallbacks,
             "accelerated": status.totals.accelerated,
-            "saved_seconds": status.totals.saved_seconds,
+            "served_seconds": status.totals.served_seconds,
             "damaged_traces": status.totals.damaged_traces,
             "model": _model_record(status.model) if status.HasField("model") else None,
         }
@@ -245,6 +245,7 @@ def show_status(status: Status, as_json: bool) -> None:
         print(json.dumps(record | {name: getattr(status, name) for name in counts}, indent=2))
         return
     model = f"{status.model.name}, median error {status.model.median_error:.0%}"
+    served = status.totals.served_seconds
     lines = {
         "Home": name_text(status.home),
         "Server": "not running; each command starts its own"
@@ -254,8 +255,8 @@ def show_status(status: Status, as_json: bool) -> None:
             f"{reads:,} traced, {redirected:,} redirected, {status.totals.accelerated:,} accelerated; "
             f"{status.datasets:,} datasets"
         ),
+        "Read time": f"{seconds_text(served)} in redirected and accelerated reads" * bool(served),
         "Fallbacks": ", ".join(f"{count:,} {reason}" for reason, count in fallbacks.items()),
-        "Time saved": seconds_text(status.totals.saved_seconds) if status.totals.saved_seconds > 0 else "",
         "Bad traces": f"{status.totals.damaged_traces} set aside in the spool"
         if status.totals.damaged_traces
         else "",

@@ -34,19 +34,13 @@ def _largest(rows: Iterator[Bar]) -> list[Bar]:
 def _headlines(status: Status) -> str:
     counts = outcomes(status)
     figures = {
-        "Time saved": seconds_text(status.totals.saved_seconds)
-        if status.totals.saved_seconds > 0
-        else "none yet",
         "Reads redirected": f"{counts.get('served', 0):,} of {sum(counts.values()):,}",
+        "Reads accelerated": f"{status.totals.accelerated:,}",
+        "Time that both took": seconds_text(status.totals.served_seconds),
         "Replicas": f"{status.replicas:,}",
         "Space used": f"{size_text(status.replica_bytes)} of {size_text(status.budget_bytes)}",
     }
     return "<dl>" + "".join(f"<div><dt>{name}<dd>{text}</div>" for name, text in figures.items()) + "</dl>"
-
-
-def _saved(assessments: Sequence[Assessment], name: _Names) -> Iterator[Bar]:
-    for usage in (assessment.usage for assessment in assessments):
-        yield Bar(name(usage.dataset), [usage.saved_seconds], seconds_text(usage.saved_seconds))
 
 
 def _hot(assessments: Sequence[Assessment], name: _Names) -> Iterator[Bar]:
@@ -91,10 +85,6 @@ def page(status: Status, assessments: Sequence[Assessment], replicas: Sequence[R
     sources = legend("from replicas", "from the original")
     untraced = "No reads have been traced yet."
     sections = {
-        "Time saved": (
-            "What the redirected reads used to take, less what they took.",
-            bars(_largest(_saved(assessments, name)), "No read has been sped up yet."),
-        ),
         "Hot datasets": (
             "Time spent in reads lately.",
             sources + bars(_largest(_hot(assessments, name)), untraced),

@@ -76,5 +76,6 @@ void bind_hashing(nb::module_& m);
 void bind_writing(nb::module_& m);
 void bind_kernels(nb::module_& m);
 void bind_cost(nb::module_& m);
+void bind_traces(nb::module_& m);
 
 }  // namespace sds

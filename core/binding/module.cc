@@ -30,4 +30,5 @@ NB_MODULE(native, m) {  // NOLINT(performance-unnecessary-value-param)
   sds::bind_writing(m);
   sds::bind_kernels(m);
   sds::bind_cost(m);
+  sds::bind_traces(m);
 }

@@ -149,8 +149,10 @@ class Analyzer:
             key = dataset_key(activity.dataset)
             if key not in usages:
                 usages[key] = self._faded(self._catalog.usages.get(key) or Usage())
-            saved = _absorb(usages[key], activity.dataset, activity.patterns)
-            totals.saved_seconds += saved
+            totals.served_seconds += sum(
+                p.redirected_seconds + p.accelerated_seconds for p in activity.patterns
+            )
+            _absorb(usages[key], activity.dataset, activity.patterns)
 
     def _faded(self, usage: Usage) -> Usage:
         now = time.time()
@@ -277,8 +279,8 @@ def _keep(usage: Usage, kept: Sequence[Pattern]) -> None:
     usage.patterns.extend(copies)
 
 
-def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> float:
-    """Returns the seconds that replicas saved. Patterns outlive a change to the file."""
+def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> None:
+    """Patterns outlive a change to the file."""
     follows, shapes = patterns.can_follow(usage.dataset, dataset), (usage.dataset.shape, dataset.shape)
     if dataset.source.ctime_ns >= usage.dataset.source.ctime_ns:
         if dataset.shape != usage.dataset.shape:
@@ -290,19 +292,14 @@ def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> float:
     elif dataset.shape != usage.dataset.shape:
         traced = [patterns.resized(each, *reversed(shapes)) for each in traced if follows]
     known = {pattern.key: pattern for pattern in usage.patterns}
-    saved = 0.0
     for pattern in traced:
         if total := known.get(pattern.key):
             patterns.add(total, pattern)
         else:
             usage.patterns.append(pattern)
-            total = known[pattern.key] = usage.patterns[-1]
-        if pattern.redirected and (before := patterns.original_mean_seconds(total)):
-            saved += pattern.redirected * before - pattern.redirected_seconds
+            known[pattern.key] = usage.patterns[-1]
     if len(usage.patterns) > _MAX_PATTERNS:
         _keep(usage, sorted(usage.patterns, key=_weight, reverse=True)[:_MAX_PATTERNS])
-    usage.saved_seconds += saved
-    return saved
 
 
 def _weight(pattern: Pattern) -> tuple[bool, float]:

@@ -123,8 +123,10 @@ def serve_metrics(address: str, status: Callable[[], Status]) -> None:
             yield CounterMetricFamily(
                 "sds_damaged_traces", "Trace files set aside.", now.totals.damaged_traces
             )
-            yield GaugeMetricFamily(
-                "sds_saved_seconds", "Time that replicas have saved.", now.totals.saved_seconds
+            yield CounterMetricFamily(
+                "sds_served_seconds",
+                "Time that redirected and accelerated reads took.",
+                now.totals.served_seconds,
             )
             for name in ("datasets", "replicas", "replica_bytes", "budget_bytes", "running_jobs"):
                 yield GaugeMetricFamily(f"sds_{name}", "As in `sds status --json`.", getattr(now, name))

@@ -5,8 +5,7 @@ from sds.core.weighed import pattern_id, read_weighed, write_weighed
 from sds.models.plan import Snapshot
 from sds.models.scope import Scope
 from sds.models.targets import dataset_key
-from sds.proto.model_pb2 import Model
-from sds.proto.service_pb2 import Event, Weighed
+from sds.proto.service_pb2 import Event
 from sds.server.analyzer import Analyzer
 from sds.server.evaluator.ignored import Ignored
 from sds.server.evaluator.obstacles import gone_text, obstacles
@@ -27,15 +26,14 @@ class Advisor:
         texts = self.obstacles(snapshot.scope) + ([gone_text(gone)] if gone else [])
         return [Event(note=f"{text}.") for text in texts]
 
-    def note_weighed(self, snapshot: Snapshot, model: Model | None) -> None:
-        before = read_weighed(self._home)
-        known = set(before.patterns)
-        ids = (
+    def note_weighed(self, snapshot: Snapshot) -> None:
+        known = read_weighed(self._home)
+        ids = {
             number
             for usage in snapshot.usages
             for pattern in usage.patterns
-            if (number := pattern_id(usage.dataset, pattern)) in known or usage.dataset in snapshot.scope
-        )
-        weighed = Weighed(patterns=sorted(ids), coefficients=model.coefficients if model else ())
-        if weighed != before and not self._home.is_lost():
-            write_weighed(self._home, weighed)
+            if (number := pattern_id(usage.dataset.source.path, usage.dataset.address, pattern.key)) in known
+            or usage.dataset in snapshot.scope
+        }
+        if ids != known and not self._home.is_lost():
+            write_weighed(self._home, ids)

@@ -179,7 +179,7 @@ class Evaluator:
         agenda = make_agenda(snapshot)
         if not agenda.buildable and not replicas and not self._organizer.pending():
             if act:
-                self._advisor.note_weighed(snapshot, self._organizer.model)
+                self._advisor.note_weighed(snapshot)
             return
         yield from self._organizer.calibrate_if_needed()
         plan = self._plan(agenda, idle)
@@ -192,7 +192,7 @@ class Evaluator:
                     note=f"Would add what is new in {dataset_text(task.dataset)}: {size_text(task.size)}."
                 )
             return
-        self._advisor.note_weighed(snapshot, self._organizer.model)
+        self._advisor.note_weighed(snapshot)
         earlier = list(self._organizer.jobs.pending())
         yield from self._apply(plan, supplements, agenda, request.options, end_turn)
         end_turn()

@@ -24,7 +24,7 @@ def assert_named(site, *words, commands=("optimize", "explain", "doctor")):
 def test_every_reason_that_a_user_can_act_on_has_words():
     ordinary = {"SERVED", "NO_REPLICA", "ORIGINAL_IS_CHEAPER", "ROUTING_OFF", "OUTSIDE_REGION"}
     said_otherwise = {"EMPTY_DATASET", "INVALID_CALL", "UNTRUSTED_HOME"}
-    assert {name for name, number in Fallback.items() if number not in CAUSES} == ordinary | said_otherwise
+    assert set(Fallback.keys()) ^ set(map(str.upper, CAUSES)) == ordinary | said_otherwise
 
 
 @pytest.mark.parametrize(

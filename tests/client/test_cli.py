@@ -1,15 +1,20 @@
-import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
 from html.parser import HTMLParser
+from itertools import chain, product
 from pathlib import Path
 
+import h5py
 import pytest
+import typer
 
+from sds.client.cli import run_options
+from sds.client.cli.app import app
 from support.data import read_series, write_maps
-from support.site import SDS
+from support.site import SDS, python
 
 
 @pytest.mark.parametrize(
@@ -64,6 +69,7 @@ def test_replicas_are_listed_and_dropped(served, maps):
     assert (replica["sources"], replica["dataset"]) == ([str(maps)], "/data")
     assert replica["bytes"] == sum(file.stat().st_size for file in Path(replica["path"]).iterdir())
     assert "no replica has the id" in served.refusal("drop", replica["id"], "zz")
+    assert "no replica has the id" in served.refusal("drop", replica["id"], "missing.h5")
     served.sds("drop", replica["id"][:6])
     assert served.run(read_series(maps)).fallbacks == {"no_replica": 3}
 
@@ -104,7 +110,7 @@ def test_the_report_is_self_contained_and_names_stay_text(site):
     page = Page((site.folder / "page.html").read_text())
     assert "script" not in page.tags and not page.attributes & {"src", "href"}
     assert page.tags.count("circle") == 2
-    assert path.name in page.text and "3 of 6" in page.text
+    assert path.name in page.text and "3 of 6" in page.text and "Time saved" not in page.text
 
 
 def test_the_demo(site):
@@ -112,10 +118,73 @@ def test_the_demo(site):
     assert site.listed("status")["reads"] == 0
 
 
-def test_run_and_help_import_nothing_heavy():
-    code = "import sys, sds.client.cli.app, sds.client.run; print(*sys.modules)"
-    imported = subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True).split()
-    assert not {"numpy", "grpc", "h5py", "google.protobuf", "rich"} & set(imported)
+def imported_by(site, *arguments):
+    printed = site.plain([sys.executable, "-X", "importtime", *arguments]).stderr
+    return set(re.findall(r"^import time:.*\| +([\w.]+)$", printed, re.MULTILINE)), printed
+
+
+def test_help_imports_nothing_heavy(site):
+    imported, _ = imported_by(site, SDS, "run", "--help")
+    assert "typer" in imported and not {"numpy", "grpc", "h5py", "google.protobuf", "rich"} & imported
+
+
+READ_WORDS = python("h5py.File('words.h5')['data'][...]")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words", "needed"),
+    [
+        (["true"], "", []),
+        (["-q", "--", "true"], "", []),
+        (["--summary", "true", "old.nc"], "netCDF-3", ["sds.core.native"]),
+        (["--report=/dev/stderr", "--quiet", "true"], '"reads": 0', ["sds.core.native", "json"]),
+        (["--summary", "--report", "counts", "--", *READ_WORDS], "HDF5 kept", ["sds.core.native", "json"]),
+    ],
+)
+def test_run_imports_little(uncalibrated, arguments, words, needed):
+    site = uncalibrated
+    (site.folder / "old.nc").write_bytes(b"CDF\1")
+    with h5py.File(site.folder / "words.h5", "w") as file:
+        file["data"] = ["word"]
+    basics = "atexit, collections.abc, contextlib, fcntl, gc, pathlib, pwd, signal, threading, typing, zlib"
+    for settings, more in [(None, []), ('budget = "1G"', []), ('tile_cache = "1G"', ["tomllib"])]:
+        if settings:
+            site.configure(settings)
+        imported, printed = imported_by(site, SDS, "run", *arguments)
+        allowed, _ = imported_by(
+            site, "-c", ", ".join(["import encodings.utf_8_sig", basics, *needed, *more])
+        )
+        assert words in printed
+        assert {name.partition(".")[0] for name in imported - allowed} <= {"sds"}
+        assert ("sds.core.native" in imported) == bool(needed)
+
+
+def test_run_parses_its_options_as_typer_does():
+    command = typer.main.get_command(app).commands["run"]
+    declared = [name for each in command.params for name in each.opts + each.secondary_opts if name[0] == "-"]
+    vocabulary = [*declared, "--report=~/a=b", "--quiet=1", "--qui", "--", "program"]
+    for words in chain.from_iterable(product(vocabulary, repeat=count) for count in range(4)):
+        try:
+            given = command.make_context("run", list(words)).params
+            expected = list(given["command"]), given["report"], given["summary"]
+        except typer.TyperException:
+            expected = None
+        assert run_options.parse(words) == expected, words
+
+
+def test_run_names_a_mistake_in_its_options(site):
+    assert "No such option" in site.refusal("run", "--sumary", "--", "true")
+    assert "sds run --help" in site.refusal("run", "--quiet", "--")
+
+
+def test_run_leaves_no_folder_behind_and_needs_none(site):
+    (temporary := site.folder / "tmp").mkdir()
+    script = 'touch "$SDS_REPORT_FOLDER/x"; dirname "$SDS_REPORT_FOLDER"'
+    assert site.sds("run", "--summary", "sh", "-c", script, TMPDIR=temporary).stdout == f"{temporary}\n"
+    assert not list(temporary.iterdir())
+    removing = 'rm -r "$SDS_REPORT_FOLDER"; exit 3'
+    done = site.sds("run", "--summary", "sh", "-c", removing, TMPDIR="/nowhere", status=3)
+    assert "The command failed" in done.stderr
 
 
 def test_doctor(site, maps):

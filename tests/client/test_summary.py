@@ -4,22 +4,19 @@ import os
 import pty
 import re
 import subprocess
-import time
 
 import h5py
 import netCDF4
 import numpy as np
 import pytest
 
+from sds.client.counts import Counts
+from sds.client.summary import summary as summary_of
+from sds.core import native
+from sds.proto.trace_pb2 import Trace
 from support.archives import write_days
-from support.data import read_series, write_maps
+from support.data import read_series
 from support.site import SDS, python
-
-READ_OFTEN = """
-    for _ in range(12):
-        data = h5py.File("maps.h5")["data"]
-        [data[:, y, 3] for y in range(3)]
-"""
 
 
 def on_a_terminal(site, *arguments, status=0):
@@ -44,7 +41,7 @@ def summary(site, command, **options):
 
 def test_only_a_terminal_gets_it(served, maps):
     (line,) = on_a_terminal(served, "run", "--", *read_series(maps))
-    assert re.match(r"sds: HDF5 reads took (\d+%|under 1%) of [\d.]+ m?s, and SDS saved", line)
+    assert re.match(r"sds: 3 HDF5 reads took (\d+%|under 1%) of [\d.]+ m?s\. SDS served ", line)
     assert on_a_terminal(served, "run", "--quiet", "--", *read_series(maps)) == []
     assert served.sds("run", "--", *read_series(maps)).stderr == ""
     assert "no HDF5 read was seen" in on_a_terminal(served, "run", "--", "false", status=1)[0]
@@ -52,31 +49,90 @@ def test_only_a_terminal_gets_it(served, maps):
     assert len(on_a_terminal(served, "run", "--", SDS, "run", "--", *read_series(maps))) == 1
 
 
-def test_it_advises_optimize_until_that_has_seen_the_reads(site):
-    write_maps(site.folder / "maps.h5", (200, 100, 100))
-    slow = {"SDS_ROUTE": "never"}
-    first = summary(site, python(READ_OFTEN), **slow)
-    assert first.endswith("saved no time to speak of. Next: `sds optimize`.")
+@pytest.fixture
+def folder(site, monkeypatch):
+    """For counts, of which this process makes the line. So a test says how long the run took."""
+    monkeypatch.setenv("SDS_HOME", str(site.home.root))
+    (site.folder / "counts").mkdir()
+    return site.folder / "counts"
+
+
+def line_after(folder, seconds, has_failed=False):
+    return summary_of(Counts(folder), seconds, [], has_failed)
+
+
+def write_trace(folder, process=1, lifetime=1, dataset=None, **pattern):
+    """Of ten reads."""
+    dataset = dataset or {"source": {"path": b"/a.h5"}, "shape": [9], "element_bytes": 1}
+    redirected = pattern.get("redirected", 0)
+    trace = Trace(
+        activities=[{"dataset": dataset, "patterns": [pattern | {"reads": 10}]}],
+        outcomes=[redirected, 10 - redirected],
+        accelerated=pattern.get("accelerated", 0),
+        read_seconds=pattern["seconds"],
+        elapsed_seconds=lifetime,
+    )
+    (folder / f"0-{process}.trace").write_bytes(native.seal(native.Format.TRACE, trace.SerializeToString()))
+
+
+def test_it_advises_optimize_until_that_has_seen_the_reads(site, maps, folder):
+    site.run(read_series(maps))
     site.sds("optimize", "--dry-run")
-    assert "Next:" in summary(site, python(READ_OFTEN), **slow)
+    with site.catalog() as catalog:
+        (usage,) = catalog.usages.rows()
+    write_trace(folder, dataset=usage.dataset, key=usage.patterns[0].key, seconds=1)
+    assert line_after(folder, 2).endswith("SDS served none of them. Next: `sds optimize`.")
     site.sds("optimize")
-    assert "`sds explain` says why" in summary(site, python(READ_OFTEN), **slow)
-    assert re.search(r"SDS saved about [\d.]+ m?s\.$", summary(site, python(READ_OFTEN)))
+    assert "`sds explain` says why" in line_after(folder, 2)
+    write_trace(folder, dataset=usage.dataset, key=usage.patterns[0].key + 1, seconds=1)
+    assert "Next:" in line_after(folder, 2)
 
 
-def test_the_share_is_of_the_whole_run(site, maps):
-    code = "import time; time.sleep(1); h5py.File(sys.argv[1])['data'][0, 0, 0]"
-    began = time.monotonic()
-    line = summary(site, python(code, maps))
-    assert 1 <= float(re.search(r"of ([\d.]+) s", line)[1]) <= time.monotonic() - began + 0.05
-    assert "Next" not in line and re.search(r"took (under 1|\d)%", line)
+def test_reads_from_a_replica_need_no_next_step(served, maps):
+    line = summary(served, read_series(maps), SDS_ROUTE="always")
+    assert re.search(r"SDS served 3 of them \(3 from replicas\) in [\d.]+ [mu]?s\.$", line)
 
 
-def test_a_remembered_archive_counts_as_saved_time(site):
-    write_days(site.folder / "days", 40)
-    command = python("import xarray; xarray.open_mfdataset('days/*.nc')")
-    assert "saved no time" in summary(site, command)
-    assert "SDS saved about" in summary(site, command)
+def test_it_has_only_measured_figures(folder):
+    write_trace(
+        folder, seconds=1, redirected=2, redirected_seconds=0.05, accelerated=3, accelerated_seconds=0.2
+    )
+    assert line_after(folder, 4) == (
+        "10 HDF5 reads took 25% of 4 s. SDS served 5 of them (2 from replicas) in 250 ms. "
+        "Next: `sds optimize`."
+    )
+
+
+def test_the_share_is_of_all_processes(folder):
+    for process in range(4):
+        write_trace(folder, process, lifetime=2, seconds=1, redirected=10, redirected_seconds=1)
+    assert line_after(folder, 2) == (
+        "40 HDF5 reads took 50% of 2 s. SDS served 40 of them (40 from replicas) in 4 s across 4 processes."
+    )
+
+
+def test_time_elsewhere_and_a_failure_are_named(site, folder):
+    write_trace(folder, seconds=0.5)
+    assert line_after(folder, 100) == (
+        "10 HDF5 reads took under 1% of 100 s. SDS served none of them. "
+        "The rest of the time goes elsewhere, where SDS cannot help."
+    )
+    assert "elsewhere" not in line_after(folder, 100, has_failed=True)
+    assert "The command failed" in site.sds("run", "--summary", "--", "false", status=1).stderr
+
+
+@pytest.mark.parametrize("tail", [b"SDS", b"not a trace, and longer than a seal"], ids=["torn", "garbage"])
+def test_a_trace_counts_up_to_its_damage(folder, tail):
+    write_trace(folder, seconds=1)
+    (file,) = folder.iterdir()
+    file.write_bytes(file.read_bytes() * 2 + tail)
+    assert Counts(folder).report()["fallbacks"] == {"no_replica": 20}
+
+
+def test_a_served_archive_is_named(site):
+    write_days(site.folder / "days", 3)
+    line = summary(site, python("import xarray; xarray.open_mfdataset('days/*.nc')"))
+    assert "1 call of open_mfdataset" in line
 
 
 def test_it_names_what_is_in_the_way(site, maps):
@@ -112,9 +168,3 @@ def test_netcdf_3_in_another_folder_beside_a_little_hdf5(site, maps):
     for words in (["optimize"], ["explain"], ["doctor", "--", *command]):
         text = site.sds(*words).stdout
         assert "old.nc is netCDF-3" in text and "outside the reads" not in text
-
-
-def test_time_elsewhere_and_a_failure_are_named(site, maps):
-    slow = python("import time; h5py.File(sys.argv[1])['data'][0]; time.sleep(1)", maps)
-    assert "The time goes elsewhere" in summary(site, slow)
-    assert "The command failed" in site.sds("run", "--summary", "--", "false", status=1).stderr

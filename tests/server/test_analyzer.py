@@ -17,6 +17,15 @@ def test_traces_add_up_and_are_taken_once(site, maps):
     assert not list(site.home.spool.iterdir())
 
 
+def test_status_has_the_measured_time_of_the_served_reads_and_no_estimate(served, maps):
+    served.run(read_series(maps))
+    (pattern,) = served.listed("patterns")
+    served.run(read_series(maps), route="never")
+    status = served.listed("status")
+    assert status["served_seconds"] == pytest.approx(pattern["seconds"], rel=1e-3)
+    assert "saved_seconds" not in status
+
+
 @pytest.mark.parametrize("opened", ["data", "h5py.File(sys.argv[1])['data']"], ids=["calls", "re-opens"])
 def test_a_loop_of_scalars_is_a_line(site, maps, opened):
     site.run(python(f"data = h5py.File(sys.argv[1])['data']\nfor t in range(40): {opened}[t, 3, 4]", maps))
