@@ -17,11 +17,11 @@ from sds.client.cli.options import (
     Paths,
     Ranks,
     encoded,
-    hdf5_files,
     memory_bytes,
     numbers,
     printable,
     scope,
+    source_files,
 )
 from sds.core.errors import SdsError
 
@@ -142,7 +142,7 @@ def reorganize(
         sort_by=os.fsencode(sort_by),
     )
     request = ReorganizeRequest(
-        files=encoded(hdf5_files(files)),
+        files=encoded(source_files(files)),
         datasets=map(os.fsencode, dataset),
         layout=layout,
         choose_codec=codec is None,
@@ -186,7 +186,7 @@ def hint(
         strides=numbers("--stride", stride, "1,2,2"),
         reads=reads,
     )
-    paths, noted, problems = encoded(hdf5_files(files)), [], []
+    paths, noted, problems = encoded(source_files(files)), [], []
     with connect() as server:
         for request.file, request.dataset in product(paths, map(os.fsencode, dataset)):
             try:

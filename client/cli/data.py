@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sds.client.cli.options import File
+from sds.client.cli.options import File, one_file
 from sds.core.user_input import typed_path
 
 commands = typer.Typer()
@@ -54,6 +54,7 @@ def query(
             print(f"Warning: {warning.message}", file=sys.stderr)
         return result
 
+    file = one_file(file)
     wanted = (
         None if columns is None else [column.strip() for column in columns.strip().rstrip(",").split(",")]
     )

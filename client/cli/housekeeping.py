@@ -35,9 +35,19 @@ def _ids_named(server: "SdsStub", word: str) -> list[str]:
             raise SdsError(
                 f"{word} is a path, and also begins a replica's id; write ./{word}, or the whole id"
             )
-    if found := _ids_of(server, word):
-        return found
-    raise SdsError(f"no replica has the id or the source {printable([word])[0]!r}; `sds replicas` lists them")
+    return _ids_of(server, word)
+
+
+def _ids_to_drop(server: "SdsStub", words: list[str]) -> list[str]:
+    """Some files of an archive may have no replica, whether a glob names them or the shell does."""
+    named = {word: _ids_named(server, word) for word in words}
+    ids = [found for each in named.values() for found in each]
+    for word, found in named.items():
+        if not found and not (ids and all(map(os.path.lexists, scope([typed_path(word)])))):
+            raise SdsError(
+                f"no replica has the id or the source {printable([word])[0]!r}; `sds replicas` lists them"
+            )
+    return ids
 
 
 @commands.command()
@@ -62,7 +72,7 @@ def drop(
         misuse = "give either ids and paths, or --all"
         raise SdsError(f"{misuse}; see `sds drop --help`") from typer.BadParameter(misuse)
     with connect() as server:
-        ids = [found for word in names for found in _ids_named(server, word)] if names else _ids_of(server)
+        ids = _ids_to_drop(server, names) if names else _ids_of(server)
         dropped = server.Drop(DropRequest(ids=ids)).replicas
     for replica in dropped:
         name, source = replica_name(replica.manifest.id), dataset_text(replica.manifest.dataset)

@@ -25,7 +25,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path, help="A
 Files = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FILE...", parser=typed_path, help="HDF5 or netCDF-4 files, folders of them, or quoted globs."
+        metavar="FILE...", parser=typed_path, help="HDF5 or netCDF files, folders of them, or quoted globs."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -71,47 +71,53 @@ def _visible_in(folder: Path) -> list[Path]:
         ) from error
 
 
+def expanded(paths: list[Path]) -> list[Path]:
+    """Each glob gives way to its matches, which from then on are like names that were typed."""
+    return [match for path in paths for match in _matches(path)]
+
+
 def _is_other_format(path: Path) -> bool:
     """Not so if it cannot be read, since the server then says why."""
     import h5py
 
+    from sds.client.classic_files import is_classic
+
     try:
-        return not path.is_file() or not h5py.is_hdf5(path)
+        return not path.is_file() or not (h5py.is_hdf5(path) or is_classic(path))
     except OSError:
         return False
 
 
 def scope(paths: list[Path] | None) -> list[bytes]:
     """The files and folders that a command is limited to."""
-    found = []
-    for path in paths or []:
-        matches = _matches(path)
-        if matches != [path]:
-            matches = [each for each in matches if _is_folder(each) or not _is_other_format(each)] or matches
-        found += matches
-    return encoded(found)
+    return encoded(expanded(paths or []))
 
 
-def hdf5_files(paths: list[Path]) -> list[Path]:
-    """A glob or a folder stands for its HDF5 files. The others are named, as a step may be among them."""
+def source_files(paths: list[Path]) -> list[Path]:
+    """A folder stands for its HDF5 and netCDF files. The others are named, as a step may be among them."""
     found, others = [], []
-    for path in paths:
-        matches = _matches(path)
-        if matches == [path] and not _is_folder(path):
+    for path in expanded(paths):
+        if not _is_folder(path):
             found.append(path)
             continue
-        inside = [file for each in matches for file in (_visible_in(each) if _is_folder(each) else [each])]
-        is_other = {file: _is_other_format(file) for file in inside if not _is_folder(file)}
+        is_other = {file: _is_other_format(file) for file in _visible_in(path) if not _is_folder(file)}
         if all(is_other.values()):
             raise SdsError(
-                f"{name_text(bytes(path))} holds no HDF5 or netCDF-4 file; "
+                f"{name_text(bytes(path))} holds no HDF5 or netCDF file; "
                 "name the files, or a glob such as 'run/**/*.nc' for those in subfolders"
             )
         found += [file for file, other in is_other.items() if not other]
         others += [file.name for file, other in is_other.items() if other]
     if others:
-        print(f"Left out as not HDF5 or netCDF-4: {names_text(others, '', 6)}", file=sys.stderr)
+        print(f"Left out as not HDF5 or netCDF: {names_text(others, '', 6)}", file=sys.stderr)
     return list(dict.fromkeys(found))
+
+
+def one_file(path: Path) -> Path:
+    first, *others = _matches(path)
+    if others:
+        raise SdsError(f"{name_text(bytes(path))} matches {1 + len(others):,} files; name one of them")
+    return first
 
 
 def numbers(option: str, text: str | None, example: str, whole: int | None = None) -> list[int]:

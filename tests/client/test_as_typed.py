@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 
-from sds.client.cli.options import hdf5_files, memory_bytes, scope
+from sds.client.cli.options import memory_bytes, scope, source_files
 from sds.client.saving import saving
 from sds.core.errors import SdsError
 from support.site import SDS
@@ -98,24 +99,25 @@ def steps(tmp_path):
     return [folder / name for name in ("0.h5", "1.h5", "2")]
 
 
-def test_globs_and_folders_stand_for_their_hdf5_files(steps, capsys):
+def test_a_folder_stands_for_its_sources_and_a_glob_for_its_matches(steps, capsys):
     folder = steps[0].parent
-    assert hdf5_files([folder]) == hdf5_files([folder / "*", steps[0]]) == steps
+    assert source_files([folder]) == source_files([folder / "[0-9]*", steps[0]]) == steps
     assert "README" in capsys.readouterr().err
-    assert hdf5_files([folder / "?.h5"]) == steps[:2]
-    assert scope([folder / "*"]) == [bytes(path) for path in [*steps, folder / "plots"]]
+    assert source_files([folder / "?.h5"]) == steps[:2]
+    assert source_files([folder / "R*"]) == [folder / "README"]  # for the server to refuse, as by its name
+    assert scope([folder / "*"]) == scope([*steps, folder / "README", folder / "plots"])
     assert scope([folder / "*.nc"]) == [bytes(folder / "*.nc")]  # an empty scope would be everything
     with pytest.raises(SdsError, match="plots holds no HDF5"):
-        hdf5_files([folder / "plots"])
+        source_files([folder / "plots"])
     literal = steps[2].rename(folder / "[01].h5")
-    assert hdf5_files([literal]) == [literal]
+    assert source_files([literal]) == [literal]
 
 
 def test_commands_take_globs_folders_and_whole_axes(site, steps):
     site.sds("reorganize", "run[1]", "--dataset", "data", "--tile", ":,4,4")
     (replica,) = site.listed("replicas", "run*/*.h5")
     assert replica["sources"] == list(map(str, steps)) and replica["tile"] == [15, 4, 4]
-    assert "Found" in site.sds("reorganize", "run*/*", "--dataset", "data", "--tile", ":,4,4").stdout
+    assert "Found" in site.sds("reorganize", "run*/[0-9]*", "--dataset", "data", "--tile", ":,4,4").stdout
     h5py.File(steps[0].with_name("00.h5"), "w").close()
     done = site.sds("hint", "run[1]", "--dataset", "data", "--shape", ":,1,1", status=1)
     assert "*:/data (3 files)" in done.stdout and "00.h5 has no dataset" in done.stderr
@@ -123,6 +125,31 @@ def test_commands_take_globs_folders_and_whole_axes(site, steps):
     assert "the tile :,4 does not fit" in site.refusal(
         "reorganize", steps[0], "--dataset", "data", "--tile", ":,4"
     )
+
+
+def test_a_glob_or_a_folder_of_netcdf_3_files_is_like_their_names(site):
+    names = [f"old/c{step}.nc" for step in range(3)]
+    (site.folder / "old").mkdir()
+    for name in names:
+        with netCDF4.Dataset(site.folder / name, "w", format="NETCDF3_CLASSIC") as file:
+            file.createDimension("x", 9)
+            file.createVariable("data", "f4", ("x",))[:] = np.arange(9)
+    assert "Built" in site.sds("reorganize", "old/c*.nc", "--dataset", "data").stdout
+    for files in (names, ["old"]):
+        assert "Found" in site.sds("reorganize", *files, "--dataset", "data").stdout
+    hint = "hint", "--dataset", "data", "--shape", "1"
+    assert site.sds(*hint, "old/c*.nc", status=1).stderr == site.sds(*hint, *names, status=1).stderr
+    h5py.File(site.folder / "old/new.nc", "w").close()
+    assert len(site.listed("replicas", "old/*.nc")) == 1
+    assert "Dropped" in site.sds("drop", "old/new.nc", *names).stdout
+
+
+def test_a_query_takes_a_glob_of_one_file(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["x"] = np.arange(9)
+    assert site.sds("query", "*.h5", "x", "x > 7").stdout.split() == ["x", "8"]
+    (site.folder / "b.h5").touch()
+    assert "matches 2 files" in site.refusal("query", "*.h5", "x", "x > 7")
 
 
 def test_memory_needs_a_unit_unless_it_can_be_bytes():
