@@ -9,7 +9,9 @@
 namespace sds {
 namespace {
 
-using Trace = pb::Trace<pb::Activity<Dataset, Pattern>, pb::Refusal>;
+// With no checks, since a read counts even if its dataset cannot be costed.
+using NamedDataset = pb::Dataset<Sizes, pb::Source, wire::Skipped, wire::Skipped, wire::Skipped>;
+using Trace = pb::Trace<pb::Activity<NamedDataset, Pattern>, pb::Refusal>;
 
 struct TraceSums {
   double add(const nb::bytes& stored) {
@@ -59,7 +61,10 @@ auto listed_patterns(const TraceSums& sums) {
 
 nb::bytes classic_trace(const nb::bytes& path, double seconds) {
   const pb::Refusal refusal{.path = std::string(view(path)), .seconds = seconds, .classic = true};
-  return bytes_of(seal(Format::kTrace, wire::encode(Trace{.last = true, .refusals = {refusal}})));
+  std::string trace;
+  wire::write_field(trace, pb::field::Trace::refusals, refusal);
+  wire::write_field(trace, pb::field::Trace::last, true);
+  return bytes_of(seal(Format::kTrace, trace));
 }
 
 }  // namespace
