@@ -109,7 +109,8 @@ def _run_forms(bench: Bench) -> None:
     for name, form in product(programs, _RUN_FORMS):
         medians = [median(added[name, form, case]) for case in cases]
         command = " ".join(["sds run", *form.split(), name])
-        rows.append([f"`{command}`", *map(seconds_text, medians), verdict(max(medians) <= _RUN_TARGET)])
+        cells = [f"{1e3 * seconds:+.0f} ms" for seconds in medians]
+        rows.append([f"`{command}`", *cells, verdict(max(medians) <= _RUN_TARGET)])
     print_table(["added by", *cases, f"target: {seconds_text(_RUN_TARGET)}"], rows)
 
 

@@ -1,14 +1,13 @@
 """Where SDS cannot help, commands name the cause. Where it can, they lead with what matters."""
 
-import re
-
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
 
+from sds.core import native
 from sds.core.causes import CAUSES
-from sds.proto.trace_pb2 import Fallback
+from sds.proto.trace_pb2 import Fallback, Trace
 from support.archives import write_days
 from support.data import read_series, write_maps
 from support.originals import settle
@@ -133,13 +132,17 @@ def test_time_outside_the_reads(site, maps):
 
 def test_the_gain_counts_the_program_from_its_start(site, maps):
     command = read_series(maps)
-    command[2] = "import time; time.sleep(1)\n" + command[2]
+    command[2] = "import time; time.sleep(0.5)\n" + command[2]
     site.run(command)
-    text = site.sds("optimize", "--dry-run").stdout
-    after, before, gain = re.search(
-        r"whole program ([\d.]+) s instead of ([\d.]+) s \((.*)x\)", text
-    ).groups()
-    assert 1 <= float(after) <= float(before) and float(gain) < 1.5
+    (file,) = site.home.spool.iterdir()
+    stored, offset, traces = file.read_bytes(), 0, []
+    while found := native.unseal(native.Format.TRACE, stored, offset):
+        traces.append(Trace.FromString(found[0]))
+        offset = found[1]
+    (first,) = (trace for trace in traces if trace.startup_seconds >= 0.5)  # no load can shorten a sleep
+    first.startup_seconds = 10 * 3600
+    file.write_bytes(b"".join(native.seal(native.Format.TRACE, each.SerializeToString()) for each in traces))
+    assert "whole program 10 h instead of 10 h (1.0x)" in site.sds("optimize", "--dry-run").stdout
 
 
 def test_an_archive_takes_few_lines(site):
