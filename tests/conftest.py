@@ -1,5 +1,7 @@
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -7,9 +9,12 @@ from hypothesis import settings
 # Before the server's code is imported. The tests' files are on a local disk, whose timestamps tick finely.
 os.environ["SDS_TEST_SETTLE_SECONDS"] = "0.1"
 
+from sds.core import native
 from support.data import SERIES_LAYOUT, write_maps
 from support.site import Site
 
+if native.is_only_in_memory(Path(tempfile.gettempdir()).stat().st_dev):  # files there get no replicas
+    tempfile.tempdir = "/var/tmp"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 

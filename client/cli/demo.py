@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.progress import track
 
 from sds.client.preload import without_client
+from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.wording import seconds_text, size_text
 
@@ -87,7 +88,8 @@ def _analyze(folder: Path) -> tuple[_Run, int]:
 
 
 def demo() -> None:
-    with tempfile.TemporaryDirectory(prefix="sds-demo-") as temporary:
+    in_memory = native.is_only_in_memory(Path(tempfile.gettempdir()).stat().st_dev)  # it gets no replica
+    with tempfile.TemporaryDirectory(prefix="sds-demo-", dir="/var/tmp" if in_memory else None) as temporary:
         folder = Path(temporary)
         _write_climate(folder / "climate.h5")
         (folder / "analysis.py").write_text(_ANALYSIS)

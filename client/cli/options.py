@@ -71,11 +71,6 @@ def _visible_in(folder: Path) -> list[Path]:
         ) from error
 
 
-def expanded(paths: list[Path]) -> list[Path]:
-    """Each glob gives way to its matches, which from then on are like names that were typed."""
-    return [match for path in paths for match in _matches(path)]
-
-
 def _is_other_format(path: Path) -> bool:
     """Not so if it cannot be read, since the server then says why."""
     import h5py
@@ -90,17 +85,25 @@ def _is_other_format(path: Path) -> bool:
 
 def scope(paths: list[Path] | None) -> list[bytes]:
     """The files and folders that a command is limited to."""
-    return encoded(expanded(paths or []))
+    found = []
+    for path in paths or []:
+        matches = _matches(path)
+        if matches != [path]:
+            matches = [each for each in matches if _is_folder(each) or not _is_other_format(each)] or matches
+        found += matches
+    return encoded(found)
 
 
 def source_files(paths: list[Path]) -> list[Path]:
-    """A folder stands for its HDF5 and netCDF files. The others are named, as a step may be among them."""
+    """A glob or a folder stands for its HDF5 and netCDF files. The others are named: one may be a step."""
     found, others = [], []
-    for path in expanded(paths):
-        if not _is_folder(path):
+    for path in paths:
+        matches = _matches(path)
+        if matches == [path] and not _is_folder(path):
             found.append(path)
             continue
-        is_other = {file: _is_other_format(file) for file in _visible_in(path) if not _is_folder(file)}
+        inside = [file for each in matches for file in (_visible_in(each) if _is_folder(each) else [each])]
+        is_other = {file: _is_other_format(file) for file in inside if not _is_folder(file)}
         if all(is_other.values()):
             raise SdsError(
                 f"{name_text(bytes(path))} holds no HDF5 or netCDF file; "

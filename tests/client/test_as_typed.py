@@ -99,13 +99,12 @@ def steps(tmp_path):
     return [folder / name for name in ("0.h5", "1.h5", "2")]
 
 
-def test_a_folder_stands_for_its_sources_and_a_glob_for_its_matches(steps, capsys):
+def test_globs_and_folders_stand_for_their_sources(steps, capsys):
     folder = steps[0].parent
-    assert source_files([folder]) == source_files([folder / "[0-9]*", steps[0]]) == steps
+    assert source_files([folder]) == source_files([folder / "*", steps[0]]) == steps
     assert "README" in capsys.readouterr().err
     assert source_files([folder / "?.h5"]) == steps[:2]
-    assert source_files([folder / "R*"]) == [folder / "README"]  # for the server to refuse, as by its name
-    assert scope([folder / "*"]) == scope([*steps, folder / "README", folder / "plots"])
+    assert scope([folder / "*"]) == [bytes(path) for path in [*steps, folder / "plots"]]
     assert scope([folder / "*.nc"]) == [bytes(folder / "*.nc")]  # an empty scope would be everything
     with pytest.raises(SdsError, match="plots holds no HDF5"):
         source_files([folder / "plots"])
@@ -117,7 +116,7 @@ def test_commands_take_globs_folders_and_whole_axes(site, steps):
     site.sds("reorganize", "run[1]", "--dataset", "data", "--tile", ":,4,4")
     (replica,) = site.listed("replicas", "run*/*.h5")
     assert replica["sources"] == list(map(str, steps)) and replica["tile"] == [15, 4, 4]
-    assert "Found" in site.sds("reorganize", "run*/[0-9]*", "--dataset", "data", "--tile", ":,4,4").stdout
+    assert "Found" in site.sds("reorganize", "run*/*", "--dataset", "data", "--tile", ":,4,4").stdout
     h5py.File(steps[0].with_name("00.h5"), "w").close()
     done = site.sds("hint", "run[1]", "--dataset", "data", "--shape", ":,1,1", status=1)
     assert "*:/data (3 files)" in done.stdout and "00.h5 has no dataset" in done.stderr
