@@ -3,6 +3,8 @@
 #include <memory>
 #include <span>
 
+#include "core/src/os/memory_limits.h"
+
 namespace sds {
 namespace {
 
@@ -37,7 +39,9 @@ class Parts {
   std::span<const std::byte> next() noexcept {
     try {
       const uint64_t element_bytes = std::max(conversion_.from_bytes, conversion_.to_bytes);
-      const Selection part = selection_.part(produced_, std::max<uint64_t>(1, kPartBytes / element_bytes));
+      if (produced_ == 0)
+        part_bytes_ = working_memory(std::min(kPartBytes, selection_.elements() * element_bytes));
+      const Selection part = selection_.part(produced_, std::max<uint64_t>(1, part_bytes_ / element_bytes));
       const uint64_t bytes = part.elements() * element_bytes;
       if (bytes > kMaxTemporaryBytes) throw std::bad_alloc();
       if (bytes > capacity_) data_ = std::make_unique_for_overwrite<std::byte[]>(capacity_ = bytes);
@@ -64,6 +68,7 @@ class Parts {
   const Choice& choice_;
   std::byte* background_;
   uint64_t produced_ = 0;
+  uint64_t part_bytes_ = 0;
   uint64_t capacity_ = 0;
   std::unique_ptr<std::byte[]> data_;
   Fallback outcome_ = Fallback::SERVED;
@@ -123,7 +128,7 @@ Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
   std::unique_ptr<std::byte[]> background;
   if (conversion.needs_background) {
     const uint64_t bytes = selection.elements() * conversion.to_bytes;
-    if (bytes > kMaxTemporaryBytes) return Fallback::OUT_OF_RESOURCES;
+    if (bytes > kMaxTemporaryBytes || bytes > working_memory(bytes)) return Fallback::OUT_OF_RESOURCES;
     background = std::make_unique_for_overwrite<std::byte[]>(bytes);
     if (hdf5.H5Dgather(space, buffer, conversion.to, bytes, background.get(), nullptr, nullptr) < 0) {
       return Fallback::UNSUPPORTED_SELECTION;

@@ -33,13 +33,21 @@ int is_at_address(dl_phdr_info* candidate, size_t /*bytes*/, void* wanted) {
   return library.segment(PT_LOAD, library.address) != nullptr ? 1 : 0;
 }
 
-// A tool that comes before the shim keeps its place. A slot that is bound lazily still points into its
-// library.
+ElfW(Addr) base_of(const void* address) {
+  Loaded library{address};
+  return address != nullptr && dl_iterate_phdr(is_at_address, &library) != 0 ? library.found.dlpi_addr : 0;
+}
+
+// A tool that comes before the shim keeps its place.
 bool leads_to_shim(const Loaded& library, const char* name, void** slot) {
   const ElfW(Phdr)* data = library.segment(PT_LOAD, slot);
-  if (data == nullptr || (data->p_flags & PF_W) == 0 || *slot == nullptr) return false;
-  Loaded owner{library.segment(PT_LOAD, *slot) != nullptr ? dlsym(RTLD_DEFAULT, name) : *slot};
-  return dl_iterate_phdr(is_at_address, &owner) != 0 && owner.segment(PT_LOAD, importers) != nullptr;
+  if (data == nullptr || (data->p_flags & PF_W) == 0) return false;
+  const ElfW(Addr) shim = base_of(importers);
+  if (*slot == nullptr || library.segment(PT_LOAD, *slot) == nullptr) return base_of(*slot) == shim;
+  // It is bound lazily. Under RTLD_DEEPBIND, which cannot be told, it has to pass by a tool behind the shim.
+  const bool has_tool = base_of(dlsym(RTLD_NEXT, name)) != base_of(dlsym(RTLD_NEXT, "H5open"));
+  dlerror();
+  return !has_tool && base_of(dlsym(RTLD_DEFAULT, name)) == shim;
 }
 
 size_t number_of(const void* address) {

@@ -51,7 +51,7 @@ def _hidden_change(store: ReplicaStore, replica: Replica) -> str:
     held = [(step.dataset, step.hashes) for step in manifest.steps] or [(manifest.dataset, manifest.hashes)]
     for dataset, hashes in held:
         if _differs(dataset, hashes, replica, store.folder_of(replica)):
-            return f"{name_text(dataset.source.path)} has changed, though its timestamps have not"
+            return f"its hashes differ from {name_text(dataset.source.path)}, whose timestamps are the same"
     return ""
 
 

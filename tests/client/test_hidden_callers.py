@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.compilers import link_flags
+from support.compilers import compile_c, link_flags
 
 DLSYM = """
 import ctypes as c, sys
@@ -48,7 +48,13 @@ def test_deep_binding(served, maps, binding):
     command = [sys.executable, "-c", DEEP_BOUND, netcdf_library(), maps, str(binding)]
     assert served.compare(command).redirected == 1
     served.configure("audit = false")
-    assert served.compare(command).report["reads"] == 0
+    assert served.compare(command).report["reads"] == (binding == os.RTLD_LAZY)
+
+
+def test_deep_binding_passes_another_preloaded_tool_by(served, maps):
+    profiler = compile_c("profiler", served.folder, "none", ["-shared", "-fPIC"])
+    command = [sys.executable, "-c", DEEP_BOUND, netcdf_library(), maps, str(os.RTLD_LAZY)]
+    assert served.compare(command, "never", LD_PRELOAD=str(profiler)).report["reads"] == 1
 
 
 @pytest.mark.skipif(not shutil.which("julia"), reason="needs Julia on the PATH")

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
-from support.data import SERIES_LAYOUT, read_series
+from support.data import SERIES_LAYOUT, flip, read_series, write_maps
 from support.originals import settle
 from support.site import python
 
@@ -114,3 +114,13 @@ def test_a_loop_over_a_file_in_memory_is_left_to_hdf5s_cache(site, in_memory):
     settle()
     code = "data = h5py.File(sys.argv[1])['data']; print([data[step : step + 2].sum() for step in range(30)])"
     assert site.compare(python(code, in_memory / "a.h5"), "auto").accelerated == 1
+
+
+@pytest.mark.parametrize("files", [1, 2], ids=["one file", "merged"])
+def test_verify_compares_the_hashes_of_a_file_that_seems_unchanged(site, files):
+    paths = [write_maps(site.folder / f"{step}.h5", offset=step) for step in range(files)]
+    site.sds("reorganize", *paths, "--dataset", "data")
+    assert "1 of 1 replicas are sound" in site.sds("verify").stdout
+    flip(Path(site.listed("replicas")[0]["path"], "hashes"), 40 * 16 * files - 1)
+    assert f"its hashes differ from {paths[-1]}" in " ".join(site.sds("verify").stdout.split())
+    assert site.listed("replicas") == []

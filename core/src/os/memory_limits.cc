@@ -15,6 +15,7 @@ namespace {
 constexpr double kShareOfMemory = 1.0 / 16;
 constexpr double kShareOfAddressSpace = 1.0 / 32;  // for tiles, and as much for each of two kinds of thread
 constexpr double kShareOfWhatIsLeft = 1.0 / 4;
+constexpr uint64_t kLittleBytes = 4 << 20;
 constexpr double kArenaBytes = 64 << 20;
 
 double limit_on(int resource) {
@@ -94,6 +95,10 @@ uint64_t share_of_memory(uint64_t wanted) {
   return static_cast<uint64_t>(std::min({share_among_workers(shared, group.own_group, wanted),
                                          share_of_address_space(RLIMIT_AS, "VmSize:"),
                                          share_of_address_space(RLIMIT_DATA, "VmData:")}));
+}
+
+uint64_t working_memory(uint64_t wanted) {
+  return wanted <= kLittleBytes ? wanted : std::clamp(share_of_memory(wanted), kLittleBytes, wanted);
 }
 
 size_t threads_within_address_space() { return static_cast<size_t>(std::max(1.0, threads_in_share())); }

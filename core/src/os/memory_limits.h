@@ -11,6 +11,9 @@ namespace sds {
 // host are shared with the processes like it. It reads some kernel files.
 uint64_t share_of_memory(uint64_t wanted);
 
+// What one read may use for a while, up to `wanted`. It reads no file if that is little.
+uint64_t working_memory(uint64_t wanted);
+
 // A thread takes address space for its stack and for an arena of malloc, which the process never gets back.
 // These read no file.
 size_t threads_within_address_space();  // with the caller's own, so at least 1

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "core/src/os/memory_limits.h"
 #include "core/src/os/threads.h"
 
 namespace sds {
@@ -10,6 +11,7 @@ namespace {
 
 constexpr uint64_t kKeptBufferBytes = 4 << 20;
 constexpr uint64_t kDecodingBytes = 256 << 20;   // of the tiles that threads have in hand at once
+constexpr uint64_t kCopiesOfATile = 3;           // as it is stored, between two filters, and decoded
 constexpr uint64_t kFreshTileBytes = 128 << 10;  // for less, a call costs more than page faults might
 // Less work does not repay starting a thread.
 constexpr uint64_t kRawBytesPerThread = 1 << 20;
@@ -47,8 +49,9 @@ size_t TileFetcher::prepare_workspaces(const TileStore& store, std::span<const E
             std::min(wanted.tile->length, wanted.tile->bytes);
     largest = std::max(largest, wanted.tile->bytes);
   }
-  const size_t threads = useful_threads(std::min<uint64_t>(
+  size_t threads = useful_threads(std::min<uint64_t>(
       {work / kRawBytesPerThread, extents.size(), kDecodingBytes / largest, store.most_threads}));
+  threads = 1 + working_memory((threads - 1) * kCopiesOfATile * largest) / (kCopiesOfATile * largest);
   workspaces_.resize(std::max(threads, workspaces_.size()));
   return threads;
 }
