@@ -14,7 +14,7 @@ set(warnings -Wall -Wextra -Wno-missing-field-initializers)
 
 option(SDS_FUZZ "Build only the core's own test programs, under ASan and UBSan" OFF)
 if(SDS_FUZZ)
-  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -O1 -g)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

@@ -12,19 +12,29 @@ CXX_FILES := $(shell find core client server tests benchmarks -name '*.cc' -o -n
 # Those that this checkout has. tests/test_released.py opens a home made by each.
 RELEASED := $(shell for commit in $$(cat tests/released-commits.txt); do \
 	git cat-file -e "$$commit^{commit}" 2>/dev/null && echo build/released/$$commit; done)
+PYTEST := $(BIN)/pytest -rfEs
 
-.PHONY: setup demo test bench dist lint quick-lint format pin pin-new parallel-hdf5 debian debian-test
+# Looked up at each use, as `make debian` may install it. With relative paths, all checkouts share its cache.
+export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
+.PHONY: setup demo test test-release bench dist lint quick-lint format pin pin-new parallel-hdf5 debian debian-test
 
 setup: .venv/installed
 
 demo: setup
 	$(BIN)/sds demo
 
-# clang-tidy takes minutes, so it gets the time in which the tests wait.
-test: quick-lint parallel-hdf5 $(RELEASED) $(if $(CONDA),build/bare)
+# Linting and downloading leave a core idle. clang-tidy takes minutes, so it gets the time in which the tests wait.
+test: setup debian-test
+	$(MAKE) --no-print-directory --jobs 2 --output-sync quick-lint parallel-hdf5 $(RELEASED)
 	nice -n 19 scripts/tidy >build/tidy.log 2>&1 & tidy=$$!; \
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup -rfEs; status=$$?; \
+	$(PYTEST) -n auto --maxprocesses 4 --dist loadgroup; status=$$?; \
 	wait $$tidy || { cat build/tidy.log; exit 1; }; exit $$status
+
+test-release: setup debian-test $(if $(CONDA),build/bare)
+	$(PYTEST) -m release
 
 bench: setup debian-test
 	$(BIN)/python benchmarks/run.py $(ARGS)
@@ -71,13 +81,14 @@ parallel-hdf5:
 	$(if $(CONDA),scripts/conda-environment $(CONDA) create $@ build/$@,\
 		@echo "No micromamba, mamba or conda: the tests on parallel HDF5 1.14 are skipped.")
 
-# The first release needs libprotozero-dev, which is among the tests' packages.
+# Not optimized: it only makes small homes. The first release needs libprotozero-dev, among the tests' packages.
 build/released/%: | .venv/dependencies debian-test
 	rm -rf $@.partial
 	mkdir -p $@.partial/source
 	git archive $* | tar -x -C $@.partial/source
 	$(UV) pip install --python $(BIN)/python --no-deps --no-build-isolation --compile-bytecode \
-		--config-setting cmake.define.CMAKE_UNITY_BUILD=ON --target $@.partial/installed $@.partial/source
+		-C cmake.build-type=None -C cmake.define.CMAKE_UNITY_BUILD=ON -C build-dir=build \
+		--target $@.partial/installed $@.partial/source
 	mv $@.partial/installed $@
 	rm -rf $@.partial
 

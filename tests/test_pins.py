@@ -58,12 +58,17 @@ def test_the_benchmarks_peers_are_pinned_and_leave_numpy_alone():
     assert {"kerchunk", "zarr"} <= peers.keys() and "numpy" not in peers
 
 
-def test_conda_environments_hold_their_pins_and_nothing_else():
-    names = ("parallel-hdf5", "wheels/compiler", "bare/python")
-    folders = [folder for name in names if (folder := ROOT / "build" / name).is_dir()]
-    if not folders:
+@pytest.mark.parametrize(
+    "name",
+    [
+        "parallel-hdf5",
+        pytest.param("wheels/compiler", marks=pytest.mark.release),
+        pytest.param("bare/python", marks=pytest.mark.release),
+    ],
+)
+def test_a_conda_environment_holds_its_pins_and_nothing_else(name):
+    if not (folder := ROOT / "build" / name).is_dir():
         pytest.skip("needs micromamba, mamba or conda")
     committed = [set(lines(path)) for path in ROOT.glob("scripts/conda-pins/*/*.txt")]
-    for folder in folders:
-        records = [json.loads(path.read_text()) for path in folder.glob("conda-meta/*.json")]
-        assert {"{name}={version}={build}".format(**record) for record in records} in committed, folder
+    records = [json.loads(path.read_text()) for path in folder.glob("conda-meta/*.json")]
+    assert {"{name}={version}={build}".format(**record) for record in records} in committed

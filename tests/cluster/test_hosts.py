@@ -9,7 +9,7 @@ from support.cluster import NAMES, HostSite, needs_cluster, running_cluster
 from support.data import read_series, write_maps
 from support.site import python, wait_for
 
-pytestmark = [needs_cluster, pytest.mark.xdist_group("cluster")]
+pytestmark = [pytest.mark.release, needs_cluster, pytest.mark.xdist_group("cluster")]
 
 SERIES = ["reorganize", "maps.h5", "--dataset", "data", "--order", "1,2,0"]
 SLURM = 'scheduler = "slurm"\npoll_seconds = 1\n'

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-BARE = ROOT / "build" / "bare"  # `make test` makes it, and the wheel
+BARE = ROOT / "build" / "bare"  # `make test-release` makes it, and the wheel
 NOBODY = 65534
 AS_A_NEW_USER = """
     python -m venv sds
@@ -27,9 +27,10 @@ print(xr.open_dataset('*.nc', engine='sds').t[:, 5, 5].values)"
     sds/bin/sds patterns
 """
 
-pytestmark = pytest.mark.skipif(
-    not BARE.exists(), reason="building the wheel needs micromamba, mamba or conda"
-)
+pytestmark = [
+    pytest.mark.release,
+    pytest.mark.skipif(not BARE.exists(), reason="`make test-release` builds the wheel, if it finds conda"),
+]
 
 
 def can_change_root():
