@@ -10,6 +10,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +49,7 @@ def test_a_write_sync_or_rename_that_fails(tmp_path, maps, part):
         }
         done = site.sds(*build(maps), status=None, LD_PRELOAD=str(library), **faults)
         assert "Traceback" not in done.stderr and "failed with" not in done.stderr, number
+        assert THOROUGH or (site.folder / "count").stat().st_size >= number, "nothing failed"
         return site, done.returncode
 
     site, status = attempt(0)
@@ -82,16 +84,42 @@ def role_of(process):
         )
 
 
+def state_of(process):
+    """Z once it has ended, and T while it is stopped."""
+    with suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0]
+    return "Z"
+
+
+def kill_in_mid_build(site, path, role, delay):
+    """False if that came too late. The victim is stopped first, which proves that it still ran."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([SDS, *build(path)], env=site.environment, **quiet) as command:
+
+        def victims():
+            return [each for each in processes_using(site.home) if role_of(each) == role]
+
+        wait_for(lambda: victims() or command.poll() is not None)
+        time.sleep(delay)
+        for victim in victims()[-1:]:
+            with suppress(ProcessLookupError):
+                os.kill(victim, signal.SIGSTOP)
+                wait_for(lambda victim=victim: state_of(victim) in "TZ")
+                was_building = state_of(victim) == "T" and not list(site.home.routes.iterdir())
+                os.kill(victim, signal.SIGKILL)
+                return was_building
+    return False
+
+
 @pytest.mark.parametrize("seed", range(100 if THOROUGH else 3))
-def test_sigkill(site, larger, seed):
+def test_sigkill(tmp_path, larger, seed):
     role = ["rank", "server", "command"][seed % 3]
-    with subprocess.Popen(
-        [SDS, *build(larger)], env=site.environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ):
-        victim = wait_for(lambda: [each for each in processes_using(site.home) if role_of(each) == role])[-1]
-        time.sleep(random.Random(seed).uniform(0, 0.6 if role == "rank" else 2))
-        with suppress(ProcessLookupError):
-            os.kill(victim, signal.SIGKILL)
+    delay = random.Random(seed).uniform(0, 0.6 if role == "rank" else 2)
+    for attempt in range(8):
+        if kill_in_mid_build(site := Site(tmp_path / str(attempt)), larger, role, delay / 2**attempt):
+            break
+    else:
+        pytest.fail(f"no {role} was killed")
     assert_recovers(site, larger, site.plain(read_series(larger)).stdout)
 
 
