@@ -104,7 +104,7 @@ def _remote(home: Home, holder: Holder) -> "Remote | None":
         f"If {holder.host} is down, try again in {LAPSE_SECONDS} s",
     )
     if holder.state != LISTENING:
-        if (again := Watch(home)).look() is Standing.FREE or (again.holder or holder).state == BUSY:
+        if (again := Watch(home)).poll() is Standing.FREE or (again.holder or holder).state == BUSY:
             return None
         raise SdsError(
             f'{where}; run the command there, or set listen = "auto" in config.toml and restart it. {if_down}'
@@ -118,7 +118,7 @@ def _remote(home: Home, holder: Holder) -> "Remote | None":
     return Remote(endpoint, f"{where} and does not answer; check that no firewall is in between. {if_down}")
 
 
-def _reach_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote | None":
+def _find_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote | None":
     """The process, if this call started it, or a server on another host. A command there is waited for."""
     watch, began, said = Watch(home), time.monotonic(), False
     deadline = began + _START_SECONDS
@@ -128,7 +128,7 @@ def _reach_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote 
                 f"a server holds {home.root} but does not answer here; "
                 "run the command on its host, or stop it there"
             )
-        if watch.look() is not Standing.HELD or (holder := watch.holder) is None:
+        if watch.poll() is not Standing.HELD or (holder := watch.holder) is None:
             if started := _start(home, options):
                 return started
             continue
@@ -145,19 +145,10 @@ def _reach_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote 
     return None
 
 
-def _is_locked(home: Home) -> bool:
-    with suppress(OSError), home.server_lock.open() as lock:  # the home may have been deleted
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)  # NFS gives a reader no exclusive lock
-        except BlockingIOError:
-            return True
-    return False
-
-
 def _wait_until_gone(home: Home, seconds: float = _START_SECONDS) -> None:
     """Gives up after a while, since another command may have started the next server already."""
     watch, deadline = Watch(home), time.monotonic() + seconds
-    while (watch.look() is Standing.HELD or _is_locked(home)) and time.monotonic() < deadline:
+    while watch.poll() is Standing.HELD and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
@@ -180,7 +171,7 @@ def _keep_server(home: Home, in_use: ExitStack) -> None:
     locks = [home.commands_lock]
     if home.is_listening():
         holder = holder_of(home)
-        if holder is None or holder.has_ended() or holder.host != os.uname().nodename:
+        if holder is None or holder.host != os.uname().nodename:
             locks.append(home.common_commands_lock)
     for path in locks:
         with suppress(FileNotFoundError):  # a member may not create it, and then no server looks at it
@@ -201,7 +192,7 @@ def connect(home: Home | None = None) -> Iterator["SdsStub"]:
     with ExitStack() as in_use:
         try:
             _keep_server(home, in_use)
-            reached = _reach_server(home, "--transient")
+            reached = _find_server(home, "--transient")
         except OSError as error:
             raise home.unusable(error) from error
         remote = reached if isinstance(reached, tuple) else None
@@ -231,7 +222,7 @@ def start_server(home: Home) -> bool:
     from sds.proto.service_pb2 import StatusRequest
 
     home.create()
-    while not isinstance(reached := _reach_server(home), subprocess.Popen):
+    while not isinstance(reached := _find_server(home), subprocess.Popen):
         if reached:
             return False
         with suppress(SdsError), _stub(home) as stub:
@@ -247,7 +238,7 @@ def stop_server(home: Home) -> bool:
 
     watch = Watch(home)
     while not home.is_listening():
-        standing, holder = watch.look(), watch.holder
+        standing, holder = watch.poll(), watch.holder
         if standing in (Standing.FREE, Standing.LAPSED) or holder is None or holder.transient:
             return False
         if standing is Standing.HELD and (remote := _remote(home, holder)):

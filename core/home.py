@@ -31,10 +31,9 @@ class Home:
         self.jobs = self.root / "jobs"
         self.run = self.root / "run"
         self.server_log = self.run / "server.log"
-        self.server_lock = self.run / "server.lock"  # held by the one server
         self.lease = self.run / "lease"
         # Shared by commands while they use the server. A host's own cannot be left locked by another's death.
-        # The common one is for the first release, and for containers that share the socket under other names.
+        # The common one is for containers that share the socket under other names.
         self.commands_lock = self.run / f"commands-{os.uname().nodename.replace('/', '-')}.lock"
         self.common_commands_lock = self.run / "commands.lock"
         # Whether a server has lost it, so that its paths are another's.

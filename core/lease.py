@@ -6,7 +6,6 @@ system makes atomic: of all who rename the same name, one succeeds. No name is u
 
 import hashlib
 import os
-import time
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from enum import Enum, auto
@@ -15,6 +14,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from sds.core.home import Home
+from sds.core.lease_clock import elapsed_seconds, time_of_day_ns
 
 RENEWAL_SECONDS = 2
 TRUSTED_SECONDS = 5  # after the start of a renewal, for which the holder acts on it
@@ -53,7 +53,7 @@ class Holder:
     def this_process(cls, home: Home, transient: bool) -> "Holder":
         pid, device = os.getpid(), home.run.stat().st_dev
         host, started = os.uname().nodename, _start_of(pid) or 0
-        return cls(BUSY, transient, host, pid, started, _this_kernel(), device, time.time_ns())
+        return cls(BUSY, transient, host, pid, started, _this_kernel(), device, time_of_day_ns())
 
     @classmethod
     def named(cls, name: str) -> "Holder | None":
@@ -99,7 +99,7 @@ def holder_of(home: Home) -> Holder | None:
 class Standing(Enum):
     FREE = auto()
     HELD = auto()
-    IN_DOUBT = auto()
+    OVERDUE = auto()  # its holder has died, or has a wrong clock
     LAPSED = auto()
 
 
@@ -110,14 +110,18 @@ class Watch:
         self._home, self._since, self._seen_to_change = home, 0.0, False
         self.holder: Holder | None = None
 
-    def look(self) -> Standing:
-        began, holder = time.monotonic(), holder_of(self._home)
+    def poll(self) -> Standing:
+        began, holder = elapsed_seconds(), holder_of(self._home)
         if holder != self.holder:
-            self._seen_to_change, self.holder, self._since = self.holder is not None, holder, time.monotonic()
+            self._seen_to_change, self.holder, self._since = (
+                self.holder is not None,
+                holder,
+                elapsed_seconds(),
+            )
         if holder is None or holder.has_ended():
             return Standing.FREE
         watched = began - self._since
-        looks_recent = self._seen_to_change or abs(time.time() - holder.renewed_ns / 1e9) < LAPSE_SECONDS
-        if watched >= (LAPSE_SECONDS if looks_recent else WATCHED_SECONDS):
+        is_recent = self._seen_to_change or abs(time_of_day_ns() - holder.renewed_ns) / 1e9 < LAPSE_SECONDS
+        if watched >= (LAPSE_SECONDS if is_recent else WATCHED_SECONDS):
             return Standing.LAPSED
-        return Standing.HELD if looks_recent else Standing.IN_DOUBT
+        return Standing.HELD if is_recent else Standing.OVERDUE

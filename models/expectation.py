@@ -13,11 +13,9 @@ _SKETCH_BITS = 64
 
 
 def _places(axis: Axis) -> float:
-    """At how many indices reads began, by linear counting. An earlier release's traces say only: several."""
-    if not axis.places:
-        return 1 if axis.high - axis.low <= axis.length else float("inf")
+    """At how many indices reads began, by linear counting."""
     unset = _SKETCH_BITS - axis.places.bit_count()
-    return _SKETCH_BITS * log(_SKETCH_BITS / unset) if unset else float("inf")
+    return max(1, _SKETCH_BITS * log(_SKETCH_BITS / unset)) if unset else float("inf")
 
 
 def _positions(pattern: Pattern) -> float:

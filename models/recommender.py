@@ -8,7 +8,6 @@ from math import inf, prod
 from statistics import median
 
 from sds.core.home import replica_name
-from sds.core.native import with_all_features
 from sds.models import patterns, search, smart_io
 from sds.models.choice import FELT_SHARE, Option, Reason, Shortlist, choose
 from sds.models.compression import Compression, Look, compression_of, default_codec
@@ -130,7 +129,7 @@ class Recommender:
         self._conditions, calibration = conditions, conditions.calibration
         self._budget, self._payback_runs = conditions.budget, conditions.payback_runs
         self._profile = StorageProfile(
-            coefficients=with_all_features(list(conditions.model.coefficients)),
+            coefficients=list(conditions.model.coefficients),
             replica_striping=conditions.replica_striping.SerializeToString(),
             tile_cache_bytes=conditions.tile_cache_bytes,
             direct_threads=conditions.direct_threads,

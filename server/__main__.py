@@ -26,6 +26,7 @@ from sds.server.catalog import open_catalog
 from sds.server.daemon.lease import AlreadyServedError
 from sds.server.daemon.lifetime import Lifetime
 from sds.server.daemon.logs import log_to_standard_error
+from sds.server.migration import earlier_servers_kept_out, migrate
 from sds.server.service import Service
 from sds.server.settings import load_settings
 
@@ -64,16 +65,16 @@ def serve(home: Home, transient: bool, announce: bool) -> None:
     os.umask(home.umask)
     settings = load_settings(home.settings)
     ACCESS.roots, ACCESS.group = tuple(Path(root).resolve() for root in settings.roots), home.group
-    lifetime = Lifetime(home, transient)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: threading.Thread(target=lifetime.over.set).start())
-    with (
-        closing(lifetime.lease) as lease,
-        closing(open_catalog(home.catalog, lease.require)) as catalog,
-        home.socket() as socket,
-        ThreadPoolExecutor(_THREADS) as threads,
-        ExitStack() as stopping,
-    ):
+    with ExitStack() as stopping:
+        with earlier_servers_kept_out(home):
+            lifetime = Lifetime(home, transient)
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: threading.Thread(target=lifetime.over.set).start())
+            lease = stopping.enter_context(closing(lifetime.lease))
+            catalog = stopping.enter_context(closing(open_catalog(home.catalog, lease.require)))
+            migrate(home, catalog, settings)
+        socket = stopping.enter_context(home.socket())
+        threads = stopping.enter_context(ThreadPoolExecutor(_THREADS))
         service = Service(home, settings, catalog, lifetime)
         stopping.callback(service.close)
         servers = [grpc.server(threads, options=_OPTIONS, maximum_concurrent_rpcs=_THREADS - 2)]

@@ -109,7 +109,7 @@ def change(home: Home, key: str, words: Sequence[str]) -> None:
     if (mistake := _mistake_in(after, home)) and (words or not _mistake_in(before, home)):
         raise SdsError(f"{mistake}; nothing was changed")
     _replace(home, after)
-    if (watch := Watch(home)).look() is Standing.HELD and watch.holder and not watch.holder.transient:
+    if (watch := Watch(home)).poll() is Standing.HELD and watch.holder and not watch.holder.transient:
         print("The running server reads it at its next start: `sds server stop; sds server start`.")
 
 

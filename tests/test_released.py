@@ -1,24 +1,22 @@
-"""A home that a released commit made opens whole. A release adds its line to released-commits.txt.
-
-Identities hold inodes and ctimes, so the home is made now, by the code that `make test` built of that commit.
-"""
+"""A home that a released commit made opens whole. A release adds its line to released-commits.txt."""
 
 import os
+import signal
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
+import xarray as xr
 
-from sds.core.lease import Holder
-from sds.server.daemon.lease import AlreadyServedError, Lease
+from sds.core.lease import GONE, SERVING, holder_of
 from support.data import read_series, write_maps
-from support.model import CALIBRATION
-from support.site import Site, python
+from support.releases import COMMITS, then_and_now
+from support.site import python, wait_for
 from support.tables import awkward_columns, write_tables
 
-ROOT = Path(__file__).parents[1]
-COMMITS = (ROOT / "tests" / "released-commits.txt").read_text().split()
+LATER_COMMITS = COMMITS[1:]  # they have the lease, chunk hashes and archive records
 STEPS = [f"step_{number}.h5" for number in range(3)]
 BY_HAND = [
     ["tiled.h5", "--dataset", "data", "--order", "1,2,0", "--tile", "40,4,4"],
@@ -28,19 +26,6 @@ BY_HAND = [
     ["sorted.h5", "--dataset", "records", "--dataset", "group", "--sort-by", "e"],
     [*STEPS, "--dataset", "data"],
 ]
-CALIBRATE = """
-    from sds.core.home import Home
-    from sds.proto.model_pb2 import Calibration, Feature
-    from sds.server import catalog
-
-    assert catalog.__file__.startswith(os.environ["PYTHONPATH"])
-    calibration = Calibration.FromString(bytes.fromhex(sys.argv[1]))
-    del calibration.models[0].coefficients[len(Feature.keys()) :]
-    (home := Home.from_environment()).create()
-    opened = catalog.Catalog(home.catalog)
-    opened.calibration.put(catalog.ONLY, calibration)
-    opened.close()
-"""
 READ_HOT_REGION = """
     data, rng = h5py.File("partial.h5")["data"], np.random.default_rng(0)
     print([data[:, rng.integers(10, 20), rng.integers(30, 40)].sum() for _ in range(100)])
@@ -58,17 +43,13 @@ QUERY = """
     for name in "records", "group":
         print(query("sorted.h5", name, "e > 5", ["id"])["id"].tolist())
 """
+OPEN_ARCHIVE = """
+    import xarray as xr
 
-
-def installed(commit):
-    folder = ROOT / "build" / "released" / commit
-    if folder.is_dir():
-        return folder
-    known = subprocess.run(["git", "cat-file", "-e", f"{commit}^{{commit}}"], cwd=ROOT, capture_output=True)
-    reason = (
-        f"this checkout lacks the commit {commit}" if known.returncode else f"`make test` builds {folder}"
-    )
-    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    for way in sys.argv[1:]:
+        archive = xr.open_mfdataset("day_*.nc", decode_timedelta=way == "decoded")
+        print(archive.lag.values.tolist(), archive.t.values.tolist())
+"""
 
 
 def make_home(old):
@@ -79,7 +60,6 @@ def make_home(old):
         write_maps(old.folder / name, (4, 60, 90), offset=number / 4)
     for name in "split.h5", "sorted.h5":
         write_tables(old.folder / name, awkward_columns())
-    old.plain(python(CALIBRATE, CALIBRATION.SerializeToString().hex()))
     old.configure('budget = "123M"\nhalf_life_days = 90\n')
     old.run(python(READ_HOT_REGION), route="auto")
     old.sds("hint", "hinted.h5", "--dataset", "data", "--shape", ":,1,1")
@@ -92,22 +72,19 @@ def make_home(old):
     return listings
 
 
-def assert_served(site):
-    assert site.compare(python(READ_EACH)).report == {"reads": 11, "redirected": 11, "fallbacks": {}}
+def assert_served(site, is_current=True):
+    """Merged replicas, and queries of groups, wait for a home of the first release to be migrated."""
+    report = site.compare(python(READ_EACH)).report
+    assert (report["reads"], report["redirected"]) == (11, 11 if is_current else 8)
     columns, done = awkward_columns(), site.run(python(QUERY))
     assert done.stdout.splitlines() == [str(columns["id"][columns["e"] > 5].tolist())] * 2
-    assert done.report == {"reads": 2, "redirected": 2, "fallbacks": {}}
+    assert done.redirected == (2 if is_current else 1)
+    assert not is_current or done.report == {"reads": 2, "redirected": 2, "fallbacks": {}}
 
 
 def assert_whole(now, then):
     """A later release may list more of each."""
     assert [{key: new[key] for key in old} for new, old in zip(now, then, strict=True)] == then
-
-
-def two_releases(folder, commit):
-    old, new = Site(folder), Site(folder, calibrated=False)
-    old.environment["PYTHONPATH"] = str(installed(commit))
-    return old, new
 
 
 @pytest.mark.parametrize("commit", COMMITS)
@@ -122,29 +99,59 @@ def test_the_server_of_one_release_stays_for_a_command_of_the_other(tmp_path, co
                 sys.stdin.readline()
     """
     pipes, commands = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}, []
-    for site in two_releases(tmp_path, commit)[::order]:
+    for site in then_and_now(tmp_path, commit)[::order]:
         commands.append(subprocess.Popen(python(code), env=site.environment, **pipes))
         pid = commands[-1].stdout.readline()
     assert [command.communicate()[0] for command in commands] == [pid, pid]
 
 
-def test_a_lapsed_lease_does_not_outrank_a_server_of_the_first_release(tmp_path, monkeypatch):
-    old, new = two_releases(tmp_path, COMMITS[0])
-    new.home.lease.mkdir()
-    (new.home.lease / replace(Holder.this_process(new.home, False), kernel="dead", renewed_ns=0).name).touch()
-    monkeypatch.setattr("sds.core.lease.WATCHED_SECONDS", 0.2)
+@pytest.mark.parametrize("commit", LATER_COMMITS)
+def test_the_lease_of_a_released_server_is_respected_until_that_has_died(tmp_path, commit):
+    old, new = then_and_now(tmp_path, commit)
     old.sds("server", "start")
+    pid = old.listed("status")["pid"]
     try:
-        with pytest.raises(AlreadyServedError):
-            Lease(new.home, False, 0)
+        holder = wait_for(lambda: holder_of(new.home))
+        assert (holder.pid, holder.state, holder.has_ended()) == (pid, SERVING, False)
+        assert "already" in new.sds("server", "start").stdout
     finally:
-        old.sds("server", "stop")
+        os.kill(pid, signal.SIGKILL)
+    wait_for(holder.has_ended)
+    assert not new.listed("status")["running"]
+    last = holder_of(new.home)
+    assert last.pid != pid and last.state == GONE
+
+
+@pytest.mark.parametrize("commit", LATER_COMMITS)
+def test_released_hashes_tell_which_chunks_have_changed(tmp_path, commit):
+    old, new = then_and_now(tmp_path, commit)
+    with h5py.File(path := tmp_path / "maps.h5", "w") as file:
+        file.create_dataset("data", data=np.random.default_rng(0).random((40, 60, 90)), chunks=(1, 60, 90))
+    old.sds("reorganize", path, "--dataset", "data", "--order", "1,2,0")
+    (built,) = old.listed("replicas")
+    with h5py.File(path, "r+") as file:
+        file["data"][3] = -1
+    assert new.compare(read_series(path)).redirected == 3
+    assert "1 of 1 replicas are sound" in new.sds("verify").stdout
+    assert [each["id"] for each in new.listed("replicas")] == [built["id"]]
+    assert new.compare(read_series(path)).redirected == 3
+
+
+@pytest.mark.parametrize("commit", LATER_COMMITS)
+def test_released_archive_records_give_no_wrong_value(tmp_path, commit):
+    """6481802 scaled a coordinate of durations in place, and then stored it."""
+    old, new = then_and_now(tmp_path, commit)
+    for day in range(2):
+        coordinates = {"day": [day], "lag": np.array([500, 1500], "m8[ms]")}
+        t = xr.DataArray([[day, day + 0.5]], coordinates, name="t")
+        t.to_netcdf(tmp_path / f"day_{day}.nc", encoding={"lag": {"dtype": "f8", "units": "seconds"}})
+    wait_for(lambda: old.run(python(OPEN_ARCHIVE, "decoded")) and list(old.home.archives.iterdir()))
+    new.compare(python(OPEN_ARCHIVE, "as stored", "decoded"))
 
 
 @pytest.mark.parametrize("commit", COMMITS)
 def test_a_home_of_a_released_commit_opens_whole(tmp_path, commit):
-    old, site = Site(tmp_path, calibrated=False), Site(tmp_path, calibrated=False)
-    old.environment["PYTHONPATH"] = str(installed(commit))
+    old, site = then_and_now(tmp_path, commit)
     then = make_home(old)
     replicas = {(Path(each["sources"][0]).stem, each["dataset"]): each for each in then["replicas"]}
     assert len(replicas) == 9
@@ -152,7 +159,7 @@ def test_a_home_of_a_released_commit_opens_whole(tmp_path, commit):
     assert len(replicas["step_0", "/data"]["sources"]) == 3
 
     spooled = set(site.home.spool.iterdir())
-    assert_served(site)  # no server of today has run yet
+    assert_served(site, is_current=commit in LATER_COMMITS)  # no server of today has run yet
     for trace in set(site.home.spool.iterdir()) - spooled:  # these reads are to have no say in the plan
         trace.unlink()
 

@@ -185,7 +185,8 @@ class _Query:
         try:
             source = source_behind(descriptor).SerializeToString()
             offered = [] if _is_locked(descriptor) else self._read_path.table_replicas(source, descriptor)
-            yield [TableReplica(each, Manifest.FromString(each.manifest)) for each in offered]
+            found = [TableReplica(each, Manifest.FromString(each.manifest)) for each in offered]
+            yield [each for each in found if _has_column_names(each.manifest.dataset)]
         finally:
             os.close(descriptor)
 
@@ -252,9 +253,7 @@ class _Query:
             self._packings = {name: columns[name].packing() for name in packed if self._decode}
             self.undecoded = {} if self._decode else dict(packed)
             others = [
-                each._replace(manifest=original.with_variable_names(each.manifest, columns))
-                for each in _held(table, replicas)
-                if each.manifest.layout.sort_by and each not in named
+                each for each in _held(table, replicas) if each.manifest.layout.sort_by and each not in named
             ]
             if (result := self._from_sorted(others)) is not None:
                 return result
@@ -294,14 +293,13 @@ def _is_locked(descriptor: int) -> bool:
     return False
 
 
-def _answers_by_name(manifest: Manifest, name: bytes) -> bool:
-    """With the name that a sorted replica was built by, HDF5 is not needed at all.
+def _has_column_names(table: Dataset) -> bool:
+    return table.members_are_variables or not table.group
 
-    In an old manifest of a group, only the file can tell which datasets are variables.
-    """
-    table = manifest.dataset
-    known = table.members_are_variables or not table.group
-    return bool(manifest.layout.sort_by) and known and table.name == b"/" + name.strip(b"/")
+
+def _answers_by_name(manifest: Manifest, name: bytes) -> bool:
+    """With the name that a sorted replica was built by, HDF5 is not needed at all."""
+    return bool(manifest.layout.sort_by) and manifest.dataset.name == b"/" + name.strip(b"/")
 
 
 def _held(dataset: Dataset, replicas: Sequence[TableReplica]) -> list[TableReplica]:

@@ -1,7 +1,7 @@
 """A table's columns as HDF5 gives them."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from math import prod
 
@@ -17,7 +17,6 @@ from sds.core.packing import Packing, packed_by
 from sds.core.source import source_behind
 from sds.core.wording import name_text
 from sds.proto.array_pb2 import Dataset
-from sds.proto.replica_pb2 import Manifest
 
 
 class OriginalColumns:
@@ -111,17 +110,3 @@ def open_table(
             f"{where} {what}; name a one-dimensional dataset, or a group of datasets of one length"
         )
     return found, columns
-
-
-def with_variable_names(manifest: Manifest, columns: Mapping[str, OriginalColumns]) -> Manifest:
-    """A group's manifest may list all of its datasets. Those that are no columns lose their names."""
-    if not manifest.dataset.group or manifest.dataset.members_are_variables:
-        return manifest
-    renamed = Manifest()
-    renamed.CopyFrom(manifest)
-    renamed.layout.sort_by = variable_name(manifest.layout.sort_by)
-    for member in renamed.dataset.members:
-        name = variable_name(member.name)
-        column = columns.get(os.fsdecode(name))
-        member.name = name if column and member.address in (0, column.dataset.address) else b""
-    return renamed

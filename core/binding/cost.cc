@@ -133,9 +133,6 @@ void bind_cost(nb::module_& m) {
   m.def(
       "is_known_filter", [](uint64_t number) { return Filter::is_known(number); }, "number"_a);
   m.def(
-      "with_all_features", [](const std::vector<double>& stored) { return coefficients_of(stored).values; },
-      "coefficients"_a, "Those of an earlier release's model lack some.");
-  m.def(
       "block_depth",
       [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops,
          const nb::bytes& striping) {

@@ -4,6 +4,7 @@ from sds.models.targets import dataset_key, source_key
 from sds.server.catalog.database import (
     MERGED,
     ONLY,
+    VERSION,
     Catalog,
     DamagedCatalogError,
     Table,
@@ -14,6 +15,7 @@ from sds.server.catalog.database import (
 __all__ = [
     "MERGED",
     "ONLY",
+    "VERSION",
     "Catalog",
     "DamagedCatalogError",
     "Table",

@@ -19,7 +19,7 @@ from sds.proto.replica_pb2 import Route
 from sds.proto.service_pb2 import Job, PathList, Refusals, Replica, SpoolMark, Totals, Usage
 from sds.server.catalog.berkeley import BerkeleyError, Database
 
-_VERSION = b"1"
+VERSION = 2  # of the whole home. server/migration.py brings an earlier one up to it.
 _CHECKPOINT_KILOBYTES = 1024  # of log
 _STORAGE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS, errno.EIO, errno.EFBIG
 ONLY = b""  # the key in a table of one row
@@ -100,15 +100,18 @@ class Catalog:
             with _reporting():
                 self._database.open(os.fsencode(folder))
             with self.transaction() as database:
-                if (version := database.get(b"version")) is None:
-                    database.put(b"version", _VERSION)
+                if database.get(b"version") is None:
+                    self.mark_as_current()
+                version = database.get(b"version") or b""
         except DamagedCatalogError:
             self._database.close()
             raise
-        if version not in (None, _VERSION):
+        if not version.isdigit() or int(version) > VERSION:
+            self._database.close()
             raise SdsError(
-                f"the catalog in {folder} is from a later release of SDS; upgrade, or set another SDS_HOME"
+                f"{folder.parent} is from a later release of SDS; upgrade, or set another SDS_HOME"
             )
+        self.version = int(version)
 
         self.usages = Table(self, b"usage", Usage)  # by dataset_key
         self.replicas = Table(self, b"replica", Replica)  # by replica_key
@@ -140,6 +143,11 @@ class Catalog:
                     self._is_in_transaction = False
                 self._database.commit()
                 self._database.checkpoint(_CHECKPOINT_KILOBYTES)
+
+    def mark_as_current(self) -> None:
+        with self.transaction() as database:
+            database.put(b"version", b"%d" % VERSION)
+        self.version = VERSION
 
     def close(self) -> None:
         with self._lock:

@@ -1,7 +1,6 @@
 """Takes a home's lease and keeps it. core/lease.py has the method."""
 
 import errno
-import fcntl
 import os
 import secrets
 import shutil
@@ -14,6 +13,7 @@ from pathlib import Path
 from sds.core.errors import SdsError
 from sds.core.home import Home
 from sds.core.lease import GONE, RENEWAL_SECONDS, TRUSTED_SECONDS, Holder, Standing, Watch, holder_of
+from sds.core.lease_clock import elapsed_seconds, time_of_day_ns
 from sds.server.replicas.folders import sync
 
 _CACHED_SECONDS = 1.1  # FUSE file systems keep attributes for a second, even across an open
@@ -24,18 +24,6 @@ class AlreadyServedError(SdsError):
     pass
 
 
-def _now() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # it goes on while the host sleeps
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def _forget_cached(folder: Path) -> None:
     time.sleep(_CACHED_SECONDS)
     for path in filter(Path.is_file, folder.iterdir()):
@@ -44,18 +32,13 @@ def _forget_cached(folder: Path) -> None:
 
 
 class Lease:
-    """Thread-safe. It also holds server.lock, which is all that a server of the first release looks at."""
+    """Thread-safe."""
 
     def __init__(self, home: Home, transient: bool, patience_seconds: float) -> None:
         self._home, self._lock, self._released = home, threading.RLock(), threading.Event()
         self._lost, self._trusted_until = False, 0.0
         self.holder = Holder.this_process(home, transient)
-        self._server_lock = home.open_shared(home.server_lock, os.O_RDWR)
-        try:
-            before, lapsed = self._take(patience_seconds)
-        except BaseException:
-            os.close(self._server_lock)
-            raise
+        before, lapsed = self._take(patience_seconds)
         threading.Thread(target=self._keep, daemon=True).start()
         if before and (before.kernel, before.device) != (self.holder.kernel, self.holder.device):
             _forget_cached(home.catalog)
@@ -66,22 +49,16 @@ class Lease:
 
     def _take(self, patience_seconds: float) -> tuple[Holder | None, bool]:
         """Returns the last holder, and whether it may still be running."""
-        home, watch, deadline, tries = self._home, Watch(self._home), _now() + patience_seconds, 0
+        home, watch, deadline, tries = self._home, Watch(self._home), elapsed_seconds() + patience_seconds, 0
         while tries < _TRIES:
-            standing, before = watch.look(), watch.holder
+            standing, before = watch.poll(), watch.holder
             lapsed = standing is Standing.LAPSED
-            # A dead host's lock may be kept for it for long. A server of the first release has only the lock.
-            outranks_lock = (
-                lapsed and bool(before and not before.is_on_this_kernel) and not home.is_listening()
-            )
-            if (lapsed or standing is Standing.FREE) and (outranks_lock or try_lock(self._server_lock)):
+            if lapsed or standing is Standing.FREE:
                 if self._rename(before) if before else self._create():
-                    if outranks_lock:
-                        self._replace_server_lock()
                     return before, lapsed
                 tries += 1
-            elif standing is not Standing.IN_DOUBT and _now() >= deadline:
-                where = f", on {before.host}" if before and standing is not Standing.FREE else ""
+            elif standing is not Standing.OVERDUE and elapsed_seconds() >= deadline:
+                where = f", on {before.host}" if before else ""
                 raise AlreadyServedError(
                     f"a server is already running on {home.root}{where}; `sds server stop` ends it"
                 )
@@ -103,15 +80,9 @@ class Lease:
             self.require()
             copy.replace(path)
 
-    def _replace_server_lock(self) -> None:
-        os.close(self._server_lock)
-        self._home.server_lock.unlink(missing_ok=True)
-        self._server_lock = self._home.open_shared(self._home.server_lock, os.O_RDWR)
-        try_lock(self._server_lock)
-
     def _create(self) -> bool:
         """A folder can be renamed only over one that is empty."""
-        began, draft = _now(), self._home.run / f"lease-{secrets.token_hex(8)}"
+        began, draft = elapsed_seconds(), self._home.run / f"lease-{secrets.token_hex(8)}"
         try:
             draft.mkdir()
             (draft / self.holder.name).touch()
@@ -126,8 +97,8 @@ class Lease:
 
     def _rename(self, before: Holder, state: str = "") -> bool:
         """False if another was first."""
-        began, folder = _now(), self._home.lease
-        renewed_ns = max(time.time_ns(), self.holder.renewed_ns + 1)
+        began, folder = elapsed_seconds(), self._home.lease
+        renewed_ns = max(time_of_day_ns(), self.holder.renewed_ns + 1)
         after = replace(self.holder, state=state or self.holder.state, renewed_ns=renewed_ns)
         try:
             (folder / before.name).rename(folder / after.name)
@@ -153,14 +124,14 @@ class Lease:
 
     def require(self) -> None:
         """Comes before each use of the catalog."""
-        if _now() >= self._trusted_until:
+        if elapsed_seconds() >= self._trusted_until:
             self.renew()
         if self._lost:
             raise self._home.lost_error()
 
     def is_lost(self) -> bool:
         with self._lock, suppress(OSError):
-            if _now() >= self._trusted_until:
+            if elapsed_seconds() >= self._trusted_until:
                 self.renew()
             try:
                 (self._home.lease / self.holder.name).stat()
@@ -172,7 +143,6 @@ class Lease:
 
     def close(self) -> None:
         with self._lock, suppress(OSError):  # then it lapses
-            os.close(self._server_lock)
             self.holder.endpoint(self._home).unlink(missing_ok=True)
             self.renew(GONE)
         self._released.set()

@@ -5,9 +5,17 @@ import os
 import threading
 
 from sds.core.home import Home
-from sds.server.daemon.lease import Lease, try_lock
+from sds.server.daemon.lease import Lease
 
 _HANDOVER_SECONDS = 1  # a server that is just stopping needs no longer
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class Lifetime:
@@ -20,9 +28,9 @@ class Lifetime:
 
     def is_unused(self) -> bool:
         """Once it is, it stays so: new commands wait until this process has gone."""
-        if not self.transient or not try_lock(self._commands_lock):
+        if not self.transient or not _try_lock(self._commands_lock):
             return False
-        if try_lock(self._common_lock):
+        if _try_lock(self._common_lock):
             return True
         fcntl.flock(self._commands_lock, fcntl.LOCK_UN)
         return False

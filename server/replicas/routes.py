@@ -112,9 +112,8 @@ class Routes:
             return
         with self._lock:
             self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
-            # The address and the first lead mark this release's routes, so that older ones are rewritten.
-            terms = Route(striping=self._file_system.replica_striping, merged_addresses=[0])
-            terms.leads.extend(Lead(name=folder) for folder in [b"", *self._append_only])
+            terms = Route(striping=self._file_system.replica_striping)
+            terms.leads.extend(Lead(name=folder) for folder in self._append_only)
             terms.MergeFrom(self._terms)
         if self._catalog.route_terms.get(ONLY) != terms:
             self.write([replica.manifest for replica in self._catalog.replicas.rows()])

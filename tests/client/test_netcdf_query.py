@@ -42,6 +42,9 @@ def stations(tmp_path_factory):
     with mock.patch.object(inspection, "_describe_group", as_released):
         keys = (b"_nc4_non_coord_x", b"x", b"t")
         sites["released"].replicate(*[(path, "/", {"sort_by": key, "tile": [20]}) for key in keys])
+    with sites["released"].catalog() as catalog, catalog.transaction() as database:
+        database.put(b"version", b"1")
+    sites["released"].sds("status")  # its server migrates the home
     return path, sites
 
 

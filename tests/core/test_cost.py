@@ -95,14 +95,6 @@ def test_block_depth_is_the_most_and_not_the_mean_of_uneven_loads(count, offset,
     )
 
 
-def test_a_model_of_an_earlier_release_gets_a_cost_for_each_newer_feature():
-    known = [1e-9] * (pb.REPLICA_DECODING + 1)
-    completed = native.with_all_features(known)
-    assert completed[: len(known)] == known
-    assert len(completed) == len(pb.Feature.keys())
-    assert [number for number, each in enumerate(completed) if not each] == [pb.STREAMED_DEPTH]  # a saving
-
-
 @pytest.mark.parametrize(
     ("stripes", "expected"), [(128, [128, 16, 8]), (137, [137, 137, 137]), (160, [160, 80, 10])]
 )

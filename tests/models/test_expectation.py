@@ -15,10 +15,9 @@ def spans(reads, places, whole_fits=True, width=20):
     return [axis.high - axis.low for axis in generalized(traced, Dataset(shape=SHAPE), whole_fits).axes]
 
 
-@pytest.mark.parametrize("places", [20, 0], ids=["this release's trace", "an earlier one's"])
-def test_a_few_reads_generalize_to_anywhere_and_many_to_their_region(places):
-    assert spans(3, places) == list(SHAPE)
-    assert spans(500, places) == [100, 22, 22]
+def test_a_few_reads_generalize_to_anywhere_and_many_to_their_region():
+    assert spans(3, 20) == list(SHAPE)
+    assert spans(500, 20) == [100, 22, 22]
 
 
 @pytest.mark.parametrize(("places", "width"), [(1, 1), (0, 1), (2, 20), (3, 20)])

@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,21 +14,41 @@ from pathlib import Path
 import pytest
 
 from sds.client.connection import stop_server
-from sds.core import lease
 from sds.core.errors import SdsError
-from sds.core.lease import GONE, SERVING, Holder, Standing, Watch, holder_of
+from sds.core.lease import (
+    GONE,
+    LAPSE_SECONDS,
+    SERVING,
+    TRUSTED_SECONDS,
+    WATCHED_SECONDS,
+    Holder,
+    Standing,
+    Watch,
+    holder_of,
+)
+from sds.core.lease_clock import time_of_day_ns
 from sds.server.daemon.lease import AlreadyServedError, Lease
 from support.data import read_series
-from support.site import SDS, Site, processes_using, wait_for
+from support.lease_clock import LeaseClock
+from support.site import SDS, Site, processes_using
 from support.slowfs import mounted, needs_fuse
 
 
 @pytest.fixture
-def hosts(tmp_path):
+def clock(tmp_path, monkeypatch):
+    clock = LeaseClock(tmp_path)
+    monkeypatch.setenv(*next(iter(clock.variables.items())))
+    return clock
+
+
+@pytest.fixture
+def hosts(tmp_path, clock):
     Site(tmp_path / "shared")
     with ExitStack() as stack:
         mounts = [stack.enter_context(mounted(tmp_path / "shared", tmp_path / name)).mount for name in "ab"]
         sites = [Site(mount, calibrated=False) for mount in mounts]
+        for site in sites:
+            site.environment |= clock.variables
         yield sites
         for process in (each for site in sites for each in processes_using(site.home)):
             os.kill(process, signal.SIGKILL)
@@ -59,12 +79,16 @@ def test_commands_on_two_hosts_take_turns_at_one_catalog(hosts, maps):
 
 
 @needs_fuse
-def test_a_server_that_stalls_loses_the_home_and_then_touches_nothing(hosts, maps):
+def test_a_server_that_stalls_loses_the_home_and_then_touches_nothing(hosts, maps, clock):
     first, second = hosts
     with subprocess.Popen([SDS, "server", "run"], env=first.environment, stderr=subprocess.PIPE) as server:
         assert b"serving" in server.stderr.readline()
         server.send_signal(signal.SIGSTOP)
-        wait_for(lambda: second.sds("status", status=None).returncode == 0)
+        os.waitpid(server.pid, os.WUNTRACED)
+        clock.advance(LAPSE_SECONDS)
+        with subprocess.Popen([SDS, "status"], env=second.environment, stdout=subprocess.DEVNULL) as taker:
+            clock.run_until(lambda: taker.poll() is not None)
+        assert taker.returncode == 0
         second.sds("reorganize", maps, "--dataset", "data", "--order", "1,2,0")
         stored = {path: path.read_bytes() for path in second.home.catalog.iterdir()}
         server.send_signal(signal.SIGCONT)
@@ -75,7 +99,7 @@ def test_a_server_that_stalls_loses_the_home_and_then_touches_nothing(hosts, map
 
 
 def held_elsewhere(home, age_seconds, state=SERVING):
-    renewed_ns = time.time_ns() - age_seconds * 10**9
+    renewed_ns = time_of_day_ns() - age_seconds * 10**9
     holder = replace(Holder.this_process(home, False), state=state, kernel="other", renewed_ns=renewed_ns)
     home.lease.mkdir(exist_ok=True)
     before = holder_of(home)
@@ -85,47 +109,52 @@ def held_elsewhere(home, age_seconds, state=SERVING):
 
 
 @pytest.mark.parametrize("skew", [-3600, 3600])
-def test_a_holder_with_a_wrong_clock_keeps_its_lease_while_it_renews_it(site, monkeypatch, skew):
-    monkeypatch.setattr(lease, "WATCHED_SECONDS", 0.2)
-    monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.5)
+def test_a_holder_with_a_wrong_clock_keeps_its_lease_while_it_renews_it(site, clock, skew):
     held_elsewhere(site.home, skew)
     watch = Watch(site.home)
-    assert watch.look() is Standing.IN_DOUBT
+    assert watch.poll() is Standing.OVERDUE
     for _ in range(4):
-        time.sleep(0.3)
         held_elsewhere(site.home, skew)
-        assert watch.look() is Standing.HELD
-    time.sleep(0.5)
-    assert watch.look() is Standing.LAPSED
+        assert watch.poll() is Standing.HELD
+        clock.advance(WATCHED_SECONDS)
+    clock.advance(LAPSE_SECONDS)
+    assert watch.poll() is Standing.LAPSED
 
 
 @pytest.mark.parametrize("before", [None, GONE, SERVING])
-def test_of_many_who_try_at_once_one_gets_the_lease(site, monkeypatch, before):
-    monkeypatch.setattr(lease, "WATCHED_SECONDS", 0.2)
-    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+def test_of_many_who_try_at_once_one_gets_the_lease(site, monkeypatch, clock, before):
     if before:
         held_elsewhere(site.home, 3600, before)
+    stale = holder_of(site.home)
 
-    def take(number):
+    def take():
         with suppress(AlreadyServedError):
             return Lease(site.home, False, 0)
 
     own = Holder.this_process
     monkeypatch.setattr(Holder, "this_process", lambda *given: replace(own(*given), host=os.urandom(4).hex()))
     with ThreadPoolExecutor(8) as threads:
-        (winner,) = filter(None, threads.map(take, range(8)))
+        tries = [threads.submit(take) for _ in range(8)]
+        while before == SERVING and (holder_of(site.home) or stale) == stale:
+            clock.advance(WATCHED_SECONDS)
+            wait(tries, timeout=1)
+    (winner,) = filter(None, (each.result() for each in tries))
     assert holder_of(site.home).host == winner.holder.host
     winner.close()
 
 
-def test_a_taker_that_stalls_leaves_the_catalog_of_the_next_alone(site, monkeypatch):
-    monkeypatch.setattr(lease, "WATCHED_SECONDS", 0.2)
-    monkeypatch.setattr("sds.server.daemon.lease.TRUSTED_SECONDS", 0)
-    monkeypatch.setattr("sds.server.daemon.lease._forget_cached", lambda _: held_elsewhere(site.home, 0))
+def test_a_taker_that_stalls_leaves_the_catalog_of_the_next_alone(site, monkeypatch, clock):
+    def stall(_):
+        clock.advance(TRUSTED_SECONDS)
+        held_elsewhere(site.home, 0)
+
+    monkeypatch.setattr("sds.server.daemon.lease._forget_cached", stall)
     held_elsewhere(site.home, 3600)
     inodes = {path: path.stat().st_ino for path in site.home.catalog.iterdir()}
+    with ThreadPoolExecutor() as threads:
+        clock.run_until((taking := threads.submit(Lease, site.home, False, 0)).done)
     with pytest.raises(SdsError, match="taken over"):
-        Lease(site.home, False, 0)
+        taking.result()
     assert inodes == {path: path.stat().st_ino for path in site.home.catalog.iterdir()}
 
 

@@ -342,15 +342,8 @@ void Features::scale(Tier tier, double factor) {
 }
 
 Features coefficients_of(std::span<const double> stored) {
-  constexpr double kInflatingShare = 0.4;  // of zlib's time, that libdeflate takes
   Features result;
   std::copy_n(stored.begin(), std::min(stored.size(), result.values.size()), result.values.begin());
-  if (stored.size() > static_cast<size_t>(Feature::DIRECT_INFLATED_BYTES)) return result;
-  result[Feature::DIRECT_INFLATED_BYTES] = kInflatingShare * result[Feature::INFLATED_BYTES];
-  result[Feature::DIRECT_DEFLATED_BYTES] = kInflatingShare * result[Feature::DEFLATED_BYTES];
-  result[Feature::DIRECT_UNFILTERED_BYTES] = result[Feature::UNFILTERED_BYTES];
-  result[Feature::SCATTERED_RUNS] = 3 * result[Feature::GATHERED_ELEMENTS];
-  result[Feature::REPLICA_OPENS] = 4 * result[Feature::REPLICA_WAITS];
   return result;
 }
 

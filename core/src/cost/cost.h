@@ -88,7 +88,7 @@ struct Features {
   void scale(Tier tier, double factor);
 };
 
-// A model from an earlier release gets estimates for the features that it lacks. Later ones are left out.
+// A feature that is not stored costs nothing, and one that is not known is left out.
 Features coefficients_of(std::span<const double> stored);
 
 struct Seconds {

@@ -1,10 +1,12 @@
 // Preloaded, it fails the Nth write, sync or rename below a folder, counted over all processes.
 // FAIL_BELOW is the folder, FAIL_AT is N, and FAIL_COUNTER a file that gets a byte for each such call.
+// With FAIL_BY_SIGKILL, the process dies there.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +21,7 @@ static int fails(const char* path) {
   const off_t number = lseek(counter, 0, SEEK_CUR);
   close(counter);
   if (number != atol(getenv("FAIL_AT"))) return 0;
+  if (getenv("FAIL_BY_SIGKILL") != NULL) raise(SIGKILL);
   errno = ENOSPC;
   return 1;
 }

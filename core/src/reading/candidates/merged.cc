@@ -1,4 +1,6 @@
 // A replica of a series, of which the array is one step.
+#include <algorithm>
+
 #include "core/src/reading/candidate.h"
 
 namespace sds {
@@ -37,8 +39,8 @@ class MergedCandidate final : public Candidate {
 void add_merged(Candidates& found) {
   if (found.array.is_virtual()) return;
   const Route& route = *found.route;
-  for (size_t i = 0; i < route.merged.size(); ++i) {
-    const uint64_t address = i < route.merged_addresses.size() ? route.merged_addresses[i] : 0;
+  for (size_t i = 0; i < std::min(route.merged.size(), route.merged_addresses.size()); ++i) {
+    const uint64_t address = route.merged_addresses[i];
     if (address != 0 && address != found.array.address) continue;
     const OpenSeries series = found.resources.series.open(route.merged[i], found.route, found.resources.home);
     if (!series.replica) {
