@@ -118,13 +118,28 @@ def _remote(home: Home, holder: Holder) -> "Remote | None":
     return Remote(endpoint, f"{where} and does not answer; check that no firewall is in between. {if_down}")
 
 
+def _failure_of(home: Home, remote: "Remote") -> SdsError | None:
+    """Of a call that does nothing, since a lasting server never counts as unused."""
+    from sds.proto.service_pb2 import StopRequest
+
+    try:
+        with _stub(home, remote) as stub:
+            stub.Stop(StopRequest(only_if_unused=True))
+    except SdsError as error:
+        return error
+    return None
+
+
 def _find_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote | None":
-    """The process, if this call started it, or a server on another host. A command there is waited for."""
-    watch, began, said = Watch(home), time.monotonic(), False
+    """The process, if this call started it, or a server on another host.
+
+    A command there is waited for. So is a server that does not answer, as its lease may be about to lapse.
+    """
+    watch, began, said, failure = Watch(home), time.monotonic(), False, None
     deadline = began + _START_SECONDS
     while not home.is_listening():
         if time.monotonic() > deadline:
-            raise SdsError(
+            raise failure or SdsError(
                 f"a server holds {home.root} but does not answer here; "
                 "run the command on its host, or stop it there"
             )
@@ -132,13 +147,15 @@ def _find_server(home: Home, *options: str) -> "subprocess.Popen[str] | Remote |
             if started := _start(home, options):
                 return started
             continue
-        if not holder.transient and (remote := _remote(home, holder)):
+        remote = None if holder.transient else _remote(home, holder)
+        if remote and not (failure := _failure_of(home, remote)):
             _dismiss_waiting()
             return remote
         if holder.transient or holder.state == BUSY:
             deadline = time.monotonic() + _START_SECONDS
         if not said and time.monotonic() > began + _QUIET_SECONDS and not holder.is_on_this_kernel:
-            print(f"Waiting for {holder.host}, where a command is using {home.root}", file=sys.stderr)
+            why = "whose server does not answer" if remote else f"where a command is using {home.root}"
+            print(f"Waiting for {holder.host}, {why}", file=sys.stderr)
             said = True
         time.sleep(min(0.02 + (time.monotonic() - began) / 10, 1))
     _dismiss_waiting()

@@ -21,7 +21,7 @@ from sds.server.replicas.freshness import State, by_path, state_of
 from sds.server.settings import Settings
 
 # A feature that the first calibrations lack costs so many times one that they have.
-_ESTIMATES = {
+_ESTIMATES: dict[int, tuple[float, int]] = {
     pb.DIRECT_INFLATED_BYTES: (0.4, pb.INFLATED_BYTES),  # libdeflate against zlib
     pb.DIRECT_DEFLATED_BYTES: (0.4, pb.DEFLATED_BYTES),
     pb.DIRECT_UNFILTERED_BYTES: (1, pb.UNFILTERED_BYTES),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from sds.core.errors import NO_MPI, SdsError
 from sds.core.home import JOB_LAUNCHER, JobFolder
-from sds.server.organizer.outcome import NEXT_TRY
+from sds.server.organizer.outcome import NEXT_TRY, NO_LAUNCHER
 from sds.server.organizer.schedulers import SCHEDULERS, Stage
 from sds.server.settings import Settings
 
@@ -70,11 +70,13 @@ def _launching(folder: JobFolder, settings: Settings, ranks: int) -> list[str]:
         return [f"{shlex.join(rank_command(settings, ranks))} {python} sds.reorganizers ."]
     # Which PMI works depends on the site's Slurm and on the MPI that the nodes load.
     return [
-        f"for {JOB_LAUNCHER} in {shlex.join([*_SLURM_LAUNCHERS, _SRUN])}; do",
+        f"for {JOB_LAUNCHER} in {shlex.join(_SLURM_LAUNCHERS)}; do",
         f"  timeout {_ROLL_CALL_SECONDS} ${JOB_LAUNCHER} -n {ranks} {python} sds.reorganizers.roll_call "
         f"{ranks} >>{folder.roll_calls.name} 2>&1 && break",
+        f"  {JOB_LAUNCHER}=",
         "done",
-        f"export {JOB_LAUNCHER}",
+        f'[ "${JOB_LAUNCHER}" ] || echo {shlex.quote(NO_LAUNCHER)}',
+        f'export {JOB_LAUNCHER}="${{{JOB_LAUNCHER}:-{_SRUN}}}"',  # the ranks then say what is wrong
         f"${JOB_LAUNCHER} -n {ranks} {python} sds.reorganizers .",
     ]
 

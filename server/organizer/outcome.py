@@ -13,7 +13,8 @@ from sds.proto.job_pb2 import JobResult
 from sds.server.organizer.schedulers import Stage
 
 _GRACE_SECONDS = 70  # NFS remembers for up to a minute that a name was not found
-NEXT_TRY = "The job starts again."  # in its log
+NEXT_TRY = "The job starts again."  # in its log, like the next
+NO_LAUNCHER = "No launcher passed the roll call."
 
 
 def result_of(folder: JobFolder) -> JobResult | None:
@@ -57,7 +58,10 @@ def launcher_error(log: str) -> str:
 
 
 def failure(folder: JobFolder, ending: str) -> tuple[SdsError, bool]:
-    """Why a job left no result, and whether another try may help, as it was not the ranks that gave up."""
+    """Why a job left no result, and whether another try may help.
+
+    None does if the ranks gave up, unless the roll call had failed: a node may have been cut off just then.
+    """
     failed = f"the MPI job failed ({ending})" if ending else "the MPI job failed"
     if not folder.log.exists():
         remedy = (
@@ -65,4 +69,5 @@ def failure(folder: JobFolder, ending: str) -> tuple[SdsError, bool]:
         )
         return SdsError(f"{failed} before it began; {remedy}"), True
     said = _reason_of_ranks(log := log_of(folder).rpartition(NEXT_TRY)[2])
-    return SdsError(f"{said or f'{failed}: {launcher_error(log)}'} (log: {folder.log})"), not said
+    error = SdsError(f"{said or f'{failed}: {launcher_error(log)}'} (log: {folder.log})")
+    return error, not said or NO_LAUNCHER in log

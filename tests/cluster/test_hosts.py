@@ -1,18 +1,22 @@
+import json
 from contextlib import suppress
 
 import h5py
 import numpy as np
 import pytest
 
+from sds.core.lease import holder_of
 from support.archives import write_days
 from support.cluster import NAMES, HostSite, needs_cluster, running_cluster
 from support.data import read_series, write_maps
+from support.lease_clock import LeaseClock
 from support.site import python, wait_for
 
 pytestmark = [pytest.mark.release, needs_cluster, pytest.mark.xdist_group("cluster")]
 
 SERIES = ["reorganize", "maps.h5", "--dataset", "data", "--order", "1,2,0"]
 SLURM = 'scheduler = "slurm"\npoll_seconds = 1\n'
+HELD_LAUNCHER = 'until [ -e ../../../go ]; do sleep 0.1; done; exec srun --mpi=pmi2 "$@"'
 WHY_NOT = "squeue --states=all; sinfo -R; tail home/jobs/*/log home/jobs/*/roll-calls"
 
 
@@ -96,6 +100,18 @@ def test_any_host_uses_a_server_that_listens(sites):
     assert not beta.listed("status")["running"] and not list(beta.home.run.glob("endpoint-*"))
 
 
+def test_a_command_waits_for_a_live_server_that_it_cannot_reach_just_now(cluster, sites):
+    alpha, _, gamma = sites
+    alpha.configure('listen = "auto"')
+    gamma.sds("server", "start")
+    pid = gamma.listed("status")["pid"]
+    with cluster.misaddressed("alpha", "gamma"):
+        command = alpha.start("status", "--json")
+        assert command.stderr.readline() == "Waiting for gamma, whose server does not answer\n"
+    assert json.loads(command.communicate(timeout=60)[0])["pid"] == pid
+    assert holder_of(alpha.home).host == "gamma"
+
+
 def test_commands_on_three_hosts_take_turns(sites):
     commands = [site.start(*SERIES, "--tile", f"40,{side},{side}") for side, site in enumerate(sites, 2)]
     assert [(each.communicate(timeout=120)[1], each.returncode)[1] for each in commands] == [0, 0, 0]
@@ -130,15 +146,33 @@ def test_a_node_that_dies_in_mid_build_costs_one_attempt(cluster, sites):
     assert gamma.compare(read_series("maps.h5")).redirected == 3
 
 
-def test_another_host_takes_over_from_a_server_whose_host_has_died(cluster, sites):
+@pytest.mark.parametrize("job_ends", ["before", "after"])
+def test_another_host_takes_over_from_a_server_whose_host_has_died(cluster, sites, tmp_path, job_ends):
     alpha, beta, gamma = sites
-    alpha.configure(f'{SLURM}ranks_per_node = 1\nlisten = "auto"\n[scheduler_options]\nexclude = "gamma"')
+    clock = LeaseClock(tmp_path)
+    for site in sites:
+        site.environment |= clock.variables
+    (alpha.folder / "held").write_text(HELD_LAUNCHER)
+    alpha.configure(
+        f'{SLURM}ranks_per_node = 1\nlisten = "auto"\nlauncher = "sh {alpha.inside}/held"\n'
+        '[scheduler_options]\nexclude = "gamma"'
+    )
     gamma.sds("server", "start")
-    command = slow_build(cluster, alpha, on="beta")
+    command = alpha.start(*SERIES, "--ranks", "2")
+    wait_for(lambda: command.poll() is not None or "running" in [job["state"] for job in beta.listed("jobs")])
+    assert command.poll() is None, command.communicate()
     cluster.crash("gamma")
-    assert "runs on gamma and does not answer" in beta.refusal("status")
-    assert "runs on gamma and does not answer" in command.communicate(timeout=120)[1]
-    beta.host.shell("tc qdisc delete dev eth0 root")
-    wait_for(lambda: alpha.sds("jobs", "--follow", "1", status=None).returncode == 0)
-    assert [(job["state"], job["attempts"]) for job in alpha.listed("jobs")] == [("done", 1)]
+    if job_ends == "before":
+        (alpha.folder / "go").touch()
+        wait_for((alpha.home.jobs / "1" / "ended").exists)
+
+    taker = alpha.start("jobs", "--follow", "1")
+    clock.run_until(lambda: taker.poll() is not None or getattr(holder_of(alpha.home), "host", "") == "alpha")
+    if job_ends == "after":
+        assert [job["state"] for job in alpha.listed("jobs")] in (["queued"], ["running"])
+        (alpha.folder / "go").touch()
+    said = taker.communicate(timeout=120)
+    assert taker.returncode == 0, said
+    assert [(job["state"], job["attempts"]) for job in beta.listed("jobs")] == [("done", 1)]
     assert beta.compare(read_series("maps.h5")).redirected == 3
+    assert "runs on gamma and does not answer" in command.communicate(timeout=120)[1]

@@ -109,6 +109,23 @@ def test_a_wrong_queue_and_a_wrong_launcher_are_named(site, maps):
     assert "each sees 1" in site.sds("jobs", "--log", "2").stdout
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_roll_call_that_fails_for_a_while_costs_one_attempt(site, maps, retries):
+    """As when a node cannot be reached while the first job tries its launchers."""
+    (tools := site.folder.parent / "tools").mkdir()
+    (tools / "timeout").write_text(
+        "#!/bin/sh\n[ -e first ] || echo $SLURM_JOB_ID >first\n"
+        f'[ $(cat first) != $SLURM_JOB_ID ] && exec {shutil.which("timeout")} "$@"\n'
+    )
+    (tools / "timeout").chmod(0o755)
+    site.environment["PATH"] = f"{tools}:{site.environment['PATH']}"
+    site.configure(f'scheduler = "slurm"\npoll_seconds = 1\nretries = {retries}')
+    said = site.sds("reorganize", maps, "--dataset", "data", "--ranks", "2", status=None).stderr
+    (job,) = site.listed("jobs")
+    assert (job["state"], job["attempts"]) == (("done", 2) if retries else ("failed", 1))
+    assert retries or "neither srun nor mpirun" in said
+
+
 def test_two_doctors_do_not_disturb_each_other(site):
     with ThreadPoolExecutor() as threads:
         for done in threads.map(site.sds, ["doctor"] * 2):

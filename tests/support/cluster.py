@@ -18,7 +18,7 @@ from support.site import SDS, Site, wait_for
 
 NAMES = ("alpha", "beta", "gamma")
 ADDRESSES = {name: f"10.77.0.{number + 1}" for number, name in enumerate(("head", *NAMES))}
-# A host keeps its own over a reboot, or the others would go on sending to the old one.
+# A host keeps its own over a reboot. The others learn a new one only if that host happens to broadcast first.
 _ETHERNET = {name: f"02:00:00:00:00:0{number + 1}" for number, name in enumerate(ADDRESSES)}
 _NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--pid"]
 _INIT = (
@@ -149,6 +149,16 @@ class Cluster:
     def throttle(self, name):
         """To a megabyte a second, in what it sends."""
         self.hosts[name].shell("tc qdisc add dev eth0 root tbf rate 8mbit burst 64kb latency 200ms")
+
+    @contextmanager
+    def misaddressed(self, sender, receiver):
+        """What one host sends to the other is lost. Both still reach the file system."""
+        entry = f"{ADDRESSES[receiver]} dev eth0"
+        self.hosts[sender].shell(f"ip neighbour replace {entry} lladdr 02:00:00:00:00:ff")
+        try:
+            yield
+        finally:
+            self.hosts[sender].shell(f"ip neighbour delete {entry}")
 
     def crash(self, name):
         """The others are told nothing, as after a power cut."""
