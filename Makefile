@@ -87,8 +87,8 @@ build/released/%: | .venv/dependencies debian-test
 	mkdir -p $@.partial/source
 	git archive $* | tar -x -C $@.partial/source
 	$(UV) pip install --python $(BIN)/python --no-deps --no-build-isolation --compile-bytecode \
-		-C cmake.build-type=None -C cmake.define.CMAKE_UNITY_BUILD=ON -C build-dir=build \
-		--target $@.partial/installed $@.partial/source
+		-C cmake.build-type=None -C cmake.define.CMAKE_UNITY_BUILD=ON -C cmake.define.CMAKE_UNITY_BUILD_BATCH_SIZE=16 \
+		-C build-dir=build --target $@.partial/installed $@.partial/source
 	mv $@.partial/installed $@
 	rm -rf $@.partial
 
