@@ -33,9 +33,9 @@ def _this_kernel() -> str:
 
 
 def _start_of(pid: int) -> int | None:
-    """In ticks since the boot. None for a zombie."""
+    """In ticks since the boot. None for a zombie, once its last other thread has ended too."""
     state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    return None if state == b"Z" else int(fields[18])
+    return None if state == b"Z" and int(fields[16]) <= 1 else int(fields[18])
 
 
 @dataclass(frozen=True)

@@ -57,13 +57,12 @@ def migrate(home: Home, catalog: Catalog, settings: Settings) -> None:
     Analyzer(catalog, home.spool, settings.half_life_days * 86400).take_in()
     _add_places(catalog)
     finished = [_name_variables(home, catalog, replica) for replica in catalog.replicas.rows()]
-    with catalog.transaction():
-        catalog.route_terms.clear()  # so all routes are written again
-        if all(finished):
-            catalog.mark_as_current()
+    if all(finished):
+        catalog.mark_as_current()
 
 
 def _complete_models(catalog: Catalog) -> None:
+    """Routes carry the model, so a change here has them all written again, in today's form."""
     if (calibration := catalog.calibration.get(ONLY)) is None:
         return
     for known in (model.coefficients for model in calibration.models):
@@ -102,7 +101,9 @@ def _name_variables(home: Home, catalog: Catalog, replica: Replica) -> bool:
         _log.warning("cannot migrate a replica yet, so it answers no queries", extra=about)
         return False
     replica.manifest.CopyFrom(manifest)
-    catalog.replicas.put(replica_key(replica), replica)
+    with catalog.transaction():
+        catalog.replicas.put(replica_key(replica), replica)
+        catalog.route_terms.clear()  # its route has the old manifest, and is then written again
     return True
 
 

@@ -30,7 +30,7 @@ from sds.core.lease_clock import time_of_day_ns
 from sds.server.daemon.lease import AlreadyServedError, Lease
 from support.data import read_series
 from support.lease_clock import LeaseClock
-from support.site import SDS, Site, processes_using
+from support.site import SDS, Site, processes_using, python, wait_for
 from support.slowfs import mounted, needs_fuse
 
 
@@ -156,6 +156,24 @@ def test_a_taker_that_stalls_leaves_the_catalog_of_the_next_alone(site, monkeypa
     with pytest.raises(SdsError, match="taken over"):
         taking.result()
     assert inodes == {path: path.stat().st_ino for path in site.home.catalog.iterdir()}
+
+
+def test_a_holder_has_not_ended_while_one_of_its_threads_may_still_write(site):
+    code = """
+        import ctypes, threading
+        from sds.core.home import Home
+        from sds.core.lease import Holder
+        print(Holder.this_process(Home.from_environment(), False).name, flush=True)
+        threading.Thread(target=lambda: os._exit(len(sys.stdin.read()))).start()
+        ctypes.CDLL(None).pthread_exit(None)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(python(code), env=site.environment, **pipes) as process:
+        holder = Holder.named(process.stdout.readline().strip())
+        wait_for(lambda: ") Z " in Path(f"/proc/{process.pid}/stat").read_text())
+        assert not holder.has_ended()
+        process.stdin.close()
+        wait_for(holder.has_ended)
 
 
 def test_a_rename_that_nfs_has_repeated_still_counts(site, monkeypatch):
