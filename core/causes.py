@@ -11,7 +11,6 @@ if TYPE_CHECKING:  # `sds run` should not wait for protobuf
     from sds.proto.trace_pb2 import Refusal
 
 _REASONS = dict(enumerate(native.FALLBACK_NAMES))
-IN_MEMORY = "the file is on a file system in memory, whose timestamps do not show every write"
 _AS_IT_IS = "HDF5 serves such reads at its own speed"
 
 # The cause and the remedy, by the name of a Fallback.
@@ -54,7 +53,10 @@ CAUSES = {
         "the program is out of descriptors or memory",
         "raise its limits, or read in smaller parts",
     ),
-    "file_in_memory": (IN_MEMORY, "keep it on a disk to have a replica"),
+    "file_in_memory": (
+        "the file is on a file system in memory, whose timestamps do not show every write",
+        "keep it on a disk",
+    ),
     "file_locked": (
         "the program holds a POSIX lock on the file, which SDS would release by opening it",
         "lock it with flock",

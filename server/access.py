@@ -1,11 +1,18 @@
-"""The server touches only sources below its roots and, in a shared home, those that the group can read."""
+"""The server touches only sources below its roots and, in a shared home, those that the group can read.
+
+It also leaves alone those that are only in memory, as it could not tell when they change.
+"""
 
 import errno
 import os
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+from sds.core import native
+from sds.core.causes import CAUSES
 from sds.core.errors import SdsError
 from sds.core.wording import name_text
 
@@ -39,6 +46,24 @@ def _grants(path: Path, group: int, right: int) -> bool:
     )
 
 
+@lru_cache(1024)
+def _is_only_in_memory(folder: Path) -> bool:
+    return native.is_only_in_memory(folder.stat().st_dev)
+
+
+def _memory_refusal(path: bytes) -> str:
+    """The folder is asked first, which spares a request for each file on shared storage."""
+    file = Path(os.fsdecode(path))
+    with suppress(OSError):
+        if (
+            _is_only_in_memory(file.parent)
+            and file.is_file()
+            and native.is_only_in_memory(file.stat().st_dev)
+        ):
+            return "{} gets no replica, because {}; {}".format(name_text(path), *CAUSES["file_in_memory"])
+    return ""
+
+
 @dataclass
 class Access:
     roots: tuple[Path, ...] = ()  # resolved; none means anywhere
@@ -46,6 +71,9 @@ class Access:
 
     def refusal(self, path: bytes) -> str:
         """Empty if there is none. A file that is gone is no one's to refuse."""
+        return self._refusal_by_rights(path) or _memory_refusal(path)
+
+    def _refusal_by_rights(self, path: bytes) -> str:
         if not self.roots and self.group is None:
             return ""
         real = Path(os.fsdecode(os.path.realpath(path)))

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import h5py
@@ -135,6 +136,16 @@ def test_released_hashes_tell_which_chunks_have_changed(tmp_path, commit):
     assert "1 of 1 replicas are sound" in new.sds("verify").stdout
     assert [each["id"] for each in new.listed("replicas")] == [built["id"]]
     assert new.compare(read_series(path)).redirected == 3
+
+
+@pytest.mark.parametrize("commit", LATER_COMMITS)
+def test_a_released_replica_of_a_file_in_memory_is_kept_and_not_used(tmp_path, commit):
+    old, new = then_and_now(tmp_path, commit)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        old.sds("reorganize", path := write_maps(Path(folder, "a.h5")), "--dataset", "data")
+        assert new.compare(read_series(path)).fallbacks == {"file_in_memory": 3}
+        assert "file system in memory" in " ".join(new.sds("verify").stdout.split())
+        assert len(new.listed("replicas")) == 1
 
 
 @pytest.mark.parametrize("commit", LATER_COMMITS)

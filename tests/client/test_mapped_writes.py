@@ -124,3 +124,12 @@ def test_verify_compares_the_hashes_of_a_file_that_seems_unchanged(site, files):
     flip(Path(site.listed("replicas")[0]["path"], "hashes"), 40 * 16 * files - 1)
     assert f"its hashes differ from {paths[-1]}" in " ".join(site.sds("verify").stdout.split())
     assert site.listed("replicas") == []
+
+
+def test_a_file_in_memory_gets_no_replica_and_is_told_why(site, in_memory):
+    (site.folder / "link.h5").symlink_to(path := write_maps(in_memory / "a.h5"))
+    for name in path, "link.h5":
+        assert "file system in memory" in site.refusal("reorganize", name, "--dataset", "data")
+    assert site.compare(read_series(path), "auto").accelerated >= 1
+    assert "file system in memory" in " ".join(site.sds("optimize").stdout.split())
+    assert site.listed("replicas") == []

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import h5py
@@ -12,6 +11,7 @@ import pytest
 
 from support import slowfs
 from support.data import read_replica
+from support.originals import settle
 
 HERE = Path(__file__).parent
 
@@ -56,7 +56,7 @@ def days(tmp_path_factory):
         with h5py.File(folder / f"day_{day}.h5", "w") as file:
             for name, each in values.items():
                 file.create_dataset(name, data=each[day], compression=1)
-    time.sleep(2)
+    settle()
     return sorted(folder.iterdir()), values
 
 

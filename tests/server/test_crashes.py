@@ -16,6 +16,7 @@ import pytest
 
 from support.compilers import compile_c
 from support.data import read_series, write_maps
+from support.originals import settle
 from support.site import SDS, Site, processes_using, wait_for
 
 THOROUGH = bool(os.environ.get("SDS_THOROUGH"))
@@ -66,7 +67,7 @@ def test_a_write_sync_or_rename_that_fails(tmp_path, maps, part):
 @pytest.fixture(scope="module")
 def larger(tmp_path_factory):
     path = write_maps(tmp_path_factory.mktemp("larger") / "maps.h5", shape=(150, 200, 200))
-    time.sleep(2)
+    settle()
     return path
 
 
