@@ -6,7 +6,8 @@ from glob import glob
 from typing import Any
 
 import xarray as xr
-from xarray.backends import BackendEntrypoint
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.core import indexing
 
 
 def _paths(given: Any) -> list[str]:
@@ -22,16 +23,24 @@ def _paths(given: Any) -> list[str]:
     return paths
 
 
+class ComputedArray(BackendArray):
+    """A variable of xarray's own `open_mfdataset`, as a backend has to give it."""
+
+    def __init__(self, variable: xr.Variable) -> None:
+        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.OUTER, lambda outer: self._variable[outer].values
+        )
+
+
 def _through_dask(paths: list[str], options: Mapping[str, Any]) -> xr.Dataset:
-    from xarray.core.indexing import LazilyIndexedArray
-
-    from sds.client.archives.arrays import ComputedArray
-
     open_mfdataset = getattr(xr.open_mfdataset, "__wrapped__", xr.open_mfdataset)  # not the one of `sds run`
     dataset = open_mfdataset(paths, engine="netcdf4", **options)
     for variable in dataset.variables.values():
         if variable.chunks is not None:
-            variable.data = LazilyIndexedArray(ComputedArray(variable.copy(deep=False)))
+            variable.data = indexing.LazilyIndexedArray(ComputedArray(variable.copy(deep=False)))
     return dataset
 
 
@@ -50,20 +59,20 @@ class SdsBackend(BackendEntrypoint):
 
     def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
         """Takes the arguments of `xarray.open_mfdataset`."""
-        from sds.client.archives.opening import open_archive
-        from sds.client.archives.options import unknown_among
+        from sds.client.archives.errors import UncombinedError
+        from sds.client.archives.options import BACKEND, unknown_among
+        from sds.client.archives.verdicts import is_proven
 
-        paths = _paths(filename_or_obj)
-        if unknown_among(options):
-            return _through_dask(paths, options)
-        try:
-            return open_archive(paths, options)[0]
-        except (OSError, Warning):
-            raise
-        except Exception as failure:
-            from sds.client.archives.combining import UncombinedError
+        paths, cause = _paths(filename_or_obj), ""
+        if not unknown_among(options, BACKEND) and is_proven("backend"):
+            from sds.client.archives.opening import open_archive
 
-            cause = str(failure) if isinstance(failure, UncombinedError) else ""
+            try:
+                return open_archive(paths, options)
+            except (OSError, Warning):
+                raise
+            except Exception as failure:
+                cause = str(failure) if isinstance(failure, UncombinedError) else ""
         try:
             return _through_dask(paths, options)
         except Exception as error:

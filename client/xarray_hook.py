@@ -1,23 +1,18 @@
-"""Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then step in at two places."""
+"""Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then wrap two of its functions."""
 
 import sys
 
 TYPE_CHECKING = False  # importing `typing` would slow down every start of Python
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
+    Function = Callable[..., Any]
 
-def _serve_archives(api: "ModuleType") -> None:
-    from functools import wraps
 
-    original = getattr(api, "open_mfdataset", None)
-    if original is None:
-        return
-
-    @wraps(original)
+def _serving_archives(original: "Function") -> "Function":
     def open_mfdataset(*arguments: "Any", **options: "Any") -> "Any":
         try:
             from sds.client.archives.unchanged import open_if_safe
@@ -27,50 +22,55 @@ def _serve_archives(api: "ModuleType") -> None:
             opened = None
         return original(*arguments, **options) if opened is None else opened
 
-    vars(api)["open_mfdataset"] = open_mfdataset
+    return open_mfdataset
 
 
-def _note_sources(api: "ModuleType") -> None:
-    """Where `open_dataset` gives a variable to dask."""
-    original = getattr(api, "_maybe_chunk", None)
-    if original is None:
-        return
-
-    def chunk(*arguments: "Any", **options: "Any") -> "Any":
+def _noting_sources(original: "Function") -> "Function":
+    def open_dataset(*arguments: "Any", **options: "Any") -> "Any":
         from contextlib import suppress
 
-        is_plain = not options.get("from_array_kwargs")  # which may have a lock, or another way to read
-        chunked = original(*arguments, **options)
-        with suppress(Exception):
-            if is_plain and chunked.chunks is not None:
-                from sds.client.archives.small_tasks import note_source
+        dataset = original(*arguments, **options)
+        if options.get("chunks") is not None:
+            with suppress(Exception):
+                from sds.client.archives.unchanged import note_if_safe
 
-                note_source(chunked.data, arguments[1])
-        return chunked
+                note_if_safe(dataset, arguments, options)
+        return dataset
 
-    vars(api)["_maybe_chunk"] = chunk
+    return open_dataset
+
+
+def _wrap(xarray: "ModuleType") -> None:
+    from functools import wraps
+
+    for name, wrapped in ("open_mfdataset", _serving_archives), ("open_dataset", _noting_sources):
+        if (original := getattr(xarray, name, None)) is not None:
+            function = wrapped(original)
+            # xarray lays a warning to the first caller outside its folder, which must stay the program.
+            function.__code__ = function.__code__.replace(co_filename=f"{xarray.__path__[0]}/<sds>")
+            for module in xarray, sys.modules[original.__module__]:  # pickle finds it in the second
+                vars(module)[name] = wraps(original)(function)
 
 
 class _Finder:
-    """`xarray` takes the function from the module that defines it, so it is replaced there."""
-
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: object = None
     ) -> "ModuleSpec | None":
-        if name != "xarray.backends.api":
+        if name != "xarray":
             return None
-        from importlib.machinery import PathFinder
-
-        spec = PathFinder.find_spec(name, path)
+        others = (
+            each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")
+        )
+        spec = next(filter(None, (each.find_spec(name, path) for each in others)), None)
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
 
-            def execute_and_replace(module: "ModuleType") -> None:
+            def execute_and_wrap(module: "ModuleType") -> None:
                 execute(module)
-                _serve_archives(module)
-                _note_sources(module)
+                if module.__name__ == name:  # a loader may serve other modules too
+                    _wrap(module)
 
-            vars(spec.loader)["exec_module"] = execute_and_replace
+            vars(spec.loader)["exec_module"] = execute_and_wrap
         return spec
 
 

@@ -6,19 +6,20 @@ from math import prod
 from typing import Any, Protocol
 
 import numpy as np
-import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from sds.client.archives import selections
 from sds.client.archives.selections import Key
-from sds.client.archives.sources import Sources
+from sds.client.archives.sources import Source, are_unchanged, open_in_turn
 from sds.client.archives.steps import Steps
 from sds.core.columns import Array, Dtype
 
 _MAX_SURPLUS_ELEMENTS = 1 << 24  # that a read of scattered points takes at once and does not need
 
 Plan = Mapping[str, Any]
+Sources = Mapping[int, Source]
+Decoders = Mapping[str, Any]
 
 
 class Part(Protocol):
@@ -36,13 +37,27 @@ class _Values:
         self._values, self.joined_axis = plan["values"], plan["values"].ndim
 
     def read(self, key: Key, dtype: Dtype) -> Array:
-        return np.asarray(self._values[np.ix_(*map(selections.as_array, key))], dtype)
+        return np.array(self._values[(*np.ix_(*map(selections.as_array, key)), ...)], dtype)
+
+
+class _Remembered:
+    """One file's variable of a kind that the read path does not take, such as text or a single number."""
+
+    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
+        self._plan, self._source, self._decoders = plan, sources[plan["file"]], decoders
+        self.joined_axis = len(plan["shape"])
+
+    def read(self, key: Key, dtype: Dtype) -> Array:
+        values = self._plan["values"]
+        if open_in_turn([self._source]) or not are_unchanged([self._source]):
+            values = self._source.read_decoded(self._plan["name"], self._decoders, values.shape)
+        return _Values({"values": np.broadcast_to(values, self._plan["shape"])}).read(key, dtype)
 
 
 class _Joined:
-    def __init__(self, plan: Plan, sources: Sources) -> None:
+    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
         self._axis, self._bounds = plan["axis"], np.concatenate([[0], np.cumsum(plan["lengths"])])
-        self._parts = [_part(each, sources) for each in plan["parts"]]
+        self._parts = [_part(each, sources, decoders) for each in plan["parts"]]
         self.joined_axis = max(self._axis, *(part.joined_axis for part in self._parts))
 
     def read(self, key: Key, dtype: Dtype) -> Array:
@@ -57,9 +72,9 @@ class _Joined:
 
 
 class _Taken:
-    def __init__(self, plan: Plan, sources: Sources) -> None:
+    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
         self._axis, self._indices, self._fill = plan["axis"], plan["indices"], plan["fill"]
-        self._part = _part(plan["part"], sources)
+        self._part = _part(plan["part"], sources, decoders)
         self.joined_axis = max(self._axis, self._part.joined_axis)
 
     def read(self, key: Key, dtype: Dtype) -> Array:
@@ -74,16 +89,26 @@ class _Taken:
         return result
 
 
-def _part(plan: Plan, sources: Sources) -> Part:
-    kinds: dict[str, Any] = {"steps": Steps, "joined": _Joined, "taken": _Taken, "values": _Values}
-    part: Part = kinds[plan["kind"]](plan, sources)
+_KINDS: dict[str, Any] = {
+    "steps": Steps,
+    "joined": _Joined,
+    "taken": _Taken,
+    "values": _Values,
+    "remembered": _Remembered,
+}
+
+
+def _part(plan: Plan, sources: Sources, decoders: Decoders) -> Part:
+    part: Part = _KINDS[plan["kind"]](plan, sources, decoders)
     return part
 
 
 class ArchiveArray(BackendArray):
-    def __init__(self, variable: Plan, sources: Sources) -> None:
+    def __init__(self, variable: Plan, sources: Sources, decoders: Decoders) -> None:
         self.shape, self.dtype = variable["shape"], variable["dtype"]
-        self._arguments = variable["plan"], sources
+        if len(variable["files"]) < len(sources):  # it must not keep the others open
+            sources = {number: sources[number] for number in variable["files"].tolist()}
+        self._arguments = variable["plan"], sources, decoders
 
     @cached_property
     def _whole(self) -> Part:
@@ -99,6 +124,8 @@ class ArchiveArray(BackendArray):
         return values
 
     def read_outer(self, wanted: Sequence[Any]) -> Array:
+        if not self.shape:
+            return self._whole.read((), self.dtype)
         key, picks = zip(*map(selections.ascending, wanted, self.shape), strict=True)
         values = self._read(key)
         for axis, pick in reversed(list(enumerate(picks))):
@@ -122,7 +149,7 @@ class ArchiveArray(BackendArray):
         return result
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        if not isinstance(key, indexing.VectorizedIndexer):
+        if not isinstance(key, indexing.VectorizedIndexer) or not self.shape:
             return self.read_outer(key.tuple)
         if all(isinstance(each, np.ndarray) for each in key.tuple):
             return self._read_points(key.tuple)
@@ -140,15 +167,3 @@ class DaskSource:
     def __getitem__(self, key: Any) -> Array:
         given = [np.asarray(each) if isinstance(each, list) else each for each in np.index_exp[key]]
         return self._array.read_outer(given + [slice(None)] * (self.ndim - len(given)))
-
-
-class ComputedArray(BackendArray):
-    """A variable of xarray's own `open_mfdataset`, as a backend has to give it."""
-
-    def __init__(self, variable: xr.Variable) -> None:
-        self._variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, indexing.IndexingSupport.OUTER, lambda outer: self._variable[outer].values
-        )

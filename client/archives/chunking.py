@@ -22,6 +22,7 @@ class _AsItIs(BackendEntrypoint):
 
 def chunked(file: File, chunks: Any) -> xr.Dataset:
     """Has xarray chunk a file as it does on opening one, without decoding it again."""
+    file.note_use()
     return xr.open_dataset(file, engine=_AsItIs, chunks=chunks, create_default_indexes=False)
 
 

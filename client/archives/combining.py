@@ -10,18 +10,14 @@ import numpy as np
 import xarray as xr
 
 from sds.client.archives.chunking import chunked, chunks_end_to_end
-from sds.client.archives.decoding import Decoding
+from sds.client.archives.decoding import describe_decoding
+from sds.client.archives.errors import ScatteredError, TooIntricateError, UncombinedError
 from sds.client.archives.files import File
-from sds.client.archives.options import COMBINING, DECODING
-from sds.client.archives.sources import packing_of
-from sds.client.archives.symbols import Joined, Stored, Symbol, TooIntricateError
+from sds.client.archives.options import COMBINING
+from sds.client.archives.symbols import Joined, Stored, Symbol
 from sds.core.columns import Array
 
 _MAX_EAGER_BYTES = 16 << 20  # of variables that are no numbers, which the recipe holds itself
-
-
-class UncombinedError(Exception):
-    """Its argument says which file is the cause."""
 
 
 def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Dataset:
@@ -35,36 +31,51 @@ def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Datas
     return combine(datasets, **given)
 
 
+def _is_lazy(file: File, name: str) -> bool:
+    """xarray reads strings of variable length when it opens a file."""
+    return not file.raw[name].dtype.hasobject
+
+
+def _files_in(plan: Mapping[str, Any]) -> set[int]:
+    if plan["kind"] == "steps":
+        return set(plan["files"].tolist())
+    if plan["kind"] == "remembered":
+        return {plan["file"]}
+    return set().union(*map(_files_in, [plan["part"]] if "part" in plan else plan.get("parts", [])))
+
+
 class Combiner:
-    def __init__(self, files: Sequence[File], options: Mapping[str, Any]) -> None:
-        self._files, self._options = files, options
-        self._decoder_attrs: dict[tuple[int, str], dict[str, Any]] = {}
+    def __init__(
+        self, files: Sequence[File], options: Mapping[str, Any], decoders: Mapping[str, Any]
+    ) -> None:
+        self._files, self._options, self._decoders = files, options, decoders
+        self._has_warned = False
 
     def _decode(self, file: File) -> xr.Dataset:
-        decoding = {key: self._options[key] for key in DECODING & self._options.keys()}
+        file.note_use()
         try:
-            return xr.open_dataset(file, engine="store", cache=False, **decoding)
-        except (TooIntricateError, OSError):
+            return xr.open_dataset(file, engine="store", cache=False, **self._decoders)
+        except (TooIntricateError, ScatteredError, OSError):
             raise
         except Exception as error:
             raise UncombinedError(f"while decoding {file.path}") from error
 
+    def _is_for_read_path(self, origin: Stored) -> bool:
+        file = self._files[origin.file]
+        is_stored = "stored" in file.record["variables"][origin.name]
+        return is_stored and not file.decoded.variables[origin.name].dtype.hasobject
+
     def _with_symbols(self, number: int) -> tuple[xr.Dataset, int]:
-        """And the bytes of the variables that have none."""
+        """And the bytes of the variables whose values the recipe has to hold."""
         file = self._files[number]
         dataset, eager_bytes = file.decoded.copy(), 0
         for name, variable in dataset.variables.items():
-            raw = file.raw[str(name)]
-            if "stored" in file.record["variables"][name] and not variable.dtype.hasobject:
-                self._decoder_attrs[number, str(name)] = {
-                    key: value
-                    for key, value in raw.attrs.items()
-                    if key not in variable.attrs or key == "units"
-                }
-                load = variable.copy(deep=False).to_numpy
-                variable.data = Symbol(Stored(number, str(name)), variable.shape, variable.dtype, load)
-            elif name not in dataset.dims:
+            origin = Stored(number, str(name))
+            if name not in dataset.dims and not self._is_for_read_path(origin):
                 eager_bytes += variable.nbytes
+            if variable.ndim and variable.size and name not in dataset.xindexes and _is_lazy(file, str(name)):
+                load = variable.copy(deep=False).to_numpy
+                variable.data = Symbol(origin, variable.shape, variable.dtype, load)
         return dataset, eager_bytes
 
     def _culprit(self, datasets: list[xr.Dataset], error: Exception) -> str:
@@ -94,20 +105,34 @@ class Combiner:
         origins = [each.origin for each in symbols if isinstance(each.origin, Stored)]
         name = origins[0].name
         variables = [self._files[origin.file].record["variables"][name] for origin in origins]
-        attrs = [self._decoder_attrs[origin.file, name] for origin in origins]
-        return Decoding.describe(name, variables[0]["dtype"], attrs, self._options) | {
+        raw = [self._files[origin.file].raw[name] for origin in origins]
+        decoded = [self._files[origin.file].decoded.variables[name] for origin in origins]
+        return describe_decoding(name, raw, decoded, self._decoders) | {
+            "has_warned": self._has_warned,
             "kind": "steps",
             "files": np.array([origin.file for origin in origins]),
             "lengths": np.array([symbol.shape[0] for symbol in symbols]),
-            "packings": np.array([packing_of(each["dtype"], each["attrs"]) for each in variables]),
+            "filters": sorted({number for each in variables for number in each["filters"]}),
             "new_axis": origins[0].repeats > 0,
             "stored_dtype": variables[0]["stored_dtype"],
             "stored": b"".join(variable["stored"] for variable in variables),
         }
 
+    def _remembered(self, origin: Stored, shape: tuple[int, ...]) -> dict[str, Any]:
+        values = self._files[origin.file].decoded.variables[origin.name].values
+        return {
+            "kind": "remembered",
+            "file": origin.file,
+            "name": origin.name,
+            "shape": shape,
+            "values": values,
+        }
+
     def _kind_of_step(self, part: Symbol | Array) -> object:
         """Equal for those that can be steps of one run."""
         if not isinstance(part, Symbol) or not isinstance(origin := part.origin, Stored):
+            return object()
+        if not self._is_for_read_path(origin):
             return object()
         variable = self._files[origin.file].record["variables"][origin.name]
         return origin.name, origin.repeats > 0, variable["dtype"], variable["stored_dtype"]
@@ -117,7 +142,11 @@ class Combiner:
             return {"kind": "values", "values": np.asarray(array)}
         origin = array.origin
         if isinstance(origin, Stored):
-            return self._steps([array])
+            return (
+                self._steps([array])
+                if self._is_for_read_path(origin)
+                else self._remembered(origin, array.shape)
+            )
         if not isinstance(origin, Joined):
             indices = (
                 origin.indices if origin.fill is not None else origin.indices % origin.part.shape[origin.axis]
@@ -148,25 +177,36 @@ class Combiner:
         with dask.config.set(scheduler="synchronous"):
             return _combine([chunked(file, chunks) for file in self._files], self._options)
 
+    def _plan_of(self, name: str, variable: xr.Variable, is_loaded: bool) -> dict[str, Any]:
+        """What xarray has read by now must outlast its files, and the rest must follow their changes."""
+        if not variable.ndim and not variable._in_memory:
+            number = [file.path for file in self._files].index(variable.encoding["source"])
+            if _is_lazy(self._files[number], name):
+                return self._remembered(Stored(number, name), ())
+        data = variable.data
+        return self._plan(np.asarray(data) if is_loaded or not data.size else data)
+
+    def _in_order_of_use(self) -> Array:
+        return np.argsort([file.last_use for file in self._files])
+
     def recipe(self, chunks: Any) -> dict[str, Any]:
-        """Raises TooIntricateError or UncombinedError. With `chunks`, it has those of dask too."""
+        """Raises TooIntricateError, ScatteredError or UncombinedError. With `chunks`, it has dask's too."""
         with warnings.catch_warnings(record=True, action="always") as caught:
             for file in self._files:
                 file.decoded = self._decode(file)
-            while_decoding, combined = len(caught), self._combined()
-            model, sizes = (
-                combined,
-                {} if chunks is None else chunks_end_to_end(self._files, combined, chunks),
-            )
+            while_decoding, self._has_warned = len(caught), bool(caught)
+            model = combined = self._combined()
+            order = self._in_order_of_use()
+            sizes = {} if chunks is None else chunks_end_to_end(self._files, combined, chunks)
             if sizes is None:
                 del caught[while_decoding:]
-                model = self._chunked(chunks)
+                model, order = self._chunked(chunks), self._in_order_of_use()
                 sizes = {name: v.chunks for name, v in model.variables.items() if v.chunks is not None}
-            said = list(dict.fromkeys((each.category.__name__, str(each.message)) for each in caught))
+            said = [(each.category.__module__, each.category.__name__, str(each.message)) for each in caught]
             variables = {}
             for name, variable in model.variables.items():
-                data = combined.variables[name].data
-                lazy = isinstance(data, Symbol) and data.size > 0
+                is_loaded = chunks is not None and name not in sizes
+                plan = self._plan_of(str(name), combined.variables[name], is_loaded)
                 variables[name] = {
                     "dims": variable.dims,
                     "shape": variable.shape,
@@ -174,7 +214,8 @@ class Combiner:
                     "attrs": variable.attrs,
                     "encoding": variable.encoding,
                     "chunks": [np.array(each) for each in sizes[name]] if name in sizes else None,
-                    "plan": self._plan(data) if lazy else {"kind": "values", "values": np.asarray(data)},
+                    "plan": plan,
+                    "files": np.array(sorted(_files_in(plan)), int),
                 }
         return {
             "variables": variables,
@@ -182,5 +223,6 @@ class Combiner:
             "indexed": list(model.xindexes),
             "attrs": model.attrs,
             "encoding": model.encoding,
-            "warnings": said,
+            "warnings": list(dict.fromkeys(said)),
+            "order": order,
         }

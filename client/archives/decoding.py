@@ -3,23 +3,38 @@
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.conventions import decode_cf_variable
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.conventions import decode_cf_variables
 from xarray.core.indexing import LazilyIndexedArray
 
 from sds.client.archives.encoding import dumps
+from sds.client.archives.options import DECODING
 from sds.core.columns import Array, Dtype
 
 _NEUTRAL = {"scale_factor": 1.0, "add_offset": -0.0}
-_OPTIONS = ("mask_and_scale", "decode_times", "decode_timedelta", "use_cftime")
 _ELEMENTS_AT_ONCE = 1 << 17  # xarray's copies then stay in the processor's cache
 _TRIAL = np.array([[-30011, -0.0, 0, 1, 7, 113, 12345.678, 32001]])
+
+
+_silencing = threading.Lock()  # Python's filters of warnings belong to all threads
+
+
+class _Echo(BackendEntrypoint):
+    open_dataset_parameters = tuple(DECODING - {"decode_cf"})
+
+    def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
+        return xr.Dataset(attrs=options)
+
+
+def decoders_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """What xarray makes of its arguments before it hands them to a backend."""
+    return xr.open_dataset("", engine=_Echo, **{key: options[key] for key in DECODING & options.keys()}).attrs
 
 
 class _Inlet(BackendArray):
@@ -36,25 +51,26 @@ class Decoding:
     """Setting xarray's decoder up takes 0.2 ms, which a point's series cannot afford for each file.
 
     So there is a shortcut: it is set up once for all steps that differ only in their packing, with a neutral
-    one, and its result is then scaled. `describe` allows that only where a trial gives xarray's very bytes.
+    one, and its result is then scaled. That is planned only where a trial gives xarray's very bytes.
     """
 
-    def __init__(self, plan: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+    def __init__(self, plan: Mapping[str, Any], decoders: Mapping[str, Any]) -> None:
         self._name, self._dtype, self._kinds = plan["name"], plan["raw_dtype"], plan["kinds"]
         self._kind_of, self._packing, self._shortcut = plan["kind_of"], plan["packing"], plan["shortcut"]
-        given = {
-            key: value.get(self._name) if isinstance(value, Mapping) else value
-            for key, value in options.items()
-            if key in _OPTIONS
-        }
-        self._options = {key: value for key, value in given.items() if value is not None}
+        self._decoders, self._has_warned = {**decoders, "decode_coords": False}, plan["has_warned"]
         self._prepared: dict[int, tuple[_Inlet, xr.Variable]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_prepared": {}}
 
     def _by_xarray(self, raw: Any, attrs: Mapping[str, Any]) -> xr.Variable:
-        return decode_cf_variable(self._name, xr.Variable(("row", "column"), raw, attrs), **self._options)
+        variables = {self._name: xr.Variable(("\0row", "\0column"), raw, attrs)}
+        with ExitStack() as stack:
+            if self._has_warned:  # xarray does so once, when it opens the file
+                stack.enter_context(_silencing)
+                stack.enter_context(warnings.catch_warnings(action="ignore"))
+            decoded: xr.Variable = decode_cf_variables(variables, {}, **self._decoders)[0][self._name]
+        return decoded
 
     def _of_one_kind(self, raw: Array, steps: Array) -> Array:
         """`steps` has the step of each row."""
@@ -92,21 +108,26 @@ class Decoding:
 
     def _gives_xarrays_bytes(self, steps: Sequence[Mapping[str, Any]]) -> bool:
         trial = (_TRIAL if self._dtype.kind == "f" else _TRIAL.astype(np.int64)).astype(self._dtype)
-        expected = np.concatenate([self._by_xarray(trial, attrs).values for attrs in steps])
+        expected = np.concatenate([self._by_xarray(trial.copy(), attrs).values for attrs in steps])
         numbers = np.arange(len(steps))
         got = self.apply(np.repeat(trial, len(steps), 0), numbers, np.ones_like(numbers), expected.dtype)
         return expected.dtype.kind in "iuf" and got.tobytes() == expected.tobytes()
 
-    @classmethod
-    def describe(
-        cls, name: str, dtype: Dtype, steps: Sequence[Mapping[str, Any]], options: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        """`steps` has the attributes that the decoder uses."""
-        plan = _plan(name, dtype, steps, shortcut=True)
-        with warnings.catch_warnings(action="ignore"), suppress(Exception):  # as for dates
-            if cls(plan, options)._gives_xarrays_bytes(steps):
-                return plan
-        return _plan(name, dtype, steps, shortcut=False)
+
+def describe_decoding(
+    name: str, raw: Sequence[xr.Variable], decoded: Sequence[xr.Variable], decoders: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Of the steps' variables, before and after xarray has decoded them."""
+    every = [each.attrs for each in raw]
+    used = [
+        {key: value for key, value in attrs.items() if key not in variable.attrs or key == "units"}
+        for attrs, variable in zip(every, decoded, strict=True)
+    ]
+    plan = _plan(name, raw[0].dtype, used, shortcut=True)
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):  # as for dates
+        if Decoding(plan | {"has_warned": False}, decoders)._gives_xarrays_bytes(every):
+            return plan
+    return _plan(name, raw[0].dtype, every, shortcut=False)
 
 
 def _plan(name: str, dtype: Dtype, steps: Sequence[Mapping[str, Any]], shortcut: bool) -> dict[str, Any]:

@@ -1,25 +1,29 @@
 """Stands in for each file before xarray's decoder, and opens it only for what is not remembered of it."""
 
 import os
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
+from itertools import count
 from math import prod
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import xarray as xr
-from xarray.backends import AbstractDataStore, BackendArray, NetCDF4DataStore
+from xarray.backends import AbstractDataStore, BackendArray, NetCDF4BackendEntrypoint
 from xarray.core import indexing
 
 from sds.client.archives import memory
-from sds.client.archives.identities import Identities, has_settled, identities_of
-from sds.client.archives.symbols import TooIntricateError
+from sds.client.archives.errors import TooIntricateError
+from sds.client.archives.identities import identities_of
+from sds.client.archives.libraries import libraries_text
+from sds.client.archives.sources import Source
 from sds.core.columns import Array
 
 _MAX_REMEMBERED_BYTES = 256 << 20  # of different values, in one archive
+
+_uses = count()
 
 
 class _Values:
@@ -53,60 +57,53 @@ class File(AbstractDataStore):
 
     decoded: xr.Dataset
 
-    def __init__(self, path: str, group: str, identity: Identities, record: Any, values: _Values) -> None:
-        self.path, self._group, self._values = path, group, values
-        self.has_settled, self.has_news = has_settled(identity), False
-        self._store: NetCDF4DataStore | None = None
-        self._opened: dict[str, xr.Variable] = {}
+    def __init__(self, source: Source, record: Any, values: _Values) -> None:
+        self.path, self._source, self._values = source.path, source, values
+        self.known = record if record is not None and record["identity"] == source.identity else None
+        self.has_news = False
+        self.last_use = 0  # by which xarray's file cache would order it
         self.raw: dict[str, xr.Variable] = {}  # as the decoder left them, which adds to the bounds of times
-        known = record is not None and identity.any() and record["identity"] == identity.tolist()
-        self._identity, self.known = identity, record if known else None
 
     @property
     def record(self) -> dict[str, Any]:
         """Made on first need, so that the file is still open when its values are decoded."""
-        self.known = self.known or self._describe(self._identity)
+        self.known = self.known or self._describe()
         return cast("dict[str, Any]", self.known)
 
     def __dask_tokenize__(self) -> object:
         return self.path, self.record["identity"]
 
-    def _open(self) -> NetCDF4DataStore:
-        if self._store is None:
-            self._store = NetCDF4DataStore.open(self.path, group=self._group or None)
-            self._opened, self.has_news = dict(self._store.get_variables()), True
-        return self._store
+    def note_use(self) -> None:
+        self.last_use = next(_uses)
 
-    def _describe(self, identity: Identities) -> dict[str, Any]:
+    def _describe(self) -> dict[str, Any]:
         from sds.client.archives.storage import describe_storage
 
-        store = self._open()
-        variables = {
-            name: {
-                "dims": v.dims,
-                "shape": v.shape,
-                "dtype": v.dtype,
-                "attrs": v.attrs,
-                "encoding": v.encoding,
+        if not NetCDF4BackendEntrypoint().guess_can_open(self.path):
+            raise TooIntricateError  # for xarray to choose an engine
+        self.has_news = True
+        with self._source.opened() as file:
+            variables = {
+                name: {part: getattr(v, part) for part in ("dims", "shape", "dtype", "attrs", "encoding")}
+                for name, v in file.variables.items()
             }
-            for name, v in self._opened.items()
-        }
-        arrays = {
-            name: variables[name]
-            for name, v in self._opened.items()
-            if v.ndim and v.size and v.dtype.kind in "iuf" and v.dims != (name,)
-        }
-        describe_storage(self.path, self._group, arrays)
-        return {
-            "identity": identity.tolist(),
-            "variables": variables,
-            "attrs": dict(store.get_attrs()),
-            "encoding": store.get_encoding(),
-            "values": {},
-        }
+            arrays = {
+                name: variables[name]
+                for name, v in file.variables.items()
+                if v.ndim and v.size and v.dtype.kind in "iuf" and v.dims != (name,)
+            }
+            describe_storage(self.path, self._source.group or "", arrays)  # h5py may share netCDF4's HDF5
+            return {
+                "identity": self._source.identity,
+                "variables": variables,
+                "attrs": dict(file.store.get_attrs()),
+                "encoding": file.store.get_encoding(),
+                "values": {},
+            }
 
     def read(self, name: str, key: tuple[int | slice, ...]) -> Array:
         variable, values = self.record["variables"][name], self.record["values"]
+        self.note_use()
         taken = [range(side)[each] for side, each in zip(variable["shape"], key, strict=True)]
         whole = [range(side) for side in variable["shape"]]
         if (label := f"{name}/{taken}") not in values and variable["dims"] == (name,) and taken != whole:
@@ -115,9 +112,10 @@ class File(AbstractDataStore):
             elements = prod(len(each) for each in taken if isinstance(each, range))
             if elements * variable["dtype"].itemsize > self._values.room:
                 raise TooIntricateError
-            self._open()
-            values[label] = self._values.shared(np.asarray(self._opened[name][key].data))
-        return np.asarray(values[label])
+            with self._source.opened() as file:
+                values[label] = self._values.shared(np.asarray(file.variables[name][key].data))
+            self.has_news = True
+        return np.array(values[label])  # a copy, as decoders may work in place
 
     def get_variables(self) -> dict[str, xr.Variable]:
         self.raw = {
@@ -137,55 +135,38 @@ class File(AbstractDataStore):
     def get_encoding(self) -> Any:
         return self.record["encoding"] | {"source": self.path}
 
-    def hand_over(self) -> list[Callable[[], None]]:
-        """What closes the file, if it is open. This object is in a cycle, and would keep it open for long."""
-        store, self._store, self._opened = self._store, None, {}
-        return [] if store is None else [store.close]
-
-    def close(self) -> None:
-        if self._store is not None:
-            self._store.close()
-        self._store = None
+    def release(self) -> None:
+        """This object is in a cycle, and would keep the file open for long."""
+        del self._source
 
 
-def _records_in(folder: Path, group: str) -> dict[str, Any]:
-    return memory.recall("files", os.fsencode(f"{folder}\0{group}")) or {}
+def _key_of(folder: Path, group: str | None) -> bytes:
+    return os.fsencode(f"{folder}\0{group or ''}\0{libraries_text()}")
 
 
 @contextmanager
-def files_of(paths: Sequence[str], identities: Identities, group: str) -> Iterator[list[File]]:
-    """Records are kept together, under the folder that the files have in common.
-
-    Those that had to be opened stay open, as xarray's would. netCDF was seen to crash at the next opening
-    of a file with strings that had been closed here while the program had it open too.
-    """
+def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
+    """Records are kept together, under the folder that the files have in common."""
+    paths, group = [source.path for source in sources], sources[0].group
     root = Path(os.path.commonpath(paths))
-    records = _records_in(root, group)
+    records = memory.recall("files", _key_of(root, group)) or {}
     known = records.copy()
     if len(paths) > 1:  # the archive may have grown out of its folder, or be a part of another
-        for folder in {folder for path in paths if path not in records for folder in Path(path).parents} - {
-            root
-        }:
-            known = _records_in(folder, group) | known
-    values, began = _Values(), time.monotonic()
-    files = [
-        File(path, group, each, known.get(path), values) for path, each in zip(paths, identities, strict=True)
-    ]
+        folders = {folder for path in paths if path not in records for folder in Path(path).parents}
+        for folder in folders - {root}:
+            known = (memory.recall("files", _key_of(folder, group)) or {}) | known
+    values = _Values()
+    files = [File(source, known.get(source.path), values) for source in sources]
     try:
         yield files
-    except BaseException:
-        for file in files:
-            file.close()
-        raise
     finally:
-        for file in (file for file in files if file.has_news and file.known):
-            file.record.setdefault("seconds", (time.monotonic() - began) / len(files))  # about as for xarray
-        if any(file.has_news or file.path not in records for file in files):
+        for file in files:
+            file.release()
+        if any(file.has_news or file.path not in records for file in files if file.known):
             records |= {file.path: file.known for file in files if file.known}
-            unsettled = {file.path for file in files if not file.has_settled}
             current = {
                 path: record
                 for (path, record), now in zip(records.items(), identities_of(list(records)), strict=True)
-                if record["identity"] == now.tolist() and path not in unsettled
+                if record["identity"] == now.tolist()
             }
-            memory.remember("files", os.fsencode(f"{root}\0{group}"), current)
+            memory.remember("files", _key_of(root, group), current)

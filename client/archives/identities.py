@@ -1,4 +1,4 @@
-"""What one stat tells of each file: whether it is the one remembered, and whether the user may read it."""
+"""What can be told of files without a library: whether they are the remembered ones, and free to be read."""
 
 import os
 from collections.abc import Sequence
@@ -8,25 +8,26 @@ from numpy.typing import NDArray
 
 from sds.core import native
 
-Identities = NDArray[np.int64]  # a row for each file
+Identities = NDArray[np.int64]  # a row for each file: inode, size, mtime and ctime
 
 
 def identities_of(paths: Sequence[str]) -> Identities:
-    """All zeros for a file that cannot be read. Opening that then gives the usual error."""
-    rows = (
-        np.frombuffer(native.identities(os.fsencode("\0".join(paths))), np.int64)
-        .reshape(len(paths), -1)
-        .copy()
-    )
-    if user := os.geteuid():
-        mode, owner, group = rows[:, 4:].T
-        shift = np.where(owner == user, 6, np.where(np.isin(group, [os.getegid(), *os.getgroups()]), 3, 0))
-        for number in np.flatnonzero(mode >> shift & 4 == 0).tolist():
-            if not os.access(paths[number], os.R_OK, effective_ids=True):  # an ACL may grant more
-                rows[number] = 0
-    return rows[:, :4]
+    """All zeros for a file that is not there."""
+    return np.frombuffer(native.identities(os.fsencode("\0".join(paths))), np.int64).reshape(len(paths), -1)
 
 
-def has_settled(identity: Identities) -> bool:
-    """Otherwise another write might leave it as it is."""
-    return native.has_settled(int(identity[3]))
+def is_trusted(path: str, identity: Identities) -> bool:
+    """Whether any later write will change the identity. Asked before the file is read.
+
+    Otherwise nothing of the file is remembered, and only netCDF4 reads it.
+    """
+    return bool(identity.any()) and native.has_settled(int(identity[3]))
+
+
+def unavailable_among(paths: Sequence[str]) -> list[int]:
+    """Those that netCDF4 may refuse, or in which it may see writes that are not on disk yet.
+
+    This opens and closes each, which drops the program's POSIX locks: use it only where xarray would too.
+    """
+    has_locks = os.environ.get("HDF5_USE_FILE_LOCKING") not in ("FALSE", "0")
+    return native.unavailable(os.fsencode("\0".join(paths)), has_locks) if paths else []

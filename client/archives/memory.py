@@ -1,6 +1,7 @@
 """Keeps what was learnt of archives in SDS_HOME. It is a cache: whatever fails here costs only time."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from functools import cache
@@ -13,7 +14,7 @@ from sds.core import native
 from sds.core.deadline import ask_home
 from sds.core.home import Home
 
-_VERSION = 1  # of what the records and recipes hold; releases that differ in it keep apart
+_VERSION = 2  # of what the records and recipes hold. Those of earlier versions are removed
 _DAY = 86400
 _KEPT_DAYS = 30  # since the last use
 
@@ -49,7 +50,9 @@ def _prepare(root: Path) -> None:
     home.create()
     for path in home.archives.glob(f"{os.geteuid()}-*"):
         with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY:
+            version = re.fullmatch(r"\.(?:files|dataset)(\d+)", path.suffix)
+            is_retired = version is not None and int(version[1]) < _VERSION
+            if is_retired or time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY:
                 path.unlink()
 
 
@@ -74,3 +77,16 @@ def remember(kind: str, key: bytes, value: Any) -> None:
             partial.unlink(missing_ok=True)
 
     ask_home(write)
+
+
+def claim(key: bytes) -> bool:
+    """True for only one of the processes that ask, and for none if the home cannot be written."""
+    home = Home.from_environment()
+
+    def create() -> bool:
+        _prepare(home.root)
+        if is_trusted := native.is_trusted_home(home.root):
+            _path(home, "claim", key).touch(0o600, exist_ok=False)
+        return is_trusted
+
+    return bool(ask_home(create))

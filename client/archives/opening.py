@@ -1,13 +1,16 @@
 """Makes the Dataset of an archive from its recipe, which holds for as long as no file has changed."""
 
-import builtins
 import gc
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from hashlib import blake2b
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,23 +18,29 @@ import xarray as xr
 from xarray.core import indexing
 
 from sds.client.archives import memory
-from sds.client.archives.arrays import ArchiveArray, DaskSource
-from sds.client.archives.identities import identities_of
+from sds.client.archives.arrays import ArchiveArray, DaskSource, Decoders, Sources
+from sds.client.archives.decoding import decoders_of
+from sds.client.archives.errors import UnavailableError
+from sds.client.archives.identities import unavailable_among
+from sds.client.archives.libraries import libraries_text
 from sds.client.archives.options import text_of
-from sds.client.archives.sources import Sources
+from sds.client.archives.sources import Source, are_unchanged, open_in_turn, sources_of
 from sds.client.archives.steps import read_path
+from sds.client.archives.verdicts import is_proven
 
 _NEVER = 1 << 30
-_RECIPE_VERSION = 2  # a recipe of another is made again, from the files' records
 
 
 def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> bytes:
-    circumstances = [xr.__version__, np.__version__, xr.get_options().get("use_new_combine_kwarg_defaults")]
+    settings = {
+        name: value for name, value in xr.get_options().items() if not name.startswith(("display_", "cmap_"))
+    }
+    circumstances = [libraries_text(), text_of(settings)]
     if chunks is not None:
-        import dask.config
+        import dask.array
 
-        circumstances += [text_of(chunks), dask.config.get("array.chunk-size", None)]
-    return os.fsencode("\0".join([str(_RECIPE_VERSION), text_of(options), str(circumstances), *paths]))
+        circumstances += [text_of(chunks), text_of(dask.config.get("array", None))]
+    return os.fsencode("\0".join([text_of(options), *circumstances, *paths]))
 
 
 @contextmanager
@@ -46,70 +55,95 @@ def _without_full_collections() -> Iterator[None]:
             gc.set_threshold(young, middle, old)
 
 
-def _recipe(key: bytes, sources: Sources, chunks: Any) -> dict[str, Any]:
-    paths, options, identities = sources.paths, sources.options, sources.identities
+def _recipe(
+    key: bytes, sources: Sequence[Source], options: Mapping[str, Any], decoders: Decoders, chunks: Any
+) -> dict[str, Any]:
+    identities = blake2b(str([source.identity for source in sources]).encode()).digest()
     recipe: dict[str, Any] | None = memory.recall("dataset", key)
-    if recipe is not None and recipe["identities"] == identities.tobytes():
+    if recipe is not None and recipe["identities"] == identities:
         return recipe
     from sds.client.archives.combining import Combiner
     from sds.client.archives.files import files_of
 
-    with _without_full_collections(), files_of(paths, identities, options.get("group") or "") as files:
-        recipe = Combiner(files, options).recipe(chunks) | {"identities": identities.tobytes()}
-    recipe["seconds"] = sum(file.known.get("seconds", 0) for file in files if file.known)
-    sources.closers += [closer for file in files for closer in file.hand_over()]
-    if all(file.has_settled for file in files) and np.array_equal(identities, identities_of(paths)):
-        memory.remember("dataset", key, recipe)
+    with _without_full_collections(), files_of(sources) as files:
+        recipe = Combiner(files, options, decoders).recipe(chunks)
+    if not are_unchanged(sources):  # or not trusted
+        return recipe | {"identities": os.urandom(16)}
+    recipe["identities"] = identities
+    memory.remember("dataset", key, recipe)
     return recipe
 
 
-def _variable(described: Mapping[str, Any], sources: Sources, token: str) -> xr.Variable:
-    plan, chunks = described["plan"], described["chunks"]
-    array = None if plan["kind"] == "values" else ArchiveArray(described, sources)
+def _variable(described: Mapping[str, Any], sources: Sources, decoders: Decoders, token: str) -> xr.Variable:
+    plan, chunks, dims = described["plan"], described["chunks"], described["dims"]
+    attrs, encoding = deepcopy([described["attrs"], described["encoding"]])  # the program may change them
+    array = None if plan["kind"] == "values" else ArchiveArray(described, sources, decoders)
     data: Any = plan["values"].copy() if array is None else indexing.LazilyIndexedArray(array)
-    variable = xr.Variable(described["dims"], data, described["attrs"], described["encoding"])
+    data = data if array is None else indexing.CopyOnWriteArray(data)
+    variable = xr.Variable(dims, data, attrs, encoding)
     if chunks is None:
         return variable
     from dask.array import from_array
 
-    from sds.client.archives.small_tasks import note_source
-
     sizes = tuple(tuple(each.tolist()) for each in chunks)
     chunked = from_array(data if array is None else DaskSource(array), sizes, token, meta=np.ndarray)
-    if array is not None:
+    if array is not None and is_proven("slices"):
+        from sds.client.archives.small_tasks import note_source
+
         note_source(chunked, variable)
-    return xr.Variable(described["dims"], chunked, described["attrs"], described["encoding"])
+    return xr.Variable(dims, chunked, attrs, encoding)
 
 
-def open_archive(
-    paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None
-) -> tuple[xr.Dataset, float]:
-    """Paths are absolute. With `chunks`, it has the dask arrays that `open_mfdataset` would give for those.
+def _warn(module: str, category: str, message: str) -> None:
+    """At the program's own line, as xarray does."""
+    ours = str(Path(__file__).parents[1]), xr.__path__[0]
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(ours):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, getattr(import_module(module), category), stacklevel=level)
 
-    The number is how long its files took when they were first opened.
-    Raises TooIntricateError and UncombinedError, and whatever opening a file does.
-    """
-    key, sources = _key_of(paths, options, chunks), Sources(paths, options)
-    recipe = _recipe(key, sources, chunks)
-    if chunks is not None:
-        sources.hold_like_xarray()
-    token = blake2b(key + recipe["identities"], digest_size=16).hexdigest()
+
+def _dataset(sources: Sequence[Source], options: Mapping[str, Any], chunks: Any) -> xr.Dataset:
+    key, decoders = _key_of([source.path for source in sources], options, chunks), decoders_of(options)
+    recipe = _recipe(key, sources, options, decoders, chunks)
+    if open_in_turn(
+        [sources[number] for number in recipe["order"][-xr.get_options()["file_cache_maxsize"] :]]
+    ):
+        raise UnavailableError
+    token, by_number = (
+        blake2b(key + recipe["identities"], digest_size=16).hexdigest(),
+        dict(enumerate(sources)),
+    )
     variables = {
-        name: _variable(each, sources, f"open_dataset-{name}-{token}")
+        name: _variable(each, by_number, decoders, f"open_dataset-{name}-{token}")
         for name, each in recipe["variables"].items()
     }
-    dataset = xr.Dataset(variables, attrs=recipe["attrs"]).set_coords(recipe["coords"])
+    dataset = xr.Dataset(variables, attrs=deepcopy(recipe["attrs"])).set_coords(recipe["coords"])
     if unindexed := set(dataset.xindexes) - set(recipe["indexed"]):
         dataset = dataset.drop_indexes(unindexed)
     dataset.encoding = recipe["encoding"]
     dataset.set_close(partial(_close, sources))
-    for category, message in recipe["warnings"]:
-        warnings.warn(
-            message, getattr(xr, category, None) or getattr(builtins, category, UserWarning), stacklevel=4
-        )
-    return dataset, recipe.get("seconds", 0)
+    for warning in recipe["warnings"]:
+        _warn(*warning)
+    return dataset
 
 
-def _close(sources: Sources) -> None:
-    sources.close()
+def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None) -> xr.Dataset:
+    """Paths are absolute. With `chunks`, it has the dask arrays that `open_mfdataset` would give for those.
+
+    If it raises an exception, it leaves no file open, and `open_mfdataset` has the last word.
+    """
+    if unavailable_among(paths):
+        raise UnavailableError
+    sources = sources_of(paths, options.get("group"))
+    try:
+        return _dataset(sources, options, chunks)
+    except BaseException:
+        _close(sources)
+        raise
+
+
+def _close(sources: Sequence[Source]) -> None:
+    for source in sources:
+        source.close()
     read_path().flush()

@@ -20,7 +20,6 @@ from dask.callbacks import Callback
 from xarray.core.indexing import DaskIndexingAdapter
 from xarray.namedarray.daskmanager import DaskManager
 
-from sds.client.archives.versions import is_known
 from sds.core.columns import Array
 
 _FEWEST_TASKS = 16
@@ -42,13 +41,13 @@ def _source_of(array: Any) -> xr.Variable | None:
     return lazy if lazy is not None and name == array.name else None  # an assignment changes the name
 
 
-def _read(array: Any) -> Array | None:
+def read_at_once(array: Any) -> Array | None:
     """None if it is for dask's tasks to read, and to raise what goes wrong."""
     if (lazy := _source_of(array)) is None or _are_tasks_wanted():
         return None
     if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
-        with suppress(Exception):
-            if (values := lazy.copy(deep=False).to_numpy()).dtype == array.dtype:
+        with suppress(Exception):  # through a view of its own, since with `cache` that keeps the values
+            if (values := lazy[...].to_numpy()).dtype == array.dtype:
                 return np.require(values, requirements=["C", "W"])
     return None
 
@@ -75,7 +74,7 @@ def _step_into_xarray() -> None:
 
     @wraps(compute_by_dask)
     def computed(manager: Any, *arrays: Any, **options: Any) -> Any:
-        read = [None if options else _read(array) for array in arrays]
+        read = [None if options else read_at_once(array) for array in arrays]
         rest = [array for array, values in zip(arrays, read, strict=True) if values is None]
         others = iter(compute_by_dask(manager, *rest, **options) if rest else ())
         return tuple(next(others) if values is None else values for values in read)
@@ -83,7 +82,7 @@ def _step_into_xarray() -> None:
     # On the class: a method of the array's own would be a cycle, which keeps its files open.
     @wraps(compute_array)
     def computed_alone(array: Any, **options: Any) -> Any:
-        values = None if options else _read(array)
+        values = None if options else read_at_once(array)
         return compute_array(array, **options) if values is None else values
 
     dask.array.Array.compute = computed_alone  # type: ignore[method-assign, assignment]
@@ -99,9 +98,14 @@ def note_source(array: Any, lazy: xr.Variable) -> None:
         and lazy.dtype.kind in "iuf"  # dates may decode differently chunk by chunk
         and "chunksizes" in lazy.encoding
         and os.path.isfile(lazy.encoding.get("source", ""))  # noqa: PTH113  (a server may limit a request)
-        and os.environ.get("SDS_ROUTE") != "never"
-        and is_known(xr)
-        and is_known(dask)
     ):
         _step_into_xarray()
         _mark(array, lazy)
+
+
+def note_sources(dataset: xr.Dataset) -> None:
+    """`dataset` has just come from `open_dataset`, which leaves each lazy array in dask's graph."""
+    for variable in dataset.variables.values():
+        if variable.chunks is not None:
+            lazy = variable.data.dask[f"original-{variable.data.name}"].array
+            note_source(variable.data, xr.Variable(variable.dims, lazy, encoding=variable.encoding))

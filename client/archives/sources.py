@@ -1,100 +1,100 @@
-"""The files of an open archive. netCDF4 opens one only for what the read path cannot serve."""
+"""The files of an open archive. They take the places in xarray's file cache that its own would have."""
 
-import io
-import mmap
 import os
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from hashlib import blake2b
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from xarray.backends import CachingFileManager
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK, NetCDF4DataStore
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from sds.client.archives.identities import Identities, identities_of
+from sds.client.archives.identities import identities_of, is_trusted, unavailable_among
+from sds.client.archives.open_files import OpenFile, has_filter
 from sds.client.archives.selections import Key
 from sds.core.columns import Array, Dtype
 
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
+class Source:
+    """Its file closes with the last reference to it, and opens again on need."""
 
-def packing_of(dtype: Dtype, attrs: Mapping[str, Any]) -> int:
-    """Equal for variables whose stored numbers mean the same."""
-    values = [np.asarray(attrs.get(key)).tolist() for key in _PACKING]
-    return int.from_bytes(blake2b(repr([dtype.str, values]).encode(), digest_size=7).digest())
+    def __init__(self, path: str, group: str | None, identity: list[int] | None, label: object) -> None:
+        self.path, self.group, self._label = path, group, label
+        self.identity = identity  # None if it is not trusted
 
+    @cached_property
+    def _manager(self) -> CachingFileManager[OpenFile]:
+        return CachingFileManager(
+            OpenFile, self.path, self.group, lock=NETCDF4_PYTHON_LOCK, manager_id=self._label
+        )
 
-def _handle_on(path: str) -> io.FileIO:
-    """It keeps the file from vanishing, and costs the file system no open."""
-    return io.FileIO(os.open(path, os.O_PATH | os.O_CLOEXEC))
+    @contextmanager
+    def opened(self) -> Iterator[OpenFile]:
+        # The library is not thread-safe, and xarray takes its lock only for a part of what is done with it.
+        with NETCDF4_PYTHON_LOCK:
+            yield self._manager.acquire(needs_lock=False)
 
+    def _check(self, name: str, is_alike: bool) -> None:
+        if not is_alike:
+            raise OSError(
+                f"{self.path} has changed since it was opened, and {name!r} now has another shape or type; "
+                "open the files again"
+            )
 
-class Sources:
-    def __init__(self, paths: Sequence[str], options: Mapping[str, Any]) -> None:
-        self.paths, self.options = paths, options
-        self.identities: Identities = identities_of(paths)
-        self.closers: list[Callable[[], None]] = []  # of the files that opening the archive has opened
-        self._held: dict[int, CachingFileManager[Any]] = {}
-        self._opened: dict[int, tuple[NetCDF4DataStore, Mapping[str, xr.Variable], bool]] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"closers": [], "_held": {}, "_opened": {}}
-
-    def hold_like_xarray(self) -> None:
-        """xarray keeps its last files open, so a script may go on reading one that is replaced or removed."""
-        for number in range(len(self.paths))[-xr.get_options()["file_cache_maxsize"] :]:
-            self._held[number] = CachingFileManager(_handle_on, self.paths[number])
-            self._held[number].acquire()
-
-    def _open(self, number: int) -> tuple[NetCDF4DataStore, bool]:
-        """And whether the file has changed since the archive was opened."""
-        import netCDF4  # most programs never get here
-
-        path, group, then = self.paths[number], self.options.get("group"), self.identities[number]
-        (now,) = identities_of([path])
-        if now[0] != then[0] and number in self._held:
-            with suppress(OSError), self._held[number].acquire_context() as held:
-                if os.fstat(held.fileno()).st_ino == then[:1].view(np.uint64)[0]:
-                    with io.FileIO(f"/proc/self/fd/{held.fileno()}") as file:  # HDF5 refuses such a name
-                        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                    dataset = netCDF4.Dataset(f"{path}-gone", memory=content)
-                    return NetCDF4DataStore(dataset, group, lock=threading.RLock()), False
-        return NetCDF4DataStore.open(path, group=group, lock=threading.RLock()), bool((now != then).any())
-
-    def read_with_netcdf4(self, number: int, name: str, key: Key, packing: int) -> Array:
-        """`packing` is the one by which the result will be decoded."""
+    def read_stored(self, name: str, key: Key, dtype: Dtype) -> Array:
         indexers: list[Any] = []
         for each in key:
             if isinstance(each, range):
                 indexers.append(slice(each.start, each.stop, each.step))
             else:
                 indexers += [xr.Variable("point", column) for column in each.T] if each.ndim == 2 else [each]
-        # The library is not thread-safe, and xarray takes its lock only for a part of this.
-        with NETCDF4_PYTHON_LOCK:
-            if number not in self._opened:
-                store, has_changed = self._open(number)
-                self._opened[number] = store, store.get_variables(), has_changed
-            _, variables, has_changed = self._opened[number]
-            variable = variables.get(name)
-            if variable is not None and (
-                not has_changed or packing_of(variable.dtype, variable.attrs) == packing
-            ):
-                values = np.asarray(variable[tuple(indexers)].values)
-                if not has_changed or values.shape == tuple(map(len, key)):
-                    return values
-        raise OSError(
-            f"{self.paths[number]} has changed since it was opened, and {name!r} is now missing, shorter or "
-            "packed differently; open the files again"
-        )
+        with self.opened() as file:
+            values = np.asarray(file.variables[name][tuple(indexers)].values)
+        self._check(name, values.shape == tuple(map(len, key)) and np.can_cast(values.dtype, dtype))
+        return values
+
+    def read_decoded(self, name: str, decoders: Mapping[str, Any], shape: tuple[int, ...]) -> Array:
+        with self.opened() as file:
+            dataset = xr.open_dataset(file.store, engine="store", create_default_indexes=False, **decoders)
+            values: Array = dataset.variables[name].values
+        self._check(name, values.ndim == len(shape) and all(np.greater_equal(values.shape, shape)))
+        corner: Any = (*map(slice, shape), ...)  # the file may have grown
+        return np.asarray(values[corner])
 
     def close(self) -> None:
-        while self.closers:
-            self.closers.pop()()
-        while self._held:
-            self._held.popitem()[1].close()
-        while self._opened:
-            with NETCDF4_PYTHON_LOCK:
-                self._opened.popitem()[1][0].close()
+        self._manager.close()
+
+
+def sources_of(paths: Sequence[str], group: str | None) -> list[Source]:
+    label = os.urandom(16)  # which a pickled copy shares, and with it the open file
+    return [
+        Source(path, group, each.tolist() if is_trusted(path, each) else None, (label, number))
+        for number, (path, each) in enumerate(zip(paths, identities_of(paths), strict=True))
+    ]
+
+
+def open_in_turn(sources: Sequence[Source]) -> list[int]:
+    """Leaves open the files that xarray would after reading these. Returns those that only netCDF4 may read.
+
+    Files that would be pushed out of the cache again are only checked.
+    """
+    first = max(0, len(sources) - xr.get_options()["file_cache_maxsize"])
+    found = unavailable_among([source.path for source in sources[:first]])
+    with NETCDF4_PYTHON_LOCK:
+        for number, source in enumerate(sources[first:], first):
+            if source._manager.acquire(needs_lock=False).is_being_written:
+                found.append(number)
+    return found
+
+
+def are_unchanged(sources: Sequence[Source]) -> bool:
+    now: list[list[int]] = identities_of([each.path for each in sources]).tolist()
+    return [each.identity for each in sources] == now
+
+
+def can_decode(filters: Sequence[int]) -> bool:
+    """Where netCDF4 cannot, the read has to fail."""
+    with NETCDF4_PYTHON_LOCK:
+        return all(map(has_filter, filters))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from functools import cache, partial
 from hashlib import blake2b
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from sds.client.archives import selections
 from sds.client.archives.decoding import Decoding
 from sds.client.archives.selections import Indices, Key
-from sds.client.archives.sources import Sources
+from sds.client.archives.sources import Source, can_decode, open_in_turn
 from sds.client.preload import settings_of
 from sds.core import native
 from sds.core.columns import Array, Dtype
@@ -42,26 +43,27 @@ class Steps:
 
     joined_axis = 0
 
-    def __init__(self, plan: Mapping[str, Any], sources: Sources) -> None:
-        self._plan, self._group = plan, sources.options.get("group")
-        self._sources = sources
-        self._paths = [sources.paths[number] for number in plan["files"].tolist()]
+    def __init__(
+        self, plan: Mapping[str, Any], sources: Mapping[int, Source], decoders: Mapping[str, Any]
+    ) -> None:
+        self._plan = plan
+        self._sources = [sources[number] for number in plan["files"].tolist()]
         self._bounds = np.concatenate([[0], np.cumsum(plan["lengths"])])
-        self._decoding = Decoding(plan, sources.options)
-        self._opened: tuple[native.ReadPath, native.OpenArchive] | None = None
+        self._decoding = Decoding(plan, decoders)
+        self._opened: tuple[native.ReadPath, native.OpenArchive, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
 
-    def _open(self) -> tuple[native.ReadPath, native.OpenArchive]:
+    def _open(self) -> tuple[native.ReadPath, native.OpenArchive, Array]:
+        """And for each step, whether the read path may serve it."""
         if self._opened is None:
-            label = os.fsencode(f"{self._paths[0]}\0{self._group}\0{self._plan['name']}")
+            label = os.fsencode(f"{self._sources[0].path}\0{self._sources[0].group}\0{self._plan['name']}")
             number, path = int.from_bytes(blake2b(label, digest_size=8).digest()), read_path()
-            paths = os.fsencode("\0".join(self._paths))
-            self._opened = (
-                path,
-                native.OpenArchive(path, number, self._plan["new_axis"], self._plan["stored"], paths),
-            )
+            paths = os.fsencode("\0".join(source.path for source in self._sources))
+            archive = native.OpenArchive(path, number, self._plan["new_axis"], self._plan["stored"], paths)
+            trusted = np.array([source.identity is not None for source in self._sources])
+            self._opened = path, archive, trusted & can_decode(self._plan["filters"])
         return self._opened
 
     def _parts(self, rows: Indices, may_stride: bool) -> Array:
@@ -90,15 +92,22 @@ class Steps:
         def read_by_caller(first: int, number: int) -> None:
             (step, *own), end = parts[first + number].tolist(), ends[first + number]
             key = [range(own[0], own[0] + own[1] * own[2], own[2]), *across] if own else across
-            file, packing = int(self._plan["files"][step]), int(self._plan["packings"][step])
-            values = self._sources.read_with_netcdf4(file, self._plan["name"], key, packing)
+            values = self._sources[step].read_stored(self._plan["name"], key, raw.dtype)
             raw[end - rows[first + number] : end] = values
 
-        (path, archive), began = self._open(), time.monotonic()
-        for first in range(0, len(parts), _STEPS_AT_ONCE):
-            some = parts[first : first + _STEPS_AT_ONCE]
-            to = raw[ends[first] - rows[first] : ends[first + len(some) - 1]]
-            archive.read(some, blocks, raw.itemsize, to.view(np.uint8), partial(read_by_caller, first))
+        (path, archive, may_serve), began = self._open(), time.monotonic()
+        steps = list(dict.fromkeys(parts[:, 0].tolist()))
+        served = may_serve[parts[:, 0]]
+        for number in open_in_turn([self._sources[step] for step in steps]):
+            served &= parts[:, 0] != steps[number]
+        changes = np.flatnonzero(served[1:] != served[:-1]) + 1
+        for first, end in pairwise(sorted({*range(0, len(parts), _STEPS_AT_ONCE), *changes, len(parts)})):
+            if served[first]:
+                to = raw[ends[first] - rows[first] : ends[end - 1]].view(np.uint8)
+                archive.read(parts[first:end], blocks, raw.itemsize, to, partial(read_by_caller, first))
+            else:
+                for number in range(first, end):
+                    read_by_caller(0, number)
         if len(parts) > 1 or time.monotonic() - began > _FLUSHED_AFTER_SECONDS:
             path.flush()
         return raw

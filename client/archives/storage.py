@@ -7,8 +7,9 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5o, h5t
+from h5py import h5d, h5l, h5o, h5t
 
+from sds.client.archives.errors import ScatteredError
 from sds.core import netcdf3
 from sds.core.columns import dtype_of, dtype_text
 from sds.core.errors import SdsError
@@ -17,13 +18,27 @@ from sds.core.source import source_behind
 from sds.proto.array_pb2 import Dataset, StoredFilter, StoredVariable, StoredVariables
 
 
+def _is_self_contained(file: h5py.File) -> bool:
+    """All groups count, since a variable in one can lengthen a dimension of another."""
+
+    def leads_outside(name: bytes, link: Any) -> bool | None:
+        if link.type != h5l.TYPE_HARD:
+            return link.type != h5l.TYPE_SOFT or None
+        if isinstance(found := h5o.open(file.id, name), h5d.DatasetID):
+            creation = found.get_create_plist()
+            return creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() > 0 or None
+        return None
+
+    return not file.id.links.visit(leads_outside, info=True)
+
+
 def _in_hdf5(file: h5py.File, name: bytes) -> StoredVariable | None:
     found = find_variable(file.get, name)
-    if not isinstance(found, h5py.Dataset) or found.id.fileno != file.id.fileno:
+    if not isinstance(found, h5py.Dataset):
         return None
     data, creation = found.id, found.id.get_create_plist()
     chunked = creation.get_layout() == h5d.CHUNKED
-    plain = chunked or (creation.get_layout() == h5d.CONTIGUOUS and not creation.get_external_count())
+    plain = chunked or creation.get_layout() == h5d.CONTIGUOUS
     if not plain or not h5t.py_create(data.dtype, logical=True).equal(data.get_type()):
         return None
     filters = [creation.get_filter(number) for number in range(creation.get_nfilters())]
@@ -53,19 +68,23 @@ def _in_hdf5(file: h5py.File, name: bytes) -> StoredVariable | None:
 
 
 def _found_in(path: str, names: list[bytes]) -> Mapping[bytes, StoredVariable | None]:
-    with suppress(OSError, RuntimeError, ValueError, TypeError, KeyError, SdsError):
-        with Path(path).open("rb") as raw:
-            if netcdf3.is_classic(raw):
+    with Path(path).open("rb") as raw:
+        if netcdf3.is_classic(raw):
+            with suppress(SdsError):
                 return {
                     name: StoredVariable(dataset=each) for name, each in netcdf3.variables_in(raw).items()
                 }
-        with h5py.File(path, "r", locking=False) as file:
+            return {}
+    with h5py.File(path, "r") as file:
+        if not _is_self_contained(file):
+            raise ScatteredError
+        with suppress(OSError, RuntimeError, ValueError, TypeError, KeyError, SdsError):
             return {name: _in_hdf5(file, name) for name in names}
     return {}
 
 
 def describe_storage(path: str, group: str, variables: Mapping[str, dict[str, Any]]) -> None:
-    """Adds `stored` and `stored_dtype` to each. Where that is in doubt, netCDF4 will read the variable."""
+    """Adds `stored`, `stored_dtype` and `filters` to each. netCDF4 will read those that are not found."""
     prefix = "".join(f"/{part}" for part in group.split("/") if part)
     names = {name: f"{prefix}/{name}".encode() for name in variables}
     found = _found_in(path, list(names.values()))
@@ -75,6 +94,7 @@ def describe_storage(path: str, group: str, variables: Mapping[str, dict[str, An
         fits = tuple(stored.dataset.shape) == variable["shape"]
         fits = fits and dtype_of(stored.dataset.dtype).newbyteorder("=") == dtype.newbyteorder("=")
         variable["stored_dtype"] = dtype_of(stored.dataset.dtype) if fits else dtype
+        variable["filters"] = [each.number for each in stored.filters]
         variable["stored"] = StoredVariables(
             variables=[stored.SerializeToString() * fits]
         ).SerializeToString()

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from sds.client.archives.errors import TooIntricateError
 from sds.core.columns import Array, Dtype
 
 _MAX_LOADED_BYTES = 256 << 20
 _MAX_REINDEXED_ELEMENTS = 1 << 29  # xarray makes a mask of that size
-
-
-class TooIntricateError(Exception):
-    """The files cannot be combined without loading their data. Only dask can do that lazily."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +60,11 @@ class Symbol(NDArrayOperatorsMixin):
         return self
 
     def astype(self, dtype: Any, **_: Any) -> "Symbol":
-        if not np.can_cast(self.dtype, dtype) or np.dtype(dtype).hasobject:
+        if not np.can_cast(self.dtype, dtype) or np.dtype(dtype).hasobject != self.dtype.hasobject:
             raise TooIntricateError
-        return replace(self, dtype=np.dtype(dtype))
+        return replace(
+            self, dtype=np.empty(0, self.dtype).astype(dtype).dtype
+        )  # text may come with no length
 
     def _repeated(self, shape: tuple[int, ...]) -> "Symbol":
         if shape == self.shape:

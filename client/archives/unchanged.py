@@ -1,8 +1,7 @@
-"""Serves a program's `open_mfdataset` where that is known to give the same result, and counts why not."""
+"""Serves a program's calls of xarray where that is known to give the same result, and counts why not."""
 
 import inspect
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from glob import glob
@@ -11,15 +10,15 @@ from typing import Any
 
 import xarray as xr
 
-from sds.client.archives.versions import is_known
+from sds.client.archives.errors import ScatteredError, UnavailableError
+from sds.client.archives.options import BACKEND, OPEN_DATASET, OPEN_MFDATASET, Check, unknown_among
+from sds.client.archives.verdicts import is_proven
 
-_NO_EFFECT = {"engine": (None, "netcdf4"), "errors": ("raise",), "parallel": (False, True)}
 
-
-def _count(outcome: str, saved_seconds: float = 0) -> None:
+def _count(outcome: str) -> None:
     lines = {}
     if folder := os.environ.get("SDS_REPORT_FOLDER"):
-        lines[Path(folder, f"{os.uname().nodename}-{os.getpid()}.xarray")] = f"{outcome} {saved_seconds}"
+        lines[Path(folder, f"{os.uname().nodename}-{os.getpid()}.xarray")] = outcome
     if log := os.environ.get("SDS_LOG"):
         lines[Path(log)] = f"pid={os.getpid()} open_mfdataset={outcome}"
     for path, line in lines.items():
@@ -31,58 +30,72 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111  (as xarray has it)
 
 
+def _is_local(given: Any) -> bool:
+    name = os.fspath(given) if isinstance(given, os.PathLike) else given
+    return isinstance(name, str) and not any(mark in name for mark in ("://", "::", "\0"))
+
+
 def _paths(given: Any) -> list[str]:
     """None unless they are a flat list of local files."""
     if isinstance(given, str):
-        return [] if "://" in given else sorted(glob(absolute(given)))  # noqa: PTH207
+        return sorted(glob(absolute(given))) if _is_local(given) else []  # noqa: PTH207
     listed = given if isinstance(given, list | tuple) else [given]
-    local = all(
-        isinstance(each, os.PathLike) or (isinstance(each, str) and "://" not in each) for each in listed
-    )
-    return list(map(absolute, listed)) if local else []
+    return list(map(absolute, listed)) if all(map(_is_local, listed)) else []
 
 
-def _open(options: dict[str, Any]) -> tuple[xr.Dataset, float] | str:
-    """Or why not."""
+def _obstacle(options: Mapping[str, Any], known: Mapping[str, Check], way: str) -> str | None:
     if os.environ.get("SDS_ROUTE") == "never":
         return "routing_off"
-    if not is_known(xr):
-        return "xarray_version"
-    from sds.client.archives.opening import open_archive
-    from sds.client.archives.options import unknown_among
-
-    if not (paths := _paths(options.pop("paths"))):
-        return "argument_paths"
+    if unknown := unknown_among(options, known):
+        return f"argument_{unknown[0]}"
+    settings = xr.get_options()
     if (
         options.get("engine") is None
-        and xr.get_options().get("netcdf_engine_order", ["netcdf4"])[0] != "netcdf4"
+        and next(iter(settings.get("netcdf_engine_order", ["netcdf4"]))) != "netcdf4"
     ):
         return "argument_engine"
-    options = {
-        name: value
-        for name, value in options.items()
-        if value not in _NO_EFFECT.get(name, ())
-        and not (value is None and name in ("preprocess", "attrs_file"))
-    }
-    if unknown := unknown_among(options):
-        return f"argument_{unknown[0]}"
-    chunks = options.pop("chunks", None) or {}
-    return open_archive(paths, options, chunks)
+    if settings["chunk_manager"] != "dask":
+        return "argument_chunked_array_type"
+    return None if is_proven(way) else "unproven_version"
+
+
+def _open(options: dict[str, Any]) -> xr.Dataset | str:
+    """Or why not."""
+    given = options.pop("paths")
+    if obstacle := _obstacle(options, OPEN_MFDATASET, "open_mfdataset"):
+        return obstacle
+    if not (paths := _paths(given)):
+        return "argument_paths"
+    from sds.client.archives.opening import open_archive
+
+    try:
+        used = {name: value for name, value in options.items() if name in BACKEND}
+        return open_archive(paths, used, options.get("chunks") or {})
+    except UnavailableError:
+        return "file_unavailable"
+    except ScatteredError:
+        return "data_in_other_files"
 
 
 def open_if_safe(
     original: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
 ) -> xr.Dataset | None:
+    """In place of `open_mfdataset`."""
     bound = inspect.signature(original).bind(*arguments, **options).arguments
     more = bound.pop("kwargs", {})
-    began = time.monotonic()
     try:
         opened = _open(bound | more)
     except Exception:
         opened = "failed"
-    if isinstance(opened, str):
-        _count(opened)
-        return None
-    dataset, first_seconds = opened
-    _count("served", max(0, first_seconds - (time.monotonic() - began)))
-    return dataset
+    _count(opened if isinstance(opened, str) else "served")
+    return None if isinstance(opened, str) else opened
+
+
+def note_if_safe(dataset: xr.Dataset, arguments: Sequence[Any], options: Mapping[str, Any]) -> None:
+    """After `open_dataset` with `chunks`."""
+    others = dict(options)
+    (path,) = arguments or [others.pop("filename_or_obj")]
+    if _is_local(path) and not _obstacle(others, OPEN_DATASET, "slices"):
+        from sds.client.archives.small_tasks import note_sources
+
+        note_sources(dataset)

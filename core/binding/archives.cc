@@ -1,7 +1,12 @@
+#include <fcntl.h>
 #include <nanobind/stl/function.h>
+#include <sys/file.h>
+
+#include <set>
 
 #include "core/binding/common.h"
 #include "core/src/formats/wire.h"
+#include "core/src/os/env.h"
 #include "core/src/os/many_files.h"
 #include "core/src/reading/open_archive.h"
 
@@ -23,11 +28,45 @@ nb::bytes identities(const nb::bytes& joined) {
     const nb::gil_scoped_release unlocked;
     for (const struct stat& status : statuses_of(paths)) {
       const Source source = Source::of({}, status);
-      numbers.insert(numbers.end(), {static_cast<int64_t>(source.inode), status.st_size, source.mtime_ns,
-                                     source.ctime_ns, status.st_mode, status.st_uid, status.st_gid});
+      numbers.insert(numbers.end(),
+                     {static_cast<int64_t>(source.inode), status.st_size, source.mtime_ns, source.ctime_ns});
     }
   }
   return nb::bytes(numbers.data(), numbers.size() * sizeof(int64_t));
+}
+
+using Inode = std::pair<dev_t, ino_t>;
+
+std::set<Inode> open_for_writing_here() {
+  std::set<Inode> inodes;
+  std::error_code no_proc;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", no_proc)) {
+    const int descriptor = std::stoi(entry.path().filename());
+    struct stat status {};
+    if ((fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR && Env::get().fstat(descriptor, &status) == 0)
+      inodes.emplace(status.st_dev, status.st_ino);
+  }
+  return inodes;
+}
+
+std::vector<size_t> unavailable(const nb::bytes& joined, bool try_locks) {
+  const std::vector<std::string> paths = paths_in(joined);
+  const nb::gil_scoped_release unlocked;
+  const std::set<Inode> written = open_for_writing_here();
+  std::vector<char> is_available(paths.size());
+  for_each_file(paths.size(), [&](size_t number) {
+    const int descriptor = Env::get().open(paths[number].c_str(), O_RDONLY);
+    if (descriptor < 0) return;
+    struct stat status {};
+    is_available[number] = Env::get().fstat(descriptor, &status) == 0 &&
+                           !written.contains({status.st_dev, status.st_ino}) &&
+                           (!try_locks || flock(descriptor, LOCK_SH | LOCK_NB) == 0 || errno == ENOSYS);
+    Env::get().close(descriptor);
+  });
+  std::vector<size_t> numbers;
+  for (size_t number = 0; number < paths.size(); ++number)
+    if (!is_available[number]) numbers.push_back(number);
+  return numbers;
 }
 
 Range range_of(int64_t start, int64_t count, int64_t stride) {
@@ -81,8 +120,11 @@ void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, 
 
 void bind_archives(nb::module_& m) {
   m.def("identities", &identities, "paths"_a,
-        "The inode, size, mtime, ctime, mode, owner and group of each file, as 64-bit integers; zeros for "
+        "The inode, size, mtime and ctime of each file, as 64-bit integers; zeros for "
         "one that cannot be reached. Null bytes separate the paths.");
+  m.def("unavailable", &unavailable, "paths"_a, "try_locks"_a,
+        "The numbers of the files that cannot be opened, that this process has open for writing, or that "
+        "someone has locked as HDF5's writers do.");
   m.def(
       "has_settled", [](int64_t ctime_ns) { return Source{{.ctime_ns = ctime_ns}}.has_settled(); },
       "ctime_ns"_a);

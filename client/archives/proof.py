@@ -1,0 +1,184 @@
+"""Shows on sample files that SDS and the installed xarray and dask agree, and remembers the verdict.
+
+verdicts.py starts it in the background. By hand, it is `python -m sds.client.archives.proof`.
+"""
+
+import os
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from sds.client.archives import memory, verdicts
+from sds.client.archives.libraries import builds
+
+_STEPS = 18  # enough chunks for small_tasks.py
+_NESTED: dict[str, Any] = {"combine": "nested", "concat_dim": "time"}
+_OPTIONS: list[dict[str, Any]] = [
+    {},
+    {"data_vars": "minimal", "coords": "minimal", "compat": "override", "chunks": {"time": 6}},
+    {"mask_and_scale": {"packed": False}, "decode_timedelta": True, "combine_attrs": "drop_conflicts"},
+    {"decode_cf": False, "drop_variables": "label"} | _NESTED,
+    {"decode_coords": "all", "decode_times": xr.coders.CFDatetimeCoder(use_cftime=True)} | _NESTED,
+    {"combine": "nested", "concat_dim": "member", "join": "override"},
+]
+_SLICES: list[dict[str, Any]] = [{}, {"y": 1, "x": -2}, {"time": slice(None, 0, -1), "x": slice(1, None, 2)}]
+
+
+class DisagreementError(Exception):
+    pass
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise DisagreementError(what)
+
+
+def _write_sample(path: Path, number: int) -> str:
+    steps = np.arange(_STEPS)
+    with netCDF4.Dataset(path, "w") as file:
+        file.setncatts({"title": "sample", "number": number})
+        for name, size in ("time", None), ("y", 3), ("x", 4), ("two", 2):
+            file.createDimension(name, size)
+
+        def add(name: str, dims: tuple[str, ...], values: Any, **attrs: Any) -> None:
+            variable = file.createVariable(name, values.dtype, dims, fill_value=attrs.pop("fill", None))
+            variable[...] = values
+            variable.setncatts(attrs)
+
+        grid = np.arange(_STEPS * 12).reshape(_STEPS, 3, 4) % 37 + number
+        units = f"hours since 2000-01-0{2 - number}"  # against the order of the names
+        add("time", ("time",), steps * 1.0, units=units, bounds="ends")
+        add("ends", ("time", "two"), np.stack([steps, steps + 0.5], 1))
+        add("x", ("x",), np.arange(4) / 2, units="seconds")
+        add("height", (), np.float32(2))
+        add(
+            "packed", ("time", "y", "x"), grid.astype("i2"), fill=5, scale_factor=0.1 + number, add_offset=3.0
+        )
+        add("plain", ("time", "y", "x"), grid.astype("f4"), coordinates="height", missing_value=np.float32(7))
+        add("fixed", ("y", "x"), grid[0] - number)
+        add("label", ("time", "two"), np.full((_STEPS, 2), str(number), "S1"))
+    return str(path)
+
+
+def _observed(opening: Callable[[], xr.Dataset], lazily: bool) -> tuple[object, xr.Dataset]:
+    """With `lazily`, also what only a Dataset of dask arrays has to match."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        dataset = opening()
+    _require(dataset is not None, "SDS did not open the files")
+    said = {(each.category, str(each.message)) for each in caught}
+    described = [
+        (name, each.dims, each.dtype, repr(each.attrs), repr(each.encoding), lazily and each.chunks)
+        for name, each in dataset.variables.items()
+    ]
+    return (described, list(dataset.xindexes), dataset.encoding, lazily and said), dataset
+
+
+def _can_overwrite(path: str) -> bool:
+    try:
+        netCDF4.Dataset(path, "a").close()
+    except OSError:
+        return False
+    return True
+
+
+def _compare(ours: Callable[[], Any], theirs: Callable[[], Any], paths: Sequence[str], lazily: bool) -> None:
+    description, expected = _observed(theirs, lazily)
+    with expected:
+        _require(not _can_overwrite(paths[0]), "xarray keeps no file open")
+        loaded = expected.compute()
+    for _ in "first", "remembered":
+        found, dataset = _observed(ours, lazily)
+        with dataset:
+            _require(found == description, "the variables or the warnings differ")
+            _require(not _can_overwrite(paths[0]), "an open file is not protected")
+            for indexers in _SLICES:
+                xr.testing.assert_identical(dataset.isel(indexers).compute(), loaded.isel(indexers))
+
+
+def _backend(paths: list[str]) -> None:
+    from sds.client.archives.opening import open_archive
+
+    def without_dask(options: dict[str, Any]) -> xr.Dataset:
+        datasets = [xr.open_dataset(path, **options) for path in paths]
+        combined = xr.combine_by_coords(datasets, combine_attrs="override")
+        closing = ExitStack()
+        for each in datasets:
+            closing.enter_context(each)
+        combined.set_close(closing.close)
+        return combined  # type: ignore[return-value]
+
+    for options in {}, {"mask_and_scale": False}, {"decode_timedelta": True}:
+        _compare(partial(open_archive, paths, options), partial(without_dask, options), paths, lazily=False)
+
+
+def _open_mfdataset(paths: list[str]) -> None:
+    from sds.client.archives.unchanged import open_if_safe
+
+    for options in _OPTIONS:
+        ours = partial(open_if_safe, xr.open_mfdataset, [paths], options)
+        _compare(ours, partial(xr.open_mfdataset, paths, **options), paths, lazily=True)
+
+
+def _slices(paths: list[str]) -> None:
+    from sds.client.archives import small_tasks
+
+    with xr.open_dataset(paths[0]) as plain:
+        expected = plain.load()
+    with xr.open_dataset(paths[0], chunks={}) as dataset:
+        small_tasks.note_sources(dataset)
+        for indexers in _SLICES:
+            part, wanted = dataset.isel(indexers), expected.isel(indexers)
+            _require(small_tasks.read_at_once(part.packed.data) is not None, "a slice is left to dask")
+            for each in part, wanted:
+                each["sum"] = each.packed + each.plain
+            xr.testing.assert_identical(part.compute(), wanted)
+            np.testing.assert_array_equal(part.packed.data.compute(), wanted.packed.values, strict=True)
+        for each in dataset, expected:
+            each.packed[2, 1] = -1
+        xr.testing.assert_identical(dataset.packed[:, 1].compute(), expected.packed[:, 1])
+
+
+_WAYS = {"backend": _backend, "open_mfdataset": _open_mfdataset, "slices": _slices}
+
+
+def _proven_in(folder: Path) -> list[str]:
+    paths = [_write_sample(folder / f"{number}.nc", number) for number in range(2)]
+    proven: list[str] = []
+    for way, prove in _WAYS.items():
+        time.sleep(0.15)  # until the files can be remembered
+        verdicts.assume([*proven, way])
+        try:
+            prove(paths)
+        except Exception as error:
+            print(f"{way}: left to xarray, because of {error!r:.300}")
+        else:
+            print(f"{way}: proven")
+            proven.append(way)
+    return proven
+
+
+def main(key: str) -> None:
+    original = dict(os.environ)
+    with tempfile.TemporaryDirectory(prefix="sds-proof-") as folder:
+        for name in [name for name in os.environ if name.startswith("SDS_")]:
+            del os.environ[name]
+        os.environ["SDS_HOME"] = f"{folder}/home"  # the samples must leave no trace
+        warnings.simplefilter("ignore")
+        proven = _proven_in(Path(folder))
+    del os.environ["SDS_HOME"]
+    os.environ.update(original)
+    memory.remember("verdict", key.encode(), proven)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if sys.argv[1:] else verdicts.key_of(builds()))
