@@ -33,7 +33,7 @@ def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Datas
 
 def _is_lazy(file: File, name: str) -> bool:
     """xarray reads strings of variable length when it opens a file."""
-    return not file.raw[name].dtype.hasobject
+    return not file.record["variables"][name]["dtype"].hasobject
 
 
 def _files_in(plan: Mapping[str, Any]) -> set[int]:
@@ -105,9 +105,9 @@ class Combiner:
         origins = [each.origin for each in symbols if isinstance(each.origin, Stored)]
         name = origins[0].name
         variables = [self._files[origin.file].record["variables"][name] for origin in origins]
-        raw = [self._files[origin.file].raw[name] for origin in origins]
-        decoded = [self._files[origin.file].decoded.variables[name] for origin in origins]
-        return describe_decoding(name, raw, decoded, self._decoders) | {
+        attrs = [self._files[origin.file].attrs_for_decoding(name) for origin in origins]
+        left = [self._files[origin.file].decoded.variables[name].attrs for origin in origins]
+        return describe_decoding(name, variables[0]["dtype"], attrs, left, self._decoders) | {
             "has_warned": self._has_warned,
             "kind": "steps",
             "files": np.array([origin.file for origin in origins]),

@@ -115,19 +115,22 @@ class Decoding:
 
 
 def describe_decoding(
-    name: str, raw: Sequence[xr.Variable], decoded: Sequence[xr.Variable], decoders: Mapping[str, Any]
+    name: str,
+    dtype: Dtype,
+    every: Sequence[Mapping[str, Any]],
+    left: Sequence[Mapping[Any, Any]],
+    decoders: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Of the steps' variables, before and after xarray has decoded them."""
-    every = [each.attrs for each in raw]
+    """`every` and `left` have each step's attributes, before and after xarray has decoded it."""
     used = [
-        {key: value for key, value in attrs.items() if key not in variable.attrs or key == "units"}
-        for attrs, variable in zip(every, decoded, strict=True)
+        {key: value for key, value in before.items() if key not in after or key in ("units", "dtype")}
+        for before, after in zip(every, left, strict=True)
     ]
-    plan = _plan(name, raw[0].dtype, used, shortcut=True)
+    plan = _plan(name, dtype, used, shortcut=True)
     with warnings.catch_warnings(action="ignore"), suppress(Exception):  # as for dates
         if Decoding(plan | {"has_warned": False}, decoders)._gives_xarrays_bytes(every):
             return plan
-    return _plan(name, raw[0].dtype, every, shortcut=False)
+    return _plan(name, dtype, every, shortcut=False)
 
 
 def _plan(name: str, dtype: Dtype, steps: Sequence[Mapping[str, Any]], shortcut: bool) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class File(AbstractDataStore):
         self.known = record if record is not None and record["identity"] == source.identity else None
         self.has_news = False
         self.last_use = 0  # by which xarray's file cache would order it
-        self.raw: dict[str, xr.Variable] = {}  # as the decoder left them, which adds to the bounds of times
+        self._raw: dict[str, xr.Variable] = {}
 
     @property
     def record(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class File(AbstractDataStore):
         return np.array(values[label])  # a copy, as decoders may work in place
 
     def get_variables(self) -> dict[str, xr.Variable]:
-        self.raw = {
+        self._raw = {
             name: xr.Variable(
                 each["dims"],
                 indexing.LazilyIndexedArray(_RawArray(self, name)),
@@ -127,7 +127,11 @@ class File(AbstractDataStore):
             )
             for name, each in self.record["variables"].items()
         }
-        return self.raw
+        return self._raw
+
+    def attrs_for_decoding(self, name: str) -> dict[str, Any]:
+        """The decoder gives the bounds of times their units, and may take fill values away, both in place."""
+        return dict(self.record["variables"][name]["attrs"] | self._raw[name].attrs)
 
     def get_attrs(self) -> Any:
         return self.record["attrs"]

@@ -65,8 +65,9 @@ def test_a_file_that_changes_after_the_open_is_not_served_from_its_replica(site)
     code = """
         import netCDF4
         open_it().close()
-        t = open_it(cache=False, mask_and_scale=False).t
+        t = (archive := open_it(cache=False, mask_and_scale=False)).t
         before = t[:, 3, 5].values
+        archive.close()
         with netCDF4.Dataset("days/day_003.nc", "a") as file:
             file.set_auto_maskandscale(False)
             file["t"][1, 3, 5] = 1234
@@ -90,18 +91,14 @@ def test_the_unchanged_script_goes_on_reading_files_that_are_replaced_or_removed
     assert site.compare(python(UNCHANGED + code)).report["open_mfdataset"] == {"served": 1}
 
 
-def test_the_backend_refuses_a_replaced_file_only_if_its_numbers_mean_something_else(site):
+def test_a_file_that_is_replaced_by_a_shorter_one_after_it_was_closed_is_refused(site):
     days = write_days(site.folder / "days", 3)
+    write_day(site.folder / "short", 0, steps=2)
     code = """
-        import shutil
-        open_it().close()
-        t = open_it(cache=False).t
-        before = t[:, 3, 5].values
-        os.replace(shutil.copy("days/day_001.nc", "new"), "days/day_001.nc")
-        assert np.array_equal(t[:, 3, 5], before, equal_nan=True)
-        os.replace(shutil.copy("days/day_002.nc", "new"), "days/day_000.nc")
+        with open_it() as archive:
+            os.replace("short", "days/day_000.nc")
         try:
-            t[:, 3, 5].values
+            archive.t[:, 3, 5].values
         except OSError as error:
             print(error)
     """
@@ -237,16 +234,19 @@ def test_a_file_that_the_user_may_no_longer_read_is_refused(site):
 
 
 @needs_fuse
-def test_a_later_open_asks_slow_storage_only_for_each_files_status(site):
+def test_a_later_open_reads_from_slow_storage_only_the_start_of_the_files_that_stay_open(site):
     write_days(site.folder / "backing" / "days", 40, grid=(2, 2))
     with mounted(site.folder / "backing", site.folder / "slow") as slow:
-        command = program("print(xr.open_dataset('slow/days/*.nc', engine='sds').sizes['time'])")
+        command = program("""
+            xr.set_options(file_cache_maxsize=5)
+            print(xr.open_dataset('slow/days/*.nc', engine='sds').sizes['time'])
+        """)
         site.plain(command)
         before = slow.requests()
         assert site.plain(command).stdout == "160\n"
         made = {kind: count - before[kind] for kind, count in slow.requests().items()}
-    assert made["opens"] == made["reads"] == 0
-    assert made["metadata"] <= 40 + 20  # and the listing of the folder
+    assert made["opens"] == 40 + 5 and made["reads"] <= 2 * 5, made
+    assert made["metadata"] <= 40 + 20, made  # and the listing of the folder
 
 
 def test_the_unchanged_script_is_served_and_the_report_says_when_not(site):
@@ -263,11 +263,13 @@ def test_the_unchanged_script_is_served_and_the_report_says_when_not(site):
         xr.open_mfdataset(["days/missing.nc"])
     except OSError as error:
         print(error)
-    xr.__version__ = "2099.1.0"
-    show(xr.open_mfdataset("days/*.nc"))
+    try:
+        xr.open_mfdataset(paths[:2], concat_dim="time")
+    except ValueError as error:
+        print(error)
     """
     done = site.compare(python(UNCHANGED + code))
-    reasons = {"argument_preprocess": 1, "argument_paths": 1, "failed": 1, "xarray_version": 1}
+    reasons = {"argument_preprocess": 1, "argument_paths": 1, "file_unavailable": 1, "failed": 1}
     assert done.report["open_mfdataset"] == {"served": 2} | reasons
     assert done.redirected >= 16 + 8
 

@@ -1,0 +1,201 @@
+"""Random programs of xarray come to the same results, and leave the same files, plain and under SDS.
+
+SDS_TEST_SEED is the first seed, and SDS_TEST_SECONDS makes the test go on for so long.
+"""
+
+import inspect
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from itertools import count, zip_longest
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+from support.originals import settle
+from support.random_archives import SCATTERINGS, write_archive, write_scattered
+from support.site import SDS, Site
+from support.xarray_programs import KEYWORDS, Programs, opening
+
+pytestmark = pytest.mark.xdist_group("xarray at random")  # so that one worker pays for the imports
+
+QUICK_SEEDS = 12
+
+
+class DifferenceError(AssertionError):
+    pass
+
+
+class PlainCrashError(Exception):
+    """netCDF does so with some files that are open twice."""
+
+
+class Pair:
+    """A runner without SDS and one under it. Each has its own copy of a case's files."""
+
+    def __init__(self, site, stack):
+        self.site, self.outcomes = site, Counter()
+        runner = [sys.executable, "-m", "support.xarray_runner"]
+        environment = site.environment | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "0"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._runners = {
+            side: stack.enter_context(subprocess.Popen(command, env=environment, **pipes))
+            for side, command in {"plain": runner, "sds": [SDS, "run", "--quiet", "--", *runner]}.items()
+        }
+
+    def folder(self, side, case):
+        return self.site.folder / side / case
+
+    def start(self, side, case, lines, route="auto"):
+        environment = {"SDS_LOG": str(self.site.folder / f"{side}.log"), "SDS_ROUTE": route}
+        request = {"folder": str(self.folder(side, case)), "environment": environment, "lines": lines}
+        print(json.dumps(request), file=self._runners[side].stdin, flush=True)
+
+    def finish(self, side):
+        outcomes = []
+        while "status" not in (outcome := json.loads(self._runners[side].stdout.readline())):
+            outcomes.append(outcome)
+        return outcomes
+
+    def compare(self, lines, expected, found):
+        """Returns what SDS logged in each line."""
+        for number, (line, plain, ours) in enumerate(zip_longest(lines, expected, found)):
+            if plain is None:
+                raise PlainCrashError
+            for part in "result", "warnings":
+                theirs, mine = json.dumps(plain[part]), json.dumps(ours[part]) if ours else "a crash"
+                # A read warns again of what the open has warned of, or for each of dask's tasks.
+                if theirs != mine and (part == "result" or line.startswith("keep(")):
+                    at = max(0, len(os.path.commonprefix([theirs, mine])) - 100)  # noqa: RUF071
+                    shown = f"plain: {theirs[at : at + 300]}\nSDS:   {mine[at : at + 300]}"
+                    raise DifferenceError("\n".join([*lines[: number + 1], shown]))
+        logs = [each["log"] for each in found]
+        self.outcomes.update(re.findall(r"open_mfdataset=(\w+)", "".join(logs)))
+        return logs
+
+    def run(self, case, lines, route="auto"):
+        for side in self._runners:
+            self.start(side, case, lines, route)
+        return self.compare(lines, *map(self.finish, self._runners))
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Pair(Site(tmp_path_factory.mktemp("random")), stack)
+
+
+def test_every_keyword_has_values_and_sds_acts_with_no_other():
+    from sds.client.archives import options
+
+    def keywords(function):
+        return set(list(inspect.signature(function).parameters)[1:]) - {"kwargs"}
+
+    assert keywords(xr.open_dataset) <= KEYWORDS["open_dataset"].keys()
+    assert keywords(xr.open_dataset) | keywords(xr.open_mfdataset) <= KEYWORDS["open_mfdataset"].keys()
+    for way, table in KEYWORDS.items():
+        assert getattr(options, way.upper()).keys() == {name for name, (served, _) in table.items() if served}
+
+
+def write_rich_archive(folder):
+    """Each keyword makes a difference to it."""
+    folder.mkdir(parents=True)
+    for number in range(2):
+        with netCDF4.Dataset(folder / f"{number}.nc", "w") as file:
+            file.setncatts({"title": "an archive", "number": number})
+            for name, size in ("time", None), ("y", 5), ("x", 4), ("ends", 2), ("letters", 2):
+                file.createDimension(name, size)
+            for name, dims, values, attrs in [
+                (
+                    "time",
+                    "time",
+                    [2.0 * number, 2 * number + 1],
+                    {"units": "days since 2000-01-01", "bounds": "time_ends"},
+                ),
+                ("time_ends", "time ends", [[0.0, 1], [1, 2]], {"units": f"days since 200{number}-01-01"}),
+                ("x", "x", np.arange(4) / 2, {"units": "seconds", "dtype": "timedelta64[ms]"}),
+                ("height", "", 2.0, {}),
+                ("label", "time letters", np.full((2, 2), str(number), "S1"), {}),
+                ("a", "time y x", np.arange(40, dtype="i2").reshape(2, 5, 4), {"scale_factor": 0.5 + number}),
+                ("b", "y", np.arange(5.0), {"missing_value": 3.0, "coordinates": "height"}),
+            ]:
+                variable = file.createVariable(name, np.asarray(values).dtype, dims.split())
+                variable[...] = values
+                variable.setncatts(attrs)
+
+
+@pytest.mark.parametrize("way", KEYWORDS)
+def test_each_value_of_each_keyword_on_a_first_and_a_second_run(pair, way):
+    write_rich_archive(pair.folder("plain", way))
+    shutil.copytree(pair.folder("plain", way), pair.folder("sds", way))
+    most = 1 if way == "backend" else None  # it shares all that follows with open_mfdataset
+    served = [f"{keyword}={each}" for keyword, values in KEYWORDS[way].items() for each in values[0][:most]]
+    left = [f"{keyword}={each}" for keyword, values in KEYWORDS[way].items() for each in values[1][:most]]
+    paths = repr("0.nc" if way == "open_dataset" else "*.nc")
+    lines = [line for given in served + left for line in (opening(way, "p", paths, [given]), "read('p')")]
+    settle()
+    pair.start("plain", way, lines)
+    pair.start("sds", way, lines, "original")
+    expected = pair.finish("plain")
+    runs = [pair.compare(lines, expected, pair.finish("sds"))]
+    if way != "open_dataset":  # of which nothing is remembered
+        pair.start("sds", way, again := lines[: 2 * len(served)], "original")
+        runs.append(pair.compare(again, expected[: len(again)], pair.finish("sds")))
+        assert not [given for given, log in zip(served, runs[1][::2], strict=True) if "source=" in log]
+    for logs in runs:
+        for given, opened, read in zip(served + left, logs[::2], logs[1::2], strict=False):
+            reads = read.count('dataset="/a"')
+            if way == "open_mfdataset":
+                assert f"open_mfdataset={'served' if given in served else 'argument_'}" in opened, given
+            if way == "open_dataset" and not given.startswith("chunks"):
+                assert (reads == 1) == (given in served), given  # or one for each of dask's tasks
+            assert reads or given in left, given
+
+
+def run_case(pair, seed):
+    case, rng = str(seed), np.random.default_rng(seed)
+    plain, ours = pair.folder("plain", case), pair.folder("sds", case)
+    if is_scattered := seed % 12 == 11:
+        files = write_scattered(plain, SCATTERINGS[seed // 12 % 3])
+    else:
+        files = write_archive(plain, seed)
+        write_archive(plain / "spare", seed, version=1)
+    shutil.copytree(plain, ours)
+    programs, route = Programs(seed, files, is_scattered), rng.choice(["auto", "always", "original"])
+    if seed % 48 == 46:  # rarely, as a job takes seconds
+        for some, tile in (files, []), (files[::2], ["--codec", "none"]):
+            pair.site.sds("reorganize", *(ours / name for name in some), "--dataset", "a", *tile, status=None)
+    for lines in programs.run(rng.choice([0, 5])), programs.between(), programs.run(7), ["files_here()"]:
+        if len(lines) > 5 and rng.random() < 0.9:
+            settle()
+        pair.run(case, lines, route)
+    for folder in plain, ours:
+        shutil.rmtree(folder)
+
+
+def test_random_programs(pair):
+    first, seconds = int(os.environ.get("SDS_TEST_SEED", 0)), float(os.environ.get("SDS_TEST_SECONDS", 0))
+    end, differences = time.monotonic() + seconds, {}
+    pair.outcomes.clear()
+    for seed in count(first):
+        if time.monotonic() > end if seconds else seed == first + QUICK_SEEDS:
+            break
+        try:
+            run_case(pair, seed)
+        except PlainCrashError:
+            pair.outcomes["crashed without SDS"] += 1
+        except DifferenceError as difference:
+            differences[seed] = difference
+            print(f"\nSeed {seed}:\n{difference}")
+    print(f"Seeds {first} to {seed - 1}: {dict(pair.outcomes)}")
+    assert not differences, f"seeds {list(differences)} differ"
+    assert pair.outcomes["served"] > pair.outcomes.total() / 3

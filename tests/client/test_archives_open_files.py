@@ -1,0 +1,160 @@
+"""Under SDS, a Dataset keeps the files open that it would without, and sees the writes that it would."""
+
+import shutil
+
+import h5py
+import hdf5plugin
+import numpy as np
+import pytest
+
+from sds.client.archives import memory
+from support.archives import write_day, write_days
+from support.originals import settle
+from support.random_archives import SCATTERINGS, write_scattered
+from support.site import python
+
+HELPERS = """
+    import fcntl, glob, netCDF4, subprocess, warnings, xarray as xr
+    warnings.simplefilter("ignore")
+    days = sorted(glob.glob("days/*.nc"))
+    def by_backend(paths):
+        is_sds = "LD_PRELOAD" in os.environ
+        return xr.open_dataset(paths, engine="sds", cache=False) if is_sds else xr.open_mfdataset(paths)
+    def attempt(work):
+        try:
+            print(work())
+        except OSError as error:
+            print(type(error).__name__)
+    def is_locked(path, call):
+        code = f"import fcntl; fcntl.{call}(open({path!r}, 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        return subprocess.run([sys.executable, "-S", "-c", code], capture_output=True).returncode != 0
+"""
+
+
+def compare_on_copies(site, code, **environment):
+    """The program changes its files. Under SDS it finds them remembered."""
+    original = shutil.copytree(site.folder / "days", site.folder / "original")
+    expected = site.plain(python(HELPERS + code), **environment).stdout
+    shutil.rmtree(site.folder / "days")
+    shutil.copytree(original, site.folder / "days")
+    before = "    __import__('time').sleep(0.15); xr.open_mfdataset(days).close(); by_backend(days).close()\n"
+    done = site.run(python(HELPERS + before + code), "original", **environment)
+    assert done.stdout == expected
+    return done
+
+
+@pytest.mark.parametrize("locking", ["TRUE", "FALSE"])
+def test_an_input_cannot_be_overwritten_until_it_is_closed(site, locking):
+    write_days(site.folder / "days", 2)
+    code = """
+    for opening in xr.open_mfdataset, by_backend:
+        archive = opening(days)
+        attempt(lambda: archive.to_netcdf(days[0]))
+        attempt(lambda: netCDF4.Dataset(days[1], "a"))
+        print(is_locked(days[0], "flock"), archive.t[:, 1, 2].values)
+        archive.close()
+        attempt(lambda: netCDF4.Dataset(days[1], "a").close())
+        archive.t[0].load()
+        attempt(lambda: archive.to_netcdf(days[0]))
+        del archive
+    """
+    done = compare_on_copies(site, code, HDF5_USE_FILE_LOCKING=locking)
+    assert done.stdout.splitlines()[0] == "PermissionError"
+    assert done.report["open_mfdataset"] == {"served": 2} and done.accelerated
+
+
+def test_of_more_files_than_the_cache_holds_the_last_used_are_open(site):
+    write_days(site.folder / "days", 5)
+    code = """
+    xr.set_options(file_cache_maxsize=2)
+    archive = xr.open_mfdataset(days)
+    print([is_locked(day, "flock") for day in days])
+    archive.t[4].load()
+    print([is_locked(day, "flock") for day in days])
+    """
+    done = compare_on_copies(site, code)
+    assert done.stdout == "[False, False, False, True, True]\n[False, True, False, False, True]\n"
+    assert done.report["open_mfdataset"] == {"served": 2}
+
+
+@pytest.mark.parametrize("locking", ["TRUE", "FALSE"])
+def test_the_programs_own_unflushed_write_is_seen(site, locking):
+    write_days(site.folder / "days", 5)
+    code = """
+    xr.set_options(file_cache_maxsize=2)
+    earlier = xr.open_mfdataset(days), by_backend(days)
+    file = netCDF4.Dataset(days[0], "a")
+    file["t"][0] = 280
+    for archive in *earlier, xr.open_mfdataset(days), by_backend(days):
+        print(archive.t[:, 1, 2].values[0].round(), archive.t[0, 1, 2].values.round())
+    """
+    done = compare_on_copies(site, code, HDF5_USE_FILE_LOCKING=locking)
+    assert done.stdout == "280.0 280.0\n" * 4
+    assert done.report["open_mfdataset"] == {"served": 2, "file_unavailable": 1}
+
+
+def test_a_file_that_grows_under_its_reader_where_nothing_is_locked(site):
+    write_days(site.folder / "days", 2)
+    code = """
+    archive = xr.open_mfdataset(days)
+    with h5py.File(days[1], "r+") as file:
+        file["more"] = np.arange(9999)
+    print(archive.t[:, 1, 2].values)
+    """
+    assert compare_on_copies(site, code, HDF5_USE_FILE_LOCKING="FALSE").report["open_mfdataset"] == {
+        "served": 2
+    }
+
+
+def test_netcdf4_stepping_in_leaves_the_programs_posix_lock(site):
+    write_day(site.folder / "days" / "day.nc", 0)
+    code = """
+    archive = xr.open_mfdataset(days)
+    fcntl.lockf(file := open(days[0]), fcntl.LOCK_SH)
+    os.rename(days[0], "moved")
+    print(archive.t[:, 1, 2].values, is_locked("moved", "lockf"))
+    """
+    assert compare_on_copies(site, code).stdout.endswith("True\n")
+
+
+def test_a_filter_that_netcdf4_lacks_fails_the_read(site):
+    with h5py.File(site.folder / "a.nc", "w") as file:
+        file.create_dataset("a", data=np.zeros((4, 500)), **hdf5plugin.Bitshuffle())
+    settle()
+    code = """
+    try:
+        print(xr.open_mfdataset(["a.nc"]).a.values.sum())
+    except RuntimeError as error:
+        print(error)
+    """
+    assert "NetCDF" in site.compare(python(HELPERS + code), "original").stdout
+
+
+def test_files_whose_data_lies_in_others_are_left_to_xarray(site):
+    for how in SCATTERINGS:
+        write_scattered(site.folder / how, how)
+    settle()
+    code = f"""
+    for how in {SCATTERINGS}:
+        os.chdir(how)
+        for value in 5, 6:
+            with open("outside", "r+b") as file:
+                file.seek(-8, os.SEEK_END), file.write(np.float64(value).tobytes())
+            for opening in xr.open_mfdataset, by_backend:
+                with opening("*.nc") as archive:
+                    assert archive.y[-1] == value
+        os.chdir("..")
+    """
+    assert site.run(python(HELPERS + code)).report["open_mfdataset"] == {"data_in_other_files": 6}
+
+
+def test_records_of_the_first_version_are_not_read_but_removed(site):
+    write_days(site.folder / "days", 2)
+    command = python(HELPERS + "    print(xr.open_mfdataset(days).t[:, 1, 2].values)")
+    expected = site.run(command).stdout
+    current = set(site.home.archives.iterdir())
+    assert {path.suffix for path in current} == {f".files{memory._VERSION}", f".dataset{memory._VERSION}"}
+    for path in current:
+        path.rename(path.with_suffix(f"{path.suffix[:-1]}1"))
+    assert site.run(command).stdout == expected
+    assert set(site.home.archives.iterdir()) == current

@@ -1,0 +1,167 @@
+"""Random programs for xarray_runner.py, and the values that they give to xarray's keywords, as code."""
+
+import random
+
+CODERS = "xr.coders"
+# For each keyword, the values with which SDS acts, and those that it has to leave to xarray.
+DECODING = {
+    "concat_characters": (["False", "{'label': False}"], ["0"]),
+    "decode_cf": (["False", "True"], []),
+    "decode_coords": (["False", "'all'", "'coordinates'"], []),
+    "decode_timedelta": (["False", "True", f"{CODERS}.CFTimedeltaCoder('s')", "{'x': False}"], []),
+    "decode_times": (
+        [
+            "False",
+            f"{CODERS}.CFDatetimeCoder(use_cftime=True)",
+            f"{CODERS}.CFDatetimeCoder(time_unit='s')",
+            "{'time_ends': None, 'a': False}",
+        ],
+        [],
+    ),
+    "drop_variables": (["'b'", "['static', 'label', 'words', 'y']"], ["iter(['b'])"]),
+    "mask_and_scale": (["False", "{'a': None, 'b': True}"], []),
+    "use_cftime": (["True", "False", "{'time_ends': True}"], []),
+    "group": (["'/'"], ["0"]),
+}
+COMBINING = {
+    "combine": (["'by_coords'", "'nested', concat_dim='time'"], ["'other'"]),
+    "concat_dim": (
+        ["'member', combine='nested', join='override'", "['time'], combine='nested'", "None"],
+        ["xr.DataArray([0, 1], name='m', dims='m'), combine='nested'"],
+    ),
+    "combine_attrs": (["'drop'", "'drop_conflicts'"], ["lambda attrs, context: attrs[-1]"]),
+    "compat": (["'override', coords='minimal'", "'equals'"], []),
+    "coords": (["'minimal'", "'all'", "['height']"], []),
+    "data_vars": (["'minimal'", "'different'", "None", "['a']"], []),
+    "join": (["'inner'", "'override'", "'outer'", "'exact'"], []),
+}
+OPENING = {
+    "chunks": (["{'time': 1, 'y': 2, 'x': 1}", "'auto'", "-1"], ["{'y': (2, 3)}"]),
+    "engine": (["'netcdf4'"], ["'scipy'"]),
+    "backend_kwargs": ([], ["{'decode_times': False}"]),
+    "chunked_array_type": ([], ["'dask'"]),
+    "create_default_indexes": ([], ["False"]),
+    "from_array_kwargs": ([], ["{'lock': True}"]),
+    "inline_array": ([], ["True"]),
+    "lock": ([], ["False"]),
+}
+KEYWORDS = {
+    "backend": DECODING | COMBINING,
+    "open_dataset": DECODING | OPENING | {"cache": (["True", "False"], [])},
+    "open_mfdataset": DECODING
+    | COMBINING
+    | OPENING
+    | {
+        "attrs_file": (["None"], ["os.path.abspath(min(map(str, Path().glob('*.nc'))))"]),
+        "cache": ([], ["True"]),
+        "errors": (["'raise'"], ["'warn'", "'ignore'"]),
+        "parallel": (["True", "False"], []),
+        "preprocess": (["None"], ["lambda each: each.isel(y=slice(3))"]),
+    },
+}
+
+
+def opening(way, name, paths, arguments):
+    """`paths` and `arguments` are code."""
+    if way == "backend":
+        return f"keep_backend({name!r}, {', '.join([paths, *arguments])})"
+    if way == "open_dataset" and not any(each.startswith("chunks=") for each in arguments):
+        arguments = [*arguments, "chunks={'y': 1, 'x': 1}"]
+    return f"keep({name!r}, xr.{way}({', '.join([paths, *arguments])}))"
+
+
+class Programs:
+    """The runs of one case. They open the files in a few ways, again and again, so that records are used."""
+
+    def __init__(self, seed, files, is_scattered):
+        self._random, self._files, self._is_scattered = random.Random(seed), files, is_scattered
+        self._cache = self._random.choice([128, 128, 128, 1, 2, 3])
+        ways = self._random.choices(["open_mfdataset", "backend", "open_dataset"], [6, 2, 1], k=2)
+        self._openings = {name: (way, self._opening(way, name)) for name, way in zip("pq", ways, strict=True)}
+
+    def _opening(self, way, name):
+        chosen, arguments = self._random.sample(sorted(KEYWORDS[way]), self._random.randrange(4)), []
+        for keyword in chosen:
+            served, left = KEYWORDS[way][keyword]
+            values = served if self._random.random() < 0.9 else left
+            given = f"{keyword}={self._random.choice(values)}" if values else ""
+            is_repeated = any(f"{word}=" in given and f"{word}=" in str(arguments) for word in KEYWORDS[way])
+            is_ordered = not (self._cache < 128 and keyword == "parallel")
+            if given and is_ordered and not is_repeated:
+                arguments.append(given)
+        some = self._random.sample(self._files, self._random.randint(1, len(self._files)))
+        paths = self._random.choice(
+            [repr("*.nc"), repr("*.nc"), repr(self._files), f"tuple(map(Path, {some}))"]
+        )
+        return opening(way, name, repr(some[0]) if way == "open_dataset" else paths, arguments)
+
+    def _reading(self, name):
+        seed = self._random.randrange(1000)
+        # Which files a read of many leaves in a small cache depends on dask's order.
+        if self._cache < 128 or self._random.random() < 0.2:
+            return f"read_step({name!r}, {seed})"
+        # The backend reads nothing ahead, where xarray has loaded what it compared.
+        only = "a" if self._openings[name][0] == "backend" else self._random.choice([None, None, "a", "b"])
+        return f"read({name!r}, {self._random.choice([None, seed])}, {only!r})"
+
+    def _change(self):
+        """Of a file, by this process or by another."""
+        choice, path = self._random.choice, self._random.choice(self._files)
+        if self._is_scattered:
+            return ["close_all()", "edit_outside()"]
+        variable = choice(["a", "a", "a", "b", "height", "lat2d", "label", "time_ends", "y"])
+        library, closes = choice(["netCDF4", "netCDF4", "h5py"]), choice([True, False])
+        edit = f"edit({path!r}, {variable!r}, {library!r}, {closes})"
+        truncate = choice([f"netCDF4.Dataset({path!r}, 'w').close()", f"h5py.File({path!r}, 'w').close()"])
+        classic = f"Path({path!r}).read_bytes()[:3] == b'CDF' and close_all()"
+        return choice(
+            [
+                [edit, classic],
+                [edit, classic],
+                [edit, classic],
+                [f"elsewhere({edit!r})", classic],
+                [
+                    choice([truncate, f"elsewhere({truncate!r})"]),
+                    "close_all()",
+                    "files_here()",
+                    f"replace({path!r})",
+                ],
+                [f"os.remove({path!r})"],
+                [f"os.rename({path!r}, 'moved.old')"],
+                [f"replace({path!r})"],
+                [f"replace({path!r})"],
+            ]
+        )
+
+    def _saving(self, name):
+        path = self._random.choice([*self._files, "output.new"])
+        whole = self._cache == 128 and self._openings[name][0] != "backend" and self._random.random() < 0.5
+        part = f"datasets[{name!r}]" if whole else f"step(datasets[{name!r}], {self._random.randrange(9)})"
+        return [f"save({part}, {path!r})"]
+
+    def _steps(self):
+        name = self._random.choice("ppq")
+        kinds = [
+            (5, lambda: [self._openings[name][1], self._reading(name)]),
+            (2, lambda: [self._openings[name][1]]),
+            (4, lambda: [self._reading(name)]),
+            (6, self._change),
+            (1.5, lambda: self._saving(name)),
+            (2, lambda: [f"datasets[{name!r}].close()"]),
+            (1, lambda: [f"datasets.pop({name!r}) is None"]),
+            (1, lambda: ["close_writers()", "elsewhere('close_writers()')"]),
+            (0.5, lambda: [f"datasets.update({name}=datasets[{name!r}][['a']])"]),
+            (0.5, lambda: [f"datasets.update({name}=pickle.loads(pickle.dumps(datasets[{name!r}])))"]),
+            (0.5 * (self._cache == 128), lambda: [f"spoil({name!r})", self._reading(name)]),
+        ]
+        weights, makers = zip(*kinds, strict=True)
+        return self._random.choices(makers, weights)[0]()
+
+    def run(self, steps):
+        lines = [f"xr.set_options(file_cache_maxsize={self._cache}) is None", self._openings["p"][1]]
+        for _ in range(steps):
+            lines += self._steps()
+        return [*lines, self._reading("p"), "close_all()", "close_writers()", "elsewhere('close_writers()')"]
+
+    def between(self):
+        return [*(self._change() if self._random.random() < 0.5 else []), "close_writers()"]
