@@ -69,8 +69,6 @@ class SdsBackend(BackendEntrypoint):
 
             try:
                 return open_archive(paths, options)
-            except (OSError, Warning):
-                raise
             except Exception as failure:
                 cause = str(failure) if isinstance(failure, UncombinedError) else ""
         try:

@@ -10,6 +10,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from sds.client.archives import selections
+from sds.client.archives.decoding import placed
 from sds.client.archives.selections import Key
 from sds.client.archives.sources import Source, are_unchanged, open_in_turn
 from sds.client.archives.steps import Steps
@@ -67,7 +68,7 @@ class _Joined:
             place = slice(below[number], below[number + 1])
             own = selections.shifted(indices[place], -int(self._bounds[number]))
             values = self._parts[number].read(_replaced(key, self._axis, own), dtype)
-            result[(slice(None),) * self._axis + (place,)] = values
+            result = placed(values, result, (slice(None),) * self._axis + (place,))
         return result
 
 
@@ -85,7 +86,7 @@ class _Taken:
         if (wanted >= 0).any():
             own, places = selections.distinct(wanted[wanted >= 0])
             values = self._part.read(_replaced(key, self._axis, own), dtype)
-            result[(*before, wanted >= 0)] = values.take(places, self._axis)
+            result = placed(values.take(places, self._axis), result, (*before, wanted >= 0))
         return result
 
 
@@ -145,7 +146,7 @@ class ArchiveArray(BackendArray):
             np.empty(arrays[0].shape, self.dtype),
         )
         for half in early, ~early:
-            result[half] = self._read_points([each[half] for each in arrays])
+            result = placed(self._read_points([each[half] for each in arrays]), result, half)
         return result
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:

@@ -37,6 +37,14 @@ def decoders_of(options: Mapping[str, Any]) -> dict[str, Any]:
     return xr.open_dataset("", engine=_Echo, **{key: options[key] for key in DECODING & options.keys()}).attrs
 
 
+def placed(values: Array, result: Array, index: Any) -> Array:
+    """xarray gives some times in a finer unit than it has announced, or as cftime's dates. They stay so."""
+    if not np.can_cast(values.dtype, result.dtype):
+        result = result.astype(np.promote_types(values.dtype, result.dtype))
+    result[index] = values
+    return result
+
+
 class _Inlet(BackendArray):
     """Lies under a variable that xarray has decoded lazily, and gives it what this thread has put in."""
 
@@ -95,7 +103,8 @@ class Decoding:
         """`raw` has so many rows of each of these steps. It may be overwritten."""
         table, step_of_row = raw.reshape(len(raw), -1), steps.repeat(rows)
         if len(steps) == 1 and raw.size <= _ELEMENTS_AT_ONCE:
-            return self._of_one_kind(table, step_of_row).astype(dtype, copy=False).reshape(raw.shape)
+            values = self._of_one_kind(table, step_of_row).reshape(raw.shape)
+            return values if values.dtype == dtype else placed(values, np.empty(raw.shape, dtype), ...)
         decoded = table if table.dtype == dtype else np.empty(table.shape, dtype)
         kinds = self._kind_of[steps]
         changes = np.cumsum(rows)[:-1][kinds[1:] != kinds[:-1]]
@@ -103,7 +112,7 @@ class Decoding:
         for first, end in pairwise([0, *changes, len(table)]):
             for start in range(first, end, at_once):
                 part = slice(start, min(start + at_once, end))
-                decoded[part] = self._of_one_kind(table[part], step_of_row[part])
+                decoded = placed(self._of_one_kind(table[part], step_of_row[part]), decoded, part)
         return decoded.reshape(raw.shape)
 
     def _gives_xarrays_bytes(self, steps: Sequence[Mapping[str, Any]]) -> bool:

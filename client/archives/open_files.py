@@ -16,7 +16,7 @@ import threading
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import netCDF4
 import xarray as xr
@@ -55,9 +55,9 @@ def _has_posix_lock(descriptor: int) -> bool:
 
 
 class OpenFile:
-    """Raises what netCDF4 would."""
+    """Raises what netCDF4 would. xarray's file manager passes a mode once it has been pickled."""
 
-    def __init__(self, path: str, group: str | None) -> None:
+    def __init__(self, path: str, group: str | None, mode: Literal["r"]) -> None:
         self._path, self._group, self._id = path, group, -1
         self._dataset: Any = None
         self._content: mmap.mmap | None = None
@@ -81,7 +81,7 @@ class OpenFile:
             name = str(Path(f"/proc/self/fd/{self._descriptor}").readlink())
         for each in self._path, name:
             try:
-                is_there = os.path.samestat(status, Path(each).stat())
+                is_there = os.path.samestat(status, Path(each).stat()) and os.access(each, os.R_OK)
             except OSError:
                 continue
             # netCDF opens and closes a path once more, which drops such a lock.

@@ -92,10 +92,12 @@ def _can_overwrite(path: str) -> bool:
 
 
 def _compare(ours: Callable[[], Any], theirs: Callable[[], Any], paths: Sequence[str], lazily: bool) -> None:
+    os.environ["SDS_ROUTE"] = "never"  # in case that xarray is wrapped here too
     description, expected = _observed(theirs, lazily)
     with expected:
         _require(not _can_overwrite(paths[0]), "xarray keeps no file open")
         loaded = expected.compute()
+    os.environ["SDS_ROUTE"] = "original"  # so that SDS reads, and not netCDF4
     for _ in "first", "remembered":
         found, dataset = _observed(ours, lazily)
         with dataset:

@@ -27,7 +27,7 @@ class Source:
     @cached_property
     def _manager(self) -> CachingFileManager[OpenFile]:
         return CachingFileManager(
-            OpenFile, self.path, self.group, lock=NETCDF4_PYTHON_LOCK, manager_id=self._label
+            OpenFile, self.path, self.group, mode="r", lock=NETCDF4_PYTHON_LOCK, manager_id=self._label
         )
 
     @contextmanager

@@ -27,10 +27,8 @@ def _start_proof(key: str) -> None:
     import subprocess
 
     command = [sys.executable, "-P", "-m", "sds.client.archives.proof", key]
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        "SDS_OPEN_MFDATASET": "0",
-    }
+    environment = {k: v for k, v in os.environ.items() if k == "SDS_HOME" or not k.startswith("SDS_")}
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     with suppress(OSError):
         subprocess.run(
             ["/bin/sh", "-c", 'nice -n 19 "$@" &', "sh", *command],

@@ -258,7 +258,7 @@ def test_the_unchanged_script_is_served_and_the_report_says_when_not(site):
     paths = sorted(__import__("pathlib").Path("days").glob("*"))
     show(open_mfdataset(paths, {"time": 2}, engine="netcdf4", parallel=False))
     show(xr.open_mfdataset("days/*.nc", preprocess=lambda each: each.isel(lat=0)))
-    show(xr.open_mfdataset([paths[:1], paths[1:2]], combine="nested", concat_dim=["time", None]))
+    show(xr.open_mfdataset([paths[:1], paths[1:2]], combine="nested", concat_dim=["time", "member"]))
     try:
         xr.open_mfdataset(["days/missing.nc"])
     except OSError as error:

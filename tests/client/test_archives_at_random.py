@@ -22,7 +22,7 @@ import pytest
 import xarray as xr
 
 from support.originals import settle
-from support.random_archives import SCATTERINGS, write_archive, write_scattered
+from support.random_archives import SCATTERINGS, has_no_order, write_archive, write_scattered
 from support.site import SDS, Site
 from support.xarray_programs import KEYWORDS, Programs, opening
 
@@ -170,7 +170,8 @@ def run_case(pair, seed):
         files = write_archive(plain, seed)
         write_archive(plain / "spare", seed, version=1)
     shutil.copytree(plain, ours)
-    programs, route = Programs(seed, files, is_scattered), rng.choice(["auto", "always", "original"])
+    programs = Programs(seed, files, is_scattered, not is_scattered and has_no_order(seed))
+    route = rng.choice(["auto", "always", "original"])
     if seed % 48 == 46:  # rarely, as a job takes seconds
         for some, tile in (files, []), (files[::2], ["--codec", "none"]):
             pair.site.sds("reorganize", *(ours / name for name in some), "--dataset", "a", *tile, status=None)

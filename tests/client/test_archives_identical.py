@@ -95,6 +95,22 @@ def test_chunks_of_files_that_are_only_laid_end_to_end(site, chunks):
         assert warned == said
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("middle", [0.5, 400_000], ids=["a finer unit", "beyond numpy's dates"])
+def test_times_that_do_not_fit_the_type_that_xarray_announces(site, middle):
+    times = xr.Dataset({"when": ("x", [0.0, middle, 2], {"units": "seconds since 2000-01-01"})})
+    if middle > 1:
+        times.when.attrs["units"] = "days since 2000-01-01"
+    times.to_netcdf(path := site.folder / "a.nc")
+    settle()
+    options = {"decode_times": xr.coders.CFDatetimeCoder(time_unit="ns" if middle > 1 else "s")}
+    with (
+        xr.open_mfdataset([path], **options) as theirs,
+        open_if_safe(xr.open_mfdataset, [[path]], options) as ours,
+    ):
+        np.testing.assert_array_equal(ours.when.values, theirs.when.values, strict=True)
+
+
 def cut_along_time(path, folder):
     """Empty if the file has no time to cut."""
     try:

@@ -49,10 +49,19 @@ def _add_data(file, name, dims, rng, style):
     data[...] = rng.integers(-9, 9, [len(file.dimensions[each]) for each in dims])
 
 
+def _traits(style):
+    return (style.random(4) < [0.15, 0.12, 0.4, 0.3]).tolist()
+
+
+def has_no_order(seed):
+    """Whether the archive's coordinates may fail to say how its files fit together."""
+    return any(_traits(np.random.default_rng(seed))[:2])
+
+
 def _write_file(path, kind, first, steps, names, rng, seed):
     style = np.random.default_rng(seed)
+    scalar_time, moving_grid, own_epoch, has_lag = _traits(style)
     calendar = style.choice(["standard", "noleap", "360_day"])
-    own_epoch, scalar_time, moving_grid, has_lag = (style.random(4) < [0.4, 0.15, 0.15, 0.3]).tolist()
     with netCDF4.Dataset(path, "w", format=kind) as file:
         file.setncatts({"title": "an archive", "history": f"step {first}", "version": np.float32(1.5)})
         for name, size in ("y", 5), ("x", 6), ("ends", 2), ("letters", 4):

@@ -73,14 +73,17 @@ def opening(way, name, paths, arguments):
 class Programs:
     """The runs of one case. They open the files in a few ways, again and again, so that records are used."""
 
-    def __init__(self, seed, files, is_scattered):
+    def __init__(self, seed, files, is_scattered, has_no_order):
         self._random, self._files, self._is_scattered = random.Random(seed), files, is_scattered
+        self._has_no_order = has_no_order  # by its coordinates
         self._cache = self._random.choice([128, 128, 128, 1, 2, 3])
         ways = self._random.choices(["open_mfdataset", "backend", "open_dataset"], [6, 2, 1], k=2)
         self._openings = {name: (way, self._opening(way, name)) for name, way in zip("pq", ways, strict=True)}
 
     def _opening(self, way, name):
         chosen, arguments = self._random.sample(sorted(KEYWORDS[way]), self._random.randrange(4)), []
+        if self._has_no_order and way != "open_dataset":
+            arguments.append("combine='nested', concat_dim='time', join='override'")
         for keyword in chosen:
             served, left = KEYWORDS[way][keyword]
             values = served if self._random.random() < 0.9 else left
