@@ -46,5 +46,6 @@ def builds() -> frozenset[str]:
 
 def libraries_text() -> str:
     """Names all that had a part in a record."""
-    others = [import_module(name).__version__ for name in ("numpy", "pandas", "netCDF4", "cftime")]
-    return str([*sorted(builds()), *others, sys.modules["netCDF4"].__netcdf4libversion__])
+    others = [import_module(name).__version__ for name in ("numpy", "pandas", "netCDF4")]
+    cftime = Path(import_module("cftime._cftime").__file__ or "").stat().st_size  # its version is slow to get
+    return str([*sorted(builds()), *others, sys.modules["netCDF4"].__netcdf4libversion__, cftime])

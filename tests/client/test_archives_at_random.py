@@ -43,7 +43,7 @@ class Pair:
     """A runner without SDS and one under it. Each has its own copy of a case's files."""
 
     def __init__(self, site, stack):
-        self.site, self.outcomes = site, Counter()
+        self.site, self.outcomes, self.replica_reads = site, Counter(), 0
         runner = [sys.executable, "-m", "support.xarray_runner"]
         environment = site.environment | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONHASHSEED": "0"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -80,6 +80,7 @@ class Pair:
                     raise DifferenceError("\n".join([*lines[: number + 1], shown]))
         logs = [each["log"] for each in found]
         self.outcomes.update(re.findall(r"open_mfdataset=(\w+)", "".join(logs)))
+        self.replica_reads += len(re.findall(r"from=(?!original)", "".join(logs)))
         return logs
 
     def run(self, case, lines, route="auto"):
@@ -172,7 +173,8 @@ def run_case(pair, seed):
     shutil.copytree(plain, ours)
     programs = Programs(seed, files, is_scattered, not is_scattered and has_no_order(seed))
     route = rng.choice(["auto", "always", "original"])
-    if seed % 48 == 46:  # rarely, as a job takes seconds
+    if seed % 24 == 22:  # rarely, as a job takes seconds
+        route = "always"
         for some, tile in (files, []), (files[::2], ["--codec", "none"]):
             pair.site.sds("reorganize", *(ours / name for name in some), "--dataset", "a", *tile, status=None)
     for lines in programs.run(rng.choice([0, 5])), programs.between(), programs.run(7), ["files_here()"]:
@@ -197,6 +199,6 @@ def test_random_programs(pair):
         except DifferenceError as difference:
             differences[seed] = difference
             print(f"\nSeed {seed}:\n{difference}")
-    print(f"Seeds {first} to {seed - 1}: {dict(pair.outcomes)}")
+    print(f"Seeds {first} to {seed - 1}: {dict(pair.outcomes)}, {pair.replica_reads} reads from replicas")
     assert not differences, f"seeds {list(differences)} differ"
     assert pair.outcomes["served"] > pair.outcomes.total() / 3

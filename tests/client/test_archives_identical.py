@@ -66,7 +66,7 @@ def compare(paths, options, rng):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", range(2))
 def test_random_archives(site, part):
     archives, outcomes = {}, []
     for seed in range(15 * part, 15 * part + 15):

@@ -144,11 +144,14 @@ class Programs:
 
     def _steps(self):
         name = self._random.choice("ppq")
+        again = self._openings[name][1]
+        unflushed = f"edit({self._random.choice(self._files)!r}, 'a', close=False)"
         kinds = [
-            (5, lambda: [self._openings[name][1], self._reading(name)]),
-            (2, lambda: [self._openings[name][1]]),
+            (5, lambda: [again, self._reading(name)]),
+            (2, lambda: [again]),
             (4, lambda: [self._reading(name)]),
             (6, self._change),
+            (2, lambda: ["close_all()", unflushed, *self._random.choice([[], [again]]), self._reading(name)]),
             (1.5, lambda: self._saving(name)),
             (2, lambda: [f"datasets[{name!r}].close()"]),
             (1, lambda: [f"datasets.pop({name!r}) is None"]),
