@@ -103,8 +103,10 @@ class Programs:
         # Which files a read of many leaves in a small cache depends on dask's order.
         if self._cache < 128 or self._random.random() < 0.2:
             return f"read_step({name!r}, {seed})"
-        # The backend reads nothing ahead, where xarray has loaded what it compared.
-        only = "a" if self._openings[name][0] == "backend" else self._random.choice([None, None, "a", "b"])
+        # xarray has loaded what it compared, and dask opens a file even for an empty selection.
+        if self._openings[name][0] == "backend":
+            return f"read({name!r}, None, 'a')"
+        only = self._random.choice([None, None, "a", "b"])
         return f"read({name!r}, {self._random.choice([None, seed])}, {only!r})"
 
     def _change(self):

@@ -63,7 +63,7 @@ def keep_backend(name, paths, **options):
         else:
             datasets[name] = xr.open_mfdataset(paths, engine="netcdf4", **options)
     except Exception as error:
-        return type(error).__name__
+        return "OSError" if isinstance(error, OSError) else type(error).__name__
     datasets[name].encoding.pop("source", None)  # which open_dataset adds
     return describe(datasets[name], chunks=False)
 
@@ -160,14 +160,14 @@ def elsewhere(line):
 
 
 def files_here():
-    """By content, since dask writes chunks in any order."""
+    """By content, since dask writes chunks in any order, and netCDF may reorder attributes."""
     found = {}
     for path in sorted(Path().glob("*.*")):
         try:
             with netCDF4.Dataset(path) as file:
                 file.set_auto_maskandscale(False)
-                found[path.name] = [_plain(vars(file))] + [
-                    [name, _plain(vars(each)), _values(np.asarray(each[...]))]
+                found[path.name] = [sorted(_plain(vars(file)).items())] + [
+                    [name, sorted(_plain(vars(each)).items()), _values(np.asarray(each[...]))]
                     for name, each in file.variables.items()
                 ]
         except (OSError, RuntimeError):
