@@ -19,6 +19,7 @@ from xarray.core import indexing
 
 from sds.client.archives import memory
 from sds.client.archives.arrays import ArchiveArray, DaskSource, Decoders, Sources
+from sds.client.archives.cache_order import CacheOrder
 from sds.client.archives.decoding import decoders_of
 from sds.client.archives.errors import UnavailableError
 from sds.client.archives.identities import unavailable_among
@@ -90,7 +91,10 @@ def _variable(described: Mapping[str, Any], sources: Sources, decoders: Decoders
     if array is not None and is_proven("slices"):
         from sds.client.archives.small_tasks import note_source
 
-        note_source(chunked, variable)
+        if plan["kind"] == "steps" and is_proven("order"):
+            note_source(chunked, variable, CacheOrder.of(plan, array.shape, sources))
+        elif len(sources) <= xr.get_options()["file_cache_maxsize"]:  # else it matters which is read last
+            note_source(chunked, variable)
     return xr.Variable(dims, chunked, attrs, encoding)
 
 

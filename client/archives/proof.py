@@ -4,6 +4,7 @@ verdicts.py starts it in the background. By hand, it is `python -m sds.client.ar
 """
 
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -150,7 +151,26 @@ def _slices(paths: list[str]) -> None:
         xr.testing.assert_identical(dataset.packed[:, 1].compute(), expected.packed[:, 1])
 
 
-_WAYS = {"backend": _backend, "open_mfdataset": _open_mfdataset, "slices": _slices}
+def _order(paths: list[str]) -> None:
+    import dask
+
+    from sds.client.archives.unchanged import open_if_safe
+
+    def left_open(dataset: Any) -> list[bool]:
+        with dataset:
+            dataset.plain[:, 1].load()
+            return list(map(_can_overwrite, many))
+
+    os.environ["SDS_ROUTE"] = "original"
+    many = [shutil.copy(paths[0], f"{paths[0]}.{number}.nc") for number in range(6)]
+    options: dict[str, Any] = _NESTED | {"chunks": {"time": 5, "x": 2}}
+    with xr.set_options(file_cache_maxsize=3), dask.config.set(scheduler="synchronous"):
+        ours = left_open(open_if_safe(xr.open_mfdataset, [many], options))
+        os.environ["SDS_ROUTE"] = "never"
+        _require(ours == left_open(xr.open_mfdataset(many, **options)), "other files are left open")
+
+
+_WAYS = {"backend": _backend, "open_mfdataset": _open_mfdataset, "slices": _slices, "order": _order}
 
 
 def _proven_in(folder: Path) -> list[str]:

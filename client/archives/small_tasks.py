@@ -8,9 +8,9 @@ with the lazy Variable that it equals. Slicing passes the mark on, and any other
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array
@@ -20,12 +20,19 @@ from dask.callbacks import Callback
 from xarray.core.indexing import DaskIndexingAdapter
 from xarray.namedarray.daskmanager import DaskManager
 
+from sds.client.archives.cache_order import CacheOrder
 from sds.core.columns import Array
 
 _FEWEST_TASKS = 16
 _MOST_TASK_BYTES = 64 << 10
 _MOST_BYTES = 256 << 20
 _MARK = "_sds_equals"
+
+
+class _Mark(NamedTuple):
+    name: str
+    lazy: xr.Variable
+    order: CacheOrder | None
 
 
 def _are_tasks_wanted() -> bool:
@@ -36,26 +43,30 @@ def _are_tasks_wanted() -> bool:
     return not is_local or bool(Callback.active)
 
 
-def _source_of(array: Any) -> xr.Variable | None:
-    name, lazy = getattr(array, _MARK, (None, None))
-    return lazy if lazy is not None and name == array.name else None  # an assignment changes the name
+def _mark_of(array: Any) -> _Mark | None:
+    mark = getattr(array, _MARK, None)
+    return mark if mark is not None and mark.name == array.name else None  # an assignment changes the name
 
 
 def read_at_once(array: Any) -> Array | None:
     """None if it is for dask's tasks to read, and to raise what goes wrong."""
-    if (lazy := _source_of(array)) is None or _are_tasks_wanted():
+    if (mark := _mark_of(array)) is None or _are_tasks_wanted():
         return None
     if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
-        with suppress(Exception):  # through a view of its own, since with `cache` that keeps the values
-            if (values := lazy[...].to_numpy()).dtype == array.dtype:
+        with suppress(Exception):
+            with mark.order.as_for_tasks(array.chunks) if mark.order else nullcontext():
+                values = mark.lazy[
+                    ...
+                ].to_numpy()  # a view of its own, since with `cache` that keeps the values
+            if values.dtype == array.dtype:
                 return np.require(values, requirements=["C", "W"])
     return None
 
 
-def _mark(array: Any, lazy: xr.Variable) -> None:
+def _mark(array: Any, lazy: xr.Variable, order: CacheOrder | None) -> None:
     """An optimizer of its own will not do: `dask.compute` then mixes up the order of its results."""
     if (array.shape, array.dtype) == (lazy.shape, lazy.dtype) and array.npartitions >= _FEWEST_TASKS:
-        setattr(array, _MARK, (array.name, lazy))
+        setattr(array, _MARK, _Mark(array.name, lazy, order))
 
 
 @cache
@@ -67,9 +78,9 @@ def _step_into_xarray() -> None:
     @wraps(slice_by_dask)
     def sliced(adapter: Any, indexer: Any) -> Any:
         array = slice_by_dask(adapter, indexer)
-        if (lazy := _source_of(adapter.array)) is not None:
+        if (mark := _mark_of(adapter.array)) is not None:
             with suppress(Exception):
-                _mark(array, lazy[indexer.tuple])
+                _mark(array, mark.lazy[indexer.tuple], mark.order and mark.order[indexer.tuple])
         return array
 
     @wraps(compute_by_dask)
@@ -90,7 +101,7 @@ def _step_into_xarray() -> None:
     DaskManager.compute = computed  # type: ignore[method-assign, assignment]
 
 
-def note_source(array: Any, lazy: xr.Variable) -> None:
+def note_source(array: Any, lazy: xr.Variable, order: CacheOrder | None = None) -> None:
     """`array` was just made of `lazy`, which nothing else has."""
     if (
         type(array) is dask.array.Array
@@ -100,7 +111,7 @@ def note_source(array: Any, lazy: xr.Variable) -> None:
         and os.path.isfile(lazy.encoding.get("source", ""))  # noqa: PTH113  (a server may limit a request)
     ):
         _step_into_xarray()
-        _mark(array, lazy)
+        _mark(array, lazy, order)
 
 
 def note_sources(dataset: xr.Dataset) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,8 @@ from sds.client.archives.identities import identities_of, is_trusted, unavailabl
 from sds.client.archives.open_files import OpenFile, has_filter
 from sds.client.archives.selections import Key
 from sds.core.columns import Array, Dtype
+
+_is_only_checking = ContextVar("is_only_checking", default=False)
 
 
 class Source:
@@ -75,12 +78,23 @@ def sources_of(paths: Sequence[str], group: str | None) -> list[Source]:
     ]
 
 
+@contextmanager
+def only_checking(is_wanted: bool) -> Iterator[None]:
+    """For a caller that will fill the whole cache afterwards."""
+    token = _is_only_checking.set(is_wanted)
+    try:
+        yield
+    finally:
+        _is_only_checking.reset(token)
+
+
 def open_in_turn(sources: Sequence[Source]) -> list[int]:
     """Leaves open the files that xarray would after reading these. Returns those that only netCDF4 may read.
 
     Files that would be pushed out of the cache again are only checked.
     """
-    first = max(0, len(sources) - xr.get_options()["file_cache_maxsize"])
+    room = 0 if _is_only_checking.get() else xr.get_options()["file_cache_maxsize"]
+    first = max(0, len(sources) - room)
     found = unavailable_among([source.path for source in sources[:first]])
     with NETCDF4_PYTHON_LOCK:
         for number, source in enumerate(sources[first:], first):

@@ -77,6 +77,20 @@ def test_of_more_files_than_the_cache_holds_the_last_used_are_open(site):
     assert done.report["open_mfdataset"] == {"served": 2}
 
 
+def test_a_slice_that_is_read_at_once_leaves_the_files_open_that_dask_would(site):
+    write_days(site.folder / "days", 14, steps=9, chunksizes=(1, 15, 40))
+    code = """
+    import dask
+    dask.config.set(scheduler="synchronous"), xr.set_options(file_cache_maxsize=5)
+    t = xr.open_mfdataset(days).t
+    for index in np.s_[:, 3, 5], np.s_[20:100:3, :, 2], np.s_[::-2, 14:17, :2], np.s_[70:90, 1, 1]:
+        t[index].load()
+        held = set(map(os.path.realpath, glob.glob("/proc/self/fd/*")))
+        print([day for day in days if os.path.realpath(day) in held])
+    """
+    assert site.compare(python(HELPERS + code), "original").accelerated <= (4 + 3) * 14  # and not for each task
+
+
 @pytest.mark.parametrize("locking", ["TRUE", "FALSE"])
 def test_the_programs_own_unflushed_write_is_seen(site, locking):
     write_days(site.folder / "days", 5)

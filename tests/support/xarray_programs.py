@@ -155,7 +155,7 @@ class Programs:
             (6, self._change),
             (2, lambda: ["close_all()", unflushed, *self._random.choice([[], [again]]), self._reading(name)]),
             (1.5, lambda: self._saving(name)),
-            (2, lambda: [f"datasets[{name!r}].close()"]),
+            (2, lambda: [f"close({name!r})"]),
             (1, lambda: [f"datasets.pop({name!r}) is None"]),
             (1, lambda: ["close_writers()", "elsewhere('close_writers()')"]),
             (0.5, lambda: [f"datasets.update({name}=datasets[{name!r}][['a']])"]),

@@ -68,12 +68,19 @@ def keep_backend(name, paths, **options):
     return describe(datasets[name], chunks=False)
 
 
+def close(name):
+    """xarray would ignore the next `close`, though a read opens files again."""
+    closer = datasets[name]._close
+    datasets[name].close()
+    datasets[name].set_close(closer)
+
+
 def _read(name, select):
     """Of several files at fault, dask may come to any first, and so leave any others open."""
     try:
         return {key: _values(each.values) for key, each in select(datasets[name]).compute().variables.items()}
     except (OSError, RuntimeError):
-        datasets[name].close()
+        close(name)
         return "unreadable"
 
 
@@ -108,8 +115,8 @@ def spoil(name):
 
 def close_all():
     """After a file has changed under its reader, what that gets depends on netCDF's buffers."""
-    for dataset in datasets.values():
-        dataset.close()
+    for name in datasets:
+        close(name)
 
 
 def save(dataset, path):
