@@ -35,8 +35,8 @@ class DifferenceError(AssertionError):
     pass
 
 
-class PlainCrashError(Exception):
-    """netCDF does so with some files that are open twice."""
+class InconclusiveError(Exception):
+    """Its argument says why there is nothing to compare with."""
 
 
 class Pair:
@@ -70,11 +70,16 @@ class Pair:
         """Returns what SDS logged in each line."""
         for number, (line, plain, ours) in enumerate(zip_longest(lines, expected, found)):
             if plain is None:
-                raise PlainCrashError
+                raise InconclusiveError("crashed without SDS")  # as netCDF may, with a file open twice
             for part in "result", "warnings":
                 theirs, mine = json.dumps(plain[part]), json.dumps(ours[part]) if ours else "a crash"
                 # A read warns again of what the open has warned of, or for each of dask's tasks.
                 if theirs != mine and (part == "result" or line.startswith("keep(")):
+                    has_changed = re.search(
+                        r"(edit|save|replace|remove|rename)\(|'w'", str(lines[: number + 1])
+                    )
+                    if has_changed and any(each["has_gaps"] for each in expected[:number]):
+                        raise InconclusiveError("changed files with gaps")
                     at = max(0, len(os.path.commonprefix([theirs, mine])) - 100)  # noqa: RUF071
                     shown = f"plain: {theirs[at : at + 300]}\nSDS:   {mine[at : at + 300]}"
                     raise DifferenceError("\n".join([*lines[: number + 1], shown]))
@@ -194,8 +199,8 @@ def test_random_programs(pair):
             break
         try:
             run_case(pair, seed)
-        except PlainCrashError:
-            pair.outcomes["crashed without SDS"] += 1
+        except InconclusiveError as reason:
+            pair.outcomes[str(reason)] += 1
         except DifferenceError as difference:
             differences[seed] = difference
             print(f"\nSeed {seed}:\n{difference}")

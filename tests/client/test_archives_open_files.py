@@ -88,7 +88,9 @@ def test_a_slice_that_is_read_at_once_leaves_the_files_open_that_dask_would(site
         held = set(map(os.path.realpath, glob.glob("/proc/self/fd/*")))
         print([day for day in days if os.path.realpath(day) in held])
     """
-    assert site.compare(python(HELPERS + code), "original").accelerated <= (4 + 3) * 14  # and not for each task
+    assert (
+        site.compare(python(HELPERS + code), "original").accelerated <= (4 + 3) * 14
+    )  # and not for each task
 
 
 @pytest.mark.parametrize("locking", ["TRUE", "FALSE"])

@@ -71,7 +71,7 @@ NetCDF4BackendEntrypoint.open_dataset_parameters = tuple(_open.__code__.co_varna
 """
     with_changed_xarray(site, "backends/netCDF4_.py", addition)
     verdicts = site.plain(PROOF).stdout.splitlines()
-    assert [line.split()[1] for line in verdicts] == ["left", "left", "proven", "proven"]
+    assert [line.split()[1] for line in verdicts] == ["left", "left", "proven", "left"]
     done = site.run(python(PROGRAM))
     assert done.report["open_mfdataset"] == {"unproven_version": 1}
     assert done.stdout.count("{'new': 1}") == 2

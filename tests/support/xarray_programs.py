@@ -77,7 +77,9 @@ class Programs:
         self._random, self._files, self._is_scattered = random.Random(seed), files, is_scattered
         self._has_no_order = has_no_order  # by its coordinates
         self._cache = self._random.choice([128, 128, 128, 1, 2, 3])
-        ways = self._random.choices(["open_mfdataset", "backend", "open_dataset"], [6, 2, 1], k=2)
+        # The backend does not promise to open files in xarray's order while it compares them.
+        weights = [6, 2 * (self._cache == 128), 1]
+        ways = self._random.choices(["open_mfdataset", "backend", "open_dataset"], weights, k=2)
         self._openings = {name: (way, self._opening(way, name)) for name, way in zip("pq", ways, strict=True)}
 
     def _opening(self, way, name):

@@ -78,7 +78,10 @@ def close(name):
 def _read(name, select):
     """Of several files at fault, dask may come to any first, and so leave any others open."""
     try:
-        return {key: _values(each.values) for key, each in select(datasets[name]).compute().variables.items()}
+        part = select(datasets[name])
+        if not all(part.sizes.values()):  # cftime fails on nothing
+            return dict(part.sizes)
+        return {key: _values(each.values) for key, each in part.compute().variables.items()}
     except (OSError, RuntimeError):
         close(name)
         return "unreadable"
@@ -182,6 +185,11 @@ def files_here():
     return found
 
 
+def _has_gaps(dataset):
+    """dask reads some other file for steps that xarray has filled in, and SDS reads none."""
+    return any(name.startswith("where") for name in getattr(dataset.__dask_graph__(), "layers", ()))
+
+
 def _outcome_of(line):
     log = Path(os.environ["SDS_LOG"])
     log.write_text("")
@@ -194,7 +202,7 @@ def _outcome_of(line):
     said = {f"{each.category.__name__}: {each.message}" for each in caught}
     text = json.dumps({"result": result, "warnings": sorted(said)}, default=repr)
     outcome = json.loads(re.sub(r"0x[0-9a-f]+", "0x", text.replace(str(Path.cwd()), "")))
-    return outcome | {"log": log.read_text()}
+    return outcome | {"log": log.read_text(), "has_gaps": any(map(_has_gaps, datasets.values()))}
 
 
 def _fork(work):
