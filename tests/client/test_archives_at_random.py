@@ -75,11 +75,9 @@ class Pair:
                 theirs, mine = json.dumps(plain[part]), json.dumps(ours[part]) if ours else "a crash"
                 # A read warns again of what the open has warned of, or for each of dask's tasks.
                 if theirs != mine and (part == "result" or line.startswith("keep(")):
-                    has_changed = re.search(
-                        r"(edit|save|replace|remove|rename)\(|'w'", str(lines[: number + 1])
-                    )
-                    if has_changed and any(each["has_gaps"] for each in expected[:number]):
-                        raise InconclusiveError("changed files with gaps")
+                    has_failed = plain["result"] in ("unreadable", "failed")
+                    if has_failed and any(each["has_gaps"] for each in expected[:number]):
+                        raise InconclusiveError("failed on a file that a gap does not need")
                     at = max(0, len(os.path.commonprefix([theirs, mine])) - 100)  # noqa: RUF071
                     shown = f"plain: {theirs[at : at + 300]}\nSDS:   {mine[at : at + 300]}"
                     raise DifferenceError("\n".join([*lines[: number + 1], shown]))
