@@ -16,7 +16,7 @@ from xarray.core import indexing
 
 from sds.client.archives import memory
 from sds.client.archives.errors import TooIntricateError
-from sds.client.archives.identities import identities_of
+from sds.client.archives.identities import identities_of, shows_mapped_writes
 from sds.client.archives.libraries import libraries_text
 from sds.client.archives.sources import Source
 from sds.core.columns import Array
@@ -82,6 +82,8 @@ class File(AbstractDataStore):
         if not NetCDF4BackendEntrypoint().guess_can_open(self.path):
             raise TooIntricateError  # for xarray to choose an engine
         self.has_news = True
+        if not shows_mapped_writes(self.path):
+            self._source.identity = None
         with self._source.opened() as file:
             variables = {
                 name: {part: getattr(v, part) for part in ("dims", "shape", "dtype", "attrs", "encoding")}

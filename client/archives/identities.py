@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +18,16 @@ def identities_of(paths: Sequence[str]) -> Identities:
     return np.frombuffer(native.identities(os.fsencode("\0".join(paths))), np.int64).reshape(len(paths), -1)
 
 
-def is_trusted(path: str, identity: Identities) -> bool:
-    """Whether any later write will change the identity. Asked before the file is read.
-
-    Otherwise nothing of the file is remembered, and only netCDF4 reads it.
-    """
+def has_settled(identity: Identities) -> bool:
+    """Otherwise a later write might leave the identity as it is."""
     return bool(identity.any()) and native.has_settled(int(identity[3]))
+
+
+def shows_mapped_writes(path: str) -> bool:
+    """Asked before anything of a version is recorded. Like xarray's own open, it drops POSIX locks."""
+    with suppress(OSError), Path(path).open("rb") as file:
+        return native.expose_mapped_writes(file.fileno(), wait=False)
+    return False
 
 
 def unavailable_among(paths: Sequence[str]) -> list[int]:

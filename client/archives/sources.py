@@ -12,7 +12,7 @@ import xarray as xr
 from xarray.backends import CachingFileManager
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from sds.client.archives.identities import identities_of, is_trusted, unavailable_among
+from sds.client.archives.identities import has_settled, identities_of, unavailable_among
 from sds.client.archives.open_files import OpenFile, has_filter
 from sds.client.archives.selections import Key
 from sds.core.columns import Array, Dtype
@@ -25,7 +25,7 @@ class Source:
 
     def __init__(self, path: str, group: str | None, identity: list[int] | None, label: object) -> None:
         self.path, self.group, self._label = path, group, label
-        self.identity = identity  # None if it is not trusted
+        self.identity = identity  # None if it may miss a write: then only netCDF4 reads the file
 
     @cached_property
     def _manager(self) -> CachingFileManager[OpenFile]:
@@ -73,7 +73,7 @@ class Source:
 def sources_of(paths: Sequence[str], group: str | None) -> list[Source]:
     label = os.urandom(16)  # which a pickled copy shares, and with it the open file
     return [
-        Source(path, group, each.tolist() if is_trusted(path, each) else None, (label, number))
+        Source(path, group, each.tolist() if has_settled(each) else None, (label, number))
         for number, (path, each) in enumerate(zip(paths, identities_of(paths), strict=True))
     ]
 

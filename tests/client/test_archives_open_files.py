@@ -122,13 +122,14 @@ def test_a_file_that_grows_under_its_reader_where_nothing_is_locked(site):
     }
 
 
-def test_netcdf4_stepping_in_leaves_the_programs_posix_lock(site):
+@pytest.mark.parametrize("name", ["days/day.nc", "moved"])
+def test_a_read_leaves_the_programs_posix_lock(site, name):
     write_day(site.folder / "days" / "day.nc", 0)
-    code = """
+    code = f"""
     archive = xr.open_mfdataset(days)
     fcntl.lockf(file := open(days[0]), fcntl.LOCK_SH)
-    os.rename(days[0], "moved")
-    print(archive.t[:, 1, 2].values, is_locked("moved", "lockf"))
+    os.rename(days[0], {name!r})
+    print(archive.t[:, 1, 2].values, is_locked({name!r}, "lockf"))
     """
     assert compare_on_copies(site, code).stdout.endswith("True\n")
 

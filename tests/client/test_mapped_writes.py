@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 
@@ -133,3 +134,21 @@ def test_a_file_in_memory_gets_no_replica_and_is_told_why(site, in_memory):
     assert site.compare(read_series(path), "auto").accelerated >= 1
     assert "file system in memory" in " ".join(site.sds("optimize").stdout.split())
     assert site.listed("replicas") == []
+
+
+@pytest.mark.parametrize("place", ["disk", "memory"])
+def test_coordinates_that_an_archive_remembers(site, in_memory, place):
+    path = (in_memory if place == "memory" else site.folder) / "a.nc"
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("x", 2)
+        file.createVariable("x", "f8", ("x",))[:] = 0
+    with h5py.File(path) as file:
+        offset = file["x"].id.get_offset()
+    mapping = np.memmap(path, "f8", "r+", offset, 2)
+    mapping.flush()
+    code = "import xarray as xr; print(xr.open_mfdataset([sys.argv[1]]).x.values)"
+    for value in 1, 2:
+        mapping[:] = value, 9
+        settle()
+        done = site.run(python(code, path))
+        assert (done.stdout, done.report["open_mfdataset"]) == (f"[{value}. 9.]\n", {"served": 1})
