@@ -14,7 +14,7 @@ import xarray as xr
 from support.site import SDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # CI itself runs `make`, and tests/server/test_access.py sets up a shared home with real users.
 SET_UP = ("make ", ". .venv", "install -d")
 
