@@ -26,11 +26,12 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/sds demo
 
-# Linting and downloading leave a core idle. clang-tidy takes minutes, so it gets the time in which the tests wait.
+# Linting and downloading leave a core idle. Tests often wait, so there are more at once than two cores would take,
+# and clang-tidy gets what time is left.
 test: setup debian-test
 	$(MAKE) --no-print-directory --jobs 2 --output-sync quick-lint parallel-hdf5 $(RELEASED)
 	nice -n 19 scripts/tidy >build/tidy.log 2>&1 & tidy=$$!; \
-	$(PYTEST) -n auto --maxprocesses 4 --dist loadgroup; status=$$?; \
+	$(PYTEST) -n $$(( $$(nproc) < 3 ? 3 : 4 )) --dist loadgroup; status=$$?; \
 	wait $$tidy || { cat build/tidy.log; exit 1; }; exit $$status
 
 test-release: setup debian-test $(if $(CONDA),build/bare)

@@ -8,6 +8,7 @@ from hypothesis import settings
 
 # Before the server's code is imported. The tests' files are on a local disk, whose timestamps tick finely.
 os.environ["SDS_TEST_SETTLE_SECONDS"] = "0.1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin for 80 ms in each program that a test starts
 
 from sds.core import native
 from support.data import SERIES_LAYOUT, write_maps

@@ -10,8 +10,6 @@
 
 namespace sds {
 
-const void* importers[kMaxImporters];
-
 namespace {
 
 struct Loaded {

@@ -9,7 +9,7 @@ namespace sds {
 constexpr size_t kMaxImporters = 48;  // later ones are told by their return addresses
 
 // An address in each library that has been given a number.
-extern const void* importers[kMaxImporters];
+inline constinit const void* importers[kMaxImporters] = {};
 
 struct Intercepted {
   const char* name;

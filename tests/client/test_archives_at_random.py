@@ -165,6 +165,30 @@ def test_each_value_of_each_keyword_on_a_first_and_a_second_run(pair, way):
             assert reads or given in left, given
 
 
+def test_random_runs_of_steps_where_merged_replicas_overlap(pair):
+    """A step may borrow the route of another, which names other replicas than its own does."""
+    (folder := pair.folder("sds", "runs")).mkdir(parents=True)
+    rng = np.random.default_rng(int(os.environ.get("SDS_TEST_SEED", 0)))
+    paths = [folder / f"{step}.nc" for step in range(10)]
+    for step, path in enumerate(paths):
+        with netCDF4.Dataset(path, "w") as file:
+            for name, size in ("time", None), ("y", 400), ("x", 400):
+                file.createDimension(name, size)
+            file.createVariable("time", "f8", ("time",))[0] = step
+            maps = file.createVariable("a", "f4", ("time", "y", "x"), zlib=True, chunksizes=(1, 200, 200))
+            maps[0] = step + rng.random((400, 400))
+    shutil.copytree(folder, pair.folder("plain", "runs"))
+    pair.site.sds("reorganize", *paths, "--dataset", "a", "--tile", "1,400,400", "--codec", "ratio")
+    pair.site.sds("reorganize", *paths[rng.integers(2) :: 2], "--dataset", "a", "--tile", ":,4,4")
+    before = pair.replica_reads
+    for _ in range(8):
+        lines = [opening("backend", "p", "'*.nc'", [])]
+        for first, length, y, x in rng.integers([0, 1, 0, 0], [8, 5, 400, 400], (4, 4)):
+            lines.append(f"datasets['p'].a[{first}:{first + length}, {y}, {x}].values.tolist()")
+        pair.run("runs", lines)
+    assert pair.replica_reads > before
+
+
 def run_case(pair, seed):
     case, rng = str(seed), np.random.default_rng(seed)
     plain, ours = pair.folder("plain", case), pair.folder("sds", case)
