@@ -181,8 +181,9 @@ def test_random_runs_of_steps_where_merged_replicas_overlap(pair):
     pair.site.sds("reorganize", *paths, "--dataset", "a", "--tile", "1,400,400", "--codec", "ratio")
     pair.site.sds("reorganize", *paths[rng.integers(2) :: 2], "--dataset", "a", "--tile", ":,4,4")
     before = pair.replica_reads
-    for _ in range(8):
-        lines = [opening("backend", "p", "'*.nc'", [])]
+    unread = "xr.open_dataset('*.nc', engine='sds') if IS_UNDER_SDS else xr.open_mfdataset('*.nc')"
+    for _ in range(20):
+        lines = [f"datasets.update(p={unread})"]
         for first, length, y, x in rng.integers([0, 1, 0, 0], [8, 5, 400, 400], (4, 4)):
             lines.append(f"datasets['p'].a[{first}:{first + length}, {y}, {x}].values.tolist()")
         pair.run("runs", lines)
