@@ -2,10 +2,9 @@
 #include <nanobind/stl/function.h>
 #include <sys/file.h>
 
-#include <set>
-
 #include "core/binding/common.h"
 #include "core/src/formats/wire.h"
+#include "core/src/os/descriptors.h"
 #include "core/src/os/env.h"
 #include "core/src/os/many_files.h"
 #include "core/src/reading/open_archive.h"
@@ -35,31 +34,17 @@ nb::bytes identities(const nb::bytes& joined) {
   return nb::bytes(numbers.data(), numbers.size() * sizeof(int64_t));
 }
 
-using Inode = std::pair<dev_t, ino_t>;
-
-std::set<Inode> open_for_writing_here() {
-  std::set<Inode> inodes;
-  std::error_code no_proc;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", no_proc)) {
-    const int descriptor = std::stoi(entry.path().filename());
-    struct stat status {};
-    if ((fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR && Env::get().fstat(descriptor, &status) == 0)
-      inodes.emplace(status.st_dev, status.st_ino);
-  }
-  return inodes;
-}
-
 std::vector<size_t> unavailable(const nb::bytes& joined, bool try_locks) {
   const std::vector<std::string> paths = paths_in(joined);
   const nb::gil_scoped_release unlocked;
-  const std::set<Inode> written = open_for_writing_here();
+  const Descriptors descriptors;
   std::vector<char> is_available(paths.size());
   for_each_file(paths.size(), [&](size_t number) {
     const int descriptor = Env::get().open(paths[number].c_str(), O_RDONLY);
     if (descriptor < 0) return;
     struct stat status {};
     is_available[number] = Env::get().fstat(descriptor, &status) == 0 &&
-                           !written.contains({status.st_dev, status.st_ino}) &&
+                           !descriptors.has_open_for_writing(status) &&
                            (!try_locks || flock(descriptor, LOCK_SH | LOCK_NB) == 0 || errno == ENOSYS);
     Env::get().close(descriptor);
   });
