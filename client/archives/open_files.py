@@ -8,10 +8,8 @@ Everything here needs xarray's lock for netCDF4.
 """
 
 import ctypes
-import fcntl
 import mmap
 import os
-import struct
 import threading
 from contextlib import suppress
 from functools import cache, cached_property
@@ -23,11 +21,11 @@ import xarray as xr
 from xarray.backends import NetCDF4DataStore
 
 from sds.client.archives.identities import unavailable_among
+from sds.core import native
 
 _Id = ctypes.c_int64
 _DEFAULT = _Id(0)
 _READ_ONLY = 0
-_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length and pid
 
 
 @cache
@@ -45,13 +43,6 @@ def _hdf5() -> ctypes.PyDLL | None:
 
 def has_filter(number: int) -> bool:
     return (hdf5 := _hdf5()) is not None and hdf5.H5Zfilter_avail(number) > 0
-
-
-def _has_posix_lock(descriptor: int) -> bool:
-    with suppress(OSError):
-        found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
-        return bool(_FLOCK.unpack(found)[-1] == os.getpid())
-    return False
 
 
 class OpenFile:
@@ -85,7 +76,7 @@ class OpenFile:
             except OSError:
                 continue
             # netCDF opens and closes a path once more, which drops such a lock.
-            if is_there and (self.is_being_written or not _has_posix_lock(self._descriptor)):
+            if is_there and (self.is_being_written or not native.has_posix_lock(status.st_ino)):
                 if status.st_size != self._size:  # HDF5 would refuse what lies past the end that it knows
                     self._close_in_hdf5()
                 return netCDF4.Dataset(each)

@@ -1,6 +1,5 @@
 #include "client/engine/identify.h"
 
-#include <dirent.h>
 #include <unistd.h>
 
 #include <climits>
@@ -26,10 +25,8 @@ int find_mpi_descriptor(const Hdf5& hdf5, Id file) {
   struct stat named {};
   if (hdf5.H5Fget_name(file, given, sizeof given) <= 0 || lstat(given, &named) != 0) return -1;
   const std::string name(last_component(given));
-  const std::unique_ptr<DIR, int (*)(DIR*)> descriptors(opendir("/proc/self/fd"), closedir);
   int found = -1;
-  while (const dirent* entry = descriptors ? readdir(descriptors.get()) : nullptr) {
-    const int descriptor = std::atoi(entry->d_name);
+  for (const int descriptor : open_descriptors()) {
     const std::string path = path_of(descriptor);
     if (last_component(path) != name && last_component(path) != name + " (deleted)") continue;
     struct stat open {};

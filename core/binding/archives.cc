@@ -111,6 +111,9 @@ void bind_archives(nb::module_& m) {
         "The numbers of the files that cannot be opened, that this process has open for writing, or that "
         "someone has locked as HDF5's writers do.");
   m.def(
+      "has_posix_lock", [](uint64_t inode) { return Descriptors().has_posix_lock(inode); }, "inode"_a,
+      "Whether this process has one.");
+  m.def(
       "has_settled", [](int64_t ctime_ns) { return Source{{.ctime_ns = ctime_ns}}.has_settled(); },
       "ctime_ns"_a);
   nb::class_<OpenArchive>(m, "OpenArchive")

@@ -7,17 +7,16 @@ from collections.abc import Generator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from math import prod
-from pathlib import Path
 
-from sds.core import native
 from sds.core.errors import UnreadableError
 from sds.core.home import replica_name
-from sds.core.source import is_below, is_current, source_behind, will_show_changes
+from sds.core.source import is_below, is_current
 from sds.core.wording import dataset_text
 from sds.proto.array_pb2 import Box, Dataset, Hashes
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Replica
 from sds.server.analyzer import Analyzer
+from sds.server.replicas.comparison import changed_boxes
 from sds.server.replicas.freshness import seconds_until_settled
 from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.successors import Successors
@@ -92,24 +91,8 @@ class Carrier:
             and old.source.size <= new.source.size
             and all(map(int.__le__, old.shape, new.shape))
         )
-        try:
-            with Path(os.fsdecode(new.source.path)).open("rb") as file:
-                if not will_show_changes(new.source, file.fileno()):
-                    raise UnreadableError("it is being written")
-                try:
-                    hasher = native.Hasher(new.SerializeToString(), file.fileno(), replica.manifest.id)
-                    found = hasher.changed_boxes(
-                        hashes.SerializeToString(), self._store.folder_of(replica), trusted
-                    )
-                except (native.DamagedError, FileNotFoundError):
-                    found = None
-                if source_behind(file.fileno()) != new.source:
-                    raise UnreadableError("it is being written")
-        except OSError as error:
-            raise UnreadableError(str(error)) from error
-        if trusted and found is not None:
-            return list(replica.manifest.layout.outdated)
-        return None if found is None else [Box(start=start, size=size) for start, size in found]
+        found = changed_boxes(new, hashes, replica.manifest.id, self._store.folder_of(replica), trusted)
+        return list(replica.manifest.layout.outdated) if trusted and found is not None else found
 
     def _proven(
         self, replica: Replica, old: Dataset, hashes: Hashes, this: _Round

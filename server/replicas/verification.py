@@ -1,19 +1,17 @@
 """`sds verify`: reads replicas whole, and compares their hashes with their sources."""
 
-import os
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sds.core import native
-from sds.core.errors import SdsError
+from sds.core.errors import SdsError, UnreadableError
 from sds.core.home import replica_name
-from sds.core.source import will_show_changes
 from sds.core.wording import dataset_text, name_text
 from sds.proto.array_pb2 import Box, Dataset, Hashes
 from sds.proto.service_pb2 import Event, Job, Replica
 from sds.server.access import ACCESS
 from sds.server.replicas.carrier import Carrier
+from sds.server.replicas.comparison import changed_boxes
 from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.status import idle_notes
 
@@ -22,25 +20,17 @@ def _differs(dataset: Dataset, hashes: Hashes, replica: Replica, folder: Path) -
     """Whether hashes prove a change that the source's timestamps do not show."""
     if not hashes.encoding or ACCESS.refusal(dataset.source.path):
         return False
-    with (
-        suppress(OSError, native.DamagedError),
-        open(os.open(dataset.source.path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file,  # noqa: PTH123
-    ):
-        if will_show_changes(dataset.source, file.fileno()):
-            hasher = native.Hasher(dataset.SerializeToString(), file.fileno(), replica.manifest.id)
-            changed = hasher.changed_boxes(hashes.SerializeToString(), folder, False)
-            known = replica.manifest.layout.outdated
-            unknown = [box for box in changed or () if not _is_covered(box, known)]
-            return bool(unknown) and will_show_changes(dataset.source, file.fileno())
+    with suppress(UnreadableError):
+        changed = changed_boxes(dataset, hashes, replica.manifest.id, folder) or ()
+        return not all(_is_covered(box, replica.manifest.layout.outdated) for box in changed)
     return False
 
 
-def _is_covered(box: tuple[Sequence[int], Sequence[int]], by: Sequence[Box]) -> bool:
-    start, size = box
+def _is_covered(box: Box, by: Sequence[Box]) -> bool:
     return any(
         all(
             low <= at and at + length <= low + side
-            for at, length, low, side in zip(start, size, each.start, each.size, strict=True)
+            for at, length, low, side in zip(box.start, box.size, each.start, each.size, strict=True)
         )
         for each in by
     )

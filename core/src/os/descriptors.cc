@@ -11,12 +11,18 @@
 
 namespace sds {
 
-Descriptors::Descriptors() {
+std::vector<int> open_descriptors() {
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
-  listed_ = folder != nullptr;
-  while (const dirent* entry = listed_ ? readdir(folder.get()) : nullptr) {
-    const int descriptor = std::atoi(entry->d_name);
-    if (struct stat status{}; entry->d_name[0] != '.' && Env::get().identify(descriptor, &status) == 0)
+  std::vector<int> descriptors;
+  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr)
+    if (entry->d_name[0] != '.') descriptors.push_back(std::atoi(entry->d_name));
+  return descriptors;
+}
+
+Descriptors::Descriptors() {
+  for (const int descriptor : open_descriptors()) {
+    listed_ = true;
+    if (struct stat status{}; Env::get().identify(descriptor, &status) == 0)
       by_inode_.emplace(status.st_ino, Entry{descriptor, status.st_dev});
   }
 }

@@ -8,8 +8,12 @@
 
 #include <cstdint>
 #include <unordered_map>
+#include <vector>
 
 namespace sds {
+
+// Empty if they cannot be listed.
+std::vector<int> open_descriptors();
 
 // If they cannot be listed, each answer is the one that leaves the read to the caller.
 class Descriptors {

@@ -8,6 +8,7 @@
 #include "core/src/os/control_groups.h"
 #include "core/src/os/file.h"
 #include "core/src/os/limits.h"
+#include "core/src/os/lock.h"
 
 namespace sds {
 namespace {
@@ -87,6 +88,16 @@ double threads_in_share() {
   return limit * kShareOfAddressSpace / (stack_bytes + kArenaBytes);
 }
 
+bool has_run_no_program_since_fork() {
+  constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC, in the ninth field
+  const std::string status = read_kernel_file("/proc/self/stat");
+  const std::vector<std::string_view> fields =
+      split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+  return fields.size() > 6 && (std::strtoull(fields[6].data(), nullptr, 10) & kForkedWithoutExec) != 0;
+}
+
+const bool kWasForkedBeforeLoading = has_run_no_program_since_fork();
+
 }  // namespace
 
 uint64_t share_of_memory(uint64_t wanted) {
@@ -105,12 +116,6 @@ size_t threads_within_address_space() { return static_cast<size_t>(std::max(1.0,
 
 bool has_room_for_a_thread() { return 2 * threads_in_share() >= 1; }
 
-bool is_forked() {
-  constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC, in the ninth field
-  const std::string status = read_kernel_file("/proc/self/stat");
-  const std::vector<std::string_view> fields =
-      split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
-  return fields.size() > 6 && (std::strtoull(fields[6].data(), nullptr, 10) & kForkedWithoutExec) != 0;
-}
+bool is_forked() { return kWasForkedBeforeLoading || fork_depth() > 0; }
 
 }  // namespace sds

@@ -48,23 +48,18 @@ bool TileCache::contains(const Key& key) const {
   return positions_.contains(key);
 }
 
-void TileCache::follow_memory_limit() {
-  const double time = now();
-  if (time < share_expires_) return;
-  share_ = std::max(kTinyBytes, share_of_memory(limit_));
-  if (share_expires_.exchange(time + 1) == 0) was_forked_ = is_forked();
-}
-
-uint64_t TileCache::ceiling_for_chunks() {
-  follow_memory_limit();
-  return was_forked_ || fork_depth() > 0 ? std::min(ceiling(), kWorkersChunkBytes) : ceiling();
+uint64_t TileCache::current_ceiling(bool for_chunks) {
+  if (const double time = now(); time >= share_expires_) {
+    share_ = std::max(kTinyBytes, share_of_memory(limit_));
+    share_expires_ = time + 1;
+  }
+  return for_chunks && is_forked() ? std::min(ceiling(), kWorkersChunkBytes) : ceiling();
 }
 
 bool TileCache::admit(const Key& key, size_t bytes, bool is_chunk, bool promising) {
   const uint64_t needed = bytes + kBookkeepingBytes;
   if (needed > limit_) return false;
-  if (used_ + needed > kTinyBytes) follow_memory_limit();
-  const uint64_t most = is_chunk && used_ + needed > kTinyBytes ? ceiling_for_chunks() : ceiling();
+  const uint64_t most = used_ + needed > kTinyBytes ? current_ceiling(is_chunk) : ceiling();
   std::list<Entry> dropped;
   const Lock lock;
   if (const auto found = positions_.find(key); found != positions_.end()) return !found->second->data;

@@ -29,7 +29,7 @@ class TileCache {
   // Ages are counted in reads.
   void begin_read();
   // The limit, or less where memory is short or the process is one of a pool's workers.
-  uint64_t ceiling_for_chunks();
+  uint64_t ceiling_for_chunks() { return current_ceiling(true); }
   bool contains(const Key& key) const;
   // Null if absent.
   Data find(const Key& key);
@@ -57,7 +57,7 @@ class TileCache {
   };
 
   uint64_t ceiling() const { return std::min<uint64_t>(limit_, share_); }
-  void follow_memory_limit();
+  uint64_t current_ceiling(bool for_chunks);
   // Moves out tiles that no read has used for more than `age` reads, until `bytes` are left.
   void shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped);
 
@@ -65,7 +65,6 @@ class TileCache {
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> share_ = UINT64_MAX;  // of the memory limit
   std::atomic<double> share_expires_ = 0;     // as workers come and go
-  std::atomic<bool> was_forked_ = false;      // before the core was loaded
   std::atomic<uint64_t> used_ = 0;
   uint64_t reads_ = 0;
   // Of the tiles that were taken at once: the bytes of those never hit, less the bytes of the others.

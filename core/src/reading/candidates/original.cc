@@ -5,7 +5,7 @@ namespace sds {
 namespace {
 
 // The unit in which HDF5 loads an array: a chunk, or about what fills the sieve buffer.
-Dims cell_of(const Array& array) {
+Dims costed_cell_of(const Array& array) {
   if (!array.chunk.empty()) return array.chunk;
   Dims cell = array.shape;
   uint64_t room = kSieveBytes / array.element_bytes;
@@ -19,7 +19,7 @@ Dims cell_of(const Array& array) {
 class OriginalCandidate final : public Candidate {
  public:
   explicit OriginalCandidate(const Candidates& found)
-      : Candidate(found, nullptr), cell_(cell_of(found.array)) {}
+      : Candidate(found, nullptr), cell_(costed_cell_of(found.array)) {}
 
   Estimate estimate(const Request& request) const override {
     if (!found.has_replicas) return {};

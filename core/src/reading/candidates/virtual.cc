@@ -13,7 +13,7 @@ namespace sds {
 namespace {
 
 constexpr uint64_t kMaxComparisons = 1 << 20;  // of a piece with a mapping
-constexpr uint64_t kMaxTransfers = 1 << 15;
+constexpr uint64_t kMaxTransfersOfRead = 1 << 15;
 constexpr uint64_t kPartBytes = 32 << 20;
 constexpr size_t kOrderedMappings = 50;  // with more, HDF5 2 takes those that overlap in an order of its own
 
@@ -175,7 +175,7 @@ class VirtualCandidate final : public Candidate {
       const size_t first = plan.shares.size();
       for (const auto& [number, array] : arrays) {
         const auto transfers = array ? array->slabs.transfers_for(wanted) : std::vector<Transfer>();
-        if (!transfers || plan.shares.size() > kMaxTransfers) return std::nullopt;
+        if (!transfers || plan.shares.size() > kMaxTransfersOfRead) return std::nullopt;
         for (const Transfer& transfer : *transfers) {
           plan.shares.push_back({array, piece, transfer});
           transferred += elements_in(transfer.place);
