@@ -16,7 +16,10 @@ set(warnings -Wall -Wextra -Wno-missing-field-initializers)
 
 option(SDS_FUZZ "Build only the core's own test programs, under ASan and UBSan" OFF)
 if(SDS_FUZZ)
-  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -O1 -g1)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g1)
+  # Compiling takes longer than fuzzing.
+  add_compile_options(-O0 --param=asan-instrumentation-with-call-threshold=0)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 50)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
@@ -65,8 +68,6 @@ target_link_libraries(core PUBLIC pthread dl)  # apart from libc before glibc 2.
 target_link_options(core PUBLIC LINKER:--exclude-libs,ALL)
 
 if(SDS_FUZZ)
-  # Unrolled and instrumented, these kernels take minutes to compile.
-  set_source_files_properties(core/src/kernels/transpose.cc PROPERTIES COMPILE_OPTIONS -O0)
   file(GLOB programs CONFIGURE_DEPENDS tests/core/*.cc)
   foreach(program ${programs})
     cmake_path(GET program STEM name)

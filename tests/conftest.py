@@ -9,6 +9,9 @@ from hypothesis import settings
 # Before the server's code is imported. The tests' files are on a local disk, whose timestamps tick finely.
 os.environ["SDS_TEST_SETTLE_SECONDS"] = "0.1"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin for 80 ms in each program that a test starts
+# Tests share the cores, where a rank that spins keeps the one that it waits for from running.
+os.environ["MPIR_CVAR_CH4_PROGRESS_THROTTLE"] = os.environ["MPIR_CVAR_POLLS_BEFORE_YIELD"] = "1"
+os.environ["MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT"] = "256"
 
 from sds.core import native
 from support.data import SERIES_LAYOUT, write_maps

@@ -82,7 +82,7 @@ void remember(const void* address, const char* name, const Target& target) {
   *site = {address, name, target, known_sites.load()};
   while (!known_sites.compare_exchange_weak(site->next, site)) {
   }
-}
+}  // NOLINT(clang-analyzer-unix.Malloc): the list owns it
 
 Target resolve(const void* site, const char* name, Id dataset) {
   const link_map* caller = object_at(site);

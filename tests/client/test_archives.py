@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from itertools import product
 from math import log2
 
 import netCDF4
@@ -285,18 +286,24 @@ def test_the_hook_does_nothing_outside_sds_run_or_when_turned_off(site):
     assert "open_mfdataset" not in site.compare(command).report
 
 
-@pytest.mark.parametrize("kind", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
-@pytest.mark.parametrize("record_variables", [1, 3])
-def test_classic_records_are_padded_unless_one_variable_has_them(site, kind, record_variables):
-    for number in range(2):
-        with netCDF4.Dataset(site.folder / f"{number}.nc", "w", format=kind) as file:
+def test_classic_records_are_padded_unless_one_variable_has_them(site):
+    kinds = "NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"
+    cases = {f"{kind}-{names}": (kind, names) for kind in kinds for names in ("a", "abc")}
+    for (case, (kind, names)), number in product(cases.items(), range(2)):
+        with netCDF4.Dataset(site.folder / f"{case}-{number}.nc", "w", format=kind) as file:
             file.createDimension("time", None), file.createDimension("x", 3)
             file.createVariable("fixed", "i1", ("x",))[:] = 1, 2, number
-            for name in "abc"[:record_variables]:
+            for name in names:
                 file.createVariable(name, "i2", ("time", "x"))[:] = (
                     np.arange(15).reshape(5, 3) * ord(name) + number
                 )
-    code = "d = open_it(combine='nested', concat_dim='time', data_vars='all'); show(d.a[1:, 1:], d.fixed)"
-    assert site.compare(program(code, "?.nc"), "original").accelerated == 4
-    site.sds("reorganize", "0.nc", "1.nc", "--dataset", "a", "--order", "1,0")
-    assert site.compare(program(code, "?.nc")).redirected == 2
+    settle()
+    command = program(f"""
+        for case in {list(cases)}:
+            d = open_it(case + "-?.nc", combine="nested", concat_dim="time", data_vars="all")
+            print(case, end=" "), show(d.a[1:, 1:], d.fixed)
+    """)
+    assert site.compare(command, "original").accelerated == 4 * len(cases)
+    for case in cases:
+        site.sds("reorganize", f"{case}-0.nc", f"{case}-1.nc", "--dataset", "a", "--order", "1,0")
+    assert site.compare(command).redirected == 2 * len(cases)
