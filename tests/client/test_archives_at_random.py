@@ -71,10 +71,14 @@ class Pair:
         for number, (line, plain, ours) in enumerate(zip_longest(lines, expected, found)):
             if plain is None:
                 raise InconclusiveError("crashed without SDS")  # as netCDF may, with a file open twice
-            for part in "result", "warnings":
+            # A read warns again of what the open has warned of, or for each of dask's tasks. And it is chance
+            # which files a parallel open comes to before the one that it fails on.
+            has_warnings = line.startswith("keep(") and not (
+                "parallel=True" in line and isinstance(plain["result"], str)
+            )
+            for part in ("result", "warnings") if has_warnings else ("result",):
                 theirs, mine = json.dumps(plain[part]), json.dumps(ours[part]) if ours else "a crash"
-                # A read warns again of what the open has warned of, or for each of dask's tasks.
-                if theirs != mine and (part == "result" or line.startswith("keep(")):
+                if theirs != mine:
                     has_failed = plain["result"] in ("unreadable", "failed")
                     if has_failed and any(each["has_gaps"] for each in expected[:number]):
                         raise InconclusiveError("failed on a file that a gap does not need")
