@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
@@ -90,10 +91,23 @@ class _Taken:
         return result
 
 
+class _Patched(_Values):
+    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
+        super().__init__(plan)
+        self._parts = [_part(each, sources, decoders) for each in plan["parts"]]
+
+    def read(self, key: Key, dtype: Dtype) -> Array:
+        values = super().read(key, dtype)
+        for part in self._parts:
+            values = np.where(pd.notna(values), values, part.read(key, dtype))
+        return values
+
+
 _KINDS: dict[str, Any] = {
     "steps": Steps,
     "joined": _Joined,
     "taken": _Taken,
+    "patched": _Patched,
     "values": _Values,
     "remembered": _Remembered,
 }

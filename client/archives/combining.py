@@ -14,7 +14,7 @@ from sds.client.archives.decoding import describe_decoding
 from sds.client.archives.errors import ScatteredError, TooIntricateError, UncombinedError
 from sds.client.archives.files import File
 from sds.client.archives.options import COMBINING
-from sds.client.archives.symbols import Joined, Stored, Symbol
+from sds.client.archives.symbols import Joined, Patched, Stored, Symbol
 from sds.core.columns import Array
 
 _MAX_EAGER_BYTES = 16 << 20  # of variables that are no numbers, which the recipe holds itself
@@ -147,6 +147,8 @@ class Combiner:
                 if self._is_for_read_path(origin)
                 else self._remembered(origin, array.shape)
             )
+        if isinstance(origin, Patched):
+            return {"kind": "patched", "values": origin.values, "parts": list(map(self._plan, origin.parts))}
         if not isinstance(origin, Joined):
             indices = (
                 origin.indices if origin.fill is not None else origin.indices % origin.part.shape[origin.axis]

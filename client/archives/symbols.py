@@ -1,4 +1,4 @@
-"""Arrays that note how xarray joins them, in place of doing it. Whatever else is asked of one loads it."""
+"""Arrays that note how xarray joins them, in place of doing it. A comparison loads them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from sds.client.archives.errors import TooIntricateError
@@ -36,9 +37,15 @@ class Taken:
     fill: Any = None
 
 
+@dataclass(frozen=True)
+class Patched:
+    values: Array
+    parts: Sequence["Symbol | Array"]  # which fill its gaps, in turn
+
+
 @dataclass(frozen=True, eq=False)
 class Symbol(NDArrayOperatorsMixin):
-    origin: Stored | Joined | Taken
+    origin: Stored | Joined | Taken | Patched
     shape: tuple[int, ...]
     dtype: Dtype
     load: Callable[[], Any]
@@ -105,7 +112,7 @@ class Symbol(NDArrayOperatorsMixin):
         )
 
     def __array_ufunc__(self, function: Any, method: str, *arguments: Any, **options: Any) -> Any:
-        return getattr(function, method)(*map(_loaded, arguments), **options)
+        return _comparison(getattr(function, method)(*map(_loaded, arguments), **options))
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if function is np.concatenate:
@@ -114,15 +121,22 @@ class Symbol(NDArrayOperatorsMixin):
             return self._repeated(tuple(options.get("shape", arguments[-1])))
         if function is np.result_type:
             return np.result_type(*(each.dtype if isinstance(each, Symbol) else each for each in arguments))
-        if function is np.where and (filled := _filled(*arguments)) is not None:
-            return filled
-        return function(*map(_loaded, arguments), **options)
+        if function is np.where:
+            return _patched(*arguments) if np.ndim(arguments[2]) else _filled(*arguments)
+        return _comparison(function(*map(_loaded, arguments), **options))
 
 
 def _loaded(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map(_loaded, value))
     return np.asarray(value) if isinstance(value, Symbol) else value
+
+
+def _comparison(result: Any) -> Any:
+    """Any other result would be fixed now, where dask's follows later writes."""
+    if not isinstance(result, int | tuple) and np.asarray(result).dtype != bool:
+        raise TooIntricateError
+    return result
 
 
 def _concatenate(parts: Sequence[Symbol | Array], axis: int = 0) -> Symbol:
@@ -134,13 +148,28 @@ def _concatenate(parts: Sequence[Symbol | Array], axis: int = 0) -> Symbol:
     return Symbol(Joined(axis, parts), shape, dtype, lambda: np.concatenate(_loaded(parts), axis))
 
 
-def _filled(present: Any, values: Any, fill: Any) -> Symbol | None:
+def _patched(present: Any, first: Symbol | Array, second: Symbol | Array) -> Symbol | Array:
+    """Of a variable that several files have, xarray loads the first. The others fill its gaps at a read."""
+    present, loaded = np.asarray(present), np.asarray(first)
+    if first.shape != second.shape or not np.array_equal(present, pd.notna(loaded)):
+        raise TooIntricateError
+    values = np.where(present, loaded, np.asarray(second))
+    if isinstance(first, Symbol) and isinstance(earlier := first.origin, Patched):
+        origin = Patched(earlier.values, [*earlier.parts, second])
+    elif present.all():
+        return values
+    else:
+        origin = Patched(loaded, [second])
+    return Symbol(origin, values.shape, values.dtype, lambda: values)
+
+
+def _filled(present: Any, values: Any, fill: Any) -> Symbol:
     """How a reindexing ends."""
-    if not isinstance(values, Symbol) or not isinstance(taken := values.origin, Taken) or np.ndim(fill) > 0:
-        return None
+    if not isinstance(values, Symbol) or not isinstance(taken := values.origin, Taken):
+        raise TooIntricateError
     found = np.expand_dims(taken.indices >= 0, [axis for axis in range(values.ndim) if axis != taken.axis])
     if taken.fill is not None or np.shape(present) != values.shape or not (present == found).all():
-        return None
+        raise TooIntricateError
     return replace(
         values, origin=replace(taken, fill=fill), load=lambda: np.where(found, values.load(), fill)
     )

@@ -80,8 +80,9 @@ class Pair:
                 theirs, mine = json.dumps(plain[part]), json.dumps(ours[part]) if ours else "a crash"
                 if theirs != mine:
                     has_failed = plain["result"] in ("unreadable", "failed")
-                    if has_failed and any(each["has_gaps"] for each in expected[:number]):
-                        raise InconclusiveError("failed on a file that a gap does not need")
+                    by_cache = {theirs, mine} == {'"written"', '"refused"'} and "=128)" not in lines[0]
+                    if (has_failed or by_cache) and any(each["has_gaps"] for each in expected[:number]):
+                        raise InconclusiveError("dask opened a file that a gap does not need")
                     at = max(0, len(os.path.commonprefix([theirs, mine])) - 100)  # noqa: RUF071
                     shown = f"plain: {theirs[at : at + 300]}\nSDS:   {mine[at : at + 300]}"
                     raise DifferenceError("\n".join([*lines[: number + 1], shown]))

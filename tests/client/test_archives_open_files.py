@@ -6,6 +6,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+import xarray as xr
 
 from sds.client.archives import memory
 from support.archives import write_day, write_days
@@ -163,6 +164,25 @@ def test_files_whose_data_lies_in_others_are_left_to_xarray(site):
         os.chdir("..")
     """
     assert site.run(python(HELPERS + code)).report["open_mfdataset"] == {"data_in_other_files": 6}
+
+
+def test_gaps_in_a_variable_that_several_files_have_are_filled_at_the_read(site):
+    for name, depth in ("a", [np.nan, 2]), ("b", [7, 2.0]), ("c", [7, np.nan]):
+        xr.Dataset({name: ("x", [0, 1]), "depth": ("x", depth)}, {"x": [0, 1]}).to_netcdf(
+            site.folder / f"{name}.nc"
+        )
+    settle()
+    code = """
+    def write(value):
+        with netCDF4.Dataset("b.nc", "a") as file:
+            file["depth"][:] = value
+    write([7, 2]), __import__("time").sleep(0.15)
+    (archive := xr.open_mfdataset("?.nc", compat="no_conflicts")).close()
+    write(9), print(archive.depth.values)
+    """
+    done = site.compare(python(HELPERS + code), "auto")
+    assert done.stdout == "[9. 2.]\n"
+    assert done.report["open_mfdataset"] == {"served": 1}
 
 
 def test_records_of_the_first_version_are_not_read_but_removed(site):

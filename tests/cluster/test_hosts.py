@@ -114,7 +114,8 @@ def test_a_command_waits_for_a_live_server_that_it_cannot_reach_just_now(cluster
 
 def test_commands_on_three_hosts_take_turns(sites):
     commands = [site.start(*SERIES, "--tile", f"40,{side},{side}") for side, site in enumerate(sites, 2)]
-    assert [(each.communicate(timeout=120)[1], each.returncode)[1] for each in commands] == [0, 0, 0]
+    said = [each.communicate(timeout=120) for each in commands]
+    assert [each.returncode for each in commands] == [0, 0, 0], said
     assert [job["state"] for job in sites[0].listed("jobs")] == ["done"] * 3
     assert len(sites[1].listed("replicas")) == 3 and not list(sites[2].home.catalog.glob("damaged-*"))
 

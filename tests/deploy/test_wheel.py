@@ -18,11 +18,12 @@ AS_A_NEW_USER = """
     sds/bin/pip install --quiet --no-index --find-links /wheels "$(echo /wheels/sds_hdf5-*.whl)[mpich,xarray]"
     sds/bin/sds demo
     sds/bin/python -c "
-import os, numpy as np, xarray as xr
+import os, time, numpy as np, xarray as xr
 print(os.confstr('CS_GNU_LIBC_VERSION'), 'as', os.getuid())
 for day in range(3):
     t = xr.DataArray(np.full((1, 99, 99), day), {'time': [day]}, ('time', 'y', 'x'), name='t')
     t.to_netcdf(f'{day}.nc', encoding={'t': {'zlib': True}})
+time.sleep(0.2)  # netCDF4 reads files that are younger
 print(xr.open_dataset('*.nc', engine='sds').t[:, 5, 5].values)"
     sds/bin/sds patterns
 """
