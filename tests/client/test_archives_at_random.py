@@ -80,7 +80,7 @@ class Pair:
                 theirs, mine = json.dumps(plain[part]), json.dumps(ours[part]) if ours else "a crash"
                 if theirs != mine:
                     has_failed = plain["result"] in ("unreadable", "failed")
-                    by_cache = {theirs, mine} == {'"written"', '"refused"'} and "=128)" not in lines[0]
+                    by_cache = "=128)" not in lines[0] and re.search(r"save\(|edit\(|'w'", line)
                     if (has_failed or by_cache) and any(each["has_gaps"] for each in expected[:number]):
                         raise InconclusiveError("dask opened a file that a gap does not need")
                     at = max(0, len(os.path.commonprefix([theirs, mine])) - 100)  # noqa: RUF071

@@ -172,6 +172,7 @@ class HostSite(Site):
     def __init__(self, cluster, name, folder_name, calibrated=False):
         self.host, self.inside = cluster.hosts[name], cluster.shared / folder_name
         super().__init__(self.host.seen_from_outside(self.inside), calibrated)
+        del self.environment["SDS_TEST_SETTLE_SECONDS"]  # MooseFS has whole seconds
         self.environment |= cluster.variables | {
             "SDS_HOME": str(self.inside / "home"),
             "PATH": f"{SDS.parent}:{os.environ['PATH']}",

@@ -77,12 +77,12 @@ def close(name):
 
 def _read(name, select):
     """Of several files at fault, dask may come to any first, and so leave any others open."""
+    part = select(datasets[name])
     try:
-        part = select(datasets[name])
         if not all(part.sizes.values()):  # cftime fails on nothing
             return dict(part.sizes)
         return {key: _values(each.values) for key, each in part.compute().variables.items()}
-    except (OSError, RuntimeError):
+    except (OSError, RuntimeError, KeyError):
         close(name)
         return "unreadable"
 
