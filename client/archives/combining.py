@@ -188,6 +188,13 @@ class Combiner:
         data = variable.data
         return self._plan(np.asarray(data) if is_loaded or not data.size else data)
 
+    def _files_held_by(self, name: str, plan: Mapping[str, Any], is_chunked: bool) -> list[int]:
+        """A merged variable needs only its first file's values, but dask keeps all its files open."""
+        if is_chunked and plan["kind"] == "values":
+            having = (pair for pair in enumerate(self._files) if name in pair[1].record["variables"])
+            return [number for number, file in having if _is_lazy(file, name)]
+        return sorted(_files_in(plan))
+
     def _in_order_of_use(self) -> Array:
         return np.argsort([file.last_use for file in self._files])
 
@@ -217,7 +224,7 @@ class Combiner:
                     "encoding": variable.encoding,
                     "chunks": [np.array(each) for each in sizes[name]] if name in sizes else None,
                     "plan": plan,
-                    "files": np.array(sorted(_files_in(plan)), int),
+                    "files": np.array(self._files_held_by(str(name), plan, name in sizes), int),
                 }
         return {
             "variables": variables,

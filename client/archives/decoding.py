@@ -77,7 +77,10 @@ class Decoding:
             if self._has_warned:  # xarray does so once, when it opens the file
                 stack.enter_context(_silencing)
                 stack.enter_context(warnings.catch_warnings(action="ignore"))
-            decoded: xr.Variable = decode_cf_variables(variables, {}, **self._decoders)[0][self._name]
+            try:
+                decoded: xr.Variable = decode_cf_variables(variables, {}, **self._decoders)[0][self._name]
+            except ValueError as error:  # it tries some times out, and words a failure as one of the open
+                raise error.__cause__ or error from None
         return decoded
 
     def _of_one_kind(self, raw: Array, steps: Array) -> Array:

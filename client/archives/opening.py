@@ -78,7 +78,11 @@ def _recipe(
 def _variable(described: Mapping[str, Any], sources: Sources, decoders: Decoders, token: str) -> xr.Variable:
     plan, chunks, dims = described["plan"], described["chunks"], described["dims"]
     attrs, encoding = deepcopy([described["attrs"], described["encoding"]])  # the program may change them
-    array = None if plan["kind"] == "values" else ArchiveArray(described, sources, decoders)
+    array = (
+        None
+        if plan["kind"] == "values" and not len(described["files"])
+        else ArchiveArray(described, sources, decoders)
+    )
     data: Any = plan["values"].copy() if array is None else indexing.LazilyIndexedArray(array)
     data = data if array is None else indexing.CopyOnWriteArray(data)
     variable = xr.Variable(dims, data, attrs, encoding)

@@ -185,6 +185,36 @@ def test_gaps_in_a_variable_that_several_files_have_are_filled_at_the_read(site)
     assert done.report["open_mfdataset"] == {"served": 1}
 
 
+def test_a_merged_coordinate_keeps_all_its_files_from_being_overwritten(site):
+    for name in "ab":
+        xr.Dataset({name: ("x", [0, 1])}, {"x": [0, 1], "height": ("x", [2.0, 3.0])}).to_netcdf(
+            site.folder / f"{name}.nc"
+        )
+    settle()
+    code = """
+    part = xr.open_mfdataset("?.nc", compat="no_conflicts")[["a"]]
+    __import__("gc").collect()
+    attempt(lambda: part.to_netcdf("b.nc"))
+    """
+    done = site.compare(python(HELPERS + code), "auto")
+    assert (done.stdout, done.report["open_mfdataset"]) == ("PermissionError\n", {"served": 1})
+
+
+def test_a_time_that_cannot_be_decoded_fails_the_read_as_it_would(site):
+    xr.Dataset({"when": ("x", [0, 1e30, 2], {"units": "days since 2000-01-01"})}).to_netcdf(
+        site.folder / "a.nc"
+    )
+    settle()
+    code = """
+    try:
+        xr.open_mfdataset("a.nc").when[1:].values
+    except Exception as error:
+        print(type(error).__name__)
+    """
+    done = site.compare(python(HELPERS + code), "auto")
+    assert (done.stdout, done.report["open_mfdataset"]) == ("OverflowError\n", {"served": 1})
+
+
 def test_records_of_the_first_version_are_not_read_but_removed(site):
     write_days(site.folder / "days", 2)
     command = python(HELPERS + "    print(xr.open_mfdataset(days).t[:, 1, 2].values)")
