@@ -50,6 +50,7 @@ class OpenFile:
 
     def __init__(self, path: str, group: str | None, mode: Literal["r"]) -> None:
         self._path, self._group, self._id = path, group, -1
+        self.descriptor = -1  # HDF5's
         self._dataset: Any = None
         self._content: mmap.mmap | None = None
         if hdf5 := _hdf5():
@@ -59,17 +60,17 @@ class OpenFile:
             handle, intent = ctypes.POINTER(ctypes.c_int)(), ctypes.c_uint()
             hdf5.H5Fget_vfd_handle(_Id(self._id), _DEFAULT, ctypes.byref(handle))
             hdf5.H5Fget_intent(_Id(self._id), ctypes.byref(intent))
-            self._descriptor, self.is_being_written = handle[0], intent.value != _READ_ONLY
-            self._size = os.fstat(self._descriptor).st_size
+            self.descriptor, self.is_being_written = handle[0], intent.value != _READ_ONLY
+            self._size = os.fstat(self.descriptor).st_size
         else:  # as for netCDF-3
             self._dataset = netCDF4.Dataset(path)
             self.is_being_written = bool(unavailable_among([path]))
 
     def _open_in_netcdf4(self) -> Any:
         """The file that HDF5 has, whatever is at its path now."""
-        status, name = os.fstat(self._descriptor), self._path
+        status, name = os.fstat(self.descriptor), self._path
         with suppress(OSError):
-            name = str(Path(f"/proc/self/fd/{self._descriptor}").readlink())
+            name = str(Path(f"/proc/self/fd/{self.descriptor}").readlink())
         for each in self._path, name:
             try:
                 is_there = os.path.samestat(status, Path(each).stat()) and os.access(each, os.R_OK)
@@ -80,7 +81,7 @@ class OpenFile:
                 if status.st_size != self._size:  # HDF5 would refuse what lies past the end that it knows
                     self._close_in_hdf5()
                 return netCDF4.Dataset(each)
-        self._content = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+        self._content = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
         return netCDF4.Dataset(f"{self._path}-gone", memory=self._content)
 
     @cached_property

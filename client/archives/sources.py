@@ -26,6 +26,7 @@ class Source:
     def __init__(self, path: str, group: str | None, identity: list[int] | None, label: object) -> None:
         self.path, self.group, self._label = path, group, label
         self.identity = identity  # None if it may miss a write: then only netCDF4 reads the file
+        self.last_descriptor = -1  # which may be another file's by now
 
     @cached_property
     def _manager(self) -> CachingFileManager[OpenFile]:
@@ -98,7 +99,9 @@ def open_in_turn(sources: Sequence[Source]) -> list[int]:
     found = unavailable_among([source.path for source in sources[:first]])
     with NETCDF4_PYTHON_LOCK:
         for number, source in enumerate(sources[first:], first):
-            if source._manager.acquire(needs_lock=False).is_being_written:
+            file = source._manager.acquire(needs_lock=False)
+            source.last_descriptor = file.descriptor
+            if file.is_being_written:
                 found.append(number)
     return found
 

@@ -104,7 +104,8 @@ class Steps:
         for first, end in pairwise(sorted({*range(0, len(parts), _STEPS_AT_ONCE), *changes, len(parts)})):
             if served[first]:
                 to = raw[ends[first] - rows[first] : ends[end - 1]].view(np.uint8)
-                archive.read(parts[first:end], blocks, raw.itemsize, to, partial(read_by_caller, first))
+                held = self._sources[parts[first, 0]].last_descriptor
+                archive.read(parts[first:end], blocks, raw.itemsize, to, held, partial(read_by_caller, first))
             else:
                 for number in range(first, end):
                     read_by_caller(0, number)

@@ -80,7 +80,7 @@ std::shared_ptr<const Selection> selection_across(const std::optional<Range>& ro
 }
 
 void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, uint64_t element_bytes,
-                const PackedOutput& to, const OpenArchive::ReadByCaller& read_by_caller) {
+                const PackedOutput& to, int held, const OpenArchive::ReadByCaller& read_by_caller) {
   const bool has_rows = !archive.has_new_axis();
   require(steps.shape(0) > 0 && steps.shape(1) == (has_rows ? 4 : 1) && across.shape(0) > 0 &&
               across.shape(1) + (has_rows ? 1 : 0) > 0 && across.shape(2) == 3,
@@ -98,7 +98,7 @@ void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, 
     offset += parts.back().selection->elements() * element_bytes;
   }
   require(offset == to.size(), "the buffer has the wrong size");
-  archive.read(parts, element_bytes, read_by_caller);
+  archive.read(parts, element_bytes, held, read_by_caller);
 }
 
 }  // namespace
@@ -126,7 +126,7 @@ void bind_archives(nb::module_& m) {
                             wire::decode<pb::StoredVariables>(view(variables)).variables, paths_in(paths));
           },
           "path"_a, "number"_a, "new_axis"_a, "variables"_a, "paths"_a, nb::keep_alive<1, 2>())
-      .def("read", &read_steps, "steps"_a, "across"_a, "element_bytes"_a, "to"_a.noconvert(),
+      .def("read", &read_steps, "steps"_a, "across"_a, "element_bytes"_a, "to"_a.noconvert(), "held"_a,
            "read_by_caller"_a, Unlocked(),
            "A row of `steps` is a step's number and, unless time is a new axis, the start, count and stride "
            "on "

@@ -19,6 +19,13 @@ std::vector<int> open_descriptors() {
   return descriptors;
 }
 
+bool shows_no_posix_lock(int descriptor, uint64_t inode) {
+  struct stat status {};
+  struct flock lock = {.l_type = F_WRLCK};
+  return Env::get().identify(descriptor, &status) == 0 && status.st_ino == inode &&
+         fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+}
+
 Descriptors::Descriptors() {
   for (const int descriptor : open_descriptors()) {
     listed_ = true;

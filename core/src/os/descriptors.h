@@ -15,6 +15,9 @@ namespace sds {
 // Empty if they cannot be listed.
 std::vector<int> open_descriptors();
 
+// Whether that descriptor is of this file, and shows that nobody has a POSIX lock on it. It spares a listing.
+bool shows_no_posix_lock(int descriptor, uint64_t inode);
+
 // If they cannot be listed, each answer is the one that leaves the read to the caller.
 class Descriptors {
  public:

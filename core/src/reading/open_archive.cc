@@ -94,7 +94,9 @@ void OpenArchive::look_up(PartRead& read, uint64_t element_bytes, double time) {
   read.choice.outcome = read.outlook.absence;
 }
 
-void OpenArchive::leave_locked_to_caller(std::span<PartRead> reads) {
+void OpenArchive::leave_locked_to_caller(std::span<PartRead> reads, int held) {
+  const std::shared_ptr<OpenArray>& first = reads[0].array;
+  if (reads.size() == 1 && (!first || shows_no_posix_lock(held, first->array.source.inode))) return;
   const Descriptors descriptors;
   for (PartRead& read : reads) {
     if (!read.outlook.candidates || !descriptors.has_posix_lock(read.array->array.source.inode)) continue;
@@ -135,14 +137,14 @@ void OpenArchive::trace(std::span<PartRead> reads) {
   if (const Lock lock; full) dropped.swap(opened_);
 }
 
-void OpenArchive::read(std::span<const StepPart> parts, uint64_t element_bytes,
+void OpenArchive::read(std::span<const StepPart> parts, uint64_t element_bytes, int held,
                        const ReadByCaller& read_by_caller) {
   const double time = now();
   std::vector<PartRead> reads(parts.size());
   for (size_t i = 0; i < parts.size(); ++i) reads[i].part = &parts[i];
   look_up(reads[0], element_bytes, time);  // first, so that the others can borrow its route
   for_each_file(parts.size() - 1, [&](size_t i) { look_up(reads[i + 1], element_bytes, time); });
-  leave_locked_to_caller(reads);
+  leave_locked_to_caller(reads, held);
 
   // A step that is read alone is checked through its descriptor, and one in a run by its path.
   std::vector<std::string> in_runs;

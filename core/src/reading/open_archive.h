@@ -26,14 +26,16 @@ class OpenArchive {
 
   size_t steps() const { return variables_.size(); }
   bool has_new_axis() const { return new_axis_; }
-  void read(std::span<const StepPart> parts, uint64_t element_bytes, const ReadByCaller& read_by_caller);
+  // `held` is a descriptor that the caller may have of the first part's file, or -1.
+  void read(std::span<const StepPart> parts, uint64_t element_bytes, int held,
+            const ReadByCaller& read_by_caller);
 
  private:
   struct PartRead;
 
   std::shared_ptr<OpenArray> open(size_t step);
   void look_up(PartRead& read, uint64_t element_bytes, double time);
-  static void leave_locked_to_caller(std::span<PartRead> reads);
+  static void leave_locked_to_caller(std::span<PartRead> reads, int held);
   bool read_run(std::span<PartRead> run, double time) const;
   void read_alone(PartRead& read, double time) const;
   void trace(std::span<PartRead> reads);
