@@ -203,6 +203,7 @@ def test_h5pys_own_suite_has_the_same_outcomes(site):
         "-p",
         "no:cacheprovider",
         "--show-capture=no",
+        "--assert=plain",
     ]
 
     def outcomes(done):

@@ -39,7 +39,9 @@ def write_days(folder, count, **options):
 def program(code, files="days/*.nc"):
     """`open_it()` uses the backend under SDS, and xarray alone otherwise."""
     opening = f"""
-import hashlib, xarray as xr
+import gc; gc.disable()  # a fifth of the time would go to scanning the modules
+import hashlib, xarray as xr, dask.array
+gc.freeze(); gc.enable()
 def open_it(files={files!r}, **options):
     if "LD_PRELOAD" in os.environ:
         return xr.open_dataset(files, engine="sds", **options)
