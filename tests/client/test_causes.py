@@ -155,6 +155,12 @@ def test_an_archive_takes_few_lines(site):
     """
     site.run(python(code), route="never")
     settle()
+    site.sds("status")
+    with site.catalog() as catalog:  # fixed times, as one stall in a tiny read would earn it a line
+        for key, usage in list(catalog.usages.items()):
+            for pattern in usage.patterns:
+                pattern.seconds = pattern.reads * (3e-3 if usage.dataset.name == b"/t" else 1e-5)
+            catalog.usages.put(key, usage)
     lines = site.sds("patterns").stdout.splitlines()
     assert len(lines) <= 6 and "days/day_*.nc:/t (30 files)" in lines[1]
     assert len(site.sds("patterns", "--all").stdout.splitlines()) == 1 + len(site.listed("patterns")) == 121
