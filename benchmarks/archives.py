@@ -9,7 +9,7 @@ import programs
 from bench import Bench, print_table, verdict
 from programs import Timing, time_program
 
-from sds.core.wording import seconds_text
+from sds.core.text.wording import seconds_text
 
 TARGETS = {"daily-point": (150, 5), "daily-box": (80, 5), "daily-months": (4, 3)}
 

@@ -17,7 +17,7 @@ from bench import Bench, claim_memory, evict, print_table, verdict
 from inputs import Rng
 from workloads import WORKLOADS
 
-from sds.core.wording import numbers_text, seconds_text, size_text
+from sds.core.text.wording import numbers_text, seconds_text, size_text
 
 _TARGETS = {"plane": 2, "series": 3}  # over the best peer
 _OVER_CP = 1.3  # is as good, for a source with nothing to decode

@@ -11,7 +11,7 @@ from bench import Bench, print_table, verdict
 from programs import input_of, time_program
 
 from scripts import grow
-from sds.core.wording import seconds_text
+from sds.core.text.wording import seconds_text
 
 _SETTLING_SECONDS = 2
 

@@ -18,7 +18,7 @@ from pcodec import ChunkConfig, standalone
 from timed import PLAIN, SDS
 
 from sds.core import native
-from sds.core.wording import size_text
+from sds.core.text.wording import size_text
 
 _CORPUS = Path(os.environ.get("SDS_CORPUS", HERE.parents[1] / "shared" / "corpus" / "science"))
 

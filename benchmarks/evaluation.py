@@ -6,7 +6,7 @@ import time
 import h5py
 from bench import Bench, print_table, verdict
 
-from sds.core.wording import seconds_text
+from sds.core.text.wording import seconds_text
 
 _READER = """
 import sys, h5py

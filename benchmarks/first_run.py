@@ -11,7 +11,7 @@ from typing import NamedTuple
 import inputs
 from bench import HERE, Bench, claim_memory, evict, print_table, verdict
 
-from sds.core.wording import seconds_text
+from sds.core.text.wording import seconds_text
 
 
 class Case(NamedTuple):

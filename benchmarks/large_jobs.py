@@ -13,7 +13,7 @@ import h5py
 from bench import Bench, print_table, verdict
 from inputs import Rng
 
-from sds.client.preload import SHIM
+from sds.client.running.preload import SHIM
 
 _RANKS, _REAL = 100_000, 64
 _WARM_SECONDS, _COUNTED_SECONDS, _PAUSE_SECONDS = 600, 60, 0.25

@@ -11,7 +11,7 @@ from contest import Contest
 from inputs import plain_steps
 from timed import SDS
 
-from sds.core.wording import seconds_text, size_text
+from sds.core.text.wording import seconds_text, size_text
 
 
 def _seconds(bench: Bench, *arguments: str | Path) -> float:

@@ -11,8 +11,8 @@ import h5py
 import numpy as np
 from bench import Bench, print_table, verdict
 
-from sds.client.preload import AUDITOR, SHIM
-from sds.core.wording import size_text
+from sds.client.running.preload import AUDITOR, SHIM
+from sds.core.text.wording import size_text
 
 _MIB = 1 << 20
 

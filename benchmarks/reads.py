@@ -12,7 +12,7 @@ from peers import PEERS
 from timed import LARGE_CACHE, LIMIT, PLAIN, SDS
 from workloads import FRAMES, WORKLOADS
 
-from sds.core.wording import numbers_text, seconds_text, size_text
+from sds.core.text.wording import numbers_text, seconds_text, size_text
 
 _MEMORY = 256 << 20
 _OVER_RECHUNKED = 1.2

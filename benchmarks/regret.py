@@ -18,9 +18,9 @@ import numpy as np
 from bench import HERE, Bench, evict, print_table, verdict
 from regret_cases import Case, Reads, draw
 
-from sds.client.preload import SHIM
+from sds.client.running.preload import SHIM
 from sds.core import native
-from sds.core.wording import numbers_text, seconds_text
+from sds.core.text.wording import numbers_text, seconds_text
 from sds.models.compression import compression_of
 from sds.models.layouts import Layout
 from sds.models.read_costs import ReadCosts, StorageProfile

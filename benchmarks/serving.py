@@ -13,9 +13,9 @@ import h5py
 import numpy as np
 from bench import Bench, print_table, verdict
 
-from sds.client.connection import connect
-from sds.core.home import Home, replica_name
-from sds.core.wording import seconds_text, size_text
+from sds.client.control.connection import connect
+from sds.core.home.paths import Home, replica_name
+from sds.core.text.wording import seconds_text, size_text
 from sds.proto.service_pb2 import DropRequest, ListRequest, OptimizeRequest, StatusRequest
 from sds.proto.service_pb2_grpc import SdsStub
 

@@ -8,7 +8,7 @@ import tables
 from bench import Bench, evict, print_table, verdict
 from inputs import COLUMNS, particles
 
-from sds.core.wording import seconds_text, size_text
+from sds.core.text.wording import seconds_text, size_text
 
 
 def _index_seconds(bench: Bench) -> float:

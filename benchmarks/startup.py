@@ -17,7 +17,7 @@ import h5py
 from bench import Bench, evict, print_table, verdict
 from inputs import Rng, climate
 
-from sds.core.wording import seconds_text
+from sds.core.text.wording import seconds_text
 
 # How much longer the first read takes than those after it.
 _FIRST_READ = """

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 from bench import Bench, print_table, verdict
 
-from sds.client.preload import SHIM
+from sds.client.running.preload import SHIM
 
 _READS = 10_000
 _TARGET = 1.6

@@ -12,7 +12,7 @@ from bench import Bench, print_table, verdict
 from programs import Timing, bytes_in, copy_for, input_of, time_program
 
 from scripts import INPUTS
-from sds.core.wording import size_text
+from sds.core.text.wording import size_text
 
 CHART = Path("build/programs.svg")
 _FIRST_TARGET, _OPTIMIZED_TARGET, _LEAST = 1.8, 4, 0.95

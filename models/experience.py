@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sds.core.wording import variable_of
+from sds.core.text.wording import variable_of
 from sds.models.patterns import original_mean_seconds
 from sds.proto.trace_pb2 import Pattern, Trace
 

@@ -5,7 +5,7 @@ from copy import deepcopy
 from math import gcd, prod
 
 from sds.core import native
-from sds.core.wording import name_text
+from sds.core.text.wording import name_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.trace_pb2 import Axis, Pattern
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
-from sds.core.source import is_below
+from sds.core.arrays.source import is_below
 from sds.models import patterns
 from sds.models.choice import Reason
 from sds.models.compression import is_swollen

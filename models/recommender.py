@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import inf, prod
 from statistics import median
 
-from sds.core.home import replica_name
+from sds.core.home.paths import replica_name
 from sds.models import patterns, search, smart_io
 from sds.models.choice import FELT_SHARE, Option, Reason, Shortlist, choose
 from sds.models.compression import Compression, Look, compression_of, default_codec

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sds.core.source import is_below
+from sds.core.arrays.source import is_below
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 

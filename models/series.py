@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
-from sds.core.wording import variable_of, without_numbers
+from sds.core.text.wording import variable_of, without_numbers
 from sds.models import patterns
 from sds.models.levels import Level, levels_of, to_absorb
 from sds.models.targets import Series

@@ -59,16 +59,16 @@ def as_families(replicas: Iterable[Replica]) -> list[Replica]:
     """As they are weighed: each with the region and the bytes of its supplements, which are left out."""
     weighed = []
     for replica, supplements in _families(replicas):
-        weighed.append(deepcopy(replica) if replica.manifest.HasField("reach") else replica)
-        if replica.manifest.HasField("reach"):
-            weighed[-1].manifest.layout.region.CopyFrom(replica.manifest.reach)
+        weighed.append(deepcopy(replica) if replica.manifest.HasField("covered_region") else replica)
+        if replica.manifest.HasField("covered_region"):
+            weighed[-1].manifest.layout.region.CopyFrom(replica.manifest.covered_region)
             weighed[-1].bytes += sum(each.bytes for each in supplements)
     return weighed
 
 
 def _worth_holding(manifest: Manifest) -> Spans:
-    reach = manifest.reach
-    held = Layout.of(manifest.layout)._replace(start=tuple(reach.start), size=tuple(reach.size))
+    covered = manifest.covered_region
+    held = Layout.of(manifest.layout)._replace(start=tuple(covered.start), size=tuple(covered.size))
     return _spans(held.held(manifest.dataset).message().region)
 
 
@@ -89,7 +89,7 @@ def supplements_due(replicas: Iterable[Replica]) -> Iterator[Supplement]:
     """A new one takes in its smaller neighbours, so that their number grows with the logarithm."""
     for replica, supplements in _families(replicas):
         family = [each.manifest for each in (replica, *supplements)]
-        if not replica.manifest.HasField("reach") or not (lacking := _lacking(family)):
+        if not replica.manifest.HasField("covered_region") or not (lacking := _lacking(family)):
             continue
         region, replaces = _hull(lacking), []
         for manifest in reversed(family):
@@ -99,7 +99,7 @@ def supplements_due(replicas: Iterable[Replica]) -> Iterator[Supplement]:
                 region = _hull([held, region])
                 replaces.append(manifest.id)
         if replica.manifest.id in replaces:
-            region, replaces = _spans(replica.manifest.reach), [manifest.id for manifest in family]
+            region, replaces = _spans(replica.manifest.covered_region), [manifest.id for manifest in family]
         start, size = tuple(start for start, _ in region), tuple(end - start for start, end in region)
         layout = Layout.of(replica.manifest.layout)
         tile = grown(list(map(min, layout.tile, size)), size, layout.order, prod(layout.tile))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 
-from sds.core.netcdf import variable_name
+from sds.core.arrays.netcdf import variable_name
 from sds.models.targets import ColumnGroup, dataset_key
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Usage

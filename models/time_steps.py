@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
-from sds.core.wording import dataset_text, numbers_text
+from sds.core.text.wording import dataset_text, numbers_text
 from sds.models.targets import Series
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.replica_pb2 import Step

@@ -1,6 +1,6 @@
 """Says in one sentence what is to be done for a dataset, and what its programs would gain."""
 
-from sds.core.wording import WOULD_HELP, seconds_text, share_text, size_text
+from sds.core.text.wording import WOULD_HELP, seconds_text, share_text, size_text
 from sds.models.choice import FELT_SHARE, MIN_SPEEDUP, Reason, Shortlist
 
 

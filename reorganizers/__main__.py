@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from sds.core.errors import FAILURE_MARK, NO_MPI
-from sds.core.home import JOB_LAUNCHER, JobFolder
+from sds.core.home.paths import JOB_LAUNCHER, JobFolder
 from sds.core.native import simd_target
 from sds.core.startup import defer_garbage_collection
 from sds.proto.job_pb2 import JobResult, JobSpec

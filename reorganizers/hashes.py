@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sds.core import native
-from sds.core.source import is_below
+from sds.core.arrays.source import is_below
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box, Grid

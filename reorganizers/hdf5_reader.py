@@ -6,8 +6,8 @@ import h5py
 import hdf5plugin  # noqa: F401  (registers its filters)
 from h5py import h5d, h5o, h5s
 
+from sds.core.arrays.source import source_behind, will_show_changes
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import source_behind, will_show_changes
 from sds.proto.array_pb2 import Dataset, Source
 from sds.reorganizers.blocks import Box, Grid, slab
 from sds.reorganizers.buffers import Bytes

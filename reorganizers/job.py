@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mpi4py import MPI
 
-from sds.core.home import JobFolder
+from sds.core.home.paths import JobFolder
 from sds.proto.job_pb2 import JobSpec
 from sds.reorganizers import merger, transposer
 from sds.reorganizers.registry import reorganizer_for

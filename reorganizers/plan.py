@@ -98,7 +98,7 @@ def make_plan(dataset: Dataset, layout: Layout, means: Means) -> Passes | Rounds
         return rounds
     unit = shapes.unit if shapes.is_chunk or prod(shapes.unit) <= elements else (1,) * len(tile)
     origin = aligned_down(region.start, unit)
-    reach = [start + size - low for start, size, low in zip(*region, origin, strict=True)]
-    read = Grid(origin, slab(unit, reach, range(len(unit)), elements))
+    extent = [start + size - low for start, size, low in zip(*region, origin, strict=True)]
+    read = Grid(origin, slab(unit, extent, range(len(unit)), elements))
     piece = min(means.least_request_bytes // element_bytes, elements // _LEAST_PIECES_PER_BLOCK)
     return Passes(region, _stages(read, write, region, piece), write)

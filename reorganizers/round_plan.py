@@ -160,11 +160,11 @@ def _rounds_of(cell: Sizes, shapes: Shapes, means: Means, holders: int) -> Round
     block, piece = _block_elements(shapes, means), tuple(map(min, shapes.tile, cell))
     share, whole_axes = split(piece, cell, shapes.order, holders)
     share = tuple(map(min, share, cell))
-    reach = [
+    extent = [
         side + (unit - 1 if start % unit or (side < size and side % unit) else 0)
         for side, unit, start, size in zip(cell, shapes.unit, *shapes.region, strict=True)
     ]
-    read = slab(shapes.unit, reach, range(len(cell)), min(block, -(-prod(cell) // (2 * means.ranks))))
+    read = slab(shapes.unit, extent, range(len(cell)), min(block, -(-prod(cell) // (2 * means.ranks))))
     write = slab(piece, share, shapes.order, min(block, prod(piece) * _TILES_PER_BLOCK))
     return Rounds(shapes, cell, read, share, write, whole_axes)
 

@@ -5,7 +5,7 @@ from math import prod
 
 from sds.core import native
 from sds.core.errors import SdsError
-from sds.core.wording import size_text
+from sds.core.text.wording import size_text
 from sds.proto.array_pb2 import HILBERT, Dataset, Layout
 from sds.reorganizers.blocks import Box, Sizes, clipped
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sds.core.errors import SdsError
-from sds.core.wording import size_text
+from sds.core.text.wording import size_text
 from sds.reorganizers.shapes import library_bytes
 
 SAMPLES_PER_BUCKET = 64  # then hardly any bucket is twice the mean

@@ -14,7 +14,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from sds.core import native
-from sds.core.columns import Array, dtype_of
+from sds.core.arrays.columns import Array, dtype_of
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box, stretch_of
 from sds.reorganizers.buffers import Bytes

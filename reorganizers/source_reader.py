@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from sds.core import native
+from sds.core.arrays.source import source_behind, will_show_changes
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import source_behind, will_show_changes
 from sds.proto.array_pb2 import Dataset, Source
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.buffers import Bytes

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sds.core import native
-from sds.core.columns import dtype_of, is_number, tile_bounds
+from sds.core.arrays.columns import dtype_of, is_number, tile_bounds
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box
 from sds.reorganizers.buffers import Bytes

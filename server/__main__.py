@@ -1,4 +1,4 @@
-"""Started by client/connection.py.
+"""Started by client/control/connection.py.
 
 With --announce, it waits for a line on standard input, and one on standard output says how the start went.
 """
@@ -17,8 +17,8 @@ from typing import NoReturn
 import grpc
 
 from sds.core.errors import SdsError
-from sds.core.home import Home
-from sds.core.lease import BUSY, LISTENING, SERVING
+from sds.core.home.lease import BUSY, LISTENING, SERVING
+from sds.core.home.paths import Home
 from sds.core.startup import defer_garbage_collection
 from sds.proto.service_pb2_grpc import add_SdsServicer_to_server
 from sds.server.access import ACCESS

@@ -12,9 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from sds.core import native
-from sds.core.causes import CAUSES
 from sds.core.errors import SdsError
-from sds.core.wording import name_text
+from sds.core.text.causes import CAUSES
+from sds.core.text.wording import name_text
 
 _READ, _SEARCH = 4, 1
 _NAMED_USER, _OWNING_GROUP, _NAMED_GROUP, _MASK, _OTHERS = 0x02, 0x04, 0x08, 0x10, 0x20  # tags of a POSIX ACL

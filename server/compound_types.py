@@ -2,7 +2,7 @@
 
 from h5py import h5t
 
-from sds.core.columns import dtype_text
+from sds.core.arrays.columns import dtype_text
 from sds.proto.array_pb2 import Member
 
 

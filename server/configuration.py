@@ -14,9 +14,9 @@ from typing import Any
 import tomlkit
 
 from sds.core.errors import SdsError
-from sds.core.home import Home
-from sds.core.lease import Standing, Watch
-from sds.core.wording import names_text, size_text
+from sds.core.home.lease import Standing, Watch
+from sds.core.home.paths import Home
+from sds.core.text.wording import names_text, size_text
 from sds.server.settings import Settings, load_settings
 from sds.server.settings_file import parse_settings, settings_text, table_of
 

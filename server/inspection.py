@@ -12,13 +12,13 @@ from pathlib import Path
 import h5py
 from h5py import h5d, h5g, h5o, h5p, h5t
 
-from sds.core import netcdf3
-from sds.core.causes import classic_text
+from sds.core.arrays import netcdf3
+from sds.core.arrays.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
+from sds.core.arrays.packing import packed_by
+from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError, UnreadableError
-from sds.core.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
-from sds.core.packing import packed_by
-from sds.core.source import source_behind
-from sds.core.wording import dataset_text, name_text, names_text
+from sds.core.text.causes import classic_text
+from sds.core.text.wording import dataset_text, name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member, Source
 from sds.server.access import ACCESS
 from sds.server.compound_types import member_of, members_of, pointer_kind

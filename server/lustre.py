@@ -25,13 +25,13 @@ def parse_getstripe(output: str) -> list[Component]:
     ends = re.findall(r"lcme_extent\.e_end:\s*(\w+)", output)
     parts = re.split(r"lcme_extent\.e_end:", output)[1:]
     for end, part in zip(ends, parts, strict=False) if ends else [("EOF", output)]:
-        reach = int(end) if end.isdecimal() else inf
+        last = int(end) if end.isdecimal() else inf
         count, size = re.search(r"stripe_count:\s*(-?\d+)", part), re.search(r"stripe_size:\s*(\d+)", part)
         if "extension_size:" in part and components:  # room into which the one before it grows
-            components[-1] = components[-1]._replace(end=reach)
+            components[-1] = components[-1]._replace(end=last)
         elif count and size:
             on_metadata_server = re.search(r"pattern:\s*mdt", part)
-            components.append(Component(reach, 1 if on_metadata_server else int(count[1]), int(size[1])))
+            components.append(Component(last, 1 if on_metadata_server else int(count[1]), int(size[1])))
     return components
 
 

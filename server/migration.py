@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from sds.core import native
 from sds.core.errors import SdsError
-from sds.core.home import Home, replica_name
+from sds.core.home.paths import Home, replica_name
 from sds.proto import model_pb2 as pb
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Replica

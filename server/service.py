@@ -11,7 +11,7 @@ from urllib.parse import quote
 import grpc
 
 from sds.core.errors import SdsError
-from sds.core.home import Home, replica_name
+from sds.core.home.paths import Home, replica_name
 from sds.core.native import simd_target
 from sds.models.recommender import with_pattern_names
 from sds.models.scope import Scope
@@ -183,7 +183,7 @@ class Service(SdsServicer):
             with suppress(SdsError):  # it has just ended
                 self._jobs.cancel(number)
         self._analyzer.clear()
-        for path in [self._home.weighed, *self._home.archives.iterdir()]:
+        for path in [self._home.seen_patterns, *self._home.archives.iterdir()]:
             path.unlink(missing_ok=True)
         self._store.tidy()
         replicas = self._store.replicas()

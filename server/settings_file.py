@@ -22,7 +22,7 @@ from pydantic import (
 )
 
 from sds.core.errors import SdsError
-from sds.core.user_input import LEAST_BARE_MEMORY, LEAST_BARE_SPACE, typed_size
+from sds.core.text.user_input import LEAST_BARE_MEMORY, LEAST_BARE_SPACE, typed_size
 from sds.server.settings import Settings
 
 _LEAST_STRIPE = 4096

@@ -11,9 +11,9 @@ import h5py
 from h5py import h5d, h5s
 
 from sds.core import native
+from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError
-from sds.core.source import source_behind
-from sds.core.wording import name_text
+from sds.core.text.wording import name_text
 from sds.proto.array_pb2 import Dataset, Mapped
 
 _ORDERED_MAPPINGS = 50  # as in core/src/reading/candidates/virtual.cc

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from sds.core.lease import GONE, SERVING, holder_of
+from sds.core.home.lease import GONE, SERVING, holder_of
 from support.data import read_series, write_maps
 from support.releases import COMMITS, then_and_now
 from support.site import python, wait_for
@@ -92,7 +92,10 @@ def assert_whole(now, then):
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_server_of_one_release_stays_for_a_command_of_the_other(tmp_path, commit, order):
     code = """
-        from sds.client.connection import connect
+        try:
+            from sds.client.control.connection import connect
+        except ImportError:  # where the releases have it
+            from sds.client.connection import connect
         from sds.proto.service_pb2 import StatusRequest
         with connect() as server:
             for _ in range(2):

@@ -15,7 +15,7 @@ from sds.client.archives.decoding import placed
 from sds.client.archives.selections import Key
 from sds.client.archives.sources import Source, are_unchanged, open_in_turn
 from sds.client.archives.steps import Steps
-from sds.core.columns import Array, Dtype
+from sds.core.arrays.columns import Array, Dtype
 
 _MAX_SURPLUS_ELEMENTS = 1 << 24  # that a read of scattered points takes at once and does not need
 

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from sds.client.archives.sources import Source, only_checking, open_in_turn
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
 
 
 class CacheOrder:

@@ -15,7 +15,7 @@ from sds.client.archives.errors import ScatteredError, TooIntricateError, Uncomb
 from sds.client.archives.files import File
 from sds.client.archives.options import COMBINING
 from sds.client.archives.symbols import Joined, Patched, Stored, Symbol
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
 
 _MAX_EAGER_BYTES = 16 << 20  # of variables that are no numbers, which the recipe holds itself
 

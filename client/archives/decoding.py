@@ -15,7 +15,7 @@ from xarray.core.indexing import LazilyIndexedArray
 
 from sds.client.archives.encoding import dumps
 from sds.client.archives.options import DECODING
-from sds.core.columns import Array, Dtype
+from sds.core.arrays.columns import Array, Dtype
 
 _NEUTRAL = {"scale_factor": 1.0, "add_offset": -0.0}
 _ELEMENTS_AT_ONCE = 1 << 17  # xarray's copies then stay in the processor's cache

@@ -19,7 +19,7 @@ from sds.client.archives.errors import TooIntricateError
 from sds.client.archives.identities import identities_of, shows_mapped_writes
 from sds.client.archives.libraries import libraries_text
 from sds.client.archives.sources import Source
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
 
 _MAX_REMEMBERED_BYTES = 256 << 20  # of different values, in one archive
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from sds.client.archives.encoding import NotStorableError, dumps, loads
 from sds.core import native
-from sds.core.deadline import ask_home
-from sds.core.home import Home
+from sds.core.home.deadline import ask_home
+from sds.core.home.paths import Home
 
 _VERSION = 2  # of what the records and recipes hold. Those of earlier versions are removed
 _DAY = 86400

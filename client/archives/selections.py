@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
 
 # Ascending indices, each once. The last of a key may be a table of points, with a column for each axis.
 Indices = range | Array

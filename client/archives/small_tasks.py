@@ -21,7 +21,7 @@ from xarray.core.indexing import DaskIndexingAdapter
 from xarray.namedarray.daskmanager import DaskManager
 
 from sds.client.archives.cache_order import CacheOrder
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
 
 _FEWEST_TASKS = 16
 _MOST_TASK_BYTES = 64 << 10

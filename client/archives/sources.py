@@ -15,7 +15,7 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from sds.client.archives.identities import has_settled, identities_of, unavailable_among
 from sds.client.archives.open_files import OpenFile, has_filter
 from sds.client.archives.selections import Key
-from sds.core.columns import Array, Dtype
+from sds.core.arrays.columns import Array, Dtype
 
 _is_only_checking = ContextVar("is_only_checking", default=False)
 

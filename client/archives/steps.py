@@ -15,11 +15,11 @@ from sds.client.archives import selections
 from sds.client.archives.decoding import Decoding
 from sds.client.archives.selections import Indices, Key
 from sds.client.archives.sources import Source, can_decode, open_in_turn
-from sds.client.preload import settings_of
+from sds.client.running.preload import settings_of
 from sds.core import native
-from sds.core.columns import Array, Dtype
-from sds.core.deadline import ask_home
-from sds.core.home import Home
+from sds.core.arrays.columns import Array, Dtype
+from sds.core.home.deadline import ask_home
+from sds.core.home.paths import Home
 
 _STEPS_AT_ONCE = 2048  # each takes some kilobytes while it is read
 _FLUSHED_AFTER_SECONDS = 0.02  # so that a notebook's last read is in the trace when it runs `sds optimize`

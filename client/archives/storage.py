@@ -10,11 +10,11 @@ import numpy as np
 from h5py import h5d, h5l, h5o, h5t
 
 from sds.client.archives.errors import ScatteredError
-from sds.core import netcdf3
-from sds.core.columns import dtype_of, dtype_text
+from sds.core.arrays import netcdf3
+from sds.core.arrays.columns import dtype_of, dtype_text
+from sds.core.arrays.netcdf import find_variable
+from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError
-from sds.core.netcdf import find_variable
-from sds.core.source import source_behind
 from sds.proto.array_pb2 import Dataset, StoredFilter, StoredVariable, StoredVariables
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from sds.client.archives.errors import TooIntricateError
-from sds.core.columns import Array, Dtype
+from sds.core.arrays.columns import Array, Dtype
 
 _MAX_LOADED_BYTES = 256 << 20
 _MAX_REINDEXED_ELEMENTS = 1 << 29  # xarray makes a mask of that size

@@ -22,7 +22,7 @@ _SERVED_WITH_HDF5 = {"explain", "hint", "optimize", "reorganize"}
 
 def _prepare_for(arguments: list[str]) -> None:
     if arguments and arguments[0] in _SERVED | _SERVED_WITH_HDF5:
-        from sds.client.connection import prepare_server
+        from sds.client.control.connection import prepare_server
 
         prepare_server(*["--import-hdf5"] * (arguments[0] in _SERVED_WITH_HDF5))
 
@@ -34,7 +34,7 @@ def main() -> None:
     try:
         arguments = sys.argv[1:]
         if arguments[:1] == ["run"] and (parsed := run_options.parse(arguments[1:])):
-            from sds.client.run import run
+            from sds.client.running.run import run
 
             run(*parsed)
         _prepare_for(arguments)

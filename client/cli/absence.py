@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from sds.client.classic_files import first_classic
+from sds.client.running.classic_files import first_classic
 from sds.core import native
-from sds.core.causes import classic_text, untrusted_text
-from sds.core.home import Home
+from sds.core.home.paths import Home
+from sds.core.text.causes import classic_text, untrusted_text
 
 
 def untrusted_home() -> str:

@@ -75,7 +75,7 @@ def optimize(
 ) -> None:
     """Build the replicas that the traced reads call for, and wait for them."""
     from sds.client.cli import verdicts
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import OptimizeRequest
 
     request = OptimizeRequest(paths=scope(paths), dry_run=dry_run, options=_job_options(ranks, memory))
@@ -129,7 +129,7 @@ def reorganize(
     changes or you drop it.
     """
     from sds.client.cli import events
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto import array_pb2
     from sds.proto.service_pb2 import ReorganizeRequest
 
@@ -174,8 +174,8 @@ def hint(
     import grpc
 
     from sds.client.cli.grouping import group_text, grouped
-    from sds.client.connection import connect
-    from sds.core.source import is_below
+    from sds.client.control.connection import connect
+    from sds.core.arrays.source import is_below
     from sds.proto.service_pb2 import HintRequest, IgnoreRequest
 
     lengths = numbers("--shape", shape, ":,1,1", whole=0)
@@ -220,7 +220,7 @@ def calibrate(ranks: Ranks = None, as_json: Json = False) -> None:
     It happens by itself on first need. Repeat it when the storage has changed, or was busy then.
     """
     from sds.client.cli import events, tables
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import CalibrateRequest, StatusRequest
 
     with connect() as server:
@@ -240,7 +240,7 @@ def verify(
     The exit status is 1 if damage was found.
     """
     from sds.client.cli import events
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import VerifyRequest
 
     with connect() as server:

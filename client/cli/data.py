@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sds.client.cli.options import File, one_file
-from sds.core.user_input import typed_path
+from sds.core.text.user_input import typed_path
 
 commands = typer.Typer()
 
@@ -41,10 +41,10 @@ def query(
 
     It works with no replica and no server. Queries are traced, so `sds optimize` can sort for them.
     """
+    from sds.client.output.saving import saving
     from sds.client.queries.decoding import StoredValuesWarning
     from sds.client.queries.execution import Result, query
     from sds.client.queries.output import row_count, table_text, writer_for
-    from sds.client.saving import saving
 
     def answer() -> Result:
         with warnings.catch_warnings(record=True) as caught:
@@ -82,12 +82,12 @@ def export(
 
     A netCDF variable is written as netCDF-4, with its dimensions and coordinates.
     """
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.client.export import export
-    from sds.client.saving import saving
+    from sds.client.output.saving import saving
+    from sds.core.arrays.source import sources_of
     from sds.core.errors import SdsError
-    from sds.core.home import find_replicas
-    from sds.core.source import sources_of
+    from sds.core.home.paths import find_replicas
     from sds.proto.service_pb2 import ListRequest
 
     with connect() as server:

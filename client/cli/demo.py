@@ -15,10 +15,10 @@ import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from sds.client.preload import without_client
+from sds.client.running.preload import without_client
 from sds.core import native
 from sds.core.errors import SdsError
-from sds.core.wording import seconds_text, size_text
+from sds.core.text.wording import seconds_text, size_text
 
 _DAYS, _GRID = 365, (181, 360)
 _ANALYSIS = """\

@@ -10,16 +10,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from sds.client import preload
-from sds.client.classic_files import OpenFiles
-from sds.client.connection import connect
-from sds.client.counts import Counts
-from sds.client.summary import FELT_SHARE, blamed_classic, read_share
+from sds.client.control.connection import connect
+from sds.client.running import preload
+from sds.client.running.classic_files import OpenFiles
+from sds.client.running.counts import Counts
+from sds.client.running.summary import FELT_SHARE, blamed_classic, read_share
 from sds.core import native
-from sds.core.causes import classic_text, refusal_texts, untrusted_text
 from sds.core.errors import SdsError
-from sds.core.home import Home
-from sds.core.wording import count_text, seconds_text, share_text
+from sds.core.home.paths import Home
+from sds.core.text.causes import classic_text, refusal_texts, untrusted_text
+from sds.core.text.wording import count_text, seconds_text, share_text
 from sds.proto.service_pb2 import Finding, StatusRequest
 
 _POLL_SECONDS = 0.005  # between scans of the program's open files

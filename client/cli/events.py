@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import typer
 
-from sds.core.home import replica_name
-from sds.core.wording import dataset_text, layout_text, size_text
+from sds.core.home.paths import replica_name
+from sds.core.text.wording import dataset_text, layout_text, size_text
 from sds.proto.service_pb2 import Assessment, Event, Job, Replica
 
 

@@ -15,7 +15,7 @@ from sds.client.cli.tables import (
     read_shape_text,
 )
 from sds.client.cli.verdicts import heading, worth_showing
-from sds.core.wording import layout_text, numbers_text, seconds_text, size_text
+from sds.core.text.wording import layout_text, numbers_text, seconds_text, size_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Assessment, Event
 

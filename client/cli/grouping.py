@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from sds.core.wording import count_text, dataset_text, variable_of, without_numbers
+from sds.core.text.wording import count_text, dataset_text, variable_of, without_numbers
 from sds.proto.array_pb2 import Dataset
 
 _FEWEST_GROUPED = 3

@@ -8,9 +8,9 @@ import typer
 
 from sds.client.cli.options import Json, Paths, printable, scope
 from sds.core.errors import SdsError
-from sds.core.home import replica_name
-from sds.core.user_input import typed_path
-from sds.core.wording import count_text, dataset_text, name_text, size_text
+from sds.core.home.paths import replica_name
+from sds.core.text.user_input import typed_path
+from sds.core.text.wording import count_text, dataset_text, name_text, size_text
 
 if TYPE_CHECKING:
     from sds.proto.service_pb2_grpc import SdsStub
@@ -65,7 +65,7 @@ def drop(
 
     The traced reads are kept, so `sds optimize` may build a replica again. `sds ignore` prevents that.
     """
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import DropRequest
 
     if everything == bool(names):
@@ -88,7 +88,7 @@ def clear() -> None:
     Jobs are cancelled. The settings, the ignored paths and the cost model stay.
     """
     from sds.client.cli import events
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import ClearRequest
 
     with connect() as server:
@@ -111,7 +111,7 @@ def ignore(
     """
     import json
 
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import IgnoreRequest, ListRequest
 
     if undo and not paths:
@@ -143,7 +143,7 @@ def config(
 
     A scheduler's directive is a KEY such as scheduler_options.mem-per-cpu.
     """
-    from sds.client.connection import become
+    from sds.client.control.connection import become
 
     key, equals, first = key.partition("=")
     words = [first] * bool(first) + (value or [])

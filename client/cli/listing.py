@@ -8,7 +8,7 @@ import typer
 
 from sds.client.cli.options import Everything, Json, Paths, scope
 from sds.core.errors import SdsError
-from sds.core.user_input import typed_path
+from sds.core.text.user_input import typed_path
 
 commands = typer.Typer()
 
@@ -17,7 +17,7 @@ commands = typer.Typer()
 def patterns(paths: Paths = None, show_all: Everything = False, as_json: Json = False) -> None:
     """List how datasets are read, the most time-consuming first."""
     from sds.client.cli import tables
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import ListRequest
 
     request = ListRequest(paths=scope(paths))
@@ -34,7 +34,7 @@ def patterns(paths: Paths = None, show_all: Everything = False, as_json: Json = 
 def replicas(paths: Paths = None, as_json: Json = False) -> None:
     """List the replicas."""
     from sds.client.cli import tables
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import ListRequest
 
     with connect() as server:
@@ -58,7 +58,7 @@ def jobs(
 ) -> None:
     """List the latest MPI jobs, or follow or cancel one."""
     from sds.client.cli import events, tables
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import JobRequest, ListRequest
 
     with connect() as server:
@@ -77,7 +77,7 @@ def jobs(
 def status(as_json: Json = False) -> None:
     """Show the server, the counts of reads, and the space in use."""
     from sds.client.cli import tables
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import StatusRequest
 
     with connect() as server:
@@ -88,7 +88,7 @@ def status(as_json: Json = False) -> None:
 def explain(paths: Paths = None, show_all: Everything = False, as_json: Json = False) -> None:
     """Show how a file is read, what each candidate layout would cost, and the reason for the choice."""
     from sds.client.cli import events, explanation
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
     from sds.proto.service_pb2 import ListRequest
 
     request = ListRequest(paths=scope(paths))
@@ -105,9 +105,9 @@ def report(
 ) -> None:
     """Write one HTML page: reads served, hot datasets, space used, predicted against measured cost."""
     from sds.client.cli import events
-    from sds.client.connection import connect
+    from sds.client.control.connection import connect
+    from sds.client.output.streams import open_stream
     from sds.client.report.page import page
-    from sds.client.streams import open_stream
     from sds.proto.service_pb2 import ListRequest, StatusRequest
 
     with connect() as server:

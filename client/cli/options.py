@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from sds.core.errors import SdsError
-from sds.core.user_input import LEAST_BARE_MEMORY, typed_path, typed_size
-from sds.core.wording import name_text, names_text
+from sds.core.text.user_input import LEAST_BARE_MEMORY, typed_path, typed_size
+from sds.core.text.wording import name_text, names_text
 
 Paths = Annotated[
     list[Path] | None,
@@ -75,7 +75,7 @@ def _is_other_format(path: Path) -> bool:
     """Not so if it cannot be read, since the server then says why."""
     import h5py
 
-    from sds.client.classic_files import is_classic
+    from sds.client.running.classic_files import is_classic
 
     try:
         return not path.is_file() or not (h5py.is_hdf5(path) or is_classic(path))

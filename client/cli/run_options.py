@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from sds.core.user_input import typed_path
+from sds.core.text.user_input import typed_path
 
 REPORT, SUMMARY, QUIET, SHORT_QUIET = "--report", "--summary", "--quiet", "-q"
 

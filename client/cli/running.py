@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from sds.client import preload
 from sds.client.cli.run_options import QUIET, REPORT, SHORT_QUIET, SUMMARY
-from sds.core.home import Home
-from sds.core.user_input import typed_path
+from sds.client.running import preload
+from sds.core.home.paths import Home
+from sds.core.text.user_input import typed_path
 
 commands = typer.Typer()
 server = typer.Typer(help="Run a server that builds replicas unattended. Other commands work without one.")
@@ -43,7 +43,7 @@ def run(
     The program keeps its streams, signals and exit status. SDS_ROUTE=auto|always|original|never decides who
     reads, and SDS_LOG=FILE records why each read went where it went.
     """
-    from sds.client.run import run
+    from sds.client.running.run import run
 
     run(command, report, summary)
 
@@ -79,7 +79,7 @@ def kernel(
     ] = None,
 ) -> None:
     """Install a Jupyter kernel that runs under SDS."""
-    from sds.client.kernel import install_kernel
+    from sds.client.running.kernel import install_kernel
 
     title, folder = install_kernel(python, name, prefix)
     print(f'Installed the kernel "{title}" in {folder}. Pick it in Jupyter\'s launcher.')
@@ -113,7 +113,7 @@ def doctor(
 @server.command("run")
 def run_server() -> None:
     """Run the server in the foreground, until SIGTERM or Ctrl-C."""
-    from sds.client import connection
+    from sds.client.control import connection
 
     connection.run_server()
 
@@ -121,7 +121,7 @@ def run_server() -> None:
 @server.command()
 def start() -> None:
     """Start the server in the background."""
-    from sds.client import connection
+    from sds.client.control import connection
 
     home = Home.from_environment()
     print(
@@ -134,7 +134,7 @@ def start() -> None:
 @server.command()
 def stop() -> None:
     """Stop the server. Local jobs are cancelled, and a scheduler's go on."""
-    from sds.client import connection
+    from sds.client.control import connection
 
     print(
         "Stopped the server." if connection.stop_server(Home.from_environment()) else "No server is running."

@@ -9,10 +9,10 @@ from math import prod
 from typing import NamedTuple
 
 from sds.client.cli.grouping import group_text, grouped, leading
-from sds.core.home import replica_name
-from sds.core.netcdf import variable_name
-from sds.core.source import sources_of
-from sds.core.wording import count_text, dataset_text, layout_text, name_text, seconds_text, size_text
+from sds.core.arrays.netcdf import variable_name
+from sds.core.arrays.source import sources_of
+from sds.core.home.paths import replica_name
+from sds.core.text.wording import count_text, dataset_text, layout_text, name_text, seconds_text, size_text
 from sds.proto.array_pb2 import Codec, Dataset, Layout, TileOrder
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.service_pb2 import Job, Replica, Status, Usage

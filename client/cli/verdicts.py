@@ -5,7 +5,7 @@ from itertools import chain
 
 from sds.client.cli import events
 from sds.client.cli.grouping import group_text, grouped, leading
-from sds.core.wording import WOULD_HELP, count_text, layout_text, size_text
+from sds.core.text.wording import WOULD_HELP, count_text, layout_text, size_text
 from sds.proto.service_pb2 import Assessment, Event
 
 

@@ -28,11 +28,11 @@ from sds.client.export.variables import (
     with_companions,
 )
 from sds.core import native
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
+from sds.core.arrays.netcdf import is_bare_dimension, variable_name
 from sds.core.errors import SdsError
-from sds.core.home import replica_name
-from sds.core.netcdf import is_bare_dimension, variable_name
-from sds.core.wording import name_text
+from sds.core.home.paths import replica_name
+from sds.core.text.wording import name_text
 from sds.proto.replica_pb2 import Manifest
 
 

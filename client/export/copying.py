@@ -11,7 +11,7 @@ import numpy as np
 from sds.client.export.joining import Joined
 from sds.client.export.output import write_box
 from sds.core import native
-from sds.core.columns import Array, Dtype
+from sds.core.arrays.columns import Array, Dtype
 from sds.proto.array_pb2 import Member
 from sds.proto.replica_pb2 import Manifest
 

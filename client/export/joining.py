@@ -25,9 +25,9 @@ from sds.client.export.variables import (
     variable_at,
     with_companions,
 )
-from sds.core.columns import Array
-from sds.core.netcdf import attribute_text
-from sds.core.wording import dataset_text, name_text
+from sds.core.arrays.columns import Array
+from sds.core.arrays.netcdf import attribute_text
+from sds.core.text.wording import dataset_text, name_text
 from sds.proto.replica_pb2 import Step
 
 

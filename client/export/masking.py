@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from sds.client.export.variables import dtype_of, written_by_netcdf
-from sds.core.columns import Array, Dtype
+from sds.core.arrays.columns import Array, Dtype
 
 
 def default_fill(data: h5py.Dataset) -> Any:

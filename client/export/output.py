@@ -9,8 +9,8 @@ import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t
 
 from sds.client.export.variables import Dimension, Variable, dtype_of, fill_value
-from sds.core.columns import Array
-from sds.core.netcdf import BARE_DIMENSION, is_dimension, prefixed
+from sds.core.arrays.columns import Array
+from sds.core.arrays.netcdf import BARE_DIMENSION, is_dimension, prefixed
 
 _CHUNK_ELEMENTS = 1 << 17
 # The last would forbid the 64-bit integers that an export may add.

@@ -9,9 +9,9 @@ import numpy as np
 from sds.client.export.masking import Mask
 from sds.client.export.times import Conversion, calendar_name, common_units
 from sds.client.export.variables import MisfitError
-from sds.core.columns import Array, Dtype
-from sds.core.netcdf import attribute_text
-from sds.core.packing import PACKING_ATTRIBUTES, SCALING_ATTRIBUTES, Packing, odd_scaling
+from sds.core.arrays.columns import Array, Dtype
+from sds.core.arrays.netcdf import attribute_text
+from sds.core.arrays.packing import PACKING_ATTRIBUTES, SCALING_ATTRIBUTES, Packing, odd_scaling
 
 _MEANING = (
     "calendar",

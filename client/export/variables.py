@@ -12,9 +12,8 @@ import hdf5plugin  # noqa: F401  (coordinates may need its filters)
 import numpy as np
 
 from sds.core import native
-from sds.core.columns import Array, Dtype
-from sds.core.errors import SdsError
-from sds.core.netcdf import (
+from sds.core.arrays.columns import Array, Dtype
+from sds.core.arrays.netcdf import (
     attribute_text,
     find_variable,
     is_bare_dimension,
@@ -22,8 +21,9 @@ from sds.core.netcdf import (
     variable_name,
     variables_among,
 )
-from sds.core.source import source_behind, source_of
-from sds.core.wording import dataset_text, name_text
+from sds.core.arrays.source import source_behind, source_of
+from sds.core.errors import SdsError
+from sds.core.text.wording import dataset_text, name_text
 from sds.proto.array_pb2 import Dataset
 
 _NAMING_ATTRIBUTES = (

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from sds.client.queries.expression import Bounds
 from sds.client.queries.stored import Spans
-from sds.core.columns import Array
-from sds.core.wording import names_text
+from sds.core.arrays.columns import Array
+from sds.core.text.wording import names_text
 
 if TYPE_CHECKING:
     from sds.client.queries.execution import Columns
-    from sds.core.packing import Packing
+    from sds.core.arrays.packing import Packing
 
 
 class StoredValuesWarning(UserWarning):

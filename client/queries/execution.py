@@ -17,15 +17,15 @@ from sds.client.queries.expression import Bounds, Condition
 from sds.client.queries.stored import ROW_NUMBER, Spans, StoredColumns, TableReplica
 from sds.client.queries.tracing import trace_query
 from sds.core import native
-from sds.core.columns import Array, is_number
+from sds.core.arrays.columns import Array, is_number
+from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError
-from sds.core.source import source_behind
-from sds.core.wording import name_text, names_text
+from sds.core.text.wording import name_text, names_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 
 if TYPE_CHECKING:
-    from sds.core.packing import Packing
+    from sds.core.arrays.packing import Packing
 
 Result = dict[str, Array]
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
 from sds.core.errors import SdsError
 
 MAX_BYTES = 4096

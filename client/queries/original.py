@@ -10,12 +10,12 @@ import numpy as np
 from h5py import h5o
 
 from sds.client.queries.stored import Spans
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
+from sds.core.arrays.netcdf import find_variable, variable_name, variables_among
+from sds.core.arrays.packing import Packing, packed_by
+from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError
-from sds.core.netcdf import find_variable, variable_name, variables_among
-from sds.core.packing import Packing, packed_by
-from sds.core.source import source_behind
-from sds.core.wording import name_text
+from sds.core.text.wording import name_text
 from sds.proto.array_pb2 import Dataset
 
 

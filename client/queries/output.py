@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from sds.client.cli.tables import Table
-from sds.core.columns import Array
+from sds.core.arrays.columns import Array
 from sds.core.errors import SdsError
-from sds.core.wording import name_text
+from sds.core.text.wording import name_text
 
 Result = Mapping[str, Array]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sds.client.queries.expression import Bounds
 from sds.core import native
-from sds.core.columns import Array, dtype_of, is_number, stored_bounds
+from sds.core.arrays.columns import Array, dtype_of, is_number, stored_bounds
 from sds.proto.array_pb2 import Member
 from sds.proto.replica_pb2 import Manifest
 

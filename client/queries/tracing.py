@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 from sds.core import native
 from sds.core.errors import SdsError
-from sds.core.home import Home
+from sds.core.home.paths import Home
 from sds.proto.array_pb2 import Dataset
 from sds.proto.trace_pb2 import Axis, KeyShare, Pattern
 

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from sds.client.cli.tables import outcomes, read_shape_text
 from sds.client.report.plots import Bar, Point, bars, legend, scatter
-from sds.core.wording import dataset_text, layout_text, name_text, seconds_text, size_text
+from sds.core.text.wording import dataset_text, layout_text, name_text, seconds_text, size_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Assessment, Replica, Status
 

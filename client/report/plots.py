@@ -5,7 +5,7 @@ from html import escape
 from math import ceil, floor, log10
 from typing import NamedTuple
 
-from sds.core.wording import seconds_text
+from sds.core.text.wording import seconds_text
 
 _SIDE, _MARGIN = 440, 64
 

@@ -55,7 +55,7 @@ std::optional<std::vector<std::pair<Sizes, Sizes>>> changed_boxes(const Hasher& 
 void bind_hashing(nb::module_& m) {
   m.attr("HASH_BYTES") = sizeof(StrongHash);
   m.def(
-      "lead_name",
+      "earlier_replicas_name",
       [](const nb::bytes& dataset) { return hexadecimal(decode_dataset(view(dataset)).signature()); },
       "dataset"_a);
   m.def(

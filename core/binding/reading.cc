@@ -30,7 +30,7 @@ void bind_reading(nb::module_& m) {
       .value("MANIFEST", Format::kManifest)
       .value("ROUTE", Format::kRoute)
       .value("TRACE", Format::kTrace)
-      .value("WEIGHED", Format::kWeighed);
+      .value("SEEN_PATTERNS", Format::kSeenPatterns);
   m.def(
       "seal", [](Format format, const nb::bytes& message) { return bytes_of(seal(format, view(message))); },
       "format"_a, "message"_a);

@@ -14,7 +14,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from sds.core import native
-from sds.core.source import is_current
+from sds.core.arrays.source import is_current
 from sds.models import experience, patterns
 from sds.models.time_steps import copy_place_in_archive
 from sds.proto.array_pb2 import Dataset

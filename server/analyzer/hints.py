@@ -1,7 +1,7 @@
 """Turns `sds hint` into a pattern."""
 
 from sds.core.errors import SdsError
-from sds.core.wording import dataset_text, numbers_text
+from sds.core.text.wording import dataset_text, numbers_text
 from sds.models.patterns import declared_key
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from sds.core.errors import SdsError
-from sds.core.home import Home, JobFolder
-from sds.core.wording import size_text
+from sds.core.home.paths import Home, JobFolder
+from sds.core.text.wording import size_text
 from sds.proto.job_pb2 import JobSpec
 from sds.proto.service_pb2 import Finding
 from sds.server.file_system import FileSystem

@@ -12,8 +12,8 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from sds.core.endpoint import Endpoint
 from sds.core.errors import SdsError
+from sds.core.home.endpoint import Endpoint
 from sds.proto.service_pb2 import DESCRIPTOR, Status
 from sds.proto.trace_pb2 import Fallback
 from sds.server.settings import Settings

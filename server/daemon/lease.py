@@ -1,4 +1,4 @@
-"""Takes a home's lease and keeps it. core/lease.py has the method."""
+"""Takes a home's lease and keeps it. core/home/lease.py has the method."""
 
 import errno
 import os
@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from sds.core.errors import SdsError
-from sds.core.home import Home
-from sds.core.lease import GONE, RENEWAL_SECONDS, TRUSTED_SECONDS, Holder, Standing, Watch, holder_of
-from sds.core.lease_clock import elapsed_seconds, time_of_day_ns
+from sds.core.home.lease import GONE, RENEWAL_SECONDS, TRUSTED_SECONDS, Holder, Standing, Watch, holder_of
+from sds.core.home.lease_clock import elapsed_seconds, time_of_day_ns
+from sds.core.home.paths import Home
 from sds.server.replicas.folders import sync
 
 _CACHED_SECONDS = 1.1  # FUSE file systems keep attributes for a second, even across an open

@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 
-from sds.core.home import Home
+from sds.core.home.paths import Home
 from sds.server.daemon.lease import Lease
 
 _HANDOVER_SECONDS = 1  # a server that is just stopping needs no longer

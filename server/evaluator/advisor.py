@@ -1,7 +1,7 @@
 """What a round tells its user, beside its verdicts."""
 
-from sds.core.home import Home
-from sds.core.weighed import pattern_id, read_weighed, write_weighed
+from sds.core.home.paths import Home
+from sds.core.home.seen_patterns import pattern_id, read_seen_patterns, write_seen_patterns
 from sds.models.plan import Snapshot
 from sds.models.scope import Scope
 from sds.models.targets import dataset_key
@@ -26,8 +26,8 @@ class Advisor:
         texts = self.obstacles(snapshot.scope) + ([gone_text(gone)] if gone else [])
         return [Event(note=f"{text}.") for text in texts]
 
-    def note_weighed(self, snapshot: Snapshot) -> None:
-        known = read_weighed(self._home)
+    def note_seen_patterns(self, snapshot: Snapshot) -> None:
+        known = read_seen_patterns(self._home)
         ids = {
             number
             for usage in snapshot.usages
@@ -36,4 +36,4 @@ class Advisor:
             or usage.dataset in snapshot.scope
         }
         if ids != known and not self._home.is_lost():
-            write_weighed(self._home, ids)
+            write_seen_patterns(self._home, ids)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import replace
 
 from sds.core import native
+from sds.core.arrays.source import is_below
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.source import is_below
-from sds.core.wording import dataset_text, size_text
+from sds.core.text.wording import dataset_text, size_text
 from sds.models.compression import compression_of
 from sds.models.layouts import Layout
 from sds.models.levels import with_reasons_to_drop
@@ -179,7 +179,7 @@ class Evaluator:
         agenda = make_agenda(snapshot)
         if not agenda.buildable and not replicas and not self._organizer.pending():
             if act:
-                self._advisor.note_weighed(snapshot)
+                self._advisor.note_seen_patterns(snapshot)
             return
         yield from self._organizer.calibrate_if_needed()
         plan = self._plan(agenda, idle)
@@ -192,7 +192,7 @@ class Evaluator:
                     note=f"Would add what is new in {dataset_text(task.dataset)}: {size_text(task.size)}."
                 )
             return
-        self._advisor.note_weighed(snapshot)
+        self._advisor.note_seen_patterns(snapshot)
         earlier = list(self._organizer.jobs.pending())
         yield from self._apply(plan, supplements, agenda, request.options, end_turn)
         end_turn()
@@ -236,7 +236,7 @@ class Evaluator:
             yield from self.drop_replaced()
             dropped |= (retired := self._retire(unwanted, agenda, awaited))
             yield from retired.values()
-        if any(event.dropped.manifest.HasField("reach") for event in dropped.values()):
+        if any(event.dropped.manifest.HasField("covered_region") for event in dropped.values()):
             yield from self.drop_replaced()
 
     def drop_replaced(self) -> Sequence[Event]:

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 
+from sds.core.arrays.source import is_below
 from sds.core.errors import SdsError
-from sds.core.source import is_below
-from sds.core.wording import name_text
+from sds.core.text.wording import name_text
 from sds.proto.service_pb2 import PathList
 from sds.server.catalog import ONLY, Catalog
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from math import prod
 
 from sds.core import native
+from sds.core.arrays.netcdf import variable_name
+from sds.core.arrays.source import sources_of
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.netcdf import variable_name
-from sds.core.source import sources_of
-from sds.core.wording import dataset_text, numbers_text, size_text
+from sds.core.text.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
 from sds.models.compression import Compression, default_codec, is_swollen
 from sds.models.recommender import Recommender
@@ -216,7 +216,9 @@ class ManualBuilds:
 
 def _is_incomplete(manifest: Manifest, wanted: layouts.Layout) -> bool:
     held = manifest.layout
-    return manifest.HasField("reach") and (bool(held.outdated) or held.region != wanted.message().region)
+    return manifest.HasField("covered_region") and (
+        bool(held.outdated) or held.region != wanted.message().region
+    )
 
 
 def _satisfies(manifest: Manifest, asked: array_pb2.Layout) -> bool:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from math import prod
 
-from sds.core.causes import refusal_texts
-from sds.core.source import is_below
-from sds.core.wording import count_text, dataset_text, name_text
+from sds.core.arrays.source import is_below
+from sds.core.text.causes import refusal_texts
+from sds.core.text.wording import count_text, dataset_text, name_text
 from sds.models.choice import FELT_SHARE
 from sds.models.scope import Scope
 from sds.proto.array_pb2 import Dataset

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from sds.core.arrays.source import is_current
 from sds.core.errors import SdsError
-from sds.core.source import is_current
 from sds.models.patterns import can_follow
 from sds.models.plan import Snapshot
 from sds.models.scope import Scope

@@ -3,12 +3,12 @@
 import os
 
 from sds.core.errors import SdsError
-from sds.core.wording import dataset_text, name_text, names_text
+from sds.core.text.wording import dataset_text, name_text, names_text
 from sds.proto.array_pb2 import Dataset
 
 
 def check_sortable(table: Dataset, key: bytes) -> None:
-    from sds.core.columns import dtype_of, is_number
+    from sds.core.arrays.columns import dtype_of, is_number
 
     about, members = f"cannot sort {dataset_text(table)}", {member.name: member for member in table.members}
     if not members or len(table.shape) > 1:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from sds.core.errors import SdsError
-from sds.core.home import JobFolder
+from sds.core.home.paths import JobFolder
 from sds.server.organizer.launcher import kill_leftovers, outside_a_rank, write_script
 from sds.server.organizer.schedulers import SCHEDULERS, Request, Stage
 from sds.server.settings import Settings

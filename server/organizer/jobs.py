@@ -12,7 +12,7 @@ from math import prod
 from google.protobuf.message import DecodeError
 
 from sds.core.errors import SdsError
-from sds.core.home import Home, JobFolder
+from sds.core.home.paths import Home, JobFolder
 from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.service_pb2 import Event, Job
 from sds.server.catalog import Catalog

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sds.core.errors import NO_MPI, SdsError
-from sds.core.home import JOB_LAUNCHER, JobFolder
+from sds.core.home.paths import JOB_LAUNCHER, JobFolder
 from sds.server.organizer.outcome import NEXT_TRY, NO_LAUNCHER
 from sds.server.organizer.schedulers import SCHEDULERS, Stage
 from sds.server.settings import Settings

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
+from sds.core.arrays.source import sources_of
 from sds.core.errors import SOURCE_CHANGED, SdsError
-from sds.core.home import Home, JobFolder
-from sds.core.source import sources_of
-from sds.core.wording import dataset_text, size_text
+from sds.core.home.paths import Home, JobFolder
+from sds.core.text.wording import dataset_text, size_text
 from sds.models.layouts import Layout
 from sds.models.read_costs import build_seconds
 from sds.models.supplements import Supplement
@@ -221,13 +221,13 @@ class Organizer:
                 asked=task.asked,
             )
             if task.held != task.layout:
-                spec.tasks[-1].reach.CopyFrom(task.layout.message().region)
+                spec.tasks[-1].covered_region.CopyFrom(task.layout.message().region)
             if supplement := task.supplement:
                 added, number = spec.tasks[-1], supplement.of.manifest.id
                 added.replaces.extend(supplement.replaces)
                 if number not in supplement.replaces:
                     added.supplements, added.generation = number, supplement.generation
-                    added.ClearField("reach")
+                    added.ClearField("covered_region")
             for source in sources_of(spec.tasks[-1]):
                 state_of(source, self._folders)  # so that a deletion under the job can be told
         return spec

@@ -8,7 +8,7 @@ from contextlib import suppress
 from google.protobuf.message import DecodeError
 
 from sds.core.errors import FAILURE_MARK, SdsError
-from sds.core.home import JobFolder
+from sds.core.home.paths import JobFolder
 from sds.proto.job_pb2 import JobResult
 from sds.server.organizer.schedulers import Stage
 

@@ -8,10 +8,10 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from math import prod
 
+from sds.core.arrays.source import is_below, is_current
 from sds.core.errors import UnreadableError
-from sds.core.home import replica_name
-from sds.core.source import is_below, is_current
-from sds.core.wording import dataset_text
+from sds.core.home.paths import replica_name
+from sds.core.text.wording import dataset_text
 from sds.proto.array_pb2 import Box, Dataset, Hashes
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Replica
@@ -47,13 +47,15 @@ def _carried(manifest: Manifest, dataset: Dataset, outdated: Sequence[Box]) -> M
     result.dataset.decode_factor, result.dataset.storage_factor = old.decode_factor, old.storage_factor
     del result.layout.outdated[:]
     result.layout.outdated.extend(outdated)
-    if not manifest.supplements and (outdated or dataset.shape != old.shape or manifest.HasField("reach")):
-        reach = manifest.reach if manifest.HasField("reach") else region
-        result.reach.start[:] = reach.start
-        result.reach.size[:] = [
+    if not manifest.supplements and (
+        outdated or dataset.shape != old.shape or manifest.HasField("covered_region")
+    ):
+        covered = manifest.covered_region if manifest.HasField("covered_region") else region
+        result.covered_region.start[:] = covered.start
+        result.covered_region.size[:] = [
             new - start if start + size >= min(new, before) else size
             for start, size, before, new in zip(
-                reach.start, reach.size, old.shape, dataset.shape, strict=True
+                covered.start, covered.size, old.shape, dataset.shape, strict=True
             )
         ]
     return result

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from sds.core import native
+from sds.core.arrays.source import source_behind, will_show_changes
 from sds.core.errors import UnreadableError
-from sds.core.source import source_behind, will_show_changes
 from sds.proto.array_pb2 import Box, Dataset, Hashes
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from sds.core.source import source_of
+from sds.core.arrays.source import source_of
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.service_pb2 import Folder
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from sds.core import native
 from sds.core.errors import SdsError
-from sds.core.home import Home, find_replicas, replica_name
-from sds.core.wording import dataset_text
+from sds.core.home.paths import Home, find_replicas, replica_name
+from sds.core.text.wording import dataset_text
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Folder, Replica

@@ -1,4 +1,4 @@
-"""Writes the route of each source, which tells readers of its replicas, and the leads to those."""
+"""Writes the route of each source, which tells readers of its replicas."""
 
 import threading
 from collections import defaultdict
@@ -7,17 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from sds.core import native
-from sds.core.home import Home
-from sds.core.source import is_below, sources_of
+from sds.core.arrays.source import is_below, sources_of
+from sds.core.home.paths import Home
 from sds.proto.array_pb2 import Source
 from sds.proto.model_pb2 import Model
-from sds.proto.replica_pb2 import Lead, Manifest, Route
+from sds.proto.replica_pb2 import EarlierReplica, Manifest, Route
 from sds.server.catalog import MERGED, ONLY, Catalog, source_key
 from sds.server.file_system import FileSystem
 from sds.server.replicas import folders
 
 
-def _has_lead(manifest: Manifest) -> bool:
+def _may_outlast_changes(manifest: Manifest) -> bool:
     return not manifest.steps and not manifest.dataset.group
 
 
@@ -76,7 +76,7 @@ class Routes:
                 )
                 if self._replace(path, route):
                     rewritten.append(source)
-            self._write_leads(changed)
+            self._write_earlier_replicas(changed)
         return rewritten
 
     def _replace(self, path: Path, route: Route) -> bool:
@@ -89,20 +89,32 @@ class Routes:
         path.with_suffix(".new").replace(path)
         return True
 
-    def _lead_path(self, manifest: Manifest) -> Path:
-        return self._home.leads / native.lead_name(manifest.dataset.SerializeToString())
+    def _earlier_replicas_path(self, manifest: Manifest) -> Path:
+        return self._home.earlier_replicas / native.earlier_replicas_name(
+            manifest.dataset.SerializeToString()
+        )
 
-    def _write_leads(self, changed: Sequence[Manifest]) -> None:
-        leads: dict[Path, list[Lead]] = {self._lead_path(each): [] for each in changed if _has_lead(each)}
-        for replica in self._catalog.replicas.rows() if leads else []:
+    def _write_earlier_replicas(self, changed: Sequence[Manifest]) -> None:
+        by_path: dict[Path, list[EarlierReplica]] = {
+            self._earlier_replicas_path(each): [] for each in changed if _may_outlast_changes(each)
+        }
+        for replica in self._catalog.replicas.rows() if by_path else []:
             manifest, dataset = replica.manifest, replica.manifest.dataset
-            if _has_lead(manifest) and not replica.withdrawn and (path := self._lead_path(manifest)) in leads:
-                lead = Lead(id=manifest.id, source=dataset.source, address=dataset.address, name=dataset.name)
-                lead.append_only = is_below(dataset.source.path, self._append_only)
-                leads[path].append(lead)
-        for path, listed in leads.items():
+            if (
+                _may_outlast_changes(manifest)
+                and not replica.withdrawn
+                and (path := self._earlier_replicas_path(manifest)) in by_path
+            ):
+                entry = EarlierReplica(
+                    id=manifest.id, source=dataset.source, address=dataset.address, name=dataset.name
+                )
+                entry.append_only = is_below(dataset.source.path, self._append_only)
+                by_path[path].append(entry)
+        for path, listed in by_path.items():
             if listed:
-                self._replace(path, Route(leads=listed, striping=self._file_system.replica_striping))
+                self._replace(
+                    path, Route(earlier_replicas=listed, striping=self._file_system.replica_striping)
+                )
             else:
                 path.unlink(missing_ok=True)
 
@@ -113,7 +125,7 @@ class Routes:
         with self._lock:
             self._terms.model.CopyFrom(Model(name=model.name, coefficients=model.coefficients))
             terms = Route(striping=self._file_system.replica_striping)
-            terms.leads.extend(Lead(name=folder) for folder in self._append_only)
+            terms.earlier_replicas.extend(EarlierReplica(name=folder) for folder in self._append_only)
             terms.MergeFrom(self._terms)
         if self._catalog.route_terms.get(ONLY) != terms:
             self.write([replica.manifest for replica in self._catalog.replicas.rows()])
@@ -133,7 +145,7 @@ class Routes:
         with self._lock:
             manifests = [replica.manifest for replica in self._catalog.replicas.rows()]
             known = {self._route_path(source) for manifest in manifests for source in sources_of(manifest)}
-            known.update(map(self._lead_path, filter(_has_lead, manifests)))
-            found = {*self._home.routes.iterdir(), *self._home.leads.iterdir()}
+            known.update(map(self._earlier_replicas_path, filter(_may_outlast_changes, manifests)))
+            found = {*self._home.routes.iterdir(), *self._home.earlier_replicas.iterdir()}
             for route in filter(folders.is_named_by_hash, found - known):
                 route.unlink()

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable
 
 from sds.core import native
-from sds.core.home import replica_name
-from sds.core.source import sources_of
-from sds.core.wording import dataset_text
+from sds.core.arrays.source import sources_of
+from sds.core.home.paths import replica_name
+from sds.core.text.wording import dataset_text
 from sds.proto.service_pb2 import Event, Replica
 from sds.server.access import ACCESS
 from sds.server.replicas.freshness import State, by_path, state_of

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
+from sds.core.arrays.source import is_current
 from sds.core.errors import SdsError, UnreadableError
-from sds.core.source import is_current
 from sds.proto.array_pb2 import Dataset
 from sds.server.access import ACCESS
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sds.core.errors import SdsError, UnreadableError
-from sds.core.home import replica_name
-from sds.core.wording import dataset_text, name_text
+from sds.core.home.paths import replica_name
+from sds.core.text.wording import dataset_text, name_text
 from sds.proto.array_pb2 import Box, Dataset, Hashes
 from sds.proto.service_pb2 import Event, Job, Replica
 from sds.server.access import ACCESS

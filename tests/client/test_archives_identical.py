@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from sds.client.archives.backend import ComputedArray
 from sds.client.archives.unchanged import open_if_safe
-from sds.client.xarray_backend import ComputedArray
 from support.archives import assert_same, said_and, write_day
 from support.originals import settle
 from support.random_archives import random_indexers, write_archive

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from sds.client.cli.options import memory_bytes, scope, source_files
-from sds.client.saving import saving
+from sds.client.output.saving import saving
 from sds.core.errors import SdsError
 from support.site import SDS
 

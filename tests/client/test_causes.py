@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from sds.core import native
-from sds.core.causes import CAUSES
+from sds.core.text.causes import CAUSES
 from sds.proto.trace_pb2 import Fallback, Trace
 from support.archives import write_days
 from support.data import read_series, write_maps

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from sds.client.channels import stub
+from sds.client.control.channels import stub
 from sds.proto.service_pb2 import StopRequest
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from sds.client.preload import SHIM
+from sds.client.running.preload import SHIM
 from support.data import read_series, write_maps
 from support.site import python
 from support.slowfs import mounted, needs_fuse

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from sds.client.preload import SHIM
+from sds.client.running.preload import SHIM
 from support.compilers import compile_c
 from support.data import read_series
 from support.site import python

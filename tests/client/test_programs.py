@@ -9,7 +9,7 @@ import netCDF4
 import numpy as np
 import pytest
 
-from sds.client.preload import SHIM
+from sds.client.running.preload import SHIM
 from support.compilers import ANY_VERSION, LIBRARIES, compile_c, compile_fortran, link_flags
 from support.data import read_series, write_maps
 from support.site import Site, python

@@ -10,8 +10,8 @@ import netCDF4
 import numpy as np
 import pytest
 
-from sds.client.counts import Counts
-from sds.client.summary import summary as summary_of
+from sds.client.running.counts import Counts
+from sds.client.running.summary import summary as summary_of
 from sds.core import native
 from sds.proto.trace_pb2 import Trace
 from support.archives import write_days

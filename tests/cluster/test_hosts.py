@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from sds.core.lease import holder_of
+from sds.core.home.lease import holder_of
 from support.archives import write_days
 from support.cluster import NAMES, HostSite, needs_cluster, running_cluster
 from support.data import read_series, write_maps

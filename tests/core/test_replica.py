@@ -124,11 +124,11 @@ def test_long_runs_between_short_ones_are_read_and_verified(tmp_path, columns):
         native.ReplicaReader().read(replica, scan, result)
 
 
-@pytest.mark.parametrize("lead", [0, 1, 16, 31, 32, 4095])
-def test_tiles_read_straight_into_a_result_at_any_place_in_its_page(tmp_path, lead):
+@pytest.mark.parametrize("shift", [0, 1, 16, 31, 32, 4095])
+def test_tiles_read_straight_into_a_result_at_any_place_in_its_page(tmp_path, shift):
     values = random_bytes(5, 20_480, 4)
     memory = np.zeros(values.size + 3 * 4096, np.uint8)
-    start = 4096 + (lead - memory.ctypes.data) % 4096
+    start = 4096 + (shift - memory.ctypes.data) % 4096
     expected = memory.copy()
     expected[start : start + values.size] = values.ravel()
     replica = write_replica(tmp_path, values, (0, 1), (1, 20_480))

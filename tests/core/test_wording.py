@@ -1,6 +1,6 @@
 import pytest
 
-from sds.core.wording import name_text, parse_size, seconds_text, size_text
+from sds.core.text.wording import name_text, parse_size, seconds_text, size_text
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_appends_leave_few_supplements_that_cover_all_and_are_seldom_rewritten(l
     family, written = [replica(1, 0, length)], 0
     for number, steps in enumerate(appends, 2):
         length += steps
-        family[0].manifest.reach.CopyFrom(Box(start=(0, 0), size=(length, 100)))
+        family[0].manifest.covered_region.CopyFrom(Box(start=(0, 0), size=(length, 100)))
         (due,) = supplements_due(family)
         family = [each for each in family if each.manifest.id not in due.replaces]
         parts = {"supplements": family[0].manifest.id, "generation": due.generation} if family else {}
@@ -32,7 +32,7 @@ def test_appends_leave_few_supplements_that_cover_all_and_are_seldom_rewritten(l
 
 
 def test_scattered_edits_stay_with_the_original():
-    edited = replica(1, 0, 1000, reach=Box(start=(0, 0), size=(1000, 100)))
+    edited = replica(1, 0, 1000, covered_region=Box(start=(0, 0), size=(1000, 100)))
     edited.manifest.layout.outdated.add(start=(5, 0), size=(1, 100))
     assert [due.layout.size for due in supplements_due([edited])] == [(1, 100)]
     edited.manifest.layout.outdated.add(start=(900, 0), size=(1, 100))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sds.core.errors import SdsError
-from sds.core.wording import size_text
+from sds.core.text.wording import size_text
 from sds.proto import array_pb2 as pb
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.dealing import deal

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from sds.core import native
-from sds.core.columns import dtype_of
+from sds.core.arrays.columns import dtype_of
 from sds.proto.replica_pb2 import Manifest
 from support.tables import ROWS, awkward_columns, write_tables
 

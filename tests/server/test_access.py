@@ -14,7 +14,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from sds.client.preload import SHIM
+from sds.client.running.preload import SHIM
 from sds.proto.service_pb2 import ListRequest
 from sds.proto.service_pb2_grpc import SdsStub
 from sds.server.access import Access
@@ -115,8 +115,8 @@ def test_a_shared_home_serves_its_group_only_what_all_of_it_can_read(shared):
 @needs_root
 def test_a_member_who_cannot_write_the_home_uses_its_server_from_a_new_host(shared):
     code = f"""
-        import socket, sds.client.channels
-        from sds.client.connection import connect
+        import socket, sds.client.control.channels
+        from sds.client.control.connection import connect
         from sds.proto.service_pb2 import StatusRequest
         socket.sethostname("new")
         os.setgroups([{GROUP}]), os.setgid({MEMBER}), os.setuid({MEMBER})

@@ -9,8 +9,8 @@ import time
 import pytest
 
 from sds.core import native
+from sds.core.arrays.source import source_of
 from sds.core.errors import SdsError
-from sds.core.source import source_of
 from sds.proto.job_pb2 import JobSpec
 from sds.proto.service_pb2 import Event, OptimizeRequest, Replica
 from sds.server.analyzer import Analyzer

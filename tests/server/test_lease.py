@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from sds.client.connection import stop_server
+from sds.client.control.connection import stop_server
 from sds.core.errors import SdsError
-from sds.core.lease import (
+from sds.core.home.lease import (
     GONE,
     LAPSE_SECONDS,
     SERVING,
@@ -26,7 +26,7 @@ from sds.core.lease import (
     Watch,
     holder_of,
 )
-from sds.core.lease_clock import time_of_day_ns
+from sds.core.home.lease_clock import time_of_day_ns
 from sds.server.daemon.lease import AlreadyServedError, Lease
 from support.data import read_series
 from support.lease_clock import LeaseClock
@@ -161,8 +161,8 @@ def test_a_taker_that_stalls_leaves_the_catalog_of_the_next_alone(site, monkeypa
 def test_a_holder_has_not_ended_while_one_of_its_threads_may_still_write(site):
     code = """
         import ctypes, threading
-        from sds.core.home import Home
-        from sds.core.lease import Holder
+        from sds.core.home.paths import Home
+        from sds.core.home.lease import Holder
         print(Holder.this_process(Home.from_environment(), False).name, flush=True)
         threading.Thread(target=lambda: os._exit(len(sys.stdin.read()))).start()
         ctypes.CDLL(None).pthread_exit(None)

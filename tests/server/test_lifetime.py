@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from sds.core.home import JobFolder
+from sds.core.home.paths import JobFolder
 from sds.server.daemon.lifetime import Lifetime
 from sds.server.organizer.outcome import log_of
 from support.site import SDS, processes_using, wait_for

@@ -30,7 +30,7 @@ QUERY = """
     print(query(sys.argv[1], "/", "t > 7", ["x"], decode=True)["x"].tolist())
 """
 MIGRATE = """
-    from sds.core.home import Home
+    from sds.core.home.paths import Home
     from sds.server.catalog import Catalog
     from sds.server.migration import migrate
     from sds.server.settings import Settings

@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager
 from itertools import zip_longest
 from pathlib import Path
 
-from sds.client import preload
-from sds.core.home import Home
+from sds.client.running import preload
+from sds.core.home.paths import Home
 from sds.models.layouts import completed
 from sds.models.targets import target_of
 from sds.proto.array_pb2 import Box, Layout

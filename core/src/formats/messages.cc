@@ -85,7 +85,7 @@ void Manifest::check() {
   dataset.check();  // it may have been left out
   complete_layout(layout, dataset);
   check_amount(decode_seconds_per_byte);
-  if (!reach.size.empty() || !reach.start.empty()) check_box(reach, dataset.shape);
+  if (!covered_region.size.empty() || !covered_region.start.empty()) check_box(covered_region, dataset.shape);
   subfile_ends = running_sums(subfile_bytes);
   bucket_ends = running_sums(bucket_rows);
 }
@@ -123,7 +123,7 @@ void ListedReplica::decode(std::string_view message) {
                                pb::Layout<Dims, Skipped>, Skipped, Skipped, Skipped, pb::Box<Dims>>;
   const auto outline = wire::decode<Outline>(message);
   *this = {outline.dataset.address, !outline.layout.sort_by.empty(),
-           !outline.reach.size.empty() || outline.supplements != 0, std::string(message)};
+           !outline.covered_region.size.empty() || outline.supplements != 0, std::string(message)};
 }
 
 Source decode_source(std::string_view message) { return wire::decode<Source>(message); }

@@ -10,7 +10,7 @@
 namespace sds {
 
 using Hashes = pb::Hashes<Dims, Box>;
-using Lead = pb::Lead<Source>;
+using EarlierReplica = pb::EarlierReplica<Source>;
 
 struct Manifest : pb::Manifest<Dataset, Layout, Striping, Step, Hashes, Box> {
   void check();
@@ -29,7 +29,7 @@ struct ListedReplica {
   std::string manifest;
 };
 
-struct Route : pb::Route<Source, ListedReplica, pb::Model, Striping, Lead> {
+struct Route : pb::Route<Source, ListedReplica, pb::Model, Striping, EarlierReplica> {
   void check();
 
   Features coefficients;

@@ -9,7 +9,13 @@
 
 namespace sds {
 
-enum class Format : uint8_t { kArchive = 'A', kManifest = 'M', kRoute = 'R', kTrace = 'T', kWeighed = 'W' };
+enum class Format : uint8_t {
+  kArchive = 'A',
+  kManifest = 'M',
+  kRoute = 'R',
+  kTrace = 'T',
+  kSeenPatterns = 'W'
+};
 
 constexpr size_t kSealBytes = 20;
 

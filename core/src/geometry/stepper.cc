@@ -28,10 +28,10 @@ std::vector<uint64_t> Stepper::follow(const TileGrid& grid, const Box& bounds, u
   const uint64_t added = std::min<uint64_t>(cover.size[axis], std::abs(step));
   if (step > 0) cover.start[axis] += cover.size[axis] - added;
   cover.size[axis] = added;
-  const uint64_t lead = std::min({2 * streak_, kMaxStepsAhead, ceil_div(most, product(cover.size))});
+  const uint64_t steps_ahead = std::min({2 * streak_, kMaxStepsAhead, ceil_div(most, product(cover.size))});
   std::vector<uint64_t> tiles;
-  if (2 * ahead_ > lead) return tiles;
-  for (const uint64_t origin = cover.start[axis]; ahead_ < lead && tiles.size() < most;) {
+  if (2 * ahead_ > steps_ahead) return tiles;
+  for (const uint64_t origin = cover.start[axis]; ahead_ < steps_ahead && tiles.size() < most;) {
     cover.start[axis] = origin + ++ahead_ * step;
     if (cover.start[axis] >= grid.counts()[axis]) break;  // also if it has wrapped around below 0
     cover.size[axis] = std::min(added, grid.counts()[axis] - cover.start[axis]);

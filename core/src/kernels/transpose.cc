@@ -120,12 +120,12 @@ void deinterleave(const std::byte* from, std::byte* to, size_t pitch, size_t rec
   const auto address = reinterpret_cast<uintptr_t>(to);
   const bool stream =
       records * kFields * kBytes >= kStreamBytes && pitch % kLineBytes == 0 && address % kBytes == 0;
-  const size_t lead = stream ? -address % kLineBytes / kBytes : 0;
-  const size_t lines = (records - lead) * kBytes / kLineBytes;
-  const size_t done = lead + lines * kLineBytes / kBytes;
-  transpose_slowly(from, kFields * kBytes, to, pitch, lead, kFields, kBytes);
+  const size_t head = stream ? -address % kLineBytes / kBytes : 0;
+  const size_t lines = (records - head) * kBytes / kLineBytes;
+  const size_t done = head + lines * kLineBytes / kBytes;
+  transpose_slowly(from, kFields * kBytes, to, pitch, head, kFields, kBytes);
   if (stream) {
-    deinterleave_lines<Lane, kFields, true>(from + lead * kFields * kBytes, to + lead * kBytes, pitch, lines);
+    deinterleave_lines<Lane, kFields, true>(from + head * kFields * kBytes, to + head * kBytes, pitch, lines);
     hwy::FlushStream();
   } else {
     deinterleave_lines<Lane, kFields, false>(from, to, pitch, lines);

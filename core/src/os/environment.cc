@@ -33,7 +33,7 @@ std::string path_variable(const char* name) {
   return home.empty() ? path : home + path.substr(end);
 }
 
-// The same rule as in core/home.py.
+// The same rule as in core/home/paths.py.
 std::string find_home() {
   if (std::string home = path_variable("SDS_HOME"); !home.empty()) return home;
   if (std::string state = variable("XDG_STATE_HOME"); state.starts_with('/')) return state + "/sds";

@@ -26,7 +26,7 @@ constexpr uint64_t kHintBytes = 512 << 10;  // Linux cuts a longer hint down to 
 }
 
 constexpr size_t kAliasBytes = 4096;
-constexpr size_t kSlowLeadBytes = 32;
+constexpr size_t kSlowShiftBytes = 32;
 
 // On AMD's Zen, the kernel copies at a third of its speed to a place that is a few bytes further into its
 // page than the data is. Large arrays from malloc begin 16 bytes in, so it pays to read them level and move
@@ -117,15 +117,15 @@ bool File::is_on_block_device() const {
 }
 
 void File::read(uint64_t offset, std::byte* to, size_t bytes) const {
-  const size_t lead = (reinterpret_cast<uintptr_t>(to) - offset) % kAliasBytes;
-  if (lead == 0 || lead >= kSlowLeadBytes || bytes < 4 * kAliasBytes || !copies_slowly_when_ahead()) {
+  const size_t shift = (reinterpret_cast<uintptr_t>(to) - offset) % kAliasBytes;
+  if (shift == 0 || shift >= kSlowShiftBytes || bytes < 4 * kAliasBytes || !copies_slowly_when_ahead()) {
     return read_exactly(descriptor_, offset, to, bytes);
   }
-  std::array<std::byte, kSlowLeadBytes> head;
-  read_exactly(descriptor_, offset, head.data(), lead);
-  read_exactly(descriptor_, offset + lead, to, bytes - lead);
-  std::memmove(to + lead, to, bytes - lead);
-  std::memcpy(to, head.data(), lead);
+  std::array<std::byte, kSlowShiftBytes> head;
+  read_exactly(descriptor_, offset, head.data(), shift);
+  read_exactly(descriptor_, offset + shift, to, bytes - shift);
+  std::memmove(to + shift, to, bytes - shift);
+  std::memcpy(to, head.data(), shift);
 }
 
 void File::write(uint64_t offset, const std::byte* from, size_t bytes) const {
@@ -157,8 +157,8 @@ void File::start_writing_back(uint64_t offset, uint64_t bytes) const {
 void prepare_for_writing(std::byte* memory, size_t bytes) {
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE; a kernel before 5.14 just refuses it
   const auto page = static_cast<size_t>(getpagesize());
-  const size_t lead = -reinterpret_cast<uintptr_t>(memory) % page;
-  if (bytes >= lead + page) madvise(memory + lead, (bytes - lead) / page * page, kPopulateWrite);
+  const size_t shift = -reinterpret_cast<uintptr_t>(memory) % page;
+  if (bytes >= shift + page) madvise(memory + shift, (bytes - shift) / page * page, kPopulateWrite);
 }
 
 std::string read_small_file(const std::string& path) {

@@ -63,9 +63,9 @@ Outlook OpenArray::outlook(double time) {
     auto candidates = worth_looking ? Candidates::find(resources, found.route, array) : nullptr;
     if (!candidates || !candidates->has_replicas) {
       if (source->drop_borrowed_route()) continue;
-      if (const auto leads = may_have_leads(found)
-                                 ? resources.leads.find(resources.home, resources.pace, array, time)
-                                 : nullptr)
+      if (const auto leads = may_have_leads(found) ? resources.earlier_replicas.find(
+                                                         resources.home, resources.pace, array, time)
+                                                   : nullptr)
         candidates = Candidates::find(resources, leads, array);
     }
     if (candidates && candidates->has_replicas)

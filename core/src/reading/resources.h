@@ -21,7 +21,7 @@ struct Resources {
   Pace pace;
   Pipeline pipeline{&home};
   SeriesTable series;
-  LeadTable leads;
+  EarlierReplicaTable earlier_replicas;
   RowFinder row_finder;
   const std::shared_ptr<MetadataCache> metadata = std::make_shared<MetadataCache>();
   const std::shared_ptr<const Route> no_route = std::make_shared<const Route>();

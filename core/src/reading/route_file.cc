@@ -51,10 +51,10 @@ bool is_gone(const std::string& path) {
 }
 
 // What is found this way is only a guess, which hashes have to prove.
-std::vector<Lead> leads_to(const Array& array, const std::vector<Lead>& all) {
-  std::vector<Lead> own;
-  std::vector<Lead> others;
-  for (const Lead& lead : all) {
+std::vector<EarlierReplica> leads_to(const Array& array, const std::vector<EarlierReplica>& all) {
+  std::vector<EarlierReplica> own;
+  std::vector<EarlierReplica> others;
+  for (const EarlierReplica& lead : all) {
     if (lead.address != array.address && (lead.name.empty() || lead.name != array.name)) continue;
     if (lead.source.inode == array.source.inode || lead.source.path == array.source.path) {
       if (lead.source != array.source) own.push_back(lead);
@@ -63,7 +63,7 @@ std::vector<Lead> leads_to(const Array& array, const std::vector<Lead>& all) {
     }
   }
   if (!own.empty()) return own;
-  std::erase_if(others, [](const Lead& lead) { return !is_gone(lead.source.path); });
+  std::erase_if(others, [](const EarlierReplica& lead) { return !is_gone(lead.source.path); });
   return others;
 }
 
@@ -78,7 +78,8 @@ std::shared_ptr<const Replica> open_replica(Home& home, uint64_t id) {
       [folder = home.replica_folder(id)] { return std::make_shared<const Replica>(Replica::open(folder)); });
 }
 
-std::shared_ptr<const Route> LeadTable::find(Home& home, const Pace& pace, const Array& array, double time) {
+std::shared_ptr<const Route> EarlierReplicaTable::find(Home& home, const Pace& pace, const Array& array,
+                                                       double time) {
   const uint64_t signature = array.signature();
   Entry entry{nullptr, 0};
   bool due = true;
@@ -93,12 +94,12 @@ std::shared_ptr<const Route> LeadTable::find(Home& home, const Pace& pace, const
     entries_[signature] = entry;
   }
   if (!entry.route) return nullptr;
-  std::vector<Lead> leads = leads_to(array, entry.route->leads);
+  std::vector<EarlierReplica> leads = leads_to(array, entry.route->earlier_replicas);
   if (leads.empty()) return nullptr;
   Route own{{.source = array.source,
              .striping = entry.route->striping,
              .tile_cache_bytes = entry.route->tile_cache_bytes,
-             .leads = std::move(leads)},
+             .earlier_replicas = std::move(leads)},
             entry.route->coefficients};
   return std::make_shared<const Route>(std::move(own));
 }

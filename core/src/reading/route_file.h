@@ -21,7 +21,7 @@ FoundRoute find_route(Home& home, const Source& source, const std::shared_ptr<co
 std::shared_ptr<const Replica> open_replica(Home& home, uint64_t id);
 
 // The replicas of all arrays that are stored like this one, whatever their files have become. Thread-safe.
-class LeadTable {
+class EarlierReplicaTable {
  public:
   // Null if none of them was built from this array, or from one that has since been moved.
   std::shared_ptr<const Route> find(Home& home, const Pace& pace, const Array& array, double time);

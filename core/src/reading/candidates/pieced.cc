@@ -203,7 +203,7 @@ bool fits(const Replica& replica, const Array& array) {
 }
 
 // All that was in the file when the server last looked is taken to be there still.
-bool has_only_grown(const Lead& lead, const Dataset& held, const Array& array) {
+bool has_only_grown(const EarlierReplica& lead, const Dataset& held, const Array& array) {
   return lead.append_only && held.source.path == array.source.path &&
          held.source.inode == array.source.inode && held.address == array.address &&
          held.source.size <= array.source.size && array.whole().contains(held.whole());
@@ -218,7 +218,7 @@ bool is_hard_link(const Dataset& held, const Array& array) {
 
 std::vector<Piece> pieces_by_leads(Candidates& found) {
   std::vector<Piece> pieces;
-  for (const Lead& lead : found.route->leads) {
+  for (const EarlierReplica& lead : found.route->earlier_replicas) {
     found.absence = Fallback::SOURCE_CHANGED;
     outcome_of([&] {
       const auto replica = open_replica(found.resources.home, lead.id);
@@ -238,7 +238,7 @@ std::vector<Piece> pieces_by_leads(Candidates& found) {
 void add_pieced(Candidates& found) {
   const Array& array = found.array;
   if (!array.storage || array.is_virtual()) {
-    if (!found.route->leads.empty()) found.absence = Fallback::SOURCE_CHANGED;
+    if (!found.route->earlier_replicas.empty()) found.absence = Fallback::SOURCE_CHANGED;
     return;
   }
   std::vector<Piece> pieces = pieces_by_leads(found);

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from sds.core import native
-from sds.core.wording import count_text, name_text, seconds_text
+from sds.core.text.wording import count_text, name_text, seconds_text
 
 if TYPE_CHECKING:  # `sds run` should not wait for protobuf
     from sds.proto.trace_pb2 import Refusal

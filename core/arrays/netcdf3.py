@@ -4,9 +4,9 @@ import os
 from math import prod
 from typing import BinaryIO
 
+from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError
-from sds.core.source import source_behind
-from sds.core.wording import name_text
+from sds.core.text.wording import name_text
 from sds.proto.array_pb2 import Dataset
 
 SIGNATURE = b"CDF"

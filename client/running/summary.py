@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from sds.client.classic_files import first_classic, remember_classic
-from sds.client.counts import Counts
+from sds.client.running.classic_files import first_classic, remember_classic
+from sds.client.running.counts import Counts
 from sds.core import native
-from sds.core.causes import CAUSES, classic_text, refusal_texts, untrusted_text
-from sds.core.deadline import ask_home
-from sds.core.home import Home
-from sds.core.weighed import pattern_id, read_weighed
-from sds.core.wording import count_text, seconds_text, share_text
+from sds.core.home.deadline import ask_home
+from sds.core.home.paths import Home
+from sds.core.home.seen_patterns import pattern_id, read_seen_patterns
+from sds.core.text.causes import CAUSES, classic_text, refusal_texts, untrusted_text
+from sds.core.text.wording import count_text, seconds_text, share_text
 
 FELT_SHARE = 0.1  # of the run, below which no step is worth advising
 _FELT_SECONDS = 0.02
@@ -26,7 +26,7 @@ def _next_step(counts: Counts, home: Home, felt: float) -> str:
     patterns = counts.traces.patterns
     if sum(seconds for *_, seconds in patterns) < felt:
         return ""
-    known = ask_home(lambda: read_weighed(home)) or set()
+    known = ask_home(lambda: read_seen_patterns(home)) or set()
     new = sum(seconds for path, at, key, seconds in patterns if pattern_id(path, at, key) not in known)
     if new >= felt or counts.fallbacks["source_changed"]:
         return "Next: `sds optimize`"

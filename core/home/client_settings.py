@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from sds.core.user_input import LEAST_BARE_MEMORY, typed_size
+from sds.core.text.user_input import LEAST_BARE_MEMORY, typed_size
 
 _SWITCHES = "accelerate", "audit", "open_mfdataset"
 

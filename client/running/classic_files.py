@@ -7,8 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from sds.core import native
-from sds.core.deadline import ask_home
-from sds.core.home import Home
+from sds.core.home.deadline import ask_home
+from sds.core.home.paths import Home
 
 _MOST_CHECKED = 200
 _SIGNATURES = b"CDF\1", b"CDF\2", b"CDF\5"

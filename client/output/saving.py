@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from sds.client.streams import open_stream
+from sds.client.output.streams import open_stream
 from sds.core.errors import SdsError
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sds.core.columns import Array, Dtype
+from sds.core.arrays.columns import Array, Dtype
+from sds.core.arrays.netcdf import attribute_text
 from sds.core.errors import SdsError
-from sds.core.netcdf import attribute_text
 
 SCALING_ATTRIBUTES = ("scale_factor", "add_offset")
 _FILLS = ("_FillValue", "missing_value")

@@ -14,14 +14,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from sds.client.preload import without_client
-from sds.core.endpoint import Endpoint
+from sds.client.running.preload import without_client
 from sds.core.errors import SdsError
-from sds.core.home import Home
-from sds.core.lease import BUSY, LAPSE_SECONDS, LISTENING, Holder, Standing, Watch, holder_of
+from sds.core.home.endpoint import Endpoint
+from sds.core.home.lease import BUSY, LAPSE_SECONDS, LISTENING, Holder, Standing, Watch, holder_of
+from sds.core.home.paths import Home
 
 if TYPE_CHECKING:
-    from sds.client.channels import Remote
+    from sds.client.control.channels import Remote
     from sds.proto.service_pb2_grpc import SdsStub
 
 _SERVER = [sys.executable, "-P", "-m", "sds.server"]
@@ -90,7 +90,7 @@ def _start(home: Home, options: Sequence[str]) -> subprocess.Popen[str] | None:
     assert server.stdin is not None
     with suppress(BrokenPipeError), server.stdin as cue:
         cue.write("\n")
-    import sds.client.channels  # noqa: F401  (while the server imports the same)
+    import sds.client.control.channels  # noqa: F401  (while the server imports the same)
 
     return server if _has_started(server, home) else None
 
@@ -109,7 +109,7 @@ def _remote(home: Home, holder: Holder) -> "Remote | None":
         raise SdsError(
             f'{where}; run the command there, or set listen = "auto" in config.toml and restart it. {if_down}'
         )
-    from sds.client.channels import Remote
+    from sds.client.control.channels import Remote
 
     try:
         endpoint = Endpoint.read(holder.endpoint(home))
@@ -170,7 +170,7 @@ def _wait_until_gone(home: Home, seconds: float = _START_SECONDS) -> None:
 
 
 def _stub(home: Home, remote: "Remote | None" = None) -> AbstractContextManager["SdsStub"]:
-    from sds.client.channels import stub
+    from sds.client.control.channels import stub
 
     return stub(home, remote)
 
@@ -200,7 +200,7 @@ def connect(home: Home | None = None) -> Iterator["SdsStub"]:
     """The calls of proto/service.proto. A failed call raises SdsError."""
     home = home or Home.from_environment()
     if os.environ.get("SDS_SERVER"):
-        from sds.client.channels import remote_in_variables
+        from sds.client.control.channels import remote_in_variables
 
         with _stub(home, remote_in_variables()) as stub:
             yield stub

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from sds.core.netcdf import variable_name
+from sds.core.arrays.netcdf import variable_name
 
 if TYPE_CHECKING:  # `sds run` should not wait for protobuf
     from sds.proto.array_pb2 import Dataset, Layout

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from sds.core.wording import parse_size
+from sds.core.text.wording import parse_size
 
 # A smaller number with no unit was meant as megabytes or gigabytes.
 LEAST_BARE_MEMORY = 1 << 16

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import grpc
 
-from sds.core.endpoint import Endpoint
 from sds.core.errors import SdsError
-from sds.core.home import Home
-from sds.core.user_input import typed_path
+from sds.core.home.endpoint import Endpoint
+from sds.core.home.paths import Home
+from sds.core.text.user_input import typed_path
 from sds.proto.service_pb2_grpc import SdsStub
 
 _OPTIONS: list[tuple[str, int | str]] = [

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from sds.core.client_settings import variables_of
-from sds.core.deadline import ask_home
 from sds.core.errors import SdsError
-from sds.core.home import Home
-from sds.core.user_input import typed_path
+from sds.core.home.client_settings import variables_of
+from sds.core.home.deadline import ask_home
+from sds.core.home.paths import Home
+from sds.core.text.user_input import typed_path
 
-SHIM = Path(__file__).parent / "lib" / "libsds_shim.so"
+SHIM = Path(__file__).parents[1] / "lib" / "libsds_shim.so"
 AUDITOR = SHIM.with_name("libsds_auditor.so")
 
 

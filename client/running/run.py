@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
-from sds.client import preload
+from sds.client.running import preload
 from sds.core.errors import SdsError
 
 if TYPE_CHECKING:
-    from sds.client.counts import Counts
+    from sds.client.running.counts import Counts
 
 _PASSED_ON = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD}
@@ -111,7 +111,7 @@ def _removing(folder: Path) -> Iterator[None]:
 
 def _open_report(report: Path) -> BinaryIO | None:
     """A stream is opened only once, since a FIFO's reader leaves at a close."""
-    from sds.client.streams import open_stream
+    from sds.client.output.streams import open_stream
 
     if (stream := open_stream(report)) is None:
         report.open("a").close()  # find out now, and not after hours
@@ -148,9 +148,9 @@ def run(command: Sequence[str], report: Path | None = None, summarize: bool | No
         began = time.monotonic()
         child = _start(command, environment | {"SDS_REPORT_FOLDER": str(folder)})
         # Imported while the command is at work already.
-        from sds.client.classic_files import OpenFiles
-        from sds.client.counts import Counts
-        from sds.client.summary import summary
+        from sds.client.running.classic_files import OpenFiles
+        from sds.client.running.counts import Counts
+        from sds.client.running.summary import summary
 
         seen = OpenFiles()
         status = _supervise(child, seen.scan if summarize else lambda _: None)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sds.core.errors import SdsError
-from sds.core.user_input import typed_path
+from sds.core.text.user_input import typed_path
 
 if TYPE_CHECKING:
     from sds.proto.service_pb2 import Replica
@@ -23,11 +23,11 @@ class Home:
         self.settings = self.root / "config.toml"
         self.spool = self.root / "spool"
         self.routes = self.root / "routes"
-        self.leads = self.root / "leads"
+        self.earlier_replicas = self.root / "leads"
         self.replicas = self.root / "replicas"
         self.archives = self.root / "archives"
         self.catalog = self.root / "catalog"
-        self.weighed = self.root / "weighed"
+        self.seen_patterns = self.root / "weighed"
         self.jobs = self.root / "jobs"
         self.run = self.root / "run"
         self.server_log = self.run / "server.log"
@@ -73,7 +73,7 @@ class Home:
             for folder in (
                 *written_by_readers,
                 self.routes,
-                self.leads,
+                self.earlier_replicas,
                 self.replicas,
                 self.catalog,
                 self.jobs,

@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from sds.core.home import Home
-from sds.core.lease_clock import elapsed_seconds, time_of_day_ns
+from sds.core.home.lease_clock import elapsed_seconds, time_of_day_ns
+from sds.core.home.paths import Home
 
 RENEWAL_SECONDS = 2
 TRUSTED_SECONDS = 5  # after the start of a renewal, for which the holder acts on it

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from sds.core.errors import SdsError
-from sds.core.home import Home
+from sds.core.home.paths import Home
 
 _INSTALL = """\
 import sys

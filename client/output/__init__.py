@@ -1,0 +1,1 @@
+"""Writes the files and streams that a user asks for."""

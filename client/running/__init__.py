@@ -1,0 +1,1 @@
+"""Puts a program under SDS, and says how it went."""

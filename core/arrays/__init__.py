@@ -1,0 +1,1 @@
+"""What is stored in a source: its identity, its arrays, and what their numbers mean."""

@@ -1,0 +1,1 @@
+"""What lies in SDS_HOME, for those who have no server at hand."""
