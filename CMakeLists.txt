@@ -43,7 +43,7 @@ add_custom_command(
   VERBATIM)
 install(DIRECTORY ${generated}/sds/proto DESTINATION .)
 
-# Objects and not an archive, as nothing refers to the files that register the kinds of candidate.
+# Objects and not an archive, as nothing refers to the files that register filters, parsers and kinds of candidate.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/src/*.cc)
 add_library(core OBJECT ${core_sources} ${generated}/proto/messages.h)
 target_include_directories(core PUBLIC ${CMAKE_SOURCE_DIR})
@@ -93,7 +93,7 @@ add_python_module(berkeley server/catalog "${berkeley_db};pthread" server/catalo
 
 # The engine carries its own C++ runtime. Loading the system's would decide, by its soname, which one a
 # library that the program loads later gets.
-file(GLOB engine_sources CONFIGURE_DEPENDS client/engine/*.cc)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS client/engine/*.cc)
 add_library(sds_engine MODULE ${engine_sources})
 target_link_libraries(sds_engine PRIVATE core)
 target_compile_options(sds_engine PRIVATE ${warnings})

@@ -4,8 +4,9 @@ from math import prod
 
 import h5py
 import hdf5plugin  # noqa: F401  (registers its filters)
-from h5py import h5d, h5o, h5s
+from h5py import h5d, h5s
 
+from sds.core.arrays.hdf5 import describe
 from sds.core.arrays.source import source_behind, will_show_changes
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.proto.array_pb2 import Dataset, Source
@@ -39,19 +40,7 @@ class Hdf5File:
             raise SdsError(SOURCE_CHANGED) from error
 
     def describe(self, name: bytes) -> Dataset:
-        """Enough of a column to read it."""
-        data = self._data(name)
-        creation = data.get_create_plist()
-        return Dataset(
-            source=self._source,
-            address=h5o.get_info(data).addr,
-            name=name,
-            shape=data.shape,
-            max_shape=data.get_space().get_simple_extent_dims(True),
-            element_bytes=data.get_type().get_size(),
-            chunk=creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else (),
-            filters=[creation.get_filter(number)[0] for number in range(creation.get_nfilters())],
-        )
+        return describe(h5py, self._data(name))
 
     def read(self, dataset: Dataset, box: Box, out: Bytes) -> None:
         data, chunk = self._data(dataset.name), dataset.chunk or dataset.shape

@@ -32,7 +32,7 @@ def holding_mapped_files(dataset: Dataset) -> Iterator[None]:
             stack.enter_context(closing(Hdf5File(source)))
         yield
     if (
-        native.find_mapped(Mapped(folders=searched, names=mapped.names).SerializeToString())[1]
+        native.mapped_digest(Mapped(folders=searched, names=mapped.names).SerializeToString())
         != mapped.digest
     ):
         raise SdsError(SOURCE_CHANGED)

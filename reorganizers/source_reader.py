@@ -58,7 +58,7 @@ class SourceFile:
 
 
 class SourceReader:
-    """The core fetches and decodes where it can. All else, and any doubt, goes through HDF5."""
+    """The core fetches and decodes where it can. All that it is unsure of goes through HDF5."""
 
     def __init__(
         self, file: SourceFile, dataset: Dataset, ledger: Ledger | None = None, step: int = 0
@@ -70,7 +70,7 @@ class SourceReader:
         with suppress(native.DamagedError, OSError):
             seed = ledger.seed if ledger else 0
             self._core = native.BlockReader(
-                dataset.SerializeToString(), file.descriptor, seed, file.team.threads
+                dataset.SerializeToString(), native.LocalFile(file.descriptor), seed, file.team.threads
             )
 
     def _read_by_core(self, box: Box, out: Bytes) -> bool:
@@ -86,7 +86,7 @@ class SourceReader:
             self.chunks_read += Grid((0,) * len(box.size), tuple(dataset.chunk)).count(box)
         if not self._read_by_core(box, out := out[: box.elements * dataset.element_bytes]):
             self.check_unchanged()
-            if dataset.classic:
+            if dataset.format:
                 raise SdsError("its values cannot be read; check the file with ncdump")
             self._file.hdf5.read(dataset, box, out)
         if self._ledger:

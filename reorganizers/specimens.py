@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sds.core import native
-from sds.proto.array_pb2 import Box, Dataset, Layout, StoredFilter, StoredVariable
+from sds.core.arrays.hdf5 import describe
+from sds.proto.array_pb2 import Box, Dataset, Layout
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.buffers import Bytes
 
@@ -37,7 +38,7 @@ class Specimen:
     path: Path
     dataset: Dataset
     layout: Layout | None = None
-    variable: bytes = b""  # an encoded StoredVariable, if SDS is to read the file itself
+    is_direct: bool = False  # SDS reads the file itself
 
     @property
     def files(self) -> list[Path]:
@@ -49,26 +50,16 @@ class Specimen:
         out = np.empty(elements * self.dataset.element_bytes, np.uint8)
         if self.layout:
             return self._time_replica(hyperslab, out)
-        return self._time_direct(hyperslab, out) if self.variable else self._time_source(hyperslab, out)
+        return self._time_direct(hyperslab, out) if self.is_direct else self._time_source(hyperslab, out)
 
     def read_directly(self) -> "Specimen":
-        with h5py.File(self.path, "r", locking=False) as file:
-            data = file["data"].id
-            creation = data.get_create_plist()
-            filters = map(creation.get_filter, range(creation.get_nfilters()))
-            variable = StoredVariable(
-                dataset=self.dataset,
-                filters=[StoredFilter(number=each[0], parameters=each[2]) for each in filters],
-            )
-            variable.dataset.source.size = self.path.stat().st_size
-            variable.dataset.MergeFrom(Dataset(address=h5py.h5o.get_info(data).addr, max_shape=data.shape))
-        return replace(self, variable=variable.SerializeToString())
+        return replace(self, is_direct=True)
 
     def _time_direct(self, hyperslab: Hyperslab, out: Bytes) -> float:
         with self.path.open("rb") as file:
-            reader = native.DirectReader(self.variable, file.fileno())
+            reader = native.BlockReader(self.dataset.SerializeToString(), native.LocalFile(file.fileno()))
             began = time.perf_counter()
-            reader.read(hyperslab, out)
+            reader.read_hyperslab(hyperslab, out)
             return time.perf_counter() - began
 
     def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> float:
@@ -100,16 +91,10 @@ def field(shape: Sequence[int], dtype: str, noise: float) -> NDArray[np.floating
 
 def write_source(path: Path, values: NDArray[np.floating], **storage: object) -> Specimen:
     with h5py.File(path, "w", locking=False) as file:
-        data = file.create_dataset("data", data=values, **storage)
-        creation = data.id.get_create_plist()
-        dataset = Dataset(
-            shape=values.shape,
-            element_bytes=values.itemsize,
-            chunk=data.chunks or (),
-            filters=[creation.get_filter(i)[0] for i in range(creation.get_nfilters())],
-            stored_bytes=data.id.get_storage_size(),
-            chunk_cache_bytes=_CHUNK_CACHE_BYTES,
-        )
+        data = file.create_dataset("data", data=values, **storage).id
+        file.flush()
+        dataset = describe(h5py, data)
+        dataset.stored_bytes, dataset.chunk_cache_bytes = data.get_storage_size(), _CHUNK_CACHE_BYTES
     return Specimen(path, dataset)
 
 

@@ -1,8 +1,10 @@
 """Describes the members of a compound type, and the columns of a group."""
 
+import h5py
 from h5py import h5t
 
 from sds.core.arrays.columns import dtype_text
+from sds.core.arrays.hdf5 import exact_dtype
 from sds.proto.array_pb2 import Member
 
 
@@ -22,13 +24,8 @@ def pointer_kind(element: h5t.TypeID) -> str:
 def member_of(element: h5t.TypeID, name: bytes = b"", offset: int = 0) -> Member:
     """It has a dtype only if the stored bytes are what h5py would give."""
     member = Member(name=name, offset=offset, bytes=element.get_size())
-    try:
-        dtype = element.dtype
-        if h5t.py_create(dtype, logical=True).equal(element):
-            member.dtype = dtype_text(dtype.base)
-            member.shape.extend(dtype.shape)
-    except (TypeError, ValueError, KeyError, RuntimeError):  # NumPy has no such type
-        pass
+    if (dtype := exact_dtype(h5py, element)) is not None:
+        member.dtype, member.shape[:] = dtype_text(dtype.base), dtype.shape
     return member
 
 

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import groupby, product
 from math import prod
 from pathlib import Path
@@ -12,9 +13,10 @@ from pathlib import Path
 import h5py
 from h5py import h5d, h5g, h5o, h5p, h5t
 
-from sds.core.arrays import netcdf3
+from sds.core.arrays.hdf5 import describe, has_fill_value, identify
 from sds.core.arrays.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
 from sds.core.arrays.packing import packed_by
+from sds.core.arrays.parsers import arrays_in
 from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError, UnreadableError
 from sds.core.text.causes import classic_text
@@ -22,7 +24,7 @@ from sds.core.text.wording import dataset_text, name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member, Source
 from sds.server.access import ACCESS
 from sds.server.compound_types import member_of, members_of, pointer_kind
-from sds.server.virtual_datasets import describe_mapped
+from sds.server.virtual_datasets import with_mapped_files
 
 _MAX_UNDEFINED_BOXES = 256
 _MAX_LISTED_CHUNKS = 1 << 20
@@ -38,7 +40,7 @@ def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
         if not stat.S_ISREG(file_path.stat().st_mode):
             raise SdsError(f"{shown} is not a regular file; name an HDF5 or netCDF-4 file")
         with file_path.open("rb") as raw:
-            return netcdf3.variables_in(raw) if netcdf3.is_classic(raw) else None
+            return arrays_in(raw.fileno())
     except OSError as error:
         raise UnreadableError(f"cannot open {shown}: {error.strerror}; check the path") from error
 
@@ -121,7 +123,7 @@ def _open_variable(file: h5py.File, name: bytes) -> h5d.DatasetID | h5g.GroupID 
 
 
 def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.DatasetID | h5g.GroupID, bytes]:
-    """The name that a program used may lead through a link or a mount that only it had."""
+    """The name that a program used may pass through a link or a mount that only it had."""
     found = _open_named(file, name)
     if found is None or found.fileno != file.id.fileno or h5o.get_info(found).addr != address:
         name = _dataset_names(file).get(address, b"")
@@ -157,13 +159,6 @@ def _obstacle(data: h5d.DatasetID, creation: h5p.PropDCID, stored_type: h5t.Type
 
 def _is_virtual(data: h5d.DatasetID) -> bool:
     return bool(data.get_create_plist().get_layout() == h5d.VIRTUAL)
-
-
-def _has_fill_value(creation: h5p.PropDCID) -> bool:
-    return bool(
-        creation.get_fill_time() != h5d.FILL_TIME_NEVER
-        and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED
-    )
 
 
 def _undefined(data: h5d.DatasetID, dataset: Dataset) -> list[Box]:
@@ -224,9 +219,8 @@ def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset
             f"{name_text(child)} has {rows:,} rows" for rows, child in list(lengths.items())[:2]
         )
         raise SdsError(f"{where}: its datasets differ in length, as {found}; name one dataset")
-    source = source_behind(file.id.get_vfd_handle())
-    table = Dataset(source=source, address=h5o.get_info(group).addr, name=name, shape=lengths, group=True)
-    table.members_are_variables = True
+    table = identify(h5py, group)
+    table.name, table.shape[:], table.members_are_variables = name, lengths, True
     for child, (stored, variable) in columns.items():
         data, stored_name = variable.id, stored if stored != child else b""
         column = (
@@ -252,13 +246,15 @@ def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset
     return table
 
 
-def _describe_behind_mapping(file: h5py.File, name: bytes) -> Dataset:
-    data = _open_named(file, name)
-    if not isinstance(data, h5d.DatasetID) or data.fileno != file.id.fileno or _is_virtual(data):
-        raise SdsError(
-            f"{name_text(file.id.name)}:{name_text(name)}, which it maps, is missing, a link, or virtual too"
-        )
-    return _describe(file, data, name)
+def _describe_behind_mapping(path: bytes, name: bytes, stored_type: h5t.TypeID) -> Dataset:
+    where = f"{name_text(path)}:{name_text(name)}, which it maps,"
+    with _opened(path) as file:
+        data = _open_named(file, name)
+        if not isinstance(data, h5d.DatasetID) or data.fileno != file.id.fileno or _is_virtual(data):
+            raise SdsError(f"{where} is missing, a link, or virtual too")
+        if (behind := _describe(file, data, name)).undefined or not data.get_type().equal(stored_type):
+            raise SdsError(f"{where} has another type, or parts with no values")
+        return behind
 
 
 def _describe(
@@ -266,39 +262,24 @@ def _describe(
 ) -> Dataset:
     if isinstance(data, h5g.GroupID):
         return _describe_group(file, data, name)
-    creation, stored_type = (
-        data.get_create_plist(),
-        data.get_type(),
-    )  # each call is slow, and files may be many
+    creation, stored_type = data.get_create_plist(), data.get_type()
     if obstacle := _obstacle(data, creation, stored_type):
         raise SdsError(f"cannot replicate {name_text(file.id.name)}:{name_text(name)}: {obstacle}")
-    dataset = Dataset(
-        source=source_behind(file.id.get_vfd_handle()),
-        address=h5o.get_info(data).addr,
-        name=name,
-        shape=data.shape or (1,),
-        max_shape=data.get_space().get_simple_extent_dims(True) or (1,),
-        element_bytes=stored_type.get_size(),
-        chunk=creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else (),
-        filters=[creation.get_filter(i)[0] for i in range(creation.get_nfilters())],
-        stored_bytes=data.get_storage_size(),
-        chunk_cache_bytes=data.get_access_plist().get_chunk_cache()[1],
-        members=members_of(stored_type),
-    )
-    element = member_of(stored_type)
-    dataset.dtype = "" if element.shape else element.dtype
+    dataset = describe(h5py, data)
+    dataset.name, dataset.stored_bytes = name, data.get_storage_size()
+    dataset.members.extend(members_of(stored_type))
     if creation.get_layout() == h5d.VIRTUAL:
+        dataset.mapped.folders.extend(folders)
         try:
-            describe_mapped(
-                data, dataset, folders, _opened, _describe_behind_mapping, _has_fill_value(creation)
+            return with_mapped_files(
+                data, dataset, partial(_describe_behind_mapping, stored_type=stored_type)
             )
         except SdsError as error:
             raise SdsError(
                 f"cannot replicate the virtual dataset {dataset_text(dataset)}: {error}"
             ) from error
-        return dataset
     dataset.unallocated = dataset.stored_bytes == 0
-    dataset.undefined.extend([] if _has_fill_value(creation) else _undefined(data, dataset))
+    dataset.undefined.extend([] if has_fill_value(h5py, creation) else _undefined(data, dataset))
     _note_written(data, dataset)
     return dataset
 
@@ -351,7 +332,7 @@ def inspect(
 ) -> Dataset:
     """The dataset at this address or, with none, of this name. With `classic`, the file may be netCDF-3.
 
-    An external link makes another file the source. `folders` are where to look for a virtual dataset's files.
+    An external link makes another file the source. `folders` may hold a virtual dataset's files.
     """
     if classic and (variables := _classic_variables(path)) is not None:
         return _classic_variable(path, variables, name)

@@ -118,9 +118,7 @@ class Service(SdsServicer):
         from sds.server.inspection import require_hdf5
 
         self._analyzer.take_in()
-        read_by_xarray = {
-            each.dataset.source.path for each in self._analyzer.usages() if each.dataset.classic
-        }
+        read_by_xarray = {each.dataset.source.path for each in self._analyzer.usages() if each.dataset.format}
         for root in scope.roots:
             if root not in read_by_xarray and not Path(os.fsdecode(root)).is_dir():
                 require_hdf5(root)

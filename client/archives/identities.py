@@ -20,13 +20,13 @@ def identities_of(paths: Sequence[str]) -> Identities:
 
 def has_settled(identity: Identities) -> bool:
     """Otherwise a later write might leave the identity as it is."""
-    return bool(identity.any()) and native.has_settled(int(identity[3]))
+    return bool(identity.any()) and not native.seconds_until_settled(int(identity[3]))
 
 
 def shows_mapped_writes(path: str) -> bool:
     """Asked before anything of a version is recorded. Like xarray's own open, it drops POSIX locks."""
     with suppress(OSError), Path(path).open("rb") as file:
-        return native.expose_mapped_writes(file.fileno(), wait=False)
+        return native.LocalFile(file.fileno()).expose_writes(wait=False)
     return False
 
 

@@ -77,7 +77,9 @@ class OpenFile:
             except OSError:
                 continue
             # netCDF opens and closes a path once more, which drops such a lock.
-            if is_there and (self.is_being_written or not native.has_posix_lock(status.st_ino)):
+            if is_there and (
+                self.is_being_written or not native.has_posix_lock(self.descriptor, status.st_ino)
+            ):
                 if status.st_size != self._size:  # HDF5 would refuse what lies past the end that it knows
                     self._close_in_hdf5()
                 return netCDF4.Dataset(each)

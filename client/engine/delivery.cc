@@ -24,16 +24,15 @@ struct Conversion {
 // Produces the selected elements part by part, in the memory type.
 class Parts {
  public:
-  Parts(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection, const Choice& choice,
+  Parts(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection, Fetcher& fetcher,
         std::byte* background)
       : hdf5_(hdf5),
         conversion_(conversion),
         selection_(selection),
-        choice_(choice),
+        fetcher_(fetcher),
         background_(background) {}
 
   bool done() const { return produced_ == selection_.elements(); }
-  Fallback outcome() const { return outcome_; }
 
   // Valid until the next call. Empty on failure.
   std::span<const std::byte> next() noexcept {
@@ -45,37 +44,37 @@ class Parts {
       const uint64_t bytes = part.elements() * element_bytes;
       if (bytes > kMaxTemporaryBytes) throw std::bad_alloc();
       if (bytes > capacity_) data_ = std::make_unique_for_overwrite<std::byte[]>(capacity_ = bytes);
-      outcome_ = choice_.read(part, conversion_.targets, data_.get());
+      if (!fetcher_.read(part, conversion_.targets, data_.get())) return {};
       std::byte* background =
           conversion_.needs_background ? background_ + produced_ * conversion_.to_bytes : nullptr;
-      if (outcome_ == Fallback::SERVED && conversion_.needed &&
-          hdf5_.H5Tconvert(conversion_.from, conversion_.to, part.elements(), data_.get(), background,
-                           h5::kDefault) < 0) {
-        outcome_ = Fallback::CONVERSION;
+      if (conversion_.needed && hdf5_.H5Tconvert(conversion_.from, conversion_.to, part.elements(),
+                                                 data_.get(), background, h5::kDefault) < 0) {
+        obstacle = Fallback::CONVERSION;
       }
       produced_ += part.elements();
-      if (outcome_ == Fallback::SERVED) return {data_.get(), part.elements() * conversion_.to_bytes};
+      if (!obstacle) return {data_.get(), part.elements() * conversion_.to_bytes};
     } catch (const std::bad_alloc&) {
-      outcome_ = Fallback::OUT_OF_RESOURCES;
+      obstacle = Fallback::OUT_OF_RESOURCES;
     }
     return {};
   }
+
+  Obstacle obstacle;
 
  private:
   const Hdf5& hdf5_;
   const Conversion& conversion_;
   const Selection& selection_;
-  const Choice& choice_;
+  Fetcher& fetcher_;
   std::byte* background_;
   uint64_t produced_ = 0;
   uint64_t part_bytes_ = 0;
   uint64_t capacity_ = 0;
   std::unique_ptr<std::byte[]> data_;
-  Fallback outcome_ = Fallback::SERVED;
 };
 
-Fallback check_transfer(const Hdf5& hdf5, Id transfer, const Conversion& conversion) {
-  if (transfer == h5::kDefault) return Fallback::SERVED;
+Obstacle check_transfer(const Hdf5& hdf5, Id transfer, const Conversion& conversion) {
+  if (transfer == h5::kDefault) return std::nullopt;
   const size_t buffer_bytes = hdf5.H5Pget_buffer(transfer, nullptr, nullptr);
   if (buffer_bytes == 0) return Fallback::INVALID_CALL;
   if (hdf5.H5Pget_data_transform(transfer, nullptr, 0) >= 0) return Fallback::DATA_TRANSFORM;
@@ -87,14 +86,14 @@ Fallback check_transfer(const Hdf5& hdf5, Id transfer, const Conversion& convers
        buffer_bytes < std::max(conversion.from_bytes, conversion.to_bytes))) {
     return Fallback::CONVERSION;
   }
-  return Fallback::SERVED;
+  return std::nullopt;
 }
 
-Fallback plan(const Hdf5& hdf5, bool unallocated, Conversion& conversion) {
+Obstacle find_conversion(const Hdf5& hdf5, bool unallocated, Conversion& conversion) {
   const int equal = hdf5.H5Tequal(conversion.from, conversion.to);
   if (equal < 0) return Fallback::INVALID_CALL;
-  if (equal > 0) return Fallback::SERVED;
-  if (const Fallback reason = check_type(hdf5, conversion.to); reason != Fallback::SERVED) return reason;
+  if (equal > 0) return std::nullopt;
+  if (const Obstacle obstacle = check_type(hdf5, conversion.to)) return obstacle;
   h5::ConversionData* data = nullptr;
   if (hdf5.H5Tfind(conversion.from, conversion.to, &data) == nullptr || data == nullptr)
     return Fallback::CONVERSION;
@@ -102,29 +101,28 @@ Fallback plan(const Hdf5& hdf5, bool unallocated, Conversion& conversion) {
   conversion.needs_background = data->needs_background != 0;
   conversion.to_bytes = hdf5.H5Tget_size(conversion.to);
   // Where nothing is stored, HDF5 converts one fill value, without the background.
-  return unallocated && conversion.needs_background ? Fallback::UNWRITTEN_DATA : Fallback::SERVED;
+  return unallocated && conversion.needs_background ? Fallback::UNWRITTEN_DATA : Obstacle();
 }
 
-Fallback deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
-                        const Choice& choice, std::byte* to) {
+Obstacle deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
+                        Fetcher& fetcher, std::byte* to) {
   if (!conversion.needs_background && conversion.to_bytes >= conversion.from_bytes) {
-    const Fallback outcome = choice.read(selection, conversion.targets, to);
-    if (outcome != Fallback::SERVED || !conversion.needed) return outcome;
+    if (!fetcher.read(selection, conversion.targets, to) || !conversion.needed) return std::nullopt;
     const int status =
         hdf5.H5Tconvert(conversion.from, conversion.to, selection.elements(), to, nullptr, h5::kDefault);
-    return status < 0 ? Fallback::CONVERSION : Fallback::SERVED;
+    return status < 0 ? Fallback::CONVERSION : Obstacle();
   }
-  Parts parts(hdf5, conversion, selection, choice, to);
+  Parts parts(hdf5, conversion, selection, fetcher, to);
   while (!parts.done()) {
     const auto part = parts.next();
     if (part.empty()) break;
     to = std::copy(part.begin(), part.end(), to);
   }
-  return parts.outcome();
+  return parts.obstacle;
 }
 
-Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
-                           const Choice& choice, Id space, void* buffer) {
+Obstacle deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
+                           Fetcher& fetcher, Id space, void* buffer) {
   std::unique_ptr<std::byte[]> background;
   if (conversion.needs_background) {
     const uint64_t bytes = selection.elements() * conversion.to_bytes;
@@ -134,7 +132,7 @@ Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
       return Fallback::UNSUPPORTED_SELECTION;
     }
   }
-  Parts parts(hdf5, conversion, selection, choice, background.get());
+  Parts parts(hdf5, conversion, selection, fetcher, background.get());
   const h5::ScatterSource source = [](const void** data, size_t* bytes, void* context) {
     const auto part = static_cast<Parts*>(context)->next();
     *data = part.data();
@@ -142,24 +140,18 @@ Fallback deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
     return part.empty() ? -1 : 0;
   };
   const bool scattered = hdf5.H5Dscatter(source, &parts, conversion.to, space, buffer) >= 0;
-  return scattered || parts.outcome() != Fallback::SERVED ? parts.outcome() : Fallback::UNSUPPORTED_SELECTION;
+  return scattered || parts.obstacle ? parts.obstacle : Fallback::UNSUPPORTED_SELECTION;
 }
 
 }  // namespace
 
-Fallback deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset,
-                 const Selection& selection, const MemberChoice& members, const Choice& choice) {
+Obstacle deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset, bool unallocated,
+                 const Selection& selection, const MemberChoice& members, Fetcher& fetcher) {
   const Owned file_type(hdf5, hdf5.H5Dget_type(arguments.dataset));
   if (hdf5.H5Tget_size(file_type) != dataset.element_bytes) return Fallback::SOURCE_CHANGED;
   Conversion conversion{file_type, arguments.memory_type, dataset.element_bytes, dataset.element_bytes};
-  if (const Fallback reason =
-          plan(hdf5, choice.candidate->replica && choice.candidate->replica->manifest.dataset.unallocated,
-               conversion);
-      reason != Fallback::SERVED)
-    return reason;
-  if (const Fallback reason = check_transfer(hdf5, arguments.transfer, conversion);
-      reason != Fallback::SERVED)
-    return reason;
+  if (const Obstacle obstacle = find_conversion(hdf5, unallocated, conversion)) return obstacle;
+  if (const Obstacle obstacle = check_transfer(hdf5, arguments.transfer, conversion)) return obstacle;
   if (conversion.needed) conversion.targets = members.direct_targets(hdf5, file_type, arguments.memory_type);
   if (conversion.targets.empty()) {
     conversion.targets = members.record_targets(dataset);
@@ -182,10 +174,10 @@ Fallback deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& da
     }
     offset = memory.packed_offset();
   }
-  if (selection.elements() == 0) return Fallback::SERVED;
+  if (selection.elements() == 0) return std::nullopt;
   if (arguments.buffer == nullptr) return Fallback::INVALID_CALL;
-  if (!offset) return deliver_scattered(hdf5, conversion, selection, choice, space, arguments.buffer);
-  return deliver_packed(hdf5, conversion, selection, choice,
+  if (!offset) return deliver_scattered(hdf5, conversion, selection, fetcher, space, arguments.buffer);
+  return deliver_packed(hdf5, conversion, selection, fetcher,
                         static_cast<std::byte*>(arguments.buffer) + *offset * conversion.to_bytes);
 }
 

@@ -4,7 +4,7 @@
 #include "client/engine/dataspace.h"
 #include "client/engine/identify.h"
 #include "client/engine/members.h"
-#include "core/src/reading/router.h"
+#include "core/src/reading/request.h"
 
 namespace sds {
 
@@ -18,8 +18,8 @@ struct Arguments {
   void* buffer;
 };
 
-// Needs a Quiet. On anything but SERVED, only bytes that the real read overwrites have changed.
-Fallback deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset,
-                 const Selection& selection, const MemberChoice& members, const Choice& choice);
+// Needs a Quiet. If it or the fetcher fails, only bytes that the real read overwrites have changed.
+Obstacle deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset, bool unallocated,
+                 const Selection& selection, const MemberChoice& members, Fetcher& fetcher);
 
 }  // namespace sds

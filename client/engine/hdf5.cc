@@ -40,7 +40,7 @@ Hdf5& Hdf5::of(void* library) {
   return *added;
 }
 
-// Leaves a property list open, for H5close to close. That is noticed however H5close was reached.
+// Leaves a property list open, for H5close to close. That is noticed whoever calls H5close.
 uint64_t Hdf5::begin_epoch(Id any_dataset) {
   if (epoch() != 0) return epoch();
   const Id sentinel = H5Dget_access_plist(any_dataset);

@@ -1,4 +1,4 @@
-// The caller's own HDF5, reached through dlsym. The engine is built without HDF5's headers, and uses only
+// The caller's own HDF5, called through dlsym. The engine is built without HDF5's headers, and uses only
 // functions and constants that are the same from 1.10 to 2.x. It uses none of the library's variables: an
 // executable may hold the live copy of those.
 #pragma once

@@ -17,8 +17,8 @@ std::string path_of(int descriptor) { return link_target("/proc/self/fd/" + std:
 
 std::string_view last_component(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
-// MPI-IO does not show its descriptor, so look for it among those of the process. The name that HDF5 was
-// given may lead elsewhere by now, so only its last component counts, and only if a single open file has
+// MPI-IO does not show its descriptor, so search for it among those of the process. The name that HDF5 was
+// given may be another file's by now, so only its last component counts, and only if a single open file has
 // that.
 int find_mpi_descriptor(const Hdf5& hdf5, Id file) {
   char given[PATH_MAX] = {};
@@ -53,10 +53,10 @@ bool can_flush_unnoticed(const Hdf5& hdf5, Id file) {
          page_buffer_bytes == 0;
 }
 
-Fallback find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descriptor) {
+Obstacle find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descriptor) {
   if (parallel) {  // H5Fget_access_plist would duplicate the communicator, which is collective
     descriptor = find_mpi_descriptor(hdf5, file);
-    return Fallback::SERVED;
+    return std::nullopt;
   }
   const Owned access(hdf5, hdf5.H5Fget_access_plist(file));
   const Id driver = hdf5.H5Pget_driver(access);
@@ -66,57 +66,57 @@ Fallback find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descript
     return Fallback::OTHER_DRIVER;
   }
   descriptor = *static_cast<int*>(handle);
-  return Fallback::SERVED;
+  return std::nullopt;
 }
 
-Filter filter_of(const Hdf5& hdf5, Id creation, int index) {
-  constexpr size_t kMaxParameters = 16;
+void add_filter(const Hdf5& hdf5, Id creation, int index, StoredArray& description) {
+  constexpr size_t kMaxParameters = 32;
   unsigned flags = 0;
   size_t count = kMaxParameters;
   unsigned parameters[kMaxParameters] = {};
-  const int number = hdf5.H5Pget_filter2(creation, index, &flags, &count, parameters, 0, nullptr, nullptr);
-  return {static_cast<uint64_t>(number), {parameters, parameters + std::min(count, kMaxParameters)}};
+  description.filters.push_back(
+      hdf5.H5Pget_filter2(creation, index, &flags, &count, parameters, 0, nullptr, nullptr));
+  std::vector<uint32_t>& all = description.filter_parameters;
+  all.push_back(count = std::min(count, kMaxParameters));
+  all.insert(all.end(), parameters, parameters + count);
 }
 
-Fallback describe_storage(const Hdf5& hdf5, Id dataset, Id type, Array& description,
-                          const std::shared_ptr<ArrayStorage>& storage) {
+// Empty if HDF5 leaves the result alone where nothing was written.
+std::string fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes) {
+  int time = h5::kFillNever;
+  int status = h5::kFillUndefined;
+  std::string value(element_bytes, '\0');
+  hdf5.H5Pget_fill_time(creation, &time);
+  hdf5.H5Pfill_value_defined(creation, &status);
+  const bool has_one = time != h5::kFillNever && status > h5::kFillUndefined;
+  return has_one && hdf5.H5Pget_fill_value(creation, type, value.data()) >= 0 ? value : "";
+}
+
+Obstacle describe_storage(const Hdf5& hdf5, Id dataset, Id type, StoredArray& description) {
   const Owned creation(hdf5, hdf5.H5Dget_create_plist(dataset));
   const int layout = hdf5.H5Pget_layout(creation);
   if (layout < 0) return Fallback::INVALID_CALL;
+  description.needs_library = layout == h5::kCompact || layout == h5::kVirtual;
+  if (layout == h5::kChunked || layout == h5::kVirtual)
+    description.fill_value = fill_value_of(hdf5, creation, type, description.element_bytes);
   if (layout == h5::kVirtual) return Fallback::VIRTUAL_DATASET;
   if (hdf5.H5Pget_external_count(creation) != 0) return Fallback::EXTERNAL_STORAGE;
-  if (layout != h5::kCompact) description.storage = storage;
-  if (layout != h5::kChunked) return Fallback::SERVED;
+  if (layout != h5::kChunked) return std::nullopt;
 
   uint64_t chunk[kMaxRank];
-  for (int axis = 0, rank = hdf5.H5Pget_chunk(creation, kMaxRank, chunk); axis < rank; ++axis) {
+  for (int axis = 0, rank = hdf5.H5Pget_chunk(creation, kMaxRank, chunk); axis < rank; ++axis)
     description.chunk.push_back(chunk[axis]);
-  }
-  for (int i = 0, count = hdf5.H5Pget_nfilters(creation); i < count; ++i) {
-    description.filters.push_back(storage->filters.emplace_back(filter_of(hdf5, creation, i)).number);
-  }
-  storage->fill_value = fill_value_of(hdf5, creation, type, description.element_bytes);
+  for (int i = 0, count = hdf5.H5Pget_nfilters(creation); i < count; ++i)
+    add_filter(hdf5, creation, i, description);
   size_t cache_bytes = 0;
   hdf5.H5Pget_chunk_cache(Owned(hdf5, hdf5.H5Dget_access_plist(dataset)), nullptr, &cache_bytes, nullptr);
   description.chunk_cache_bytes = cache_bytes;
-  return Fallback::SERVED;
+  return std::nullopt;
 }
 
 }  // namespace
 
-std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes) {
-  int time = h5::kFillNever;
-  int status = h5::kFillUndefined;
-  std::vector<std::byte> value(element_bytes);
-  hdf5.H5Pget_fill_time(creation, &time);
-  hdf5.H5Pfill_value_defined(creation, &status);
-  if (time == h5::kFillNever || status <= h5::kFillUndefined ||
-      hdf5.H5Pget_fill_value(creation, type, value.data()) < 0)
-    value.clear();
-  return value;
-}
-
-Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
+Obstacle locate(const Hdf5& hdf5, Id dataset, Location& location) {
   if (hdf5.H5Iget_type(dataset) != h5::kDatasetId) return Fallback::INVALID_CALL;
   char connector[16] = {};
   if (hdf5.H5VLget_connector_name != nullptr &&
@@ -130,7 +130,7 @@ Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
       location = {static_cast<uint64_t>(Id{file}), 0, true};  // an identifier is as unique as a file number
       const bool found = hdf5.H5Rcreate != nullptr && hdf5.H5Rdereference2 != nullptr &&
                          hdf5.H5Rcreate(&location.address, dataset, ".", h5::kObjectReference, -1) >= 0;
-      return found ? Fallback::SERVED : Fallback::UNKNOWN_FILE;
+      return found ? Obstacle() : Fallback::UNKNOWN_FILE;
     }
   }
   h5::ObjectInfo info{};
@@ -141,19 +141,17 @@ Fallback locate(const Hdf5& hdf5, Id dataset, Location& location) {
     return Fallback::INVALID_CALL;
   }
   location = {info.file_number, info.address};
-  return Fallback::SERVED;
+  return std::nullopt;
 }
 
-Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity) {
+Obstacle identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity) {
   const Owned file(hdf5, hdf5.H5Iget_file_id(dataset));
   unsigned intent = 0;
   if (hdf5.H5Fget_intent(file, &intent) < 0) return Fallback::UNKNOWN_FILE;
   if ((intent & h5::kSwmr) != 0) return Fallback::SWMR;
   identity.writable = (intent & h5::kReadWrite) != 0;
   if (identity.writable && (parallel || !can_flush_unnoticed(hdf5, file))) return Fallback::OPEN_FOR_WRITING;
-  if (const Fallback reason = find_descriptor(hdf5, file, parallel, identity.descriptor);
-      reason != Fallback::SERVED)
-    return reason;
+  if (const Obstacle obstacle = find_descriptor(hdf5, file, parallel, identity.descriptor)) return obstacle;
   struct stat status {};
   std::string path = path_of(identity.descriptor);
   if (path.empty() || fstat(identity.descriptor, &status) != 0 || !S_ISREG(status.st_mode))
@@ -165,23 +163,20 @@ Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity
       (hdf5.H5Fget_filesize(file, &size) < 0 || size != static_cast<uint64_t>(status.st_size)))
     return Fallback::SOURCE_CHANGED;
   identity.source = Source::of(std::move(path), status);
-  return Fallback::SERVED;
+  return std::nullopt;
 }
 
-Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Array& description) {
+Obstacle describe_dataset(const Hdf5& hdf5, Id dataset, StoredArray& description) {
   const Owned type(hdf5, hdf5.H5Dget_type(dataset));
-  if (const Fallback reason = check_type(hdf5, type); reason != Fallback::SERVED) return reason;
+  if (const Obstacle obstacle = check_type(hdf5, type)) return obstacle;
   description.element_bytes = hdf5.H5Tget_size(type);
   description.members = members_of(hdf5, type);
-  const auto storage = std::make_shared<ArrayStorage>();
   // Before the dataspace: asking a virtual dataset for that opens the files behind it.
-  if (const Fallback reason = describe_storage(hdf5, dataset, type, description, storage);
-      reason != Fallback::SERVED)
-    return reason;
+  if (const Obstacle obstacle = describe_storage(hdf5, dataset, type, description)) return obstacle;
   return describe_shape(hdf5, dataset, description);
 }
 
-Fallback describe_shape(const Hdf5& hdf5, Id dataset, Array& description) {
+Obstacle describe_shape(const Hdf5& hdf5, Id dataset, StoredArray& description) {
   const Owned space(hdf5, hdf5.H5Dget_space(dataset));
   uint64_t shape[kMaxRank] = {1};
   uint64_t max_shape[kMaxRank] = {1};
@@ -194,16 +189,16 @@ Fallback describe_shape(const Hdf5& hdf5, Id dataset, Array& description) {
     bytes *= shape[axis];
   }
   if (bytes == 0 || hdf5.H5Sget_simple_extent_type(space) == h5::kNullSpace) return Fallback::EMPTY_DATASET;
-  return bytes < kMaxDatasetBytes ? Fallback::SERVED : Fallback::OUT_OF_RESOURCES;
+  return bytes < kMaxDatasetBytes ? Obstacle() : Fallback::OUT_OF_RESOURCES;
 }
 
-bool has_shape(const Hdf5& hdf5, Id dataset, const Array& described) {
-  Array now;
+bool has_shape(const Hdf5& hdf5, Id dataset, const StoredArray& described) {
+  StoredArray now;
   now.element_bytes = described.element_bytes;
-  return describe_shape(hdf5, dataset, now) == Fallback::SERVED && now.shape == described.shape;
+  return !describe_shape(hdf5, dataset, now) && now.shape == described.shape;
 }
 
-Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Array& description) {
+Obstacle describe_parallel_dataset(const Hdf5& hdf5, int descriptor, StoredArray& description) {
   if (Descriptors().has_posix_lock(description.source.inode)) return Fallback::FILE_LOCKED;
   const Owned access(hdf5, hdf5.H5Pdecode(h5::kEncodedFileAccess));
   if (hdf5.H5Pset_fapl_sec2(access) < 0) return Fallback::UNKNOWN_FILE;
@@ -228,12 +223,12 @@ std::string given_path(const Hdf5& hdf5, Id dataset) {
   return hdf5.H5Fget_name(file, given, sizeof given) > 0 && realpath(given, real) != nullptr ? real : "";
 }
 
-bool has_filters(const Hdf5& hdf5, const Array& array) {
+bool has_filters(const Hdf5& hdf5, const StoredArray& array) {
   return std::all_of(array.filters.begin(), array.filters.end(),
                      [&](uint64_t f) { return hdf5.H5Zfilter_avail(static_cast<int>(f)) > 0; });
 }
 
-Fallback check_type(const Hdf5& hdf5, Id type) {
+Obstacle check_type(const Hdf5& hdf5, Id type) {
   switch (hdf5.H5Tget_class(type)) {
     case -1:
       return Fallback::INVALID_CALL;
@@ -242,17 +237,17 @@ Fallback check_type(const Hdf5& hdf5, Id type) {
     case h5::kVariableLength:
       return Fallback::VARIABLE_LENGTH_TYPE;
     case h5::kString:
-      return hdf5.H5Tis_variable_str(type) == 0 ? Fallback::SERVED : Fallback::VARIABLE_LENGTH_TYPE;
+      return hdf5.H5Tis_variable_str(type) == 0 ? Obstacle() : Fallback::VARIABLE_LENGTH_TYPE;
     case h5::kArray:
       return check_type(hdf5, Owned(hdf5, hdf5.H5Tget_super(type)));
     case h5::kCompound:
       for (int member = 0, count = hdf5.H5Tget_nmembers(type); member < count; ++member) {
-        const Fallback reason = check_type(hdf5, Owned(hdf5, hdf5.H5Tget_member_type(type, member)));
-        if (reason != Fallback::SERVED) return reason;
+        if (const Obstacle obstacle = check_type(hdf5, Owned(hdf5, hdf5.H5Tget_member_type(type, member))))
+          return obstacle;
       }
-      return Fallback::SERVED;
+      return std::nullopt;
     default:
-      return Fallback::SERVED;
+      return std::nullopt;
   }
 }
 

@@ -7,10 +7,9 @@
 
 #include "client/engine/hdf5.h"
 #include "core/src/formats/contents.h"
+#include "core/src/reading/outcome.h"
 
 namespace sds {
-
-using pb::Fallback;
 
 struct Location {
   uint64_t file_number;
@@ -24,30 +23,28 @@ struct FileIdentity {
   bool writable = false;
 };
 
-// Each returns SERVED if it filled in its result, and otherwise why no replica can serve the dataset.
-Fallback locate(const Hdf5& hdf5, Id dataset, Location& location);
-Fallback identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity);
-// All but the source, the address and the name.
-Fallback describe_dataset(const Hdf5& hdf5, Id dataset, Array& description);
+// Each fills in its result, or returns why only HDF5 can serve the dataset.
+Obstacle locate(const Hdf5& hdf5, Id dataset, Location& location);
+Obstacle identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity);
+// All but the source, the address and the name. Of a virtual dataset, only the type and the fill value.
+Obstacle describe_dataset(const Hdf5& hdf5, Id dataset, StoredArray& description);
 // The same for a dataset of a file that MPI-IO has open as `descriptor`.
-Fallback describe_parallel_dataset(const Hdf5& hdf5, int descriptor, Array& description);
+Obstacle describe_parallel_dataset(const Hdf5& hdf5, int descriptor, StoredArray& description);
 
 // Only the shape and the largest shape. Asking a virtual dataset with no limit opens the files behind it.
-Fallback describe_shape(const Hdf5& hdf5, Id dataset, Array& description);
-bool has_shape(const Hdf5& hdf5, Id dataset, const Array& described);
-// Empty if HDF5 leaves the result alone where nothing was written.
-std::vector<std::byte> fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element_bytes);
+Obstacle describe_shape(const Hdf5& hdf5, Id dataset, StoredArray& description);
+bool has_shape(const Hdf5& hdf5, Id dataset, const StoredArray& described);
 
 // Empty if it has none. For a dataset that was opened by reference, HDF5 searches the whole file.
 std::string dataset_name(const Hdf5& hdf5, Id dataset);
 
-// Where the name that its file was opened by leads now, which is good enough for a message. Empty if nowhere.
+// The file that now has the name which it was opened by: good enough for a message. Empty if there is none.
 std::string given_path(const Hdf5& hdf5, Id dataset);
 
 // Without the filter, HDF5 would fail, and so must the read.
-bool has_filters(const Hdf5& hdf5, const Array& array);
+bool has_filters(const Hdf5& hdf5, const StoredArray& array);
 
-// SERVED if the type's values hold no pointers.
-Fallback check_type(const Hdf5& hdf5, Id type);
+// The type's values must hold no pointers.
+Obstacle check_type(const Hdf5& hdf5, Id type);
 
 }  // namespace sds

@@ -23,7 +23,7 @@ class MemberChoice {
 
   // Where the members go, if they fill the memory type and need no conversion. Otherwise empty.
   std::vector<Target> direct_targets(const Hdf5& hdf5, Id file_type, Id memory_type) const;
-  // Whole records, less the members that the conversion will not look at.
+  // Whole records, less the members that the conversion will not use.
   std::vector<Target> record_targets(const Dataset& dataset) const;
 
  private:

@@ -1,6 +1,6 @@
 #include "client/engine/registry.h"
 
-#include "client/engine/virtual_dataset.h"
+#include "client/engine/virtual/description.h"
 #include "core/src/formats/wire.h"
 #include "core/src/os/clock.h"
 #include "core/src/os/lock.h"
@@ -20,53 +20,46 @@ std::string name_if_quick(const Hdf5& hdf5, Id dataset, OpenSource& source) {
   return name;
 }
 
-bool is_described_alike(const Array& a, const Array& b) {
-  return wire::encode<Dataset>(a) == wire::encode<Dataset>(b) &&
-         (a.storage && b.storage ? *a.storage == *b.storage : a.storage == b.storage);
-}
+bool is_undescribed_virtual(const StoredArray& array) { return array.needs_library && array.shape.empty(); }
 
 }  // namespace
 
-bool Registry::find(const Hdf5& hdf5, Id dataset, Handle& handle) const {
+std::shared_ptr<const Handle> Registry::find(const Hdf5& hdf5, Id dataset) const {
   const Lock lock;
   const auto found = handles_.find({hdf5.epoch(), dataset});
-  if (found != handles_.end()) handle = found->second;
-  return found != handles_.end();
+  return found != handles_.end() ? found->second : nullptr;
 }
 
-Handle Registry::identify(Hdf5& hdf5, Id dataset, Id file_space) {
+std::shared_ptr<const Handle> Registry::identify(Hdf5& hdf5, Id dataset, Id file_space) {
   const Quiet quiet(hdf5);
   Location location{};
-  const Fallback unlocated = locate(hdf5, dataset, location);
-  if (unlocated != Fallback::SERVED) return {unlocated, nullptr};
-  const uint64_t epoch = hdf5.begin_epoch(dataset);
-  if (epoch == 0) return {Fallback::OUT_OF_RESOURCES, nullptr};
+  const Obstacle unlocated = locate(hdf5, dataset, location);
+  const uint64_t epoch = unlocated ? 0 : hdf5.begin_epoch(dataset);
+  if (epoch == 0) return std::make_shared<Handle>(Handle{unlocated.value_or(Fallback::OUT_OF_RESOURCES)});
 
   const KnownFile file = file_of(hdf5, dataset, location.parallel, {epoch, location.file_number});
-  Handle handle =
-      file.source ? dataset_of(hdf5, dataset, file, location, file_space) : Handle{file.refusal, nullptr};
-  handle.descriptor = file.descriptor;
-  handle.writable = file.writable;
-  handle.location = location;
-  if (!handle.array) handle.path = file.path;
+  const auto handle = std::make_shared<Handle>(
+      file.source ? dataset_of(hdf5, dataset, file, location, file_space) : Handle{file.refusal});
+  std::tie(handle->storage, handle->writable, handle->location) =
+      std::tie(file.storage, file.writable, location);
+  if (!handle->array) handle->path = file.path;
   const Lock lock;
-  handles_[{epoch, dataset}] = handle;
-  path_.charge(kEntryBytes +
-               (handle.mapped ? kEntryBytes + handle.array->array.storage->mappings.size() : 0));
-  return handle;
+  path_.charge(kEntryBytes + sizeof(Handle) +
+               (handle->mapped ? kEntryBytes + handle->mapped->dataset().mappings.size() : 0));
+  return handles_[{epoch, dataset}] = handle;
 }
 
 Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key) {
   if (const Lock lock; files_.contains(key) && !files_[key].writable) return files_[key];
   FileIdentity identity;
-  KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr, identity.descriptor,
-                 identity.writable};
-  if (file.refusal == Fallback::SERVED) file.source = path_.open(identity.source);
+  KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr,
+                 std::make_shared<LocalFile>(identity.descriptor), identity.writable};
+  if (!file.refusal) file.source = path_.open(identity.source);
   if (!file.source || file.writable)
     file.path =
         std::make_shared<const std::string>(file.source ? identity.source.path : given_path(hdf5, dataset));
   const Lock lock;
-  path_.charge(kEntryBytes + (file.path ? kEntryBytes + file.path->size() : 0));
+  path_.charge(2 * kEntryBytes + (file.path ? kEntryBytes + file.path->size() : 0));
   return files_[key] = file;
 }
 
@@ -77,7 +70,7 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
   Handle known;
   if (const Lock lock; datasets_.contains(key) && datasets_[key].array->source == file.source)
     known = datasets_[key];
-  if (known.array && !known.array->array.is_virtual() && known.refusal != Fallback::VIRTUAL_DATASET)
+  if (known.array && !known.array->array.is_virtual() && !is_undescribed_virtual(known.array->array))
     return known;
   const bool has_asked_for_shape = file_space != h5::kWholeSpace;
   if (known.mapped && has_asked_for_shape && is_mapped_as_before(hdf5, dataset, known.array->array)) {
@@ -86,43 +79,50 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
   }
   // Otherwise another dataset might take its address with no change to the timestamps.
   const bool lasts = !file.writable || source.has_settled();
-  Array array;
+  StoredArray array;
   array.source = source;
   array.address = location.address;
   array.opened_for_writing = file.writable;
-  Fallback refusal = location.parallel ? describe_parallel_dataset(hdf5, file.descriptor, array)
-                                       : describe_dataset(hdf5, dataset, array);
-  if (refusal == Fallback::VIRTUAL_DATASET && file.writable) return {Fallback::OPEN_FOR_WRITING, nullptr};
-  const bool is_virtual = refusal == Fallback::VIRTUAL_DATASET;
-  if (is_virtual && !location.parallel) {
-    array.mapped.folders = search_folders(hdf5, dataset, source);
-    refusal = describe_virtual_dataset(hdf5, dataset, has_asked_for_shape, array);
-  }
-  Handle handle{refusal, array_described_as(hdf5, dataset, file, location.parallel, std::move(array))};
-  if (is_virtual && refusal == Fallback::SERVED) {
+  Handle handle{location.parallel ? describe_parallel_dataset(hdf5, file.storage->file.descriptor(), array)
+                                  : describe_dataset(hdf5, dataset, array)};
+  const bool is_virtual = is_undescribed_virtual(array);
+  if (is_virtual && file.writable) return {Fallback::OPEN_FOR_WRITING};
+  std::vector<Mapping> mappings;
+  if (is_virtual && !location.parallel)
+    mappings = describe_virtual_dataset(hdf5, dataset, has_asked_for_shape, array);
+  const size_t mapped_bytes = sizeof(uint64_t) * mappings.size();
+  const KnownArray found =
+      array_described_as(hdf5, dataset, file, location.parallel, std::move(array), std::move(mappings));
+  handle.array = found.array;
+  if (found.mapped) {
     const bool as_before = known.mapped && known.array == handle.array;
-    handle.mapped =
-        as_before ? known.mapped->sibling() : std::make_shared<MappedSources>(handle.array->array);
+    handle.refusal.reset();
+    handle.mapped = as_before ? known.mapped->sibling() : std::make_shared<MappedSources>(found.mapped);
     if (known.array && !as_before) handle.mapped->note_read_by_hdf5();
   }
   const Lock lock;
   if (lasts) datasets_[key] = handle;
-  path_.charge(2 * kEntryBytes +
-               (handle.mapped ? sizeof(uint64_t) * handle.array->array.storage->mappings.size() : 0));
+  path_.charge(2 * kEntryBytes + mapped_bytes);
   return handle;
 }
 
-std::shared_ptr<OpenArray> Registry::array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file,
-                                                        bool parallel, Array array) {
+Registry::KnownArray Registry::array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file,
+                                                  bool parallel, StoredArray array,
+                                                  std::vector<Mapping> mappings) {
   const std::tuple key(&hdf5, file.source.get(), array.address);
-  std::shared_ptr<OpenArray> known;
+  KnownArray known;
   if (const Lock lock; arrays_.contains(key)) known = arrays_[key];
-  if (known) array.name = known->array.name;
-  if (known && is_described_alike(known->array, array)) return known;
+  if (known.array) array.name = known.array->array.name;
+  if (known.array && wire::encode<Dataset>(known.array->array) == wire::encode<Dataset>(array) &&
+      (known.mapped ? known.mapped->mappings == mappings : mappings.empty()))
+    return known;
   if (!parallel) array.name = name_if_quick(hdf5, dataset, *file.source);
-  const std::shared_ptr<OpenArray> opened = path_.open(file.source, array);
+  known = {path_.open(file.source, array, true),
+           mappings.empty()
+               ? nullptr
+               : std::make_shared<VirtualDataset>(path_.resources(), array, std::move(mappings))};
   const Lock lock;
-  return arrays_[key] = opened;
+  return arrays_[key] = known;
 }
 
 void Registry::clear() {

@@ -3,20 +3,22 @@
 
 #include <map>
 
-#include "client/engine/mapped_sources.h"
+#include "client/engine/virtual/mapped_sources.h"
+#include "client/engine/writes.h"
 #include "core/src/reading/read_path.h"
+#include "core/src/storage/local_file.h"
 
 namespace sds {
 
 // An open dataset.
 struct Handle {
-  Fallback refusal = Fallback::SERVED;  // why only HDF5 can serve it
-  std::shared_ptr<OpenArray> array;     // null if it was refused before that was found
-  int descriptor = -1;
+  Obstacle refusal;                            // why only HDF5 can serve it
+  std::shared_ptr<OpenArray> array = {};       // null if it was refused before that was found
+  std::shared_ptr<MappedSources> mapped = {};  // if it is virtual, and is not refused
+  std::shared_ptr<const Storage> storage = {};
   bool writable = false;
   Location location = {};
-  std::shared_ptr<const std::string> path = nullptr;  // of the file, if there is no array
-  std::shared_ptr<MappedSources> mapped = nullptr;    // if it is virtual, and is not refused
+  std::shared_ptr<const std::string> path = {};  // of the file, if there is no array
 };
 
 // HDF5 never reuses an identifier within an epoch, so closing needs no notice. Entries of closed datasets go
@@ -25,19 +27,25 @@ class Registry {
  public:
   explicit Registry(ReadPath& path) : path_(path) {}
 
-  // False if `identify` has to be asked.
-  bool find(const Hdf5& hdf5, Id dataset, Handle& handle) const;
+  // Null if `identify` has to be asked.
+  std::shared_ptr<const Handle> find(const Hdf5& hdf5, Id dataset) const;
   // Also once more, if the file is writable and has changed. `file_space` is that of the read at hand.
-  Handle identify(Hdf5& hdf5, Id dataset, Id file_space);
+  std::shared_ptr<const Handle> identify(Hdf5& hdf5, Id dataset, Id file_space);
   void clear();
+
+  Writes writes;
 
  private:
   struct KnownFile {
-    Fallback refusal = Fallback::SERVED;
+    Obstacle refusal;
     std::shared_ptr<OpenSource> source;
-    int descriptor = -1;
+    std::shared_ptr<const LocalFile> storage;
     bool writable = false;
     std::shared_ptr<const std::string> path = nullptr;  // only if it may be refused
+  };
+  struct KnownArray {
+    std::shared_ptr<OpenArray> array;
+    std::shared_ptr<const VirtualDataset> mapped;
   };
   using Numbers = std::pair<uint64_t, uint64_t>;
   struct Hash {
@@ -47,16 +55,16 @@ class Registry {
   KnownFile file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key);
   Handle dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location,
                     Id file_space);
-  std::shared_ptr<OpenArray> array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file,
-                                                bool parallel, Array array);
+  KnownArray array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file, bool parallel,
+                                StoredArray array, std::vector<Mapping> mappings);
 
   ReadPath& path_;
-  std::unordered_map<Numbers, Handle, Hash> handles_;   // by epoch and identifier
-  std::unordered_map<Numbers, KnownFile, Hash> files_;  // by epoch and file number
+  std::unordered_map<Numbers, std::shared_ptr<const Handle>, Hash> handles_;  // by epoch and identifier
+  std::unordered_map<Numbers, KnownFile, Hash> files_;                        // by epoch and file number
   // HDF5 describes a dataset as it was when its file was opened, which may be before the source's last
   // change. So each opening is asked anew, and they share an array only if they agree.
   std::map<std::tuple<uint64_t, uint64_t, uint64_t>, Handle> datasets_;  // by epoch, file number and address
-  std::map<std::tuple<const Hdf5*, const OpenSource*, uint64_t>, std::shared_ptr<OpenArray>> arrays_;
+  std::map<std::tuple<const Hdf5*, const OpenSource*, uint64_t>, KnownArray> arrays_;
 };
 
 }  // namespace sds

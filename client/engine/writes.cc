@@ -11,7 +11,7 @@ void Writes::note(Hdf5& hdf5, Id dataset) {
   if (const Lock lock; recent == std::pair(hdf5.epoch(), dataset)) return;
   const Quiet quiet(hdf5);
   Location location{};
-  if (locate(hdf5, dataset, location) != Fallback::SERVED) return;
+  if (locate(hdf5, dataset, location)) return;
   const uint64_t epoch = hdf5.begin_epoch(dataset);
   const Lock lock;
   recent = {epoch, dataset};

@@ -78,7 +78,7 @@ def check_source(dataset: Dataset) -> None:
         if source_of(source.path, status) != source:
             raise _stale(dataset)
     mapped = dataset.mapped
-    if mapped.folders and native.find_mapped(mapped.SerializeToString())[1] != mapped.digest:
+    if mapped.folders and native.mapped_digest(mapped.SerializeToString()) != mapped.digest:
         raise _stale(dataset)
 
 

@@ -43,7 +43,7 @@ class Columns(Protocol):
 
 
 class _Plan:
-    """Which rows have to be looked at, given who holds each column."""
+    """Which rows have to be read, given who holds each column."""
 
     def __init__(
         self, holders: Mapping[str, Columns], condition: Condition, outputs: Sequence[str] | None
@@ -184,8 +184,8 @@ class _Query:
             ) from error
         try:
             source = source_behind(descriptor).SerializeToString()
-            offered = [] if _is_locked(descriptor) else self._read_path.table_replicas(source, descriptor)
-            found = [TableReplica(each, Manifest.FromString(each.manifest)) for each in offered]
+            listed = [] if _is_locked(descriptor) else self._read_path.table_replicas(source, descriptor)
+            found = [TableReplica(each, Manifest.FromString(each.manifest)) for each in listed]
             yield [each for each in found if _has_column_names(each.manifest.dataset)]
         finally:
             os.close(descriptor)
@@ -245,10 +245,9 @@ class _Query:
         from sds.client.queries import original
 
         with original.open_file(self._path) as file:
-            found, columns = original.open_table(
+            table, columns = original.open_table(
                 file, self._name, [*self._condition.names, *(self._outputs or ())]
             )
-            table = original.describe(found, 0, 0)
             packed = {n: by for n, column in columns.items() if self._uses(n) and (by := column.packed_by())}
             self._packings = {name: columns[name].packing() for name in packed if self._decode}
             self.undecoded = {} if self._decode else dict(packed)
@@ -268,8 +267,8 @@ class _Query:
                     holders |= {name: stored for name in holder.names if stored.holds(name)}
             plan = self._plan(holders)
             result = plan.run(sampling=True)
-            table.shape[0], table.element_bytes = (
-                plan.rows,
+            table.shape[:], table.element_bytes = (
+                [plan.rows],
                 sum(holder.row_bytes for holder in set(columns.values())),
             )
             sortable = table.group or not next(iter(columns.values())).own_name

@@ -7,13 +7,12 @@ from math import prod
 
 import h5py
 import numpy as np
-from h5py import h5o
 
 from sds.client.queries.stored import Spans
 from sds.core.arrays.columns import Array
+from sds.core.arrays.hdf5 import describe, identify
 from sds.core.arrays.netcdf import find_variable, variable_name, variables_among
 from sds.core.arrays.packing import Packing, packed_by
-from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError
 from sds.core.text.wording import name_text
 from sds.proto.array_pb2 import Dataset
@@ -27,9 +26,8 @@ class OriginalColumns:
         self.names: list[str] = [name] if name else list(data.dtype.names)
         self.tile_rows: int = data.chunks[0] if data.chunks else 1
         self.row_bytes: int = data.id.get_type().get_size() * prod(data.shape[1:])
-        self.dataset = describe(data, len(data), self.row_bytes)
-        creation = data.id.get_create_plist()
-        if not all(h5py.h5z.filter_avail(creation.get_filter(n)[0]) for n in range(creation.get_nfilters())):
+        self.dataset = describe(h5py, data.id)
+        if not all(map(h5py.h5z.filter_avail, self.dataset.filters)):
             import hdf5plugin  # noqa: F401  (registers its filters, and is slow to import)
 
     def packed_by(self) -> list[str]:
@@ -59,17 +57,6 @@ class OriginalColumns:
         return {name: values if self.own_name else values[name] for name in names}
 
 
-def describe(found: h5py.Dataset | h5py.Group, rows: int, record_bytes: int) -> Dataset:
-    return Dataset(
-        source=source_behind(h5py.h5i.get_file_id(found.id).get_vfd_handle()),
-        address=h5o.get_info(found.id).addr,
-        name=h5py.h5i.get_name(found.id),
-        shape=[rows],
-        element_bytes=record_bytes,
-        group=isinstance(found, h5py.Group),
-    )
-
-
 def open_file(path: bytes) -> h5py.File:
     try:
         return h5py.File(path, "r")
@@ -80,8 +67,8 @@ def open_file(path: bytes) -> h5py.File:
 
 def open_table(
     file: h5py.File, name: bytes, mentioned: Collection[str] = ()
-) -> tuple[h5py.Dataset | h5py.Group, dict[str, OriginalColumns]]:
-    """The table, and who has each of its columns. One that is `mentioned` by its stored name has that too."""
+) -> tuple[Dataset, dict[str, OriginalColumns]]:
+    """The table, and who has each column. One that is `mentioned` by its stored name has that too."""
     found, columns = None, {}
     with suppress(KeyError, ValueError):
         found = find_variable(file.get, name)
@@ -100,7 +87,7 @@ def open_table(
             found, "" if found.dtype.names else os.fsdecode(name.rstrip(b"/").rpartition(b"/")[2])
         )
         columns = dict.fromkeys(holder.names, holder)
-    if not columns:
+    if found is None or not columns:
         where = f"{name_text(file.id.name)}:{name_text(name)}"
         what = "does not exist" if found is None else "is not a table"
         with suppress(KeyError, ValueError):
@@ -109,4 +96,4 @@ def open_table(
         raise SdsError(
             f"{where} {what}; name a one-dimensional dataset, or a group of datasets of one length"
         )
-    return found, columns
+    return identify(h5py, found.id), columns

@@ -17,7 +17,7 @@ ROW_NUMBER = "/"  # no column has this name
 
 
 class TableReplica(NamedTuple):
-    """One that the read path offers."""
+    """One that the read path has found."""
 
     reader: native.TableReplica
     manifest: Manifest

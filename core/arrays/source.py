@@ -27,7 +27,7 @@ def will_show_changes(source: Source, descriptor: int) -> bool:
 
     It has to be asked before the bytes are read, and once the source has settled.
     """
-    return native.expose_mapped_writes(descriptor) and source_behind(descriptor) == source
+    return native.LocalFile(descriptor).expose_writes() and source_behind(descriptor) == source
 
 
 def is_current(source: Source) -> bool:

@@ -2,6 +2,8 @@
 #include <nanobind/stl/function.h>
 #include <sys/file.h>
 
+#include <deque>
+
 #include "core/binding/common.h"
 #include "core/src/formats/wire.h"
 #include "core/src/os/descriptors.h"
@@ -60,14 +62,14 @@ Range range_of(int64_t start, int64_t count, int64_t stride) {
 }
 
 // `across` has the start, count and stride of each block on each axis, after the first if `rows` is given.
-std::shared_ptr<const Selection> selection_across(const std::optional<Range>& rows, const Blocks& across) {
+Selection selection_across(const std::optional<Range>& rows, const Blocks& across) {
   std::vector<uint64_t> corners;
   Slab slab;
   for (size_t block = 0; block < across.shape(0); ++block) {
     slab = rows ? Slab(1, *rows) : Slab();
     for (size_t a = 0; a < across.shape(1); ++a)
       slab.push_back(range_of(across(block, a, 0), across(block, a, 1), across(block, a, 2)));
-    if (across.shape(0) == 1) return std::make_shared<const Selection>(slab);
+    if (across.shape(0) == 1) return Selection(slab);
     for (const Range& range : slab) corners.push_back(range.start);
     for (const Range& range : slab) {
       require(range.stride == 1, "one of several blocks has a stride");
@@ -76,7 +78,7 @@ std::shared_ptr<const Selection> selection_across(const std::optional<Range>& ro
   }
   std::optional<Selection> blocks = Selection::blocks(slab.size(), std::move(corners));
   if (!blocks) throw std::invalid_argument("the blocks are out of order");
-  return std::make_shared<const Selection>(std::move(*blocks));
+  return std::move(*blocks);
 }
 
 void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, uint64_t element_bytes,
@@ -85,20 +87,23 @@ void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, 
   require(steps.shape(0) > 0 && steps.shape(1) == (has_rows ? 4 : 1) && across.shape(0) > 0 &&
               across.shape(1) + (has_rows ? 1 : 0) > 0 && across.shape(2) == 3,
           "the selection has the wrong shape");
-  std::vector<StepPart> parts;
+  std::vector<Part> parts(steps.shape(0));
+  std::vector<size_t> numbers;
+  std::deque<Selection> selections;
   uint64_t offset = 0;
   for (size_t i = 0; i < steps.shape(0); ++i) {
     const int64_t* row = &steps(i, 0);
     require(static_cast<size_t>(row[0]) < archive.steps(), "there is no such step");
     const bool as_before = i > 0 && (!has_rows || std::equal(row + 1, row + 4, row - 3));
     const auto rows = has_rows ? std::optional(range_of(row[1], row[2], row[3])) : std::nullopt;
-    parts.push_back({static_cast<size_t>(row[0]),
-                     as_before ? parts.back().selection : selection_across(rows, across),
-                     span_of(to).data() + offset});
-    offset += parts.back().selection->elements() * element_bytes;
+    if (!as_before) selections.push_back(selection_across(rows, across));
+    numbers.push_back(row[0]);
+    parts[i].selection = &selections.back();
+    parts[i].to = span_of(to).data() + offset;
+    offset += selections.back().elements() * element_bytes;
   }
   require(offset == to.size(), "the buffer has the wrong size");
-  archive.read(parts, element_bytes, held, read_by_caller);
+  archive.read(parts, numbers, element_bytes, held, read_by_caller);
 }
 
 }  // namespace
@@ -106,31 +111,27 @@ void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, 
 void bind_archives(nb::module_& m) {
   m.def("identities", &identities, "paths"_a,
         "The inode, size, mtime and ctime of each file, as 64-bit integers; zeros for "
-        "one that cannot be reached. Null bytes separate the paths.");
+        "one that cannot be found. Null bytes separate the paths.");
   m.def("unavailable", &unavailable, "paths"_a, "try_locks"_a,
         "The numbers of the files that cannot be opened, that this process has open for writing, or that "
         "someone has locked as HDF5's writers do.");
   m.def(
-      "has_posix_lock", [](uint64_t inode) { return Descriptors().has_posix_lock(inode); }, "inode"_a,
-      "Whether this process has one.");
-  m.def(
-      "has_settled", [](int64_t ctime_ns) { return Source{{.ctime_ns = ctime_ns}}.has_settled(); },
-      "ctime_ns"_a);
+      "has_posix_lock",
+      [](int descriptor, uint64_t inode) { return PosixLocks(descriptor).has_any_on(inode); }, "descriptor"_a,
+      "inode"_a, "Whether this process has one on the file.");
   nb::class_<OpenArchive>(m, "OpenArchive")
       .def(
           "__init__",
-          [](OpenArchive* self, ReadPath& path, uint64_t number, bool new_axis, const nb::bytes& variables,
+          [](OpenArchive* self, ReadPath& path, uint64_t number, bool new_axis, const nb::bytes& datasets,
              const nb::bytes& paths) {
-            new (self)
-                OpenArchive(path, number, new_axis,
-                            wire::decode<pb::StoredVariables>(view(variables)).variables, paths_in(paths));
+            new (self) OpenArchive(path, number, new_axis, wire::decode<pb::Datasets>(view(datasets)).encoded,
+                                   paths_in(paths));
           },
-          "path"_a, "number"_a, "new_axis"_a, "variables"_a, "paths"_a, nb::keep_alive<1, 2>())
+          "path"_a, "number"_a, "new_axis"_a, "datasets"_a, "paths"_a, nb::keep_alive<1, 2>())
       .def("read", &read_steps, "steps"_a, "across"_a, "element_bytes"_a, "to"_a.noconvert(), "held"_a,
            "read_by_caller"_a, Unlocked(),
            "A row of `steps` is a step's number and, unless time is a new axis, the start, count and stride "
-           "on "
-           "its first axis. `across` has those three for each block and each other axis.");
+           "on its first axis. `across` has those three for each block and each other axis.");
 }
 
 }  // namespace sds

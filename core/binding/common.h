@@ -68,6 +68,8 @@ inline std::span<std::byte> span_of(const PackedOutput& array) {
   return {reinterpret_cast<std::byte*>(array.data()), array.size()};
 }
 
+void bind_storage(nb::module_& m);
+void bind_virtual_datasets(nb::module_& m);
 void bind_reading(nb::module_& m);
 void bind_read_path(nb::module_& m);
 void bind_archives(nb::module_& m);

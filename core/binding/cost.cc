@@ -2,6 +2,7 @@
 
 #include "core/binding/common.h"
 #include "core/src/cost/direct_reads.h"
+#include "core/src/filters/filter.h"
 
 namespace sds {
 namespace {
@@ -62,7 +63,8 @@ class Workload {
     return predict(coefficients_, pattern_features(placement, pattern));
   }
 
-  // As the router decides. It weighs each read alone, and learns better only from a loop within cached tiles.
+  // As a read's plan decides. It judges each read alone, and learns better only from a loop within cached
+  // tiles.
   bool is_taken(const Placement& replica, size_t pattern, const Seconds& mean) const {
     const Cost alone = read_cost(replica, mean_access(patterns_[pattern]));
     return is_better(predict(coefficients_, alone.features), original_alone_[pattern]) ||
@@ -75,7 +77,7 @@ class Workload {
     const Placement by_hdf5{dataset_, nullptr, source_striping_, dataset_.chunk_cache_bytes};
     const Placement by_sds{dataset_, nullptr, source_striping_, tile_cache_bytes_, {}, direct_threads};
     if (direct_threads == 0 || pattern.collective || !pattern.key_shares.empty() ||
-        !std::all_of(dataset_.filters.begin(), dataset_.filters.end(), Filter::is_known))
+        !std::all_of(dataset_.filters.begin(), dataset_.filters.end(), Filter::numbered))
       return by_hdf5;
     if (pattern.pieces <= 1) {
       if (is_faster_directly(dataset_, Selection(mean_access(pattern).piece), false)) return by_sds;
@@ -131,7 +133,7 @@ void bind_cost(nb::module_& m) {
         "direct_threads"_a = 0,
         "The features of one read from a replica or, with no layout, from the original.");
   m.def(
-      "is_known_filter", [](uint64_t number) { return Filter::is_known(number); }, "number"_a);
+      "is_known_filter", [](uint64_t number) { return Filter::numbered(number) != nullptr; }, "number"_a);
   m.def(
       "block_depth",
       [](uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64_t, uint64_t>>& loops,

@@ -2,17 +2,15 @@
 
 #include "core/binding/common.h"
 #include "core/src/formats/wire.h"
-#include "core/src/original/mapped_files.h"
-#include "core/src/os/mapped_writes.h"
-#include "core/src/os/mounts.h"
 
 namespace sds {
 namespace {
 
 constexpr uint64_t kCellsPerRound = 1 << 20;
 
-void open_hasher(Hasher* self, const nb::bytes& dataset, int descriptor, uint64_t replica) {
-  new (self) Hasher(find_stored({decode_dataset(view(dataset))}, descriptor), descriptor, replica);
+void open_hasher(Hasher* self, const nb::bytes& dataset, const Storage& storage, uint64_t replica) {
+  new (self) Hasher(std::make_shared<IndexedArray>(StoredArray{decode_dataset(view(dataset))}, storage),
+                    storage, replica);
 }
 
 Box box_in(const Hasher& hasher, const Box& box) {
@@ -59,26 +57,13 @@ void bind_hashing(nb::module_& m) {
       [](const nb::bytes& dataset) { return hexadecimal(decode_dataset(view(dataset)).signature()); },
       "dataset"_a);
   m.def(
-      "find_mapped",
-      [](const nb::bytes& encoded) {
-        const auto mapped = wire::decode<pb::Mapped<Source>>(view(encoded));
-        std::vector<nb::bytes> paths;
-        const MappedFiles files(mapped.names, mapped.folders);
-        for (const std::string& path : files.paths) paths.push_back(bytes_of(path));
-        return std::pair(paths, files.digest());
+      "has_only_grown",
+      [](const nb::bytes& before, const nb::bytes& now) {
+        return decode_dataset(view(now)).has_only_grown_since(decode_dataset(view(before)));
       },
-      "mapped"_a,
-      "The path that each name leads to, which is empty if there is no such file, and their digest.");
-  m.def(
-      "expose_mapped_writes",
-      [](int descriptor, bool wait) {
-        return expose_mapped_writes(descriptor, wait ? Waiting::kAsLongAsItTakes : Waiting::kBrief);
-      },
-      "descriptor"_a, "wait"_a = true, Unlocked(),
-      "True if every later write, also through a mapping, will move the settled timestamps of the file.");
-  m.def("is_only_in_memory", &is_only_in_memory, "device"_a);
+      "before"_a, "now"_a);
   nb::class_<Hasher>(m, "Hasher", "Raises DamagedError for an array whose stored bytes it cannot find.")
-      .def("__init__", &open_hasher, "dataset"_a, "descriptor"_a, "replica"_a)
+      .def("__init__", &open_hasher, "dataset"_a, "storage"_a, "replica"_a, nb::keep_alive<1, 3>())
       .def("changed_boxes", &changed_boxes, "hashes"_a, "folder"_a, "trusted"_a,
            "The start and size of each; None if nothing can be proven. With `trusted`, it reads no chunk.");
 }

@@ -22,6 +22,8 @@ void translate_system_error(const std::exception_ptr& thrown, void* /*payload*/)
 NB_MODULE(native, m) {  // NOLINT(performance-unnecessary-value-param)
   const nanobind::exception<sds::Damaged> damaged(m, "DamagedError");
   nanobind::register_exception_translator(sds::translate_system_error);
+  sds::bind_storage(m);
+  sds::bind_virtual_datasets(m);
   sds::bind_reading(m);
   sds::bind_read_path(m);
   sds::bind_archives(m);

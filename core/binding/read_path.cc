@@ -6,6 +6,7 @@
 #include "core/binding/tables.h"
 #include "core/src/os/env.h"
 #include "core/src/reading/open_table.h"
+#include "core/src/storage/local_file.h"
 
 namespace sds {
 namespace {
@@ -15,12 +16,12 @@ using Settings = std::map<std::string, std::string>;
 std::vector<TableReplica> replicas_behind(ReadPath& path, const nb::bytes& source, int descriptor) {
   const Source decoded = decode_source(view(source));
   const nb::gil_scoped_release unlocked;
-  return table_replicas(path.open(decoded), descriptor);
+  return table_replicas(path.open(decoded), std::make_shared<LocalFile>(descriptor));
 }
 
 void trace_query(ReadPath& path, const std::optional<nb::bytes>& table, const nb::bytes& pattern,
                  bool redirected) {
-  const Fallback outcome = redirected ? Fallback::SERVED : Fallback::NO_REPLICA;
+  const Outcome outcome = redirected ? Outcome{Outcome::From::kReplica, Fallback::SERVED} : Outcome();
   if (!table) return path.trace(nullptr, Pattern(), outcome);
   const Dataset dataset = decode_dataset(view(*table));
   path.trace(&dataset, decode_pattern(view(pattern), dataset), outcome);
@@ -28,7 +29,8 @@ void trace_query(ReadPath& path, const std::optional<nb::bytes>& table, const nb
 
 bool home_is_missing(ReadPath& path) {
   const auto missing = std::make_shared<bool>(false);
-  return path.home().run([missing, spool = path.home().path() + "/spool"] {
+  Home& home = path.resources().home;
+  return home.run([missing, spool = home.path() + "/spool"] {
     *missing = Env::get().access(spool.c_str(), F_OK) != 0;
   }) && *missing;
 }
@@ -41,7 +43,7 @@ void bind_read_path(nb::module_& m) {
       .def_prop_ro("manifest", [](const TableReplica& self) { return bytes_of(self.manifest); })
       .def_prop_ro("replica", [](const TableReplica& self) -> const Replica& { return *self.replica; })
       .def("pays_for", &TableReplica::pays_for, "rows"_a, "tests_key"_a,
-           "Whether a query that has to look at so many rows of this sorted replica should use it.")
+           "Whether a query that has to read so many rows of this sorted replica should use it.")
       .def(
           "read_index",
           [](const TableReplica& self, uint64_t field) {

@@ -1,40 +1,11 @@
 // Reads an original with no route and no trace, for jobs and for the server.
 #include "core/binding/common.h"
 #include "core/src/codecs/selector.h"
-#include "core/src/cost/direct_reads.h"
 #include "core/src/formats/wire.h"
 #include "core/src/original/block_reader.h"
 
 namespace sds {
 namespace {
-
-// It keeps no chunks. The descriptor has to stay open.
-class DirectReader {
- public:
-  DirectReader(const nb::bytes& variable, int descriptor) : descriptor_(descriptor) {
-    const std::optional<Array> array = decode_stored_variable(view(variable));
-    require_format(array && can_undo(array->storage->filters) &&
-                   (array->chunk.empty() || product(array->chunk) <= kMaxTileBytes / array->element_bytes));
-    stored_ = std::make_shared<const StoredArray>(StoredArray{
-        *array, read_data_layout(File::borrow(descriptor), *array), std::make_shared<MetadataCache>(), 0});
-    require_format(stored_->layout.address != kNoAddress);
-  }
-
-  void read(const Hyperslab& hyperslab, const PackedOutput& to) {
-    const Array& array = stored_->array;
-    const Selection selection = selection_of(hyperslab, array.whole());
-    const Target whole = Target::whole(array.element_bytes);
-    require(to.size() == selection.elements() * whole.bytes, "the buffer has the wrong size");
-    const Tiling tiling = tiling_of(array, array.filters.empty() ? useful_tile_bytes(array, selection) : 0);
-    SourceStore store(stored_, tiling, File::borrow(descriptor_));
-    pipeline_.read(store, selection, {&whole, 1}, span_of(to).data());
-  }
-
- private:
-  int descriptor_;
-  std::shared_ptr<const StoredArray> stored_;
-  Pipeline pipeline_;
-};
 
 // The numbers of the cells, and their hashes.
 std::pair<nb::bytes, nb::bytes> hash_cells(const BlockReader& reader, const Corners& part,
@@ -60,12 +31,19 @@ void bind_block_reader(nb::module_& m) {
   nb::class_<BlockReader>(m, "BlockReader", "Raises DamagedError for whatever it has to leave to HDF5.")
       .def(
           "__init__",
-          [](BlockReader* self, const nb::bytes& dataset, int descriptor, uint64_t replica, size_t threads) {
-            const Array array{decode_dataset(view(dataset))};
+          [](BlockReader* self, const nb::bytes& dataset, const Storage& storage, uint64_t replica,
+             size_t threads) {
+            const StoredArray array{decode_dataset(view(dataset))};
             const nb::gil_scoped_release unlocked;
-            new (self) BlockReader(array, descriptor, replica, threads);
+            new (self) BlockReader(array, storage, replica, threads);
           },
-          "dataset"_a, "descriptor"_a, "replica"_a, "threads"_a)
+          "dataset"_a, "storage"_a, "replica"_a = 0, "threads"_a = SIZE_MAX, nb::keep_alive<1, 3>())
+      .def(
+          "read_hyperslab",
+          [](BlockReader& self, const Hyperslab& hyperslab, const PackedOutput& to) {
+            self.read(selection_of(hyperslab, self.array().whole()), span_of(to));
+          },
+          "hyperslab"_a, "to"_a.noconvert(), Unlocked())
       .def(
           "read",
           [](BlockReader& self, const Corners& box, const PackedOutput& to) {
@@ -108,9 +86,6 @@ std::pair<double, double> try_codec(const std::vector<PackedInput>& tiles, uint3
 
 void bind_sources(nb::module_& m) {
   bind_block_reader(m);
-  nb::class_<DirectReader>(m, "DirectReader", "Raises DamagedError for whatever it has to leave to HDF5.")
-      .def(nb::init<const nb::bytes&, int>(), "variable"_a, "descriptor"_a)
-      .def("read", &DirectReader::read, "hyperslab"_a, "to"_a.noconvert(), Unlocked());
   m.def("try_codec", &try_codec, "tiles"_a, "codec"_a, "storage_bytes_per_second"_a,
         "The share of their bytes that is stored, and the seconds of decoding one.");
 }

@@ -66,7 +66,7 @@ def sample(dataset: Dataset, storage_bytes_per_second: float) -> dict[Codec.Valu
     if dataset.group or dataset.unallocated:
         return {}
     try:
-        pieces = list((_pieces_in_classic if dataset.classic else _pieces_in_hdf5)(dataset))
+        pieces = list((_pieces_in_classic if dataset.format else _pieces_in_hdf5)(dataset))
     except (OSError, RuntimeError, ValueError, KeyError):
         return {}
     share = written_share(dataset)

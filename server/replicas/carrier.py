@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from math import prod
 
+from sds.core import native
 from sds.core.arrays.source import is_below, is_current
 from sds.core.errors import UnreadableError
 from sds.core.home.paths import replica_name
@@ -86,12 +87,8 @@ class Carrier:
             for start, size, side in zip(hashes.box.start, hashes.box.size, new.shape, strict=True)
         ):
             return None
-        trusted = (
-            is_below(old.source.path, self._append_only)
-            and (old.source.path, old.source.inode, old.address)
-            == (new.source.path, new.source.inode, new.address)
-            and old.source.size <= new.source.size
-            and all(map(int.__le__, old.shape, new.shape))
+        trusted = is_below(old.source.path, self._append_only) and native.has_only_grown(
+            old.SerializeToString(), new.SerializeToString()
         )
         found = changed_boxes(new, hashes, replica.manifest.id, self._store.folder_of(replica), trusted)
         return list(replica.manifest.layout.outdated) if trusted and found is not None else found
@@ -165,7 +162,7 @@ class Carrier:
             number, began = replica.manifest.id, time.time()
             try:
                 if unattended and began < self._not_before.get(number, 0):
-                    raise UnreadableError("it was looked at a moment ago")
+                    raise UnreadableError("it was compared a moment ago")
                 if manifest := self._new_manifest(replica, this):
                     moves.append((replica, manifest))
                 elif unattended and replica.stale and self._may_be_found(replica):

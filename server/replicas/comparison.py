@@ -18,7 +18,9 @@ def changed_boxes(
             if not will_show_changes(dataset.source, file.fileno()):
                 raise UnreadableError("it is being written")
             try:
-                hasher = native.Hasher(dataset.SerializeToString(), file.fileno(), replica_id)
+                hasher = native.Hasher(
+                    dataset.SerializeToString(), native.LocalFile(file.fileno()), replica_id
+                )
                 found = hasher.changed_boxes(hashes.SerializeToString(), folder, trusted)
             except (native.DamagedError, FileNotFoundError):
                 found = None

@@ -1,16 +1,16 @@
-"""Tells a source that has changed from one that cannot be reached just now."""
+"""Tells a source that has changed from one that is unreachable just now."""
 
 import os
-import time
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
+from sds.core import native
 from sds.core.arrays.source import source_of
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.service_pb2 import Folder
 
-# Timestamps tick coarsely, so a later write to a younger file might not change them.
-SETTLE_SECONDS = float(os.environ.get("SDS_TEST_SETTLE_SECONDS", 2))
+# A younger file may still be in its writer's hands, and a job that reads it would fail.
+_QUIET_SECONDS = float(os.environ.get("SDS_TEST_SETTLE_SECONDS", 2))
 
 
 class State(Enum):
@@ -26,7 +26,7 @@ def state_of(source: Source, folders: dict[bytes, Folder]) -> State:
     """
     parent, name = os.path.split(source.path)
     try:
-        descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)  # so that both looks are at one folder
+        descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)  # so that both calls are about one folder
     except OSError:
         return State.UNKNOWN
     folder = None
@@ -51,8 +51,6 @@ def by_path(folders: Iterable[Folder]) -> dict[bytes, Folder]:
 
 
 def seconds_until_settled(datasets: Sequence[Dataset]) -> float:
-    """What was learnt of a source before it settled has to be looked up again."""
-    if not datasets:
-        return 0
-    newest = max(source.ctime_ns for each in datasets for source in [each.source, *each.mapped.sources]) / 1e9
-    return min(max(0, newest + SETTLE_SECONDS - time.time()), SETTLE_SECONDS)  # its clock may be ahead
+    """What was learnt of a source before it settled has to be asked again."""
+    sources = (source for each in datasets for source in [each.source, *each.mapped.sources])
+    return max((native.seconds_until_settled(each.ctime_ns, _QUIET_SECONDS) for each in sources), default=0)

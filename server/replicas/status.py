@@ -24,7 +24,7 @@ def looked_at(replica: Replica) -> Replica:
     if mapped.folders:  # a virtual dataset needs all of its files, and that no missing one has come
         unreachable = State.UNKNOWN in found
         stale = State.CHANGED in found or (
-            not unreachable and native.find_mapped(mapped.SerializeToString())[1] != mapped.digest
+            not unreachable and native.mapped_digest(mapped.SerializeToString()) != mapped.digest
         )
     return Replica(
         changed_paths=[path for path, state in states.items() if state is State.CHANGED],

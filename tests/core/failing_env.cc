@@ -18,6 +18,8 @@
 #include "core/src/os/clock.h"
 #include "core/src/os/env.h"
 #include "core/src/reading/read_path.h"
+#include "core/src/reading/serving.h"
+#include "core/src/storage/local_file.h"
 
 namespace {
 
@@ -61,7 +63,7 @@ Dims pair(uint64_t first, uint64_t second) {
   return dims;
 }
 
-void publish(const std::string& home, const Array& array, std::span<const uint32_t> values) {
+void publish(const std::string& home, const StoredArray& array, std::span<const uint32_t> values) {
   pb::Manifest<Dataset, Layout, Striping, pb::Step<Dataset, Hashes>, Hashes, Box> manifest{.id = 7,
                                                                                            .dataset = array};
   manifest.layout = {{.order = source_order(2), .tile = pair(7, 6), .region = array.whole()}};
@@ -78,24 +80,27 @@ void publish(const std::string& home, const Array& array, std::span<const uint32
   std::ofstream(home + "/routes/" + hexadecimal(array.source.key())) << seal(Format::kRoute, route);
 }
 
+struct PlainCaller final : Caller {
+  explicit PlainCaller(int descriptor) : file(std::make_shared<LocalFile>(descriptor)) {}
+  std::shared_ptr<const Storage> storage_of(const Part& /*part*/) override { return file; }
+
+  std::shared_ptr<const Storage> file;
+};
+
 Fallback read_all(ReadPath& path, const std::shared_ptr<OpenArray>& array, int descriptor,
                   std::span<const uint32_t> expected) {
   Slab slab(1, Range::dense(0, kRows));
   slab.push_back(Range::dense(0, kColumns));
   const Selection selection(slab);
-  const Outlook outlook = array->outlook(now());
-  Read read;
-  read.selection = &selection;
-  read.choice.outcome = outlook.absence;
-  if (outlook.candidates) read.choice = array->choose(outlook, {selection, {}, 1, false, descriptor}, now());
   std::vector<uint32_t> values(expected.size());
-  const Target whole = Target::whole(sizeof(uint32_t));
-  if (read.served())
-    read.choice.outcome =
-        read.choice.read(selection, {&whole, 1}, reinterpret_cast<std::byte*>(values.data()));
-  EXPECT(!read.served() || std::equal(values.begin(), values.end(), expected.begin()));
-  path.trace(array, read, now());
-  return read.choice.outcome;
+  Part part{array, &selection, reinterpret_cast<std::byte*>(values.data())};
+  PlainCaller caller(descriptor);
+  const Request request{caller, {&part, 1}, now()};
+  array->prepare(part, request.time);
+  serve(request);
+  EXPECT(!part.is_delivered() || std::equal(values.begin(), values.end(), expected.begin()));
+  path.trace(request, now());
+  return part.outcome.reason;
 }
 
 }  // namespace
@@ -106,7 +111,7 @@ int main(int /*argc*/, char** argv) {
   const int descriptor = open(argv[0], O_RDONLY);  // any file will do for a source
   struct stat status {};
   fstat(descriptor, &status);
-  Array array;
+  StoredArray array;
   array.source = Source::of(argv[0], status);
   array.shape = pair(kRows, kColumns);
   array.element_bytes = sizeof(uint32_t);
@@ -127,7 +132,7 @@ int main(int /*argc*/, char** argv) {
       continue;
     }
     ReadPath path({.home = home, .routing = Environment::Routing::kAlways});
-    const auto opened = path.open(path.open(array.source), array);
+    const auto opened = path.open(path.open(array.source), array, true);
     const Fallback first = read_all(path, opened, descriptor, values);
     const Fallback second = read_all(path, opened, descriptor, values);
     path.finish();

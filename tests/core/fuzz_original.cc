@@ -1,20 +1,20 @@
 // fuzz_original FILE ARRAYS ROUNDS SEED
 //
-// Mutates one of the blocks that reading an array of an HDF5 file touches, and mends the block's checksum. A
-// mutant may be refused or read, but must not trip a sanitizer. ARRAYS describes the arrays, one on each
-// line. Prints for each how many mutants were accepted and refused, and how many were accepted after mending.
-#include <fcntl.h>
-
+// Mutates one of the blocks that reading an array of a file touches, and mends the block's checksum. A
+// mutant may be refused or read, but must not trip a sanitizer. ARRAYS holds a Datasets message, or
+// nothing if a parser lists them. Prints for each how many mutants were accepted and refused, and how many
+// were accepted after mending.
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <functional>
 #include <random>
 #include <set>
 #include <sstream>
 
+#include "core/src/formats/wire.h"
 #include "core/src/kernels/hdf5_checksums.h"
 #include "core/src/original/source_store.h"
-#include "core/src/os/env.h"
 
 namespace {
 
@@ -24,56 +24,27 @@ std::mt19937_64 random_bits;
 
 uint64_t below(uint64_t limit) { return random_bits() % limit; }
 
-// Serves every read from memory.
-struct FileInMemory final : Env {
-  ssize_t pread(int /*descriptor*/, void* to, size_t wanted, uint64_t offset) override {
-    if (offset >= bytes.size()) return 0;
-    const size_t count = bytes.copy(static_cast<char*>(to), wanted, offset);
-    touched.emplace(offset, count);
-    return static_cast<ssize_t>(count);
+struct FileInMemory final : Storage {
+  void read(uint64_t offset, std::byte* to, size_t wanted) const override {
+    if (offset > bytes.size() || wanted > bytes.size() - offset) throw Damaged("it ends first");
+    touched.emplace(offset, bytes.copy(reinterpret_cast<char*>(to), wanted, offset));
   }
+  void start_reading(uint64_t /*offset*/, uint64_t /*bytes*/) const override {}
+  bool reads_ahead() const override { return false; }
+  Version version() const override { return {{{.size = bytes.size()}}}; }
+  bool expose_writes(Waiting /*waiting*/) const override { return false; }
 
   std::string bytes;
-  std::set<std::pair<uint64_t, uint64_t>> touched;
+  mutable std::set<std::pair<uint64_t, uint64_t>> touched;
 };
 
-// Its length comes first.
-template <class List>
-List take_list(std::istream& words) {
-  List list;
-  size_t count = 0;
-  words >> count;
-  for (uint64_t value = 0; count-- > 0 && words >> value;) list.push_back(value);
-  return list;
-}
-
-Array parse_array(const std::string& line, uint64_t file_bytes) {
-  std::istringstream words(line);
-  Array array{};
-  const auto storage = std::make_shared<ArrayStorage>();
-  array.source.size = file_bytes;
-  words >> array.address >> array.element_bytes;
-  array.shape = take_list<Dims>(words);
-  array.chunk = take_list<Dims>(words);
-  array.max_shape = take_list<Dims>(words);
-  for (uint64_t number = 0; words >> number;) {
-    array.filters.push_back(number);
-    storage->filters.push_back({number, take_list<std::vector<uint32_t>>(words)});
-  }
-  storage->fill_value.resize(array.element_bytes);
-  array.storage = storage;
-  return array;
-}
-
 // Reads every `step`th tile. Each buffer has the exact size, so that ASan sees any overrun.
-void read_tiles(const Array& array, int descriptor, uint64_t step) {
-  const File file = File::borrow(descriptor);
-  const auto stored = std::make_shared<const StoredArray>(
-      StoredArray{array, read_data_layout(file, array), std::make_shared<MetadataCache>(), 0});
-  if (stored->layout.address == kNoAddress) return;
-  read_storage(file, array, stored->layout);
+void read_tiles(const StoredArray& array, const Storage& file, uint64_t step) {
+  const auto stored = std::make_shared<const IndexedArray>(array, file);
+  if (!stored->index) return;
+  stored->index->encoding(file);
   const Tiling tiling = tiling_of(array, 4096);
-  SourceStore store(stored, tiling, File::borrow(descriptor));
+  SourceStore store(stored, tiling, file);
   std::vector<uint64_t> numbers;
   for (uint64_t number = 0; number < tiling.tiles_per_field; number += step) numbers.push_back(number);
   std::vector<StoredTile> tiles;
@@ -83,7 +54,7 @@ void read_tiles(const Array& array, int descriptor, uint64_t step) {
     std::vector<std::byte> packed(tile.length);
     std::vector<std::byte> decoded(tile.bytes);
     if (!packed.empty()) file.read(tile.offset, packed.data(), packed.size());
-    store.decode(tile, packed.data(), decoded.data(), decoder);
+    if (tile.element == nullptr) store.decode(tile, packed.data(), decoded.data(), decoder);
   }
 }
 
@@ -108,10 +79,9 @@ void mutate(std::span<char> block) {
   }
 }
 
-void fuzz(FileInMemory& file, const Array& array, int descriptor, int rounds) {
-  const uint64_t step = (tiling_of(array, 4096).tiles_per_field / 12) | 1;
+void fuzz(FileInMemory& file, int rounds, const std::function<void()>& read) {
   file.touched.clear();
-  read_tiles(array, descriptor, step);
+  read();
   const std::vector blocks(file.touched.begin(), file.touched.end());
   int accepted = 0;
   int mended = 0;
@@ -124,7 +94,7 @@ void fuzz(FileInMemory& file, const Array& array, int descriptor, int rounds) {
     mutate(block);
     const bool was_mended = has_checksum && mend_checksum(block);
     try {
-      read_tiles(array, descriptor, step);
+      read();
       ++accepted;
       mended += was_mended ? 1 : 0;
     } catch (const Damaged&) {  // counted as the rest
@@ -140,11 +110,20 @@ void fuzz(FileInMemory& file, const Array& array, int descriptor, int rounds) {
 int main(int /*argc*/, char** argv) {
   FileInMemory file;
   file.bytes = (std::ostringstream() << std::ifstream(argv[1], std::ios::binary).rdbuf()).str();
-  const int descriptor = open(argv[1], O_RDONLY);
   random_bits.seed(std::stoull(argv[4]));
-  Env::replace(&file);
-  std::ifstream arrays(argv[2]);
-  for (std::string line; std::getline(arrays, line);)
-    fuzz(file, parse_array(line, file.bytes.size()), descriptor, std::stoi(argv[3]));
-  Env::replace(nullptr);
+  const auto read_array = [&](const StoredArray& array) {
+    read_tiles(array, file, (tiling_of(array, 4096).tiles_per_field / 12) | 1);
+  };
+  const std::string listed = read_small_file(argv[2]);
+  for (const std::string& encoded : wire::decode<pb::Datasets>(listed).encoded)
+    fuzz(file, std::stoi(argv[3]), [&] { read_array({decode_dataset(encoded)}); });
+  if (!listed.empty()) return 0;
+  fuzz(file, std::stoi(argv[3]), [&] {
+    std::optional<std::vector<Dataset>> found;
+    Registered<Parser>::find([&](auto& parser) {
+      return parser.list != nullptr && (found = parser.list(file, file.version().source));
+    });
+    for (const Dataset& each : found.value_or(std::vector<Dataset>()))
+      read_array({decode_dataset(wire::encode(each))});
+  });
 }

@@ -46,7 +46,7 @@ Selection some_selection(const Box& region) {
 
 void use(const std::string& folder, const Manifest& manifest, const Route& route) {
   const Selection selection = some_selection(manifest.layout.region);
-  const Array dataset{manifest.dataset};
+  const StoredArray dataset{manifest.dataset};
   dataset.has_undefined_in(selection.bounds());
   for (const Layout* layout : {&manifest.layout, static_cast<const Layout*>(nullptr)}) {
     predict(route.coefficients,
@@ -70,7 +70,7 @@ void decode_mutant() {
   std::vector<std::byte> tile(lanes.bytes());
   for (std::byte& byte : tile) byte = static_cast<std::byte>(below(3) == 0);
   Encoding encoding = Encoding::of(random_bits());
-  encoding.storage = Storage::kEncoded;
+  encoding.storage = TileForm::kEncoded;
   static Encoder encoder;
   std::vector<std::byte> stored;
   encoder.encode(encoding, lanes, tile.data(), stored);

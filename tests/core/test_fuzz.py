@@ -4,11 +4,13 @@ import sys
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 
 from sds.core import native
-from sds.proto.array_pb2 import RATIO, SPEED
+from sds.core.arrays.hdf5 import describe
+from sds.proto.array_pb2 import RATIO, SPEED, Datasets
 from sds.proto.replica_pb2 import Manifest
 from support.originals import DECODED_FILTERS
 
@@ -62,17 +64,6 @@ def test_damaged_routes_manifests_indexes_and_tiles_trip_no_sanitizer(site, maps
         assert min(accepted, refused) > int(rounds) // 50
 
 
-def described(data):
-    """As fuzz_original.cc takes it."""
-    creation = data.id.get_create_plist()
-    words = [h5py.h5o.get_info(data.id).addr, data.dtype.itemsize]
-    for sides in data.shape, data.chunks or (), [side or h5py.h5s.UNLIMITED for side in data.maxshape]:
-        words += [len(sides), *sides]
-    for number, _, parameters, _ in map(creation.get_filter, range(creation.get_nfilters())):
-        words += [number, len(parameters), *parameters]
-    return " ".join(map(str, words))
-
-
 @pytest.mark.parametrize("version", ["earliest", "latest"])
 def test_damaged_sources_trip_no_sanitizer(site, build, version):
     """For a longer run, set SDS_FUZZ_ROUNDS and SDS_FUZZ_SEED."""
@@ -90,8 +81,11 @@ def test_damaged_sources_trip_no_sanitizer(site, build, version):
         paged[:: 200_000 // 12 | 1] = 1
         for name, options in DECODED_FILTERS.items():
             file.create_dataset(name, data=values, chunks=(21, 25), **options)
-        arrays = list(map(described, file.values()))
-    (site.folder / "arrays").write_text("\n".join(arrays))
+        arrays = [describe(h5py, data.id) for data in file.values()]
+    for array in arrays:
+        array.source.size = (site.folder / "a.h5").stat().st_size
+    listed = Datasets(encoded=[array.SerializeToString() for array in arrays])
+    (site.folder / "arrays").write_bytes(listed.SerializeToString())
     rounds = int(os.environ.get("SDS_FUZZ_ROUNDS", "8000")) // len(arrays)
     command = [build / "fuzz_original", "a.h5", "arrays", str(rounds), os.environ.get("SDS_FUZZ_SEED", "1")]
     lines = site.plain(command, timeout=None).stdout.splitlines()
@@ -99,3 +93,14 @@ def test_damaged_sources_trip_no_sanitizer(site, build, version):
     assert len(lines) == len(arrays)
     assert min(*accepted, *refused) > rounds // 50
     assert version == "earliest" or mended.min() > 0
+
+
+@pytest.mark.parametrize("kind", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+def test_damaged_netcdf3_headers_trip_no_sanitizer(site, build, kind):
+    with netCDF4.Dataset(site.folder / "a.nc", "w", format=f"NETCDF3_{kind}") as file:
+        file.createDimension("t"), file.createDimension("x", 3)
+        for name, axes in {"a": ("t", "x"), "b": ("t",), "c": ("x",), "d": ()}.items():
+            file.createVariable(name, "i2", axes).units = "m"
+        file["a"][:4] = 1
+    output = site.plain([build / "fuzz_original", "a.nc", "/dev/null", "1000", "1"]).stdout
+    assert min(map(int, output.split()[:2])) > 100

@@ -33,7 +33,7 @@ def way_of(plan):
 def check(path, manifest, expected, descriptor):
     region = manifest.layout.region
     assert read_replica(path, region.start, expected.shape, expected.dtype).tobytes() == expected.tobytes()
-    hasher = native.Hasher(manifest.dataset.SerializeToString(), descriptor, manifest.id)
+    hasher = native.Hasher(manifest.dataset.SerializeToString(), native.LocalFile(descriptor), manifest.id)
     assert hasher.changed_boxes(manifest.hashes.SerializeToString(), path, False) == []
     if manifest.layout.codec or manifest.layout.tile_order:
         return

@@ -46,7 +46,7 @@ const std::byte* Encoder::columns(const Predictor& predictor, const Lanes& lanes
 
 bool Encoder::encode(const Encoding& encoding, const Lanes& lanes, const std::byte* tile,
                      std::vector<std::byte>& to) {
-  if (encoding.storage == Storage::kRaw) return false;
+  if (encoding.storage == TileForm::kRaw) return false;
   to.resize(lanes.bytes() + lanes.width * sizeof(uint32_t));
   if (encoding.by_rows) {
     to.resize(compress(encoding, {predicted(encoding.predictor, lanes, tile), lanes.bytes()}, to.data()));

@@ -5,7 +5,7 @@
 
 namespace sds {
 
-enum class Storage : uint8_t { kRaw, kConstant, kEncoded };
+enum class TileForm : uint8_t { kRaw, kConstant, kEncoded };
 enum class Solver : uint8_t { kLz4, kZstd, kDeflate };
 
 // Replaces each lane by its difference from the one before, along each of some axes in turn.
@@ -16,7 +16,7 @@ struct Predictor {
 };
 
 struct Encoding {
-  Storage storage = Storage::kRaw;
+  TileForm storage = TileForm::kRaw;
   Solver solver = Solver::kLz4;
   bool by_rows = false;  // the solver gets whole lanes, and not one byte column after the other
   uint8_t noise = 0;     // a bit for each byte column that is not worth a try. Only the encoder needs it,
@@ -32,7 +32,7 @@ struct Encoding {
   static Encoding of(uint64_t flags) {
     const Predictor predictor{static_cast<uint32_t>(flags >> 32), (flags >> 7 & 1) != 0,
                               (flags >> 8 & 1) != 0};
-    return {static_cast<Storage>(flags >> 2 & 3),
+    return {static_cast<TileForm>(flags >> 2 & 3),
             static_cast<Solver>(flags >> 4 & 3),
             (flags >> 6 & 1) != 0,
             0,

@@ -142,7 +142,7 @@ Selected select_encoding(std::span<const SampleTile> sample, pb::Codec codec,
     for (const Analysis* analysis : {&plain, &predicted}) {
       for (const bool by_rows : {false, true}) {
         tried.push_back(
-            trials.measure({Storage::kEncoded, solver, by_rows, analysis->noise, 1, analysis->predictor}));
+            trials.measure({TileForm::kEncoded, solver, by_rows, analysis->noise, 1, analysis->predictor}));
       }
     }
   }

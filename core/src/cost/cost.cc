@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
-#include "core/src/codecs/filters.h"
 #include "core/src/cost/coverage.h"
+#include "core/src/filters/filter.h"
 #include "core/src/formats/index.h"
 
 namespace sds {

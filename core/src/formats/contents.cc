@@ -4,12 +4,12 @@
 
 namespace sds {
 
-bool Array::is_same(const Array& other) const {
+bool StoredArray::is_same(const StoredArray& other) const {
   return source == other.source && address == other.address && shape == other.shape &&
          element_bytes == other.element_bytes;
 }
 
-uint64_t Array::fingerprint() const {
+uint64_t StoredArray::fingerprint() const {
   const uint64_t numbers[] = {source.inode,
                               source.size,
                               static_cast<uint64_t>(source.mtime_ns),
@@ -21,19 +21,17 @@ uint64_t Array::fingerprint() const {
   return checksum(source.path.data(), source.path.size(), seed);
 }
 
-uint64_t Array::decoding_key() const {
-  uint64_t key =
+uint64_t StoredArray::decoding_key() const {
+  const uint64_t seed =
       checksum(max_shape.begin(), max_shape.size() * sizeof(uint64_t), fingerprint() + signature());
-  for (const Filter& filter : storage->filters)
-    key = checksum(filter.parameters.data(), filter.parameters.size() * sizeof(uint32_t), key);
-  return key;
+  return checksum(filter_parameters.data(), filter_parameters.size() * sizeof(uint32_t), seed);
 }
 
-bool Array::has_undefined_in(const Box& box) const {
+bool StoredArray::has_undefined_in(const Box& box) const {
   return std::any_of(undefined.begin(), undefined.end(), [&](const Box& hole) { return hole.overlaps(box); });
 }
 
-std::optional<uint64_t> ColumnGroup::offset_of(const Array& array) const {
+std::optional<uint64_t> ColumnGroup::offset_of(const StoredArray& array) const {
   if (source != array.source || rows != array.shape[0]) return std::nullopt;
   for (const Member& column : columns) {
     if (column.address == array.address && column.bytes == array.row_bytes()) return column.offset;
@@ -54,7 +52,7 @@ std::span<const Step> Series::steps_of(uint64_t source_key) const {
           std::partition_point(first, steps.end(), [&](auto& s) { return s.source_key == source_key; })};
 }
 
-const Step* Series::step_of(const Array& array) const {
+const Step* Series::step_of(const StoredArray& array) const {
   const bool new_axis = adds_axis_to(array);
   if (element_bytes != array.element_bytes ||
       !std::equal(shape.begin() + 1, shape.end(), array.shape.begin() + (new_axis ? 0 : 1),
@@ -72,7 +70,7 @@ const Step* Series::step_of(const Array& array) const {
 Contents contents_of(const Dataset& stored, std::vector<Step> steps) {
   if (!steps.empty()) return Series(stored, std::move(steps));
   if (stored.group) return ColumnGroup{stored.source, stored.shape[0], stored.members};
-  return Array{stored};
+  return StoredArray{stored};
 }
 
 }  // namespace sds

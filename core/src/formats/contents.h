@@ -5,45 +5,28 @@
 #include <span>
 #include <variant>
 
-#include "core/src/codecs/filters.h"
 #include "core/src/formats/source.h"
-#include "core/src/geometry/mapping.h"
 
 namespace sds {
 
 constexpr uint64_t kUnlimitedExtent = UINT64_MAX;
 
-// What it takes to read an array from its source, beside what the file's own structures tell.
-struct ArrayStorage {
-  std::vector<Filter> filters;
-  std::vector<std::byte> fill_value;  // empty if HDF5 leaves the result alone where nothing was written
-  bool has_no_library = false;  // the caller would first have to open the file, which takes milliseconds
-  std::vector<Mapping> mappings = {};  // of a virtual dataset, which has no bytes of its own
-
-  bool operator==(const ArrayStorage&) const = default;
-};
-
-// One HDF5 dataset. Its source and its address identify it.
-struct Array : Dataset {
-  bool is_same(const Array& other) const;
+// One dataset of a source. Its source and its address identify it.
+struct StoredArray : Dataset {
+  bool is_same(const StoredArray& other) const;
   // Of all that `is_same` compares. It does not follow from the source's key.
   uint64_t fingerprint() const;
   // Of all that its decoded chunks depend on. A caller may describe an array as it was before the last
   // change.
   uint64_t decoding_key() const;
-  const std::string& file_of(const Mapping& mapping) const {
-    return mapping.file == "." ? source.path : mapping.file;
-  }
   bool has_undefined_in(const Box& box) const;
   uint64_t row_bytes() const { return product(shape) / shape[0] * element_bytes; }
-
-  std::shared_ptr<const ArrayStorage> storage = {};  // from the caller; null if only HDF5 can read the source
 };
 
 // Arrays of one length in one source. A record is one row of each.
 struct ColumnGroup {
   // Where the array's row begins in each record, if it is one of the columns.
-  std::optional<uint64_t> offset_of(const Array& array) const;
+  std::optional<uint64_t> offset_of(const StoredArray& array) const;
 
   Source source;
   uint64_t rows;
@@ -67,16 +50,16 @@ struct Series {
 
   std::span<const Step> steps_of(uint64_t source_key) const;
   // Null if the array is not one of the steps.
-  const Step* step_of(const Array& array) const;
+  const Step* step_of(const StoredArray& array) const;
   // Otherwise the array's first axis is time already.
-  bool adds_axis_to(const Array& array) const { return shape.size() > array.shape.size(); }
+  bool adds_axis_to(const StoredArray& array) const { return shape.size() > array.shape.size(); }
 
   Dims shape;
   uint64_t element_bytes;
   std::vector<Step> steps;  // by the source's key
 };
 
-using Contents = std::variant<Array, ColumnGroup, Series>;
+using Contents = std::variant<StoredArray, ColumnGroup, Series>;
 
 Contents contents_of(const Dataset& stored, std::vector<Step> steps);
 

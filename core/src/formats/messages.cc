@@ -62,6 +62,7 @@ void Dataset::check() const {
   require(chunk.empty() || (chunk.size() == shape.size() && fits(chunk, element_bytes, kMaxDatasetBytes)),
           "its dataset has impossible chunks");
   require(max_shape.empty() || max_shape.size() == shape.size(), "its largest shape has the wrong rank");
+  require(fill_value.empty() || fill_value.size() == element_bytes, "its fill value has the wrong size");
   check_amount(decode_factor);
   check_amount(storage_factor);
   require(written_chunks == 0 || !chunk.empty(), "it counts chunks, but has none");
@@ -111,8 +112,8 @@ void check_layout(const Layout& layout, const Dataset& dataset) {
 }
 
 void Step::decode(std::string_view message) {
-  auto stored = wire::decode<pb::Step<Array, wire::Skipped>>(message);
-  Array& array = stored.dataset;
+  auto stored = wire::decode<pb::Step<StoredArray, wire::Skipped>>(message);
+  StoredArray& array = stored.dataset;
   *this = {array.source.key(), array.fingerprint(), stored.first, array.stored_bytes,
            std::move(array.undefined)};
 }
@@ -131,21 +132,6 @@ Dataset decode_dataset(std::string_view message) { return wire::decode<Dataset>(
 Striping decode_striping(std::string_view message) { return wire::decode<Striping>(message); }
 Manifest decode_manifest(std::string_view message) { return wire::decode<Manifest>(message); }
 Route decode_route(std::string_view message) { return wire::decode<Route>(message); }
-
-std::optional<Array> decode_stored_variable(std::string_view message) {
-  const auto stored = wire::decode<pb::StoredVariable<Array, pb::StoredFilter<Dims>>>(message);
-  Array array = stored.dataset;
-  if (array.shape.empty()) return std::nullopt;
-  require(array.max_shape.size() == array.shape.size() && stored.filters.size() == array.filters.size() &&
-              (stored.fill_value.empty() || stored.fill_value.size() == array.element_bytes),
-          "its storage does not fit its dataset");
-  const auto fill = std::as_bytes(std::span(stored.fill_value));
-  ArrayStorage storage{{}, {fill.begin(), fill.end()}, true};
-  for (const auto& filter : stored.filters)
-    storage.filters.push_back({filter.number, {filter.parameters.begin(), filter.parameters.end()}});
-  array.storage = std::make_shared<const ArrayStorage>(std::move(storage));
-  return array;
-}
 
 Layout decode_layout(std::string_view message, const Dataset& dataset) {
   auto layout = wire::decode<Layout>(message);

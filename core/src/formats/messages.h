@@ -38,8 +38,6 @@ struct Route : pb::Route<Source, ListedReplica, pb::Model, Striping, EarlierRepl
 
 Source decode_source(std::string_view message);
 Dataset decode_dataset(std::string_view message);
-// Nothing if only the file's own library can read it.
-std::optional<Array> decode_stored_variable(std::string_view message);
 Layout decode_layout(std::string_view message, const Dataset& dataset);
 Pattern decode_pattern(std::string_view message, const Dataset& dataset);
 Striping decode_striping(std::string_view message);

@@ -125,7 +125,7 @@ void ReplicaWriter::encode(const Lanes& lanes, const Encoding& encoding, Worker&
   const bool compressing = replica_.manifest.layout.codec != pb::Codec::NONE;
   if (const auto value = compressing ? constant_lane(lanes, data) : std::nullopt) {
     piece.record.offset = *value;
-    piece.record.flags = Encoding{.storage = Storage::kConstant, .predictor = {}}.flags();
+    piece.record.flags = Encoding{.storage = TileForm::kConstant, .predictor = {}}.flags();
     piece.bytes = 0;
   } else if (worker.encoder.encode(encoding, lanes, data, worker.encoded)) {
     piece.record.flags = encoding.flags();

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/src/cost/direct_reads.h"
-
 namespace sds {
 namespace {
 
@@ -25,7 +23,9 @@ class WatchedStore final : public TileStore {
   void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override {
     source_.locate(tiles, found);
   }
-  std::shared_ptr<OpenFile> open(uint64_t file, bool own) const override { return source_.open(file, own); }
+  std::shared_ptr<OpenStorage> open(uint64_t file, bool own) const override {
+    return source_.open(file, own);
+  }
   void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
               Decoder& decoder) const override {
     see_(tile, stored);
@@ -37,10 +37,10 @@ class WatchedStore final : public TileStore {
   Watcher see_;
 };
 
-std::shared_ptr<const StoredArray> with_storage(StoredArray stored, int descriptor) {
-  stored.array.storage = std::make_shared<const ArrayStorage>(
-      read_storage(File::borrow(descriptor), stored.array, stored.layout));
-  return std::make_shared<const StoredArray>(std::move(stored));
+// No read is served from where HDF5 has no value to give, so a replica may have zeros there.
+StoredArray with_fill_value(StoredArray array) {
+  if (!array.undefined.empty()) array.fill_value.assign(array.element_bytes, '\0');
+  return array;
 }
 
 Selection selection_of_box(const Box& box) {
@@ -51,38 +51,45 @@ Selection selection_of_box(const Box& box) {
 
 }  // namespace
 
-BlockReader::BlockReader(const Array& array, int descriptor, uint64_t replica, size_t threads)
-    : BlockReader(find_stored(array, descriptor), descriptor, replica, threads) {}
-
-BlockReader::BlockReader(const std::shared_ptr<const StoredArray>& found, int descriptor, uint64_t replica,
-                         size_t threads)
-    : hasher_(found, descriptor, replica),
-      stored_(with_storage(*found, descriptor)),
-      descriptor_(descriptor),
+BlockReader::BlockReader(const StoredArray& array, const Storage& storage, uint64_t replica, size_t threads)
+    : stored_(std::make_shared<const IndexedArray>(with_fill_value(array), storage)),
+      storage_(storage),
+      hasher_(stored_, storage, replica),
       replica_(replica),
       threads_(hasher_.tiling.bytes_of(0) > kThreadedChunkBytes ? 1 : threads) {}
 
 void BlockReader::read(const Box& box, std::span<std::byte> to) {
-  const Array& array = stored_->array;
+  const StoredArray& array = stored_->array;
   if (box.start.size() != array.shape.size() || box.size.size() != array.shape.size() || to.empty() ||
       !array.whole().contains(box) || to.size() != product(box.size) * array.element_bytes) {
     throw std::invalid_argument("a box does not fit the array or its buffer");
   }
   const uint64_t cell_bytes = hasher_.tiling.bytes_of(0);
-  require_format(can_undo(array.storage->filters) && cell_bytes <= kMaxTileBytes);
+  require_format(can_decode(array));
   const Selection selection = selection_of_box(box);
   const uint64_t cells = hasher_.count_cells_in(box);
   const bool by_cells = !array.filters.empty() || cells * cell_bytes <= kMostOverreading * to.size();
-  const Tiling tiling = by_cells ? hasher_.tiling : tiling_of(array, useful_tile_bytes(array, selection));
+  const Tiling tiling = by_cells ? hasher_.tiling : tiling_for(array, selection);
   cells_met_ = hasher_.cells_in(box, 0, by_cells ? cells : 0);
   hashes_met_.assign(cells_met_.size(), std::nullopt);
-  SourceStore source(stored_, tiling, File::borrow(descriptor_));
+  SourceStore source(stored_, tiling, storage_);
   WatchedStore store(source, [&](const StoredTile& tile, const std::byte* stored) {
     if (by_cells)
       hashes_met_[std::ranges::lower_bound(cells_met_, tile.number) - cells_met_.begin()] =
           hash_of_cell(tile, stored, replica_);
   });
   store.most_threads = threads_;
+  const Target whole = Target::whole(array.element_bytes);
+  pipeline_.read(store, selection, {&whole, 1}, to.data());
+}
+
+void BlockReader::read(const Selection& selection, std::span<std::byte> to) {
+  const StoredArray& array = stored_->array;
+  if (to.size() != selection.elements() * array.element_bytes)
+    throw std::invalid_argument("the buffer has the wrong size");
+  require_format(can_decode(array));
+  const Tiling tiling = tiling_for(array, selection);
+  SourceStore store(stored_, tiling, storage_);
   const Target whole = Target::whole(array.element_bytes);
   pipeline_.read(store, selection, {&whole, 1}, to.data());
 }

@@ -6,7 +6,7 @@
 
 namespace sds {
 
-// For one thread. The descriptor has to stay open. All of these throw Damaged for what only HDF5 can do.
+// For one thread. The storage has to outlive it. All of these throw Damaged for what only HDF5 can do.
 class BlockReader {
  public:
   struct Hashed {
@@ -14,21 +14,21 @@ class BlockReader {
     std::vector<StrongHash> hashes;
   };
 
-  BlockReader(const Array& array, int descriptor, uint64_t replica, size_t threads);
+  BlockReader(const StoredArray& array, const Storage& storage, uint64_t replica, size_t threads);
 
   // Packs the box into `to`.
   void read(const Box& box, std::span<std::byte> to);
+  // The same for any selection, with no hashing.
+  void read(const Selection& selection, std::span<std::byte> to);
+  const StoredArray& array() const { return stored_->array; }
   // Of the cells of `whole` that begin in `part`. Only those that the last read did not meet are fetched.
   Hashed hash(const Box& part, const Box& whole) const;
   Hashes describe(const Box& whole) const { return hasher_.describe(whole); }
 
  private:
-  BlockReader(const std::shared_ptr<const StoredArray>& found, int descriptor, uint64_t replica,
-              size_t threads);
-
+  std::shared_ptr<const IndexedArray> stored_;
+  const Storage& storage_;
   Hasher hasher_;
-  std::shared_ptr<const StoredArray> stored_;
-  int descriptor_;
   uint64_t replica_;
   size_t threads_;
   Pipeline pipeline_;

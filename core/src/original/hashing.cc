@@ -12,16 +12,19 @@ constexpr size_t kCellsAtOnce = 1 << 14;
 // Has the pipeline fetch a source's tiles, and not decode them.
 class UndecodedStore final : public TileStore {
  public:
-  UndecodedStore(SourceStore& source, bool on_block_device) : TileStore(0, source.tiling), source_(source) {
+  UndecodedStore(SourceStore& source, bool reads_ahead) : TileStore(0, source.tiling), source_(source) {
     gap_bytes = source.gap_bytes;
-    may_stream = on_block_device;
+    may_stream = reads_ahead;
   }
 
   void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override {
     source_.locate(tiles, found);
-    for (StoredTile& tile : found) std::tie(tile.bytes, tile.raw) = std::pair(tile.length, true);
+    for (StoredTile& tile : found)
+      std::tie(tile.bytes, tile.raw, tile.element) = std::tuple(tile.length, true, nullptr);
   }
-  std::shared_ptr<OpenFile> open(uint64_t file, bool own) const override { return source_.open(file, own); }
+  std::shared_ptr<OpenStorage> open(uint64_t file, bool own) const override {
+    return source_.open(file, own);
+  }
   void decode(const StoredTile& /*tile*/, const std::byte* /*stored*/, std::byte* /*to*/,
               Decoder& /*decoder*/) const override {}
 
@@ -40,30 +43,20 @@ struct HashReceiver final : TileFetcher::Receiver {
 
 }  // namespace
 
-Tiling cells_of(const Array& array) { return tiling_of(array, kStretchBytes); }
+Tiling cells_of(const StoredArray& array) { return tiling_of(array, kStretchBytes); }
 
 // The filters that a chunk skipped give its bytes another meaning.
 StrongHash hash_of_cell(const StoredTile& cell, const std::byte* stored, uint64_t replica) {
   return strong_hash(stored, cell.length, replica + (cell.length > 0 ? cell.flags : 0));
 }
 
-std::shared_ptr<const StoredArray> find_stored(const Array& array, int descriptor) {
-  require_format(array.max_shape.size() == array.shape.size() && !array.group && !array.is_virtual());
-  return std::make_shared<const StoredArray>(StoredArray{
-      array, read_data_layout(File::borrow(descriptor), array), std::make_shared<MetadataCache>(), 0});
-}
-
-Hasher::Hasher(std::shared_ptr<const StoredArray> stored, int descriptor, uint64_t replica)
-    : tiling(cells_of(stored->array)),
-      stored_(std::move(stored)),
-      descriptor_(descriptor),
-      replica_(replica) {
-  require_format(stored_->layout.address != kNoAddress);
+Hasher::Hasher(std::shared_ptr<const IndexedArray> stored, const Storage& storage, uint64_t replica)
+    : tiling(cells_of(stored->array)), stored_(std::move(stored)), storage_(storage), replica_(replica) {
+  require_format(stored_->index != nullptr);
 }
 
 Hashes Hasher::describe(const Box& box) const {
-  return {read_encoding(File::borrow(descriptor_), stored_->array, stored_->layout),
-          tiling.grid.layout().tile, box};
+  return {stored_->index->encoding(storage_), tiling.grid.layout().tile, box};
 }
 
 bool Hasher::can_compare_with(const Hashes& hashes) const {
@@ -85,8 +78,8 @@ std::vector<uint64_t> Hasher::cells_in(const Box& box, uint64_t first, uint64_t 
 }
 
 std::vector<StrongHash> Hasher::hash(std::span<const uint64_t> cells) const {
-  SourceStore source(stored_, tiling, File::borrow(descriptor_));
-  UndecodedStore store(source, File::borrow(descriptor_).is_on_block_device());
+  SourceStore source(stored_, tiling, storage_);
+  UndecodedStore store(source, storage_.reads_ahead());
   std::vector<StrongHash> hashes(cells.size());
   TileFetcher fetcher;
   HashReceiver receiver;

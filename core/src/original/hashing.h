@@ -9,16 +9,14 @@
 namespace sds {
 
 // The cells that are hashed: chunks, or stretches of unfiltered data.
-Tiling cells_of(const Array& array);
+Tiling cells_of(const StoredArray& array);
 StrongHash hash_of_cell(const StoredTile& cell, const std::byte* stored, uint64_t replica);
-
-// Enough of the array to hash it.
-std::shared_ptr<const StoredArray> find_stored(const Array& array, int descriptor);
 
 // All of these throw as the pipeline does. Cells are numbered as in `cells_of`, and ascend.
 class Hasher {
  public:
-  Hasher(std::shared_ptr<const StoredArray> stored, int descriptor, uint64_t replica);
+  // The storage has to outlive all calls that read the source.
+  Hasher(std::shared_ptr<const IndexedArray> stored, const Storage& storage, uint64_t replica);
 
   // For a replica of this box.
   Hashes describe(const Box& box) const;
@@ -39,8 +37,8 @@ class Hasher {
   const Tiling tiling;
 
  private:
-  std::shared_ptr<const StoredArray> stored_;
-  int descriptor_;
+  std::shared_ptr<const IndexedArray> stored_;
+  const Storage& storage_;
   uint64_t replica_;
 };
 

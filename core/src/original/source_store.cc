@@ -1,11 +1,11 @@
 #include "core/src/original/source_store.h"
 
+#include "core/src/cost/direct_reads.h"
+
 namespace sds {
 namespace {
 
 constexpr uint64_t kMaxCheckedChunks = 1 << 20;
-
-const Dims& cell_of(const Array& array) { return array.chunk.empty() ? array.shape : array.chunk; }
 
 uint64_t nearest_divisor(uint64_t number, uint64_t wanted) {
   const auto distance = [&](uint64_t divisor) {
@@ -20,15 +20,15 @@ uint64_t nearest_divisor(uint64_t number, uint64_t wanted) {
   return best;
 }
 
-uint64_t chunk_at(const Array& array, const Dims& start) {
+uint64_t chunk_at(const StoredArray& array, const Dims& start) {
   uint64_t number = 0;
   for (size_t a = 0; a < array.chunk.size(); ++a)
     number = number * ceil_div(array.shape[a], array.chunk[a]) + start[a] / array.chunk[a];
   return number;
 }
 
-uint64_t offset_in_chunk(const Array& array, const Dims& start) {
-  const Dims& cell = cell_of(array);
+uint64_t offset_in_chunk(const StoredArray& array, const Dims& start) {
+  const Dims& cell = array.chunk_shape();
   uint64_t elements = 0;
   for (size_t a = 0; a < cell.size(); ++a) elements = elements * cell[a] + start[a] % cell[a];
   return elements * array.element_bytes;
@@ -37,8 +37,9 @@ uint64_t offset_in_chunk(const Array& array, const Dims& start) {
 }  // namespace
 
 // A tile is one stretch of the file, so it is whole along the fastest axes. Edge chunks are stored whole.
-Tiling tiling_of(const Array& array, uint64_t tile_bytes) {
-  Layout layout{{.order = source_order(array.shape.size()), .tile = cell_of(array), .region = array.whole()}};
+Tiling tiling_of(const StoredArray& array, uint64_t tile_bytes) {
+  Layout layout{
+      {.order = source_order(array.shape.size()), .tile = array.chunk_shape(), .region = array.whole()}};
   uint64_t room = std::max<uint64_t>(1, tile_bytes / array.element_bytes);
   for (size_t a = array.shape.size(); a-- > 0;) {
     uint64_t& side = layout.tile[a];
@@ -51,27 +52,38 @@ Tiling tiling_of(const Array& array, uint64_t tile_bytes) {
   return {layout, array.element_bytes, {{0, array.element_bytes}}};
 }
 
-SourceStore::SourceStore(std::shared_ptr<const StoredArray> stored, const Tiling& tiling, File file)
-    : TileStore(stored->array.filters.empty() ? 0 : stored->cache_id, tiling),
-      stored_(std::move(stored)),
-      file_(std::make_shared<OpenFile>(std::move(file))) {
-  gap_bytes = kSourceGapBytes;
-  is_costly = true;
-  // Decoding is better shared chunk by chunk, and a shared file system may read ahead very little.
-  may_stream = stored_->array.filters.empty() && file_->file.is_on_block_device();
+Tiling tiling_for(const StoredArray& array, const Selection& selection) {
+  return tiling_of(array, array.filters.empty() ? useful_tile_bytes(array, selection) : 0);
 }
 
-std::vector<ChunkPlace> SourceStore::find(std::span<const uint64_t> chunks) const {
-  auto blocks = stored_->metadata->borrow();  // they are lost if this throws
-  blocks->turn_to(stored_->array.source.key());
-  std::vector<ChunkPlace> places =
-      find_chunks(file_->file, {stored_->array, stored_->layout, *blocks}, chunks);
-  stored_->metadata->hand_back(std::move(blocks));
-  return places;
+IndexedArray::IndexedArray(const StoredArray& described, const Storage& storage, bool may_keep)
+    : array(described),
+      filters(FilterChain::of(array.filters, array.filter_parameters)),
+      cache_id(may_keep ? array.decoding_key() | 1 : 0) {
+  const Parser* parser =
+      Registered<Parser>::find([&](const Parser& each) { return each.format == array.format; });
+  require_format(parser != nullptr && !array.group && !array.needs_library);
+  index = parser->open_index(storage, array, may_keep);
+}
+
+bool can_decode(const StoredArray& array) {
+  return FilterChain::of(array.filters, array.filter_parameters) &&
+         (array.chunk.empty() || product(array.chunk) <= kMaxTileBytes / array.element_bytes);
+}
+
+SourceStore::SourceStore(std::shared_ptr<const IndexedArray> stored, const Tiling& tiling,
+                         const Storage& storage)
+    : TileStore(stored->array.filters.empty() ? 0 : stored->cache_id, tiling),
+      stored_(std::move(stored)),
+      opened_(std::make_shared<OpenStorage>(OpenStorage{storage})) {
+  require_format(stored_->index != nullptr);
+  gap_bytes = kSourceGapBytes;
+  is_costly = true;
+  may_stream = stored_->array.filters.empty() && storage.reads_ahead();  // decoding is shared chunk by chunk
 }
 
 void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) {
-  const Array& array = stored_->array;
+  const StoredArray& array = stored_->array;
   const bool raw = array.filters.empty();
   const size_t first = found.size();
   std::vector<uint64_t> chunks;
@@ -86,18 +98,17 @@ void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile
   }
   std::sort(chunks.begin(), chunks.end());
   chunks.erase(std::unique(chunks.begin(), chunks.end()), chunks.end());
-  const std::vector<ChunkPlace> places = find(chunks);
+  const std::vector<ChunkPlace> places = stored_->index->find(opened_->storage, chunks);
   for (StoredTile& tile : std::span(found).subspan(first)) {
     const ChunkPlace& place =
         places[std::lower_bound(chunks.begin(), chunks.end(), tile.flags) - chunks.begin()];
     if (place.address == kNoAddress) {
-      if (!array.storage) continue;  // it is only being hashed
-      require_format(!array.storage->fill_value.empty());
-      tile.element = array.storage->fill_value.data();
+      if (!array.fill_value.empty())
+        tile.element = reinterpret_cast<const std::byte*>(array.fill_value.data());
       continue;
     }
-    require_format(raw ? place.bytes == stored_->layout.single.bytes : place.bytes <= 2 * kMaxTileBytes - 1);
-    tile.offset += stored_->layout.format.base + place.address;
+    require_format(raw ? place.bytes == array.chunk_bytes() : place.bytes <= 2 * kMaxTileBytes - 1);
+    tile.offset += place.address;
     tile.length = raw ? tile.bytes : place.bytes;
     tile.raw = raw;
     tile.flags = place.skipped_filters;
@@ -106,13 +117,13 @@ void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile
 
 void SourceStore::decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
                          Decoder& decoder) const {
-  if (!tile.raw)
-    undo_filters(stored_->array.storage->filters, tile.flags, {stored, tile.length}, {to, tile.bytes},
-                 decoder);
+  if (tile.raw) return;
+  if (!stored_->filters || tile.length == 0) throw Damaged("only its library can read a chunk");
+  stored_->filters->undo(tile.flags, {stored, tile.length}, {to, tile.bytes}, decoder);
 }
 
 bool SourceStore::is_written(const Box& box) const {
-  const Array& array = stored_->array;
+  const StoredArray& array = stored_->array;
   if (array.chunk.empty()) return true;
   const TileGrid grid(
       {{.order = source_order(array.shape.size()), .tile = array.chunk, .region = array.whole()}}, 1);
@@ -123,7 +134,7 @@ bool SourceStore::is_written(const Box& box) const {
   do {
     chunks.push_back(grid.number(position));
   } while (advance(position, cover, grid.layout().order));
-  const std::vector<ChunkPlace> places = find(chunks);
+  const std::vector<ChunkPlace> places = stored_->index->find(opened_->storage, chunks);
   return std::none_of(places.begin(), places.end(),
                       [](const ChunkPlace& place) { return place.address == kNoAddress; });
 }

@@ -2,29 +2,39 @@
 // cut into tiles that suit the read, so that storage is asked for little more than it needs.
 #pragma once
 
-#include "core/src/original/chunk_index.h"
+#include "core/src/geometry/selection.h"
+#include "core/src/parsers/parser.h"
 #include "core/src/tiles/tile_store.h"
 
 namespace sds {
 
-// What has to be known of an array to read it. It never changes.
-struct StoredArray {
-  Array array;
-  DataLayout layout;
-  std::shared_ptr<MetadataCache> metadata;
-  uint64_t cache_id;  // of its chunks; 0 if they must not be kept, as the file could change unnoticed
+// A stored array, with the index that finds its chunks. It never changes.
+struct IndexedArray {
+  // With `may_keep`, the source cannot change unnoticed. It throws as a parser does.
+  IndexedArray(const StoredArray& array, const Storage& storage, bool may_keep = false);
+  IndexedArray(const IndexedArray&) = delete;
+
+  const StoredArray array;
+  const std::optional<FilterChain> filters;  // without them, its chunks can only be hashed
+  const uint64_t cache_id;                   // of its chunks; 0 if they must not be kept
+  std::unique_ptr<const ChunkIndex> index;   // null if nothing was ever written
 };
 
+// Whether SDS can find and decode its chunks.
+bool can_decode(const StoredArray& array);
+
 // With tiles of about so many bytes, if there is a choice.
-Tiling tiling_of(const Array& array, uint64_t tile_bytes);
+Tiling tiling_of(const StoredArray& array, uint64_t tile_bytes);
+// With tiles that suit the selection.
+Tiling tiling_for(const StoredArray& array, const Selection& selection);
 
 class SourceStore final : public TileStore {
  public:
-  // `tiling` has to outlive it.
-  SourceStore(std::shared_ptr<const StoredArray> stored, const Tiling& tiling, File file);
+  // The array needs an index. `tiling` has to outlive it, and `storage` all its calls but `decode`.
+  SourceStore(std::shared_ptr<const IndexedArray> stored, const Tiling& tiling, const Storage& storage);
 
   void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override;
-  std::shared_ptr<OpenFile> open(uint64_t /*file*/, bool /*own*/) const override { return file_; }
+  std::shared_ptr<OpenStorage> open(uint64_t /*file*/, bool /*own*/) const override { return opened_; }
   void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
               Decoder& decoder) const override;
 
@@ -32,10 +42,8 @@ class SourceStore final : public TileStore {
   bool is_written(const Box& box) const;
 
  private:
-  std::vector<ChunkPlace> find(std::span<const uint64_t> chunks) const;
-
-  std::shared_ptr<const StoredArray> stored_;
-  std::shared_ptr<OpenFile> file_;
+  std::shared_ptr<const IndexedArray> stored_;
+  std::shared_ptr<OpenStorage> opened_;
 };
 
 }  // namespace sds

@@ -19,16 +19,18 @@ std::vector<int> open_descriptors() {
   return descriptors;
 }
 
-bool shows_no_posix_lock(int descriptor, uint64_t inode) {
+bool PosixLocks::has_any_on(uint64_t inode) const {
   struct stat status {};
   struct flock lock = {.l_type = F_WRLCK};
-  return Env::get().identify(descriptor, &status) == 0 && status.st_ino == inode &&
-         fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+  if (held_ >= 0 && Env::get().identify(held_, &status) == 0 && status.st_ino == inode &&
+      fcntl(held_, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK)
+    return false;
+  if (const std::lock_guard guard(mutex_); !descriptors_) descriptors_.emplace();
+  return descriptors_->has_posix_lock(inode);
 }
 
 Descriptors::Descriptors() {
   for (const int descriptor : open_descriptors()) {
-    listed_ = true;
     if (struct stat status{}; Env::get().identify(descriptor, &status) == 0)
       by_inode_.emplace(status.st_ino, Entry{descriptor, status.st_dev});
   }
@@ -45,17 +47,17 @@ bool Descriptors::has_open(const struct stat& file) const {
 }
 
 bool Descriptors::has_open_for_writing(const struct stat& file) const {
-  return !listed_ || has_any(file.st_ino, [&](const Entry& entry) {
-    return entry.device == file.st_dev && (fcntl(entry.descriptor, F_GETFL) & O_ACCMODE) == O_RDWR;
-  });
+  return by_inode_.empty() || has_any(file.st_ino, [&](const Entry& entry) {
+           return entry.device == file.st_dev && (fcntl(entry.descriptor, F_GETFL) & O_ACCMODE) == O_RDWR;
+         });
 }
 
 // F_GETLK would ask a server, and shows only one of the locks on a file.
 bool Descriptors::has_posix_lock(uint64_t inode) const {
-  return !listed_ || has_any(inode, [](const Entry& entry) {
-    return read_kernel_file("/proc/self/fdinfo/" + std::to_string(entry.descriptor)).find("POSIX") !=
-           std::string::npos;
-  });
+  return by_inode_.empty() || has_any(inode, [](const Entry& entry) {
+           return read_kernel_file("/proc/self/fdinfo/" + std::to_string(entry.descriptor)).find("POSIX") !=
+                  std::string::npos;
+         });
 }
 
 }  // namespace sds

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 
 #include <cstdint>
+#include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -14,9 +16,6 @@ namespace sds {
 
 // Empty if they cannot be listed.
 std::vector<int> open_descriptors();
-
-// Whether that descriptor is of this file, and shows that nobody has a POSIX lock on it. It spares a listing.
-bool shows_no_posix_lock(int descriptor, uint64_t inode);
 
 // If they cannot be listed, each answer is the one that leaves the read to the caller.
 class Descriptors {
@@ -37,8 +36,22 @@ class Descriptors {
   template <class Test>
   bool has_any(uint64_t inode, const Test& test) const;
 
-  bool listed_ = false;
   std::unordered_multimap<uint64_t, Entry> by_inode_;
+};
+
+// Tells whether the process has a POSIX lock on a file, and lists the descriptors only if it must.
+// Thread-safe.
+class PosixLocks {
+ public:
+  // `held` may be a descriptor of the file that will be asked about.
+  explicit PosixLocks(int held = -1) : held_(held) {}
+
+  bool has_any_on(uint64_t inode) const;
+
+ private:
+  const int held_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Descriptors> descriptors_;
 };
 
 }  // namespace sds

@@ -14,7 +14,7 @@ namespace sds {
 // many threads the others are worth.
 void for_each_file(size_t count, const std::function<void(size_t)>& work);
 
-// All zeros for one that cannot be reached.
+// All zeros for one that cannot be found.
 std::vector<struct stat> statuses_of(std::span<const std::string> paths);
 
 }  // namespace sds

@@ -11,7 +11,7 @@ namespace sds {
 class Pace {
  public:
   explicit Pace(const Environment& environment)
-      : share_of_job_(environment.processes / kLooksPerSecond *
+      : share_of_job_(environment.processes / kChecksPerSecond *
                       (1 + static_cast<double>(environment.rank) / environment.processes)) {}
 
   void note_read(double time) {
@@ -26,13 +26,13 @@ class Pace {
     return last + (has_paused_since(last) ? 1 : std::clamp((last - busy_since_) / 10, 1.0, 60.0));
   }
   // The ranks of a job also share a rate, and take turns.
-  bool is_look_due(double last, double time) const {
+  bool is_check_due(double last, double time) const {
     const bool paused = time > last_read_ + kPauseSeconds;
     return time >= std::max(paused ? last + 1 : next_visit(last), last + share_of_job_);
   }
 
  private:
-  static constexpr double kLooksPerSecond = 25;  // for a source, by all ranks together
+  static constexpr double kChecksPerSecond = 25;  // for a source, by all ranks together
   static constexpr double kPauseSeconds = 2;
 
   const double share_of_job_;

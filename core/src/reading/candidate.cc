@@ -1,35 +1,29 @@
 #include "core/src/reading/candidate.h"
 
-#include <utility>
-
 #include "core/src/os/lock.h"
-#include "core/src/os/mapped_writes.h"
 #include "core/src/os/threads.h"
+#include "core/src/reading/request.h"
 
 namespace sds {
 namespace {
 
 constexpr double kGuardingSeconds = 50e-6;  // of starting the thread that fetches from a shared home
 
-constinit const CandidateKind* first_kind = nullptr;
-
 }  // namespace
-
-CandidateKind::CandidateKind(void (*add)(Candidates&)) : add(add), next(std::exchange(first_kind, this)) {}
 
 std::shared_ptr<const Candidates> Candidates::find(Resources& resources,
                                                    const std::shared_ptr<const Route>& route,
-                                                   const Array& array) {
-  const auto found =
-      std::make_shared<Candidates>(Candidates{resources, route ? route : resources.no_route, array});
-  for (const CandidateKind* kind = first_kind; kind != nullptr; kind = kind->next) kind->add(*found);
+                                                   const StoredArray& array, bool has_library) {
+  const auto found = std::make_shared<Candidates>(
+      Candidates{resources, route ? route : resources.no_route, array, has_library});
+  Registered<CandidateKind>::find([&](const CandidateKind& kind) { return kind.add(*found), false; });
   found->has_replicas =
       std::any_of(found->all.begin(), found->all.end(), [](auto& each) { return each->replica != nullptr; });
   if (found->has_replicas) found->threads = allowed_threads();
   return found;
 }
 
-void Candidates::learn_from(const Array& held) {
+void Candidates::learn_from(const StoredArray& held) {
   array.stored_bytes = held.stored_bytes;
   array.undefined = held.undefined;
   array.decode_factor = held.decode_factor;
@@ -38,21 +32,21 @@ void Candidates::learn_from(const Array& held) {
   array.written_chunks = held.written_chunks;
 }
 
-bool may_read_directly(const Environment& environment, const Array& array) {
-  if (!environment.accelerate || !array.storage || !can_undo(array.storage->filters)) return false;
-  if (!array.chunk.empty() && product(array.chunk) > kMaxTileBytes / array.element_bytes) return false;
-  return environment.routing == Environment::Routing::kOriginal || array.storage->has_no_library ||
-         product(array.shape) * array.element_bytes >= kLeastBytes;
+bool may_read_directly(const Environment& environment, const StoredArray& array, bool has_library) {
+  const bool is_worth_it = environment.routing == Environment::Routing::kOriginal || !has_library ||
+                           product(array.shape) * array.element_bytes >= kLeastBytes;
+  return environment.accelerate && is_worth_it && (!array.needs_library || array.is_virtual()) &&
+         can_decode(array);
 }
 
 Estimate Candidate::estimate_in(const Placement& placement, const Dims& origin, const Dims& cell,
-                                const Request& request, const Selection& selection) const {
+                                const Run& run, const Selection& selection) const {
   Estimate estimate;
   if (selection.elements() == 0) return estimate;
   Access access = Access::of(selection);
-  access.processes = request.processes;
-  access.collective = request.collective;
-  access.members = request.members;
+  access.processes = found.resources.environment.processes;
+  access.collective = run.request.collective;
+  access.members = run.request.members;
   const Cost cost = read_cost(placement, access);
   estimate.seconds = predict(found.route->coefficients, cost.features);
   if (cost.footprint > placement.cache_bytes || access.pieces > 1) return estimate;
@@ -65,12 +59,12 @@ Estimate Candidate::estimate_in(const Placement& placement, const Dims& origin, 
   return estimate;
 }
 
-Estimate Candidate::estimate_in_replica(const Request& request, const Selection& selection) const {
+Estimate Candidate::estimate_in_replica(const Run& run, const Selection& selection) const {
   const Layout& layout = replica->manifest.layout;
   if (selection.elements() > 0 && !layout.region.contains(selection.bounds()))
     return {Fallback::OUTSIDE_REGION, {}, {}, {}};
   Estimate estimate = estimate_in(replica->placement(found.route->tile_cache_bytes), layout.region.start,
-                                  layout.tile, request, selection);
+                                  layout.tile, run, selection);
   if (!found.resources.home.is_local()) estimate.seconds.fetch += kGuardingSeconds;
   return estimate;
 }
@@ -84,15 +78,12 @@ Placement Candidate::direct_placement(const Dataset& dataset) const {
           found.threads};
 }
 
-std::shared_ptr<const StoredArray> LazyStoredArray::get(const Candidates& found, int descriptor) const {
+std::shared_ptr<const IndexedArray> LazyIndex::get(const Candidates& found, const Storage& storage) const {
   if (const Lock lock; stored_) return stored_;
-  const bool settled = found.array.source.has_settled() &&
-                       expose_mapped_writes(descriptor, Waiting::kBrief) &&
-                       found.array.source.is_behind(descriptor);
-  auto stored = std::make_shared<const StoredArray>(
-      StoredArray{found.array, read_data_layout(File::borrow(descriptor), found.array),
-                  settled ? found.resources.metadata : std::make_shared<MetadataCache>(),
-                  settled ? found.array.decoding_key() | 1 : 0});
+  const Source& source = found.array.source;
+  const bool settled =
+      source.has_settled() && storage.expose_writes(Waiting::kBrief) && storage.holds(source);
+  auto stored = std::make_shared<const IndexedArray>(found.array, storage, settled);
   if (const Lock lock; settled) stored_ = stored;
   return stored;
 }

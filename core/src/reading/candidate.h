@@ -9,33 +9,7 @@ namespace sds {
 // Smaller arrays are left to HDF5, unless they have a replica.
 constexpr uint64_t kLeastBytes = 32 << 10;
 
-// What only the caller's HDF5 can do. It is called on the caller's thread.
-class Library {
- public:
-  // False unless the file holds all that the library knows of the array.
-  virtual bool is_in_file() = 0;
-  // The array behind a mapping. Nothing if the library would not give just its stored values.
-  virtual std::optional<Array> describe_mapped(const std::string& path, const std::string& name) = 0;
-
- protected:
-  ~Library() = default;
-};
-
-// What one read asks for.
-struct Request {
-  const Selection& selection;
-  MemberShare members;
-  uint64_t processes;
-  bool collective;
-  int descriptor;  // the caller's own, of the source
-  bool small_reads_are_slow = false;
-  // The read may go on through the arrays that follow this one in its series, for so many indices of their
-  // first axes in all. A candidate that holds no series is weighed as if it were asked once for each.
-  uint64_t steps = 1;
-  uint64_t rows = 0;
-  Library* library = nullptr;  // needed if the file is open for writing, or the array is virtual
-  mutable Fallback objection = Fallback::SERVED;  // why a candidate has declined, if not for its cost
-};
+struct Run;
 
 struct PlaceInSeries {
   uint64_t first;
@@ -43,10 +17,10 @@ struct PlaceInSeries {
 };
 
 struct Estimate {
-  Fallback refusal = Fallback::SERVED;  // why it cannot serve the read
-  Seconds seconds;                      // with nothing cached
-  Box bounds;                           // of the selection, in the candidate's own coordinates
-  Box cached;  // what its cache would hold afterwards; empty if the read needs more than fits
+  Obstacle obstacle;  // why it cannot serve the read
+  Seconds seconds;    // with nothing cached
+  Box bounds;         // of the selection, in the candidate's own coordinates
+  Box cached;         // what its cache would hold afterwards; empty if the read needs more than fits
 };
 
 // Reads the next part of the selection. It throws as the pipeline does.
@@ -58,17 +32,18 @@ class Candidate;
 struct Candidates {
   Resources& resources;
   std::shared_ptr<const Route> route;  // an empty one if the source has none
-  Array array;  // with what the manifests know of it, which is more than a caller asks HDF5 for
+  StoredArray array;  // with what the manifests know of it, which is more than a caller asks HDF5 for
+  bool has_library;
   std::vector<std::unique_ptr<Candidate>> all = {};
   Fallback absence = Fallback::NO_REPLICA;  // of replicas
   bool has_replicas = false;
   size_t threads = 1;    // that estimates count on
-  bool complete = true;  // otherwise the next read should look again
+  bool complete = true;  // otherwise the next read should search again
 
   static std::shared_ptr<const Candidates> find(Resources& resources,
                                                 const std::shared_ptr<const Route>& route,
-                                                const Array& array);
-  void learn_from(const Array& held);
+                                                const StoredArray& array, bool has_library);
+  void learn_from(const StoredArray& held);
 };
 
 // Threads may call it at once.
@@ -77,10 +52,10 @@ class Candidate {
   virtual ~Candidate() = default;
 
   // Does no I/O and changes nothing.
-  virtual Estimate estimate(const Request& request) const = 0;
-  // May do I/O, and throws as the pipeline does. It returns nothing if it turns out no faster than `rival`,
-  // which is null if it has to serve at any cost, or if the caller reads by itself.
-  virtual Fetch begin(const Request& request, const Seconds* rival) const = 0;
+  virtual Estimate estimate(const Run& run) const = 0;
+  // May do I/O, and throws as the pipeline does. It returns nothing if it turns out unable, or no faster
+  // than its rival. The storage is the source's, and outlives the result.
+  virtual Fetch begin(const Run& run, const Storage& storage, const std::optional<Seconds>& rival) const = 0;
   // Only if its replica holds a series.
   virtual std::optional<PlaceInSeries> place_in_series() const { return std::nullopt; }
 
@@ -96,32 +71,29 @@ class Candidate {
       : found(found), replica(std::move(replica)), history(std::move(history)) {}
 
   // Of reading `selection` from cells of this shape, which begin at `origin`.
-  Estimate estimate_in(const Placement& placement, const Dims& origin, const Dims& cell,
-                       const Request& request, const Selection& selection) const;
+  Estimate estimate_in(const Placement& placement, const Dims& origin, const Dims& cell, const Run& run,
+                       const Selection& selection) const;
   // The same for the tiles of `replica`.
-  Estimate estimate_in_replica(const Request& request, const Selection& selection) const;
+  Estimate estimate_in_replica(const Run& run, const Selection& selection) const;
   // Of SDS reading a source with such chunks.
   Placement direct_placement(const Dataset& dataset) const;
 };
 
-// A kind's file defines one of these, with a function that adds the candidates of that kind.
+// A kind's file defines a Registered<CandidateKind>.
 struct CandidateKind {
-  explicit CandidateKind(void (*add)(Candidates& found));
-
-  void (*add)(Candidates& found);
-  const CandidateKind* next;
+  void (*add)(Candidates& found);  // the candidates of that kind
 };
 
 // Whether the array has a candidate even with no route.
-bool may_read_directly(const Environment& environment, const Array& array);
+bool may_read_directly(const Environment& environment, const StoredArray& array, bool has_library);
 
-// Finds out where an array's bytes are, once its source has settled only once. Thread-safe.
-class LazyStoredArray {
+// Opens an array's chunk index, and keeps it once the source has settled. Thread-safe.
+class LazyIndex {
  public:
-  std::shared_ptr<const StoredArray> get(const Candidates& found, int descriptor) const;
+  std::shared_ptr<const IndexedArray> get(const Candidates& found, const Storage& storage) const;
 
  private:
-  mutable std::shared_ptr<const StoredArray> stored_;  // needs the lock
+  mutable std::shared_ptr<const IndexedArray> stored_;  // needs the lock
 };
 
 // Null if the manifest is damaged.

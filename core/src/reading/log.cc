@@ -44,22 +44,23 @@ std::string microseconds(double seconds) {
 
 }  // namespace
 
-void log_read(const std::string& path, const Array* array, const Read& read) {
-  const Choice& choice = read.choice;
+void log_read(const std::string& path, const Part& part) {
+  const Outcome& outcome = part.outcome;
   std::string line = "pid=" + std::to_string(getpid());
-  if (array != nullptr) line += " source=" + quoted(array->source.path) + " dataset=" + quoted(array->name);
-  if (read.selection != nullptr) line += " selection=" + described(*read.selection);
-  if (choice.outcome == pb::Fallback::SERVED) {
-    line += " from=replica replica=" + hexadecimal(choice.candidate->replica->manifest.id);
+  if (part.array)
+    line += " source=" + quoted(part.array->array.source.path) + " dataset=" + quoted(part.array->array.name);
+  if (part.selection != nullptr) line += " selection=" + described(*part.selection);
+  if (outcome.from == Outcome::From::kReplica) {
+    line += " from=replica replica=" + hexadecimal(outcome.replica);
   } else {
-    line += std::string(" from=original reason=") + pb::kFallbackNames[static_cast<size_t>(choice.outcome)];
+    line += std::string(" from=original reason=") + pb::kFallbackNames[static_cast<size_t>(outcome.reason)];
   }
-  if (choice.is_direct()) line += " accelerated=yes";
-  if (choice.replica_seconds > 0) {
-    line += " predicted_original_us=" + microseconds(choice.original_seconds) +
-            " predicted_replica_us=" + microseconds(choice.replica_seconds);
+  if (outcome.from == Outcome::From::kSource) line += " accelerated=yes";
+  if (outcome.replica_seconds > 0) {
+    line += " predicted_original_us=" + microseconds(outcome.original_seconds) +
+            " predicted_replica_us=" + microseconds(outcome.replica_seconds);
   }
-  append_to_file(path.c_str(), line + " took_us=" + microseconds(read.seconds) + "\n");
+  append_to_file(path.c_str(), line + " took_us=" + microseconds(part.seconds) + "\n");
 }
 
 }  // namespace sds

@@ -4,7 +4,7 @@
 
 namespace sds {
 
-// Appends to SDS_LOG one line that says where a read went, and why. `array` may be null.
-void log_read(const std::string& path, const Array* array, const Read& read);
+// Appends to SDS_LOG one line that says where a read went, and why.
+void log_read(const std::string& path, const Part& part);
 
 }  // namespace sds

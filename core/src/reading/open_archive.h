@@ -1,17 +1,9 @@
-// One variable of many files, for a caller that has not opened them. Where a merged replica holds a run of
-// its steps, that run is one read.
+// One variable of many files, for a caller that has not opened them. It makes each read a request.
 #pragma once
 
 #include "core/src/reading/read_path.h"
 
 namespace sds {
-
-// What a read takes from one step. The parts of a read differ only on the first axis.
-struct StepPart {
-  size_t step;
-  std::shared_ptr<const Selection> selection;
-  std::byte* to;
-};
 
 // Thread-safe.
 class OpenArchive {
@@ -19,31 +11,25 @@ class OpenArchive {
   // The caller reads this part with the file's own library. It is called on the caller's thread.
   using ReadByCaller = std::function<void(size_t part)>;
 
-  // Each step has an encoded StoredVariable, and the path by which the program named its file. Without
-  // `new_axis` they continue each other's first axis, and all pieces of a part take the same indices of that.
-  OpenArchive(ReadPath& path, uint64_t number, bool new_axis, std::vector<std::string> variables,
+  // Each step has an encoded Dataset, and the path by which the program named its file. Without `new_axis`
+  // they continue each other's first axis, and all pieces of a part take the same indices of that.
+  OpenArchive(ReadPath& path, uint64_t number, bool new_axis, std::vector<std::string> datasets,
               std::vector<std::string> paths);
 
-  size_t steps() const { return variables_.size(); }
+  size_t steps() const { return datasets_.size(); }
   bool has_new_axis() const { return new_axis_; }
+  // Each part has a selection, which differs from the others' only on the first axis, a place, and a step.
   // `held` is a descriptor that the caller may have of the first part's file, or -1.
-  void read(std::span<const StepPart> parts, uint64_t element_bytes, int held,
+  void read(std::span<Part> parts, std::span<const size_t> steps, uint64_t element_bytes, int held,
             const ReadByCaller& read_by_caller);
 
  private:
-  struct PartRead;
-
   std::shared_ptr<OpenArray> open(size_t step);
-  void look_up(PartRead& read, uint64_t element_bytes, double time);
-  static void leave_locked_to_caller(std::span<PartRead> reads, int held);
-  bool read_run(std::span<PartRead> run, double time) const;
-  void read_alone(PartRead& read, double time) const;
-  void trace(std::span<PartRead> reads);
 
   ReadPath& path_;
   const uint64_t number_;
   const bool new_axis_;
-  const std::vector<std::string> variables_;
+  const std::vector<std::string> datasets_;
   const std::vector<std::string> paths_;
   std::unordered_map<size_t, std::shared_ptr<OpenArray>> opened_;  // needs the lock
 };

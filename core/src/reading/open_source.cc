@@ -2,9 +2,7 @@
 
 #include <utility>
 
-#include "core/src/os/env.h"
 #include "core/src/os/lock.h"
-#include "core/src/os/mounts.h"
 
 namespace sds {
 
@@ -13,7 +11,7 @@ OpenSource::OpenSource(Resources& resources, Source source)
   const Environment::Routing routing = resources.environment.routing;
   if (routing != Environment::Routing::kNever && routing != Environment::Routing::kOriginal) return;
   found_.absence = Fallback::ROUTING_OFF;
-  last_look_ = HUGE_VAL;
+  last_check_ = HUGE_VAL;
 }
 
 FoundRoute OpenSource::route(double time) {
@@ -30,21 +28,14 @@ FoundRoute OpenSource::route(double time) {
   const bool passing =
       found.absence == Fallback::STORAGE_ERROR || found.absence == Fallback::OUT_OF_RESOURCES;
   const Lock lock;
-  last_look_ = passing && before.absence != found.absence ? -HUGE_VAL : time;
+  last_check_ = passing && before.absence != found.absence ? -HUGE_VAL : time;
   return found_ = found;
-}
-
-Fallback OpenSource::check(int descriptor) const {
-  struct stat status {};
-  if (Env::get().fstat(descriptor, &status) != 0 || !source.has_status(status))
-    return Fallback::SOURCE_CHANGED;
-  return is_only_in_memory(status.st_dev) ? Fallback::FILE_IN_MEMORY : Fallback::SERVED;
 }
 
 bool OpenSource::drop_borrowed_route() {
   const Lock lock;
   if (!found_.route || found_.route->source == source) return false;
-  last_look_ = -HUGE_VAL;
+  last_check_ = -HUGE_VAL;
   return true;
 }
 

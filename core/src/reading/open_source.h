@@ -17,14 +17,12 @@ class OpenSource {
   // It is read again now and then, so that a long-running program gains from a new replica. At first, a step
   // of a series makes do with the route of a sibling, which names their merged replica.
   FoundRoute route(double time);
-  // Null if it is time to look again. Needs the lock.
+  // Null if it is time to read it again. Needs the lock.
   const FoundRoute* current_route(double time) const {
-    return resources.pace.is_look_due(last_look_, time) ? nullptr : &found_;
+    return resources.pace.is_check_due(last_check_, time) ? nullptr : &found_;
   }
   // If the route is a sibling's, the next one will be the source's own, and this returns true.
   bool drop_borrowed_route();
-  // SERVED if the timestamps prove the file behind `descriptor` to be this version still.
-  Fallback check(int descriptor) const;
 
   Resources& resources;
   const Source source;
@@ -33,7 +31,7 @@ class OpenSource {
 
  private:
   FoundRoute found_;
-  double last_look_ = -HUGE_VAL;
+  double last_check_ = -HUGE_VAL;
   bool may_borrow_ = true;
 };
 

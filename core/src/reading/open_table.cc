@@ -5,6 +5,15 @@
 
 namespace sds {
 
+namespace {
+
+bool is_provably_in(const Storage& storage, const Source& source) {
+  const Storage::Version now = storage.version();
+  return source.is_same_version(now.source) && !now.hides_writes;
+}
+
+}  // namespace
+
 bool TableReplica::pays_for(uint64_t rows, bool tests_key) const {
   if (source_->resources.environment.routing == Environment::Routing::kAlways) return true;
   const Layout& layout = replica->manifest.layout;
@@ -12,7 +21,7 @@ bool TableReplica::pays_for(uint64_t rows, bool tests_key) const {
 }
 
 Pipeline& TableReplica::pipeline_if_fresh() const {
-  if (source_->check(descriptor_) != Fallback::SERVED) throw Damaged("its source has changed");
+  if (!is_provably_in(*storage_, source_->source)) throw Damaged("its source has changed");
   return source_->resources.pipeline;
 }
 
@@ -26,10 +35,11 @@ void TableReplica::read(const Selection& rows, std::span<const Target> targets, 
   pipeline_if_fresh().read(*replica, rows, targets, to);
 }
 
-std::vector<TableReplica> table_replicas(const std::shared_ptr<OpenSource>& source, int descriptor) {
+std::vector<TableReplica> table_replicas(const std::shared_ptr<OpenSource>& source,
+                                         const std::shared_ptr<const Storage>& storage) {
   std::vector<TableReplica> found;
   const std::shared_ptr<const Route> route = source->route(now()).route;
-  if (!route || source->check(descriptor) != Fallback::SERVED) return found;
+  if (!route || !is_provably_in(*storage, source->source)) return found;
   for (const ListedReplica& listed : route->replicas) {
     const auto replica = open_listed(listed, source->resources.home);
     if (!replica) continue;
@@ -37,7 +47,7 @@ std::vector<TableReplica> table_replicas(const std::shared_ptr<OpenSource>& sour
     if (held.source == source->source && held.shape.size() == 1 &&
         replica->manifest.layout.region == held.whole() && held.undefined.empty() &&
         replica->manifest.layout.outdated.empty() && !held.is_virtual())
-      found.emplace_back(source, replica, listed.manifest, descriptor);
+      found.emplace_back(source, replica, listed.manifest, storage);
   }
   return found;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/src/reading/open_source.h"
+#include "core/src/storage/storage.h"
 
 namespace sds {
 
@@ -9,13 +10,13 @@ namespace sds {
 class TableReplica {
  public:
   TableReplica(std::shared_ptr<OpenSource> source, std::shared_ptr<const Replica> replica,
-               std::string manifest, int descriptor)
+               std::string manifest, std::shared_ptr<const Storage> storage)
       : replica(std::move(replica)),
         manifest(std::move(manifest)),
         source_(std::move(source)),
-        descriptor_(descriptor) {}
+        storage_(std::move(storage)) {}
 
-  // Whether a query should use this sorted replica, if it would have to look at so many of its rows.
+  // Whether a query should use this sorted replica, if it would have to read so many of its rows.
   bool pays_for(uint64_t rows, bool tests_key) const;
   // Both throw Damaged if the source has changed, and otherwise as the pipeline does.
   std::vector<IndexRecord> read_index(uint64_t field) const;
@@ -28,11 +29,11 @@ class TableReplica {
   Pipeline& pipeline_if_fresh() const;
 
   std::shared_ptr<OpenSource> source_;
-  int descriptor_;
+  std::shared_ptr<const Storage> storage_;
 };
 
-// `descriptor` is the caller's own, and has to stay open while they are used.
-std::vector<TableReplica> table_replicas(const std::shared_ptr<OpenSource>& source, int descriptor);
+std::vector<TableReplica> table_replicas(const std::shared_ptr<OpenSource>& source,
+                                         const std::shared_ptr<const Storage>& storage);
 
 // For more of a table's rows, putting them back in order costs what a sorted replica has saved.
 constexpr double kMaxSortedShare = 0.25;

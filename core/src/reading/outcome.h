@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/src/os/file.h"
 #include "core/src/os/home.h"
 #include "proto/messages.h"
@@ -8,12 +10,26 @@ namespace sds {
 
 using pb::Fallback;
 
-// Runs `read`, and tells how it went. Only stored bytes that are wrong or gone are called `damage`.
-template <class Read>
-Fallback outcome_of(const Read& read, Fallback damage = Fallback::DAMAGED_REPLICA) noexcept {
+// Why something cannot be done. Nothing if it can.
+using Obstacle = std::optional<Fallback>;
+
+// How a read went. Reports, logs and traces are all made from it.
+struct Outcome {
+  enum class From { kReplica, kSource, kLibrary };
+
+  From from = From::kLibrary;
+  Fallback reason = Fallback::NO_REPLICA;  // why no replica served it; SERVED if one did
+  uint64_t replica = 0;
+  double original_seconds = 0;  // as predicted
+  double replica_seconds = 0;   // likewise, of the best one
+};
+
+// Runs `work`, and tells why it failed. Only stored bytes that are wrong or gone are called `damage`.
+template <class Work>
+Obstacle fault_of(const Work& work, Fallback damage = Fallback::DAMAGED_REPLICA) noexcept {
   try {
-    read();
-    return Fallback::SERVED;
+    work();
+    return std::nullopt;
   } catch (const NotAnswering&) {
     return Fallback::HOME_NOT_ANSWERING;
   } catch (const std::system_error& error) {

@@ -3,6 +3,7 @@
 #include "core/src/os/lock.h"
 #include "core/src/os/threads.h"
 #include "core/src/reading/log.h"
+#include "core/src/reading/serving.h"
 
 namespace sds {
 
@@ -20,50 +21,62 @@ std::shared_ptr<OpenSource> ReadPath::open(const Source& source) {
   return known;
 }
 
-std::shared_ptr<OpenArray> ReadPath::open(const std::shared_ptr<OpenSource>& source, const Array& array) {
-  auto opened = std::make_shared<OpenArray>(source, array);
+std::shared_ptr<OpenArray> ReadPath::open(const std::shared_ptr<OpenSource>& source, const StoredArray& array,
+                                          bool has_library) {
+  auto opened = std::make_shared<OpenArray>(source, array, has_library);
   const Lock lock;
   charge(sizeof(OpenArray) + 3 * kMapEntryBytes + 2 * opened->encoded.size());
   for (const Member& member : array.members) charge(sizeof(Member) + member.name.size());
   return opened;
 }
 
-bool ReadPath::trace(const std::shared_ptr<OpenArray>& array, const Read& read, double time) {
+void ReadPath::count(const OpenArray* array, std::string_view path, const Outcome& outcome, double seconds) {
+  spool_.count(outcome, seconds);
+  if (outcome.from != Outcome::From::kLibrary || !RefusalTable::is_refusal(outcome.reason)) return;
+  spool_.refusals().count(array != nullptr ? array->array.source.path : path,
+                          array != nullptr ? array->array.name : std::string_view(), outcome.reason, seconds);
+}
+
+void ReadPath::trace_repeat(const std::shared_ptr<OpenArray>& array, double seconds) {
+  const Lock lock;
+  count(array.get(), {}, {.reason = array->last_reason()}, seconds);
+  spool_.will_change(array);
+  array->repeat_last(seconds);
+}
+
+bool ReadPath::trace(const Request& request, double time, std::string_view path) {
   bool full = false;
   bool flush_due = false;
   bool sweep_due = false;
-  {
+  for (const Part& part : request.parts) {
     const Lock lock;
+    count(part.array.get(), path, part.outcome, part.seconds);
+    remember(part);
+    if (part.array && part.selection != nullptr && part.selection->elements() > 0) {
+      spool_.will_change(part.array);
+      charge(part.array->observe(request, part, spool_.process()));
+    }
+    if (&part != &request.parts.back()) continue;
     resources_.pace.note_read(time);
-    spool_.count(read.choice.outcome, read.seconds, read.choice.is_direct());
-    if (RefusalTable::is_refusal(read.choice.outcome) && !read.delivered()) {
-      spool_.refusals().count(array ? array->array.source.path : read.path,
-                              array ? array->array.name : std::string_view(), read.choice.outcome,
-                              read.seconds);
-    }
-    remember(read.choice, read.seconds);
-    if (read.skipped || (read.selection != nullptr && read.selection->elements() > 0)) {
-      spool_.will_change(array);
-      charge(array->observe(read, spool_.process()));
-    }
     full = bytes_ > kMaxTracingBytes;
     if (full) {
       sources_.clear();
       bytes_ = 0;
     }
-    flush_due = full || spool_.is_flush_due(time, Sampler::is_quick(read.seconds));
-    sweep_due = last_sweep_ > 0 && resources_.pace.is_look_due(last_sweep_, time);
+    flush_due = full || spool_.is_flush_due(time, Sampler::is_quick(time - request.time));
+    sweep_due = last_sweep_ > 0 && resources_.pace.is_check_due(last_sweep_, time);
     if (sweep_due || last_sweep_ == 0) last_sweep_ = time;
   }
   if (!flush_due && !sweep_due && environment().log.empty()) return false;
   const CancellingBlocked blocked;
-  if (!environment().log.empty()) log_read(environment().log, array ? &array->array : nullptr, read);
+  for (const Part& part : environment().log.empty() ? std::span<Part>() : request.parts)
+    log_read(environment().log, part);
   if (flush_due) spool_.flush(Spool::Occasion::kRead);
   if (sweep_due) let_dropped_replicas_go();
   return full;
 }
 
-void ReadPath::trace(const Dataset* table, const Pattern& pattern, Fallback outcome) {
+void ReadPath::trace(const Dataset* table, const Pattern& pattern, const Outcome& outcome) {
   const auto traced = table != nullptr ? std::make_shared<TracedDataset>(*table) : nullptr;
   const Lock lock;
   spool_.count(outcome, pattern.seconds);

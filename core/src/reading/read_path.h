@@ -1,5 +1,5 @@
-// The one way to read: the engine has one for its process, and the Python API one for each query. It opens
-// sources, which find their routes and candidates, and it traces what was read.
+// What a caller's reads share: the engine has one for its process, and the Python API one for each query. It
+// opens sources, which find their routes and candidates, and it traces each request once that is served.
 #pragma once
 
 #include "core/src/reading/open_array.h"
@@ -15,16 +15,19 @@ class ReadPath {
         spool_(resources_.environment, resources_.home, resources_.pace) {}
 
   const Environment& environment() const { return resources_.environment; }
-  Home& home() { return resources_.home; }
+  Resources& resources() { return resources_; }
 
   std::shared_ptr<OpenSource> open(const Source& source);
-  std::shared_ptr<OpenArray> open(const std::shared_ptr<OpenSource>& source, const Array& array);
+  std::shared_ptr<OpenArray> open(const std::shared_ptr<OpenSource>& source, const StoredArray& array,
+                                  bool has_library);
 
-  // `array` is null if the caller could not tell what was read. Returns true if tracing has used up its
+  // `path` names the file where a part has no array to tell it. Returns true if tracing has used up its
   // memory and started afresh. The caller should then let go of all that it has opened.
-  bool trace(const std::shared_ptr<OpenArray>& array, const Read& read, double time);
+  bool trace(const Request& request, double time, std::string_view path = {});
+  // For a read that the array has allowed to be skipped.
+  void trace_repeat(const std::shared_ptr<OpenArray>& array, double seconds);
   // For a caller that has described its read by itself. A table with no rows is only counted.
-  void trace(const Dataset* table, const Pattern& pattern, Fallback outcome);
+  void trace(const Dataset* table, const Pattern& pattern, const Outcome& outcome);
   // Counts the caller's own records of what it has opened. Needs the lock.
   void charge(size_t bytes) { bytes_ += bytes; }
 
@@ -39,6 +42,7 @@ class ReadPath {
   void finish_at_exit() noexcept { spool_.flush_at_exit(); }
 
  private:
+  void count(const OpenArray* array, std::string_view path, const Outcome& outcome, double seconds);
   void let_dropped_replicas_go();
 
   Resources resources_;

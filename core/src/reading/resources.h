@@ -1,6 +1,5 @@
 #pragma once
 
-#include "core/src/original/metadata.h"
 #include "core/src/os/environment.h"
 #include "core/src/os/pace.h"
 #include "core/src/reading/route_file.h"
@@ -23,7 +22,6 @@ struct Resources {
   SeriesTable series;
   EarlierReplicaTable earlier_replicas;
   RowFinder row_finder;
-  const std::shared_ptr<MetadataCache> metadata = std::make_shared<MetadataCache>();
   const std::shared_ptr<const Route> no_route = std::make_shared<const Route>();
   int slow_small_reads = 0;  // of filtered chunks, in a row, of whatever array; needs the lock
 };

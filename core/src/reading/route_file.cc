@@ -12,7 +12,7 @@ namespace sds {
 namespace {
 
 constexpr size_t kMaxSignatures = 256;
-constexpr size_t kMaxMovedLeads = 8;  // each takes a look at its old path
+constexpr size_t kMaxMovedReplicas = 8;  // each takes a request for its old path
 
 FoundRoute read_route(const std::string& home, const std::string& path, const Source& source,
                       const std::shared_ptr<const Route>& known) {
@@ -33,14 +33,14 @@ FoundRoute ask_home(Home& home, const std::string& name, const Source& source,
                     const std::shared_ptr<const Route>& known) {
   if (home.path().empty()) return {};
   FoundRoute found;
-  const Fallback outcome = outcome_of(
+  const Obstacle fault = fault_of(
       [&] {
         found = home.get([path = home.path(), name, source, known] {
           return read_route(path, path + name, source, known);
         });
       },
       Fallback::DAMAGED_ROUTE);
-  return outcome == Fallback::SERVED ? found : FoundRoute{nullptr, outcome};
+  return fault ? FoundRoute{nullptr, *fault} : found;
 }
 
 // Its storage may hang, and is none of this program's.
@@ -51,19 +51,19 @@ bool is_gone(const std::string& path) {
 }
 
 // What is found this way is only a guess, which hashes have to prove.
-std::vector<EarlierReplica> leads_to(const Array& array, const std::vector<EarlierReplica>& all) {
+std::vector<EarlierReplica> among_earlier(const StoredArray& array, const std::vector<EarlierReplica>& all) {
   std::vector<EarlierReplica> own;
   std::vector<EarlierReplica> others;
-  for (const EarlierReplica& lead : all) {
-    if (lead.address != array.address && (lead.name.empty() || lead.name != array.name)) continue;
-    if (lead.source.inode == array.source.inode || lead.source.path == array.source.path) {
-      if (lead.source != array.source) own.push_back(lead);
-    } else if (lead.source.size == array.source.size && others.size() < kMaxMovedLeads) {
-      others.push_back(lead);
+  for (const EarlierReplica& earlier : all) {
+    if (earlier.address != array.address && (earlier.name.empty() || earlier.name != array.name)) continue;
+    if (earlier.source.inode == array.source.inode || earlier.source.path == array.source.path) {
+      if (earlier.source != array.source) own.push_back(earlier);
+    } else if (earlier.source.size == array.source.size && others.size() < kMaxMovedReplicas) {
+      others.push_back(earlier);
     }
   }
   if (!own.empty()) return own;
-  std::erase_if(others, [](const EarlierReplica& lead) { return !is_gone(lead.source.path); });
+  std::erase_if(others, [](const EarlierReplica& earlier) { return !is_gone(earlier.source.path); });
   return others;
 }
 
@@ -78,14 +78,14 @@ std::shared_ptr<const Replica> open_replica(Home& home, uint64_t id) {
       [folder = home.replica_folder(id)] { return std::make_shared<const Replica>(Replica::open(folder)); });
 }
 
-std::shared_ptr<const Route> EarlierReplicaTable::find(Home& home, const Pace& pace, const Array& array,
+std::shared_ptr<const Route> EarlierReplicaTable::find(Home& home, const Pace& pace, const StoredArray& array,
                                                        double time) {
   const uint64_t signature = array.signature();
   Entry entry{nullptr, 0};
   bool due = true;
   if (const Lock lock; entries_.contains(signature)) {
     entry = entries_[signature];
-    due = pace.is_look_due(entry.last_look, time);
+    due = pace.is_check_due(entry.last_check, time);
   }
   if (due) {
     entry = {ask_home(home, "/leads/" + hexadecimal(signature), {}, entry.route).route, time};
@@ -94,12 +94,12 @@ std::shared_ptr<const Route> EarlierReplicaTable::find(Home& home, const Pace& p
     entries_[signature] = entry;
   }
   if (!entry.route) return nullptr;
-  std::vector<EarlierReplica> leads = leads_to(array, entry.route->earlier_replicas);
-  if (leads.empty()) return nullptr;
+  std::vector<EarlierReplica> found = among_earlier(array, entry.route->earlier_replicas);
+  if (found.empty()) return nullptr;
   Route own{{.source = array.source,
              .striping = entry.route->striping,
              .tile_cache_bytes = entry.route->tile_cache_bytes,
-             .earlier_replicas = std::move(leads)},
+             .earlier_replicas = std::move(found)},
             entry.route->coefficients};
   return std::make_shared<const Route>(std::move(own));
 }

@@ -24,12 +24,12 @@ std::shared_ptr<const Replica> open_replica(Home& home, uint64_t id);
 class EarlierReplicaTable {
  public:
   // Null if none of them was built from this array, or from one that has since been moved.
-  std::shared_ptr<const Route> find(Home& home, const Pace& pace, const Array& array, double time);
+  std::shared_ptr<const Route> find(Home& home, const Pace& pace, const StoredArray& array, double time);
 
  private:
   struct Entry {
     std::shared_ptr<const Route> route;
-    double last_look;
+    double last_check;
   };
 
   std::unordered_map<uint64_t, Entry> entries_;  // by signature

@@ -12,12 +12,11 @@ constexpr double kShareForReopening = 0.05;  // of the time, in a loop over more
 
 OpenSeries read_series(uint64_t id, Home& home) {
   OpenSeries series;
-  series.problem = outcome_of([&] {
+  series.problem = fault_of([&] {
     auto replica = open_replica(home, id);
     if (replica->manifest.id != id || !std::holds_alternative<Series>(replica->contents))
       throw Damaged("the manifest is another replica's");
     series.history = std::make_shared<History>();
-    series.history->manifest_checked = true;
     series.replica = std::move(replica);
   });
   return series;

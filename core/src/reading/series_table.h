@@ -12,7 +12,7 @@ namespace sds {
 
 struct OpenSeries {
   std::shared_ptr<const Replica> replica;  // null if it cannot be opened
-  Fallback problem = Fallback::SERVED;
+  Obstacle problem;
   std::shared_ptr<History> history;
 };
 

@@ -6,14 +6,14 @@
 
 namespace sds {
 
-File open_replica_file(const Replica& replica, uint64_t number) {
-  return File::open(replica.folder + "/" + (number == kIndexFile ? kIndexName : subfile_name(number)));
-}
+ReplicaFile::ReplicaFile(const Replica& replica, uint64_t number)
+    : OpenStorage{local},
+      local(File::open(replica.folder + "/" + (number == kIndexFile ? kIndexName : subfile_name(number)))) {}
 
 OpenFiles::OpenFiles() : most_(std::clamp<uint64_t>(descriptor_limit() / 64, 3, 64)) {}
 
-std::shared_ptr<OpenFile> OpenFiles::get(const Replica& replica, uint64_t number) {
-  std::shared_ptr<OpenFile> oldest;
+std::shared_ptr<ReplicaFile> OpenFiles::get(const Replica& replica, uint64_t number) {
+  std::shared_ptr<ReplicaFile> oldest;
   {
     const Lock lock;
     for (Entry& entry : entries_) {
@@ -29,7 +29,7 @@ std::shared_ptr<OpenFile> OpenFiles::get(const Replica& replica, uint64_t number
     }
   }
   oldest.reset();
-  auto opened = std::make_shared<OpenFile>(open_replica_file(replica, number));
+  auto opened = std::make_shared<ReplicaFile>(replica, number);
   const Lock lock;
   if (entries_.size() < most_) entries_.push_back({replica.manifest.id, number, ++uses_, opened});
   return opened;
@@ -53,7 +53,7 @@ void OpenFiles::close_deleted() {
     seen = entries_;
   }
   for (const Entry& each : seen) {
-    if (!each.file->file.is_deleted()) continue;
+    if (!each.file->local.file.is_deleted()) continue;
     const Lock lock;
     std::erase_if(entries_, [&](const Entry& entry) { return entry.file == each.file; });
   }

@@ -4,17 +4,17 @@
 #include <memory>
 
 #include "core/src/formats/replica.h"
+#include "core/src/storage/local_file.h"
 #include "core/src/tiles/readahead.h"
 
 namespace sds {
 
 constexpr uint64_t kIndexFile = UINT64_MAX;  // in place of a subfile's number
 
-struct OpenFile {
-  explicit OpenFile(File file) : file(std::move(file)) {}
+struct ReplicaFile : OpenStorage {
+  ReplicaFile(const Replica& replica, uint64_t number);
 
-  const File file;
-  Readahead readahead;
+  const LocalFile local;
   std::atomic<uint64_t> reads = 0;  // counted only for an index
 };
 
@@ -24,7 +24,7 @@ class OpenFiles {
   OpenFiles();
 
   // Throws std::system_error.
-  std::shared_ptr<OpenFile> get(const Replica& replica, uint64_t number);
+  std::shared_ptr<ReplicaFile> get(const Replica& replica, uint64_t number);
   bool empty() const;
   void close_all();
   // An open descriptor would keep a dropped replica's disk space in use.
@@ -35,14 +35,12 @@ class OpenFiles {
     uint64_t replica;
     uint64_t number;
     uint64_t last_use;
-    std::shared_ptr<OpenFile> file;
+    std::shared_ptr<ReplicaFile> file;
   };
 
   const size_t most_;
   uint64_t uses_ = 0;
   std::vector<Entry> entries_;
 };
-
-File open_replica_file(const Replica& replica, uint64_t number);
 
 }  // namespace sds

@@ -58,7 +58,7 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     guard.unlock();
     const double began = now();
     job->stored = std::make_unique_for_overwrite<std::byte[]>(tile.length);
-    store->open(tile.file, false)->file.read(tile.offset, job->stored.get(), tile.length);
+    store->open(tile.file, false)->storage.read(tile.offset, job->stored.get(), tile.length);
     const bool was_ready = now() - began < seconds_from_memory(tile.length);
     job->store = store;
     guard.lock();
@@ -155,7 +155,7 @@ void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint
   Jobs added;
   for (const StoredTile& tile : found) {
     if (tile.length == 0) continue;
-    store.open(tile.file, false)->file.start_reading(tile.offset, tile.length);
+    store.open(tile.file, false)->storage.start_reading(tile.offset, tile.length);
     added.push_back(std::make_shared<Job>(Job{.key = {store.id, tile.number}, .tile = tile}));
   }
   const Lock lock;

@@ -5,9 +5,9 @@
 
 namespace sds {
 
-// Decodes tiles while the program works. Its threads do no I/O: the caller's descriptor is valid only during
-// a read, and closing one of their own would drop the program's locks. They end soon after they have run out
-// of tiles, and the child of a fork starts with none. What fails here is left to the read that needs it.
+// Decodes tiles while the program works. Its threads do no I/O: the caller's storage is valid only during
+// a read, and closing a file of their own would drop the program's locks. They end soon after they have run
+// out of tiles, and the child of a fork starts with none. What fails here is left to the read that needs it.
 // Thread-safe.
 class Prefetcher {
  public:

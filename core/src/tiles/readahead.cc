@@ -8,7 +8,7 @@ namespace sds {
 
 constexpr uint64_t kReadaheadBytes = 1 << 20;
 
-void Readahead::request(const File& file, const Extent& extent, bool alone) {
+void Readahead::request(const Storage& storage, const Extent& extent, bool alone) {
   uint64_t from = 0;
   uint64_t end = 0;
   {
@@ -22,7 +22,7 @@ void Readahead::request(const File& file, const Extent& extent, bool alone) {
     if (from >= requested_end_ + ahead / 2) return;
     end = ahead_end_ = requested_end_ + ahead;
   }
-  file.start_reading(from, end - from);
+  storage.start_reading(from, end - from);
 }
 
 }  // namespace sds

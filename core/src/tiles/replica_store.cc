@@ -8,10 +8,10 @@ constexpr uint64_t kBytesPerRequest = 128 << 10;  // that storage streams in the
 
 StoredTile checked(const IndexRecord& record, const Replica& replica, uint64_t tile) {
   const uint64_t bytes = replica.bytes_of(tile);
-  const Storage storage = Encoding::of(record.flags).storage;
-  const bool fits = storage == Storage::kRaw
+  const TileForm storage = Encoding::of(record.flags).storage;
+  const bool fits = storage == TileForm::kRaw
                         ? record.length == bytes
-                        : record.length < bytes && (record.length == 0) == (storage == Storage::kConstant);
+                        : record.length < bytes && (record.length == 0) == (storage == TileForm::kConstant);
   const bool placed = record.length == 0 || (record.subfile < replica.manifest.subfile_ends.size() &&
                                              record.offset <= INT64_MAX / 2);
   if (record.record_checksum != record.expected_checksum(replica.manifest.id) || record.tile != tile ||
@@ -20,7 +20,7 @@ StoredTile checked(const IndexRecord& record, const Replica& replica, uint64_t t
   }
   return {tile,           bytes,
           record.subfile, record.offset,
-          record.length,  storage == Storage::kRaw,
+          record.length,  storage == TileForm::kRaw,
           record.flags,   record.tile_checksum};
 }
 
@@ -47,11 +47,11 @@ void ReplicaStore::start_locating(std::span<const uint64_t> tiles, std::vector<E
 }
 
 void ReplicaStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) {
-  const auto index = open(kIndexFile, false);
+  const auto index = files_.get(replica_, kIndexFile);
   std::vector<IndexRecord> records;
   for (const Extent& extent : index_extents_) {
     records.resize(std::max(records.size(), extent.bytes / kRecordBytes));
-    index->file.read(extent.offset, reinterpret_cast<std::byte*>(records.data()), extent.bytes);
+    index->storage.read(extent.offset, reinterpret_cast<std::byte*>(records.data()), extent.bytes);
     for (size_t i = extent.first; i < extent.last; ++i)
       found.push_back(checked(records[tiles[i] - tiles[extent.first]], replica_, tiles[i]));
   }
@@ -60,17 +60,17 @@ void ReplicaStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTil
 // Once scattered reads of the index have cost what all of it would, later ones need only wait for their
 // tiles.
 void ReplicaStore::finish() {
-  const auto index = open(kIndexFile, false);
-  const uint64_t bytes = index->file.size_at_open();
+  const auto index = files_.get(replica_, kIndexFile);
+  const uint64_t bytes = index->local.file.size_at_open();
   const uint64_t due = std::max<uint64_t>(2, bytes / kBytesPerRequest);
   const uint64_t before = index->reads.fetch_add(index_extents_.size());
-  if (before < due && before + index_extents_.size() >= due) index->file.start_reading(0, bytes);
+  if (before < due && before + index_extents_.size() >= due) index->storage.start_reading(0, bytes);
 }
 
-std::shared_ptr<OpenFile> ReplicaStore::open(uint64_t file, bool own) const {
+std::shared_ptr<OpenStorage> ReplicaStore::open(uint64_t file, bool own) const {
   if (!own) return files_.get(replica_, file);
-  auto opened = std::make_shared<OpenFile>(open_replica_file(replica_, file));
-  opened->file.expect_sequential_reads();
+  auto opened = std::make_shared<ReplicaFile>(replica_, file);
+  opened->local.file.expect_sequential_reads();
   return opened;
 }
 
@@ -82,18 +82,18 @@ void ReplicaStore::decode(const StoredTile& tile, const std::byte* stored, std::
   const Encoding encoding = Encoding::of(tile.flags);
   const Lanes lanes(replica_.box_of(tile.number).size, replica_.manifest.layout.order,
                     replica_.field_of(tile.number).bytes);
-  if (encoding.storage == Storage::kConstant) return fill_lanes(tile.offset, lanes, to);
+  if (encoding.storage == TileForm::kConstant) return fill_lanes(tile.offset, lanes, to);
   decoder.decode(encoding, {stored, tile.length}, lanes, to);
 }
 
 std::vector<IndexRecord> ReplicaStore::read_index(uint64_t field) const {
   const uint64_t first = field * replica_.tiles_per_field;
-  const auto index = open(kIndexFile, false);
-  if (index->file.size_at_open() / kRecordBytes < first + replica_.tiles_per_field)
+  const auto index = files_.get(replica_, kIndexFile);
+  if (index->local.file.size_at_open() / kRecordBytes < first + replica_.tiles_per_field)
     throw Damaged("the index is truncated");
   std::vector<IndexRecord> records(replica_.tiles_per_field);
-  index->file.read(first * kRecordBytes, reinterpret_cast<std::byte*>(records.data()),
-                   records.size() * kRecordBytes);
+  index->storage.read(first * kRecordBytes, reinterpret_cast<std::byte*>(records.data()),
+                      records.size() * kRecordBytes);
   for (uint64_t i = 0; i < records.size(); ++i) checked(records[i], replica_, first + i);
   return records;
 }

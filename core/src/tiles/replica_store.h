@@ -14,7 +14,7 @@ class ReplicaStore final : public TileStore {
   void start_locating(std::span<const uint64_t> tiles, std::vector<Extent>& expected) override;
   void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override;
   void finish() override;
-  std::shared_ptr<OpenFile> open(uint64_t file, bool own) const override;
+  std::shared_ptr<OpenStorage> open(uint64_t file, bool own) const override;
   void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
               Decoder& decoder) const override;
 

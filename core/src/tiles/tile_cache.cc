@@ -11,8 +11,8 @@ namespace sds {
 namespace {
 
 constexpr uint64_t kBookkeepingBytes = 192;  // list node, map node, bucket, count and malloc's headers
-constexpr int kOfferedBits = 14;
-constexpr uint64_t kTinyBytes = 1 << 20;  // not worth a look at the memory limit
+constexpr int kSightingBits = 14;
+constexpr uint64_t kTinyBytes = 1 << 20;  // not worth asking for the memory limit
 constexpr uint64_t kSmallBytes = 16 << 20;
 constexpr uint64_t kWorkersChunkBytes = 12 << 20;  // a little more than HDF5 would keep
 constexpr uint64_t kRecentReads = 16;
@@ -63,16 +63,16 @@ bool TileCache::admit(const Key& key, size_t bytes, bool is_chunk, bool promisin
   std::list<Entry> dropped;
   const Lock lock;
   if (const auto found = positions_.find(key); found != positions_.end()) return !found->second->data;
-  offered_.resize(size_t{1} << kOfferedBits);
+  sightings_.resize(size_t{1} << kSightingBits);
   const uint64_t hash = Hash()(key);
-  const Offer offer{static_cast<uint16_t>(hash >> 32 | 1), static_cast<uint16_t>(reads_)};
-  const Offer before = std::exchange(offered_[hash >> (64 - kOfferedBits)], offer);
-  const bool seen = before.fingerprint == offer.fingerprint;
+  const Sighting sighting{static_cast<uint16_t>(hash >> 32 | 1), static_cast<uint16_t>(reads_)};
+  const Sighting before = std::exchange(sightings_[hash >> (64 - kSightingBits)], sighting);
+  const bool seen = before.fingerprint == sighting.fingerprint;
   if (!seen && !promising) return false;
 
   // A tile displaces only those that have been idle for longer than it was, so a loop over more than fits
   // keeps what it has.
-  const uint64_t idle = seen ? static_cast<uint16_t>(offer.read - before.read) : UINT64_MAX;
+  const uint64_t idle = seen ? static_cast<uint16_t>(sighting.read - before.read) : UINT64_MAX;
   const bool trusted = promising && debt_ <= static_cast<int64_t>(kSmallBytes);
   const uint64_t allowed =
       idle <= kRecentReads ? limit_.load() : std::max(kSmallBytes, trusted ? limit_ / ranks_ : 0);

@@ -33,7 +33,7 @@ class TileCache {
   bool contains(const Key& key) const;
   // Null if absent.
   Data find(const Key& key);
-  // Makes room for a tile, but only for one that was offered before: most are never needed again, and fresh
+  // Makes room for a tile, but only for one that was loaded before: most are never needed again, and fresh
   // memory is slow. If it returns true, `fill` should follow.
   // A `promising` tile, one that was costly and is not yet used up, is taken at once while such tiles are
   // hit.
@@ -48,7 +48,7 @@ class TileCache {
     Data data;
     bool on_trial;  // it was taken at once, and has not been hit
   };
-  struct Offer {
+  struct Sighting {
     uint16_t fingerprint;
     uint16_t read;
   };
@@ -72,7 +72,7 @@ class TileCache {
   int64_t debt_of_this_read_ = 0;
   std::list<Entry> entries_;  // most recent first
   std::unordered_map<Key, std::list<Entry>::iterator, Hash> positions_;
-  std::vector<Offer> offered_;  // direct-mapped
+  std::vector<Sighting> sightings_;  // direct-mapped
 };
 
 }  // namespace sds

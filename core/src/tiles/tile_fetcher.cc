@@ -30,10 +30,10 @@ void TileFetcher::hand_over(const TileStore& store, const Wanted& wanted, const 
   receiver.receive(&tile - tiles_.data(), tile, tile.raw ? stored : decoded);
 }
 
-void TileFetcher::read_extent(const TileStore& store, const File& file, const Extent& extent,
+void TileFetcher::read_extent(const TileStore& store, const Storage& storage, const Extent& extent,
                               Workspace& workspace, Receiver& receiver) const {
   std::byte* data = extent.place != nullptr ? extent.place : workspace.stored.reserve(extent.bytes);
-  file.read(extent.offset, data, extent.bytes);
+  storage.read(extent.offset, data, extent.bytes);
   for (const Wanted& wanted : std::span(wanted_).subspan(extent.first, extent.last - extent.first))
     hand_over(store, wanted, data + (wanted.tile->offset - extent.offset), workspace, receiver);
 }
@@ -64,7 +64,7 @@ void TileFetcher::read_streamed(const TileStore& store, std::span<const Extent> 
       [&](size_t thread, size_t stretch) {
         const auto opened = store.open(extents[0].file, true);
         for (size_t i = extents.size() * stretch / threads; i < extents.size() * (stretch + 1) / threads; ++i)
-          read_extent(store, opened->file, extents[i], workspaces_[thread], receiver);
+          read_extent(store, opened->storage, extents[i], workspaces_[thread], receiver);
       },
       Cores::kIdleOnes);
 }
@@ -92,8 +92,8 @@ void TileFetcher::read_scattered(const TileStore& store, std::span<const Extent>
       extents.size(), threads,
       [&](size_t thread, size_t number) {
         for (const Extent& ahead : move_window_past(number))
-          opened->file.start_reading(ahead.offset, ahead.bytes);
-        read_extent(store, opened->file, extents[number], workspaces_[thread], receiver);
+          opened->storage.start_reading(ahead.offset, ahead.bytes);
+        read_extent(store, opened->storage, extents[number], workspaces_[thread], receiver);
       },
       Cores::kIdleOnes);
 }

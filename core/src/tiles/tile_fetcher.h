@@ -37,7 +37,7 @@ class TileFetcher {
   void read_streamed(const TileStore& store, std::span<const Extent> extents, Receiver& receiver);
   void read_scattered(const TileStore& store, std::span<const Extent> extents, uint64_t requested,
                       Receiver& receiver);
-  void read_extent(const TileStore& store, const File& file, const Extent& extent, Workspace& workspace,
+  void read_extent(const TileStore& store, const Storage& storage, const Extent& extent, Workspace& workspace,
                    Receiver& receiver) const;
   void hand_over(const TileStore& store, const Wanted& wanted, const std::byte* stored, Workspace& workspace,
                  Receiver& receiver) const;

@@ -10,12 +10,12 @@ constexpr size_t kRequestsAtOnce = 16;
 constexpr double kRequestSecondsPerThread = 250e-6;  // less does not repay starting one
 
 void request_each(const TileStore& store, std::span<const Extent> extents, bool alone) {
-  std::shared_ptr<OpenFile> opened;
+  std::shared_ptr<OpenStorage> opened;
   uint64_t number = 0;
   for (const Extent& extent : extents) {
     if (extent.streamed) continue;
     if (!opened || number != extent.file) opened = store.open(number = extent.file, false);
-    opened->readahead.request(opened->file, extent, alone);
+    opened->readahead.request(opened->storage, extent, alone);
   }
 }
 

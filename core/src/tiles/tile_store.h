@@ -37,9 +37,9 @@ class TileStore {
   virtual void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) = 0;
   // After the located tiles have been read.
   virtual void finish() {}
-  // `own` asks for a descriptor that no other thread uses, as the kernel reads ahead for each apart. That,
+  // `own` asks for a storage that no other thread uses, as the kernel reads ahead for each apart. That,
   // and `decode`, may be called by several threads at once.
-  virtual std::shared_ptr<OpenFile> open(uint64_t file, bool own) const = 0;
+  virtual std::shared_ptr<OpenStorage> open(uint64_t file, bool own) const = 0;
   // Verifies the stored bytes and, unless the tile is raw, decodes them into `to`.
   virtual void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
                       Decoder& decoder) const = 0;

@@ -48,12 +48,14 @@ size_t PatternTable::add(const Observation& observation, int process) {
   if (pattern.reads == 0) changed_.push_back(&pattern);
   if (last_->process != process) pattern.visitors = 1;
   last_->process = process;
-  last_->declined = observation.declined;
+  last_->declined = observation.outcome.reason == Fallback::ORIGINAL_IS_CHEAPER;
+  const bool redirected = observation.outcome.from == Outcome::From::kReplica;
+  const bool accelerated = observation.outcome.from == Outcome::From::kSource;
   count_read(*last_, observation.seconds);
-  pattern.redirected += observation.redirected;
-  pattern.redirected_seconds += observation.redirected ? observation.seconds : 0;
-  pattern.accelerated += observation.accelerated;
-  pattern.accelerated_seconds += observation.accelerated ? observation.seconds : 0;
+  pattern.redirected += redirected;
+  pattern.redirected_seconds += redirected ? observation.seconds : 0;
+  pattern.accelerated += accelerated;
+  pattern.accelerated_seconds += accelerated ? observation.seconds : 0;
   pattern.processes = observation.processes;
   pattern.collective = observation.collective;
   follow_position(*last_, bounds);
@@ -112,6 +114,11 @@ void PatternTable::clear_counts(Pattern& pattern) {
   for (Pattern::Axis& axis : pattern.axes) axis.steps = 0;
 }
 
-TracedDataset::TracedDataset(Dataset dataset) : encoded((dataset.members.clear(), wire::encode(dataset))) {}
+TracedDataset::TracedDataset(Dataset dataset) {
+  dataset.members.clear();
+  dataset.filter_parameters.clear();
+  dataset.fill_value.clear();
+  encoded = wire::encode(dataset);
+}
 
 }  // namespace sds

@@ -5,6 +5,7 @@
 
 #include "core/src/cost/pattern.h"
 #include "core/src/formats/source.h"
+#include "core/src/reading/outcome.h"
 
 namespace sds {
 
@@ -19,14 +20,12 @@ struct KeyColumn {
 struct Observation {
   const Selection& selection;
   double seconds;
-  bool redirected;
+  const Outcome& outcome;
   uint64_t processes;
   bool collective;
   MemberShare members;
   const KeyColumn* key;  // may be null
   uint64_t steps_at_once = 0;
-  bool declined = false;
-  bool accelerated = false;
 };
 
 class PatternTable {
@@ -76,7 +75,7 @@ class PatternTable {
 struct TracedDataset {
   explicit TracedDataset(Dataset dataset);
 
-  const std::string encoded;  // as traces have it
+  std::string encoded;  // as traces have it
   PatternTable patterns;
 };
 

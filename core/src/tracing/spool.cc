@@ -30,22 +30,15 @@ constexpr double kIdleFileSeconds = 600;   // the server takes a file that is mu
 constexpr uint64_t kFileBytes = 32 << 20;
 constexpr double kPauseSeconds = 5;  // a process that idles for longer is waiting for its user
 
-double processor_seconds() {
-  timespec time{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-  return time.tv_sec + 1e-9 * time.tv_nsec;
-}
-
 // 0 if it cannot be told.
 double age_of_process() {
   constexpr size_t kStartField = 19;  // after the name, which may have spaces
   const std::string status = read_kernel_file("/proc/self/stat");
   const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
-  timespec up{};
-  if (fields.size() <= kStartField || clock_gettime(CLOCK_BOOTTIME, &up) != 0) return 0;
+  if (fields.size() <= kStartField) return 0;
   const double started =
       std::strtod(std::string(fields[kStartField]).c_str(), nullptr) / sysconf(_SC_CLK_TCK);
-  return std::max(0.0, up.tv_sec + 1e-9 * up.tv_nsec - started);
+  return std::max(0.0, seconds_on(CLOCK_BOOTTIME) - started);
 }
 
 }  // namespace
@@ -100,18 +93,14 @@ void Spool::restart() {
   next_flush_ = processor_seconds_ = 0;
 }
 
-void Spool::count(pb::Fallback outcome, double seconds, bool accelerated) {
+void Spool::count(const Outcome& outcome, double seconds) {
   if (fork_depth_ != fork_depth()) restart();
   for (Output* output : {&trace_file_, &report_file_}) {
-    ++output->outcomes[static_cast<size_t>(outcome)];
-    output->outcomes[kAccelerated] += accelerated ? 1 : 0;
+    ++output->outcomes[static_cast<size_t>(outcome.reason)];
+    output->outcomes[kAccelerated] += outcome.from == Outcome::From::kSource ? 1 : 0;
     output->outcomes[kNanoseconds] += static_cast<int64_t>(1e9 * seconds);
   }
   pending_ = true;
-}
-
-void Spool::will_change(const std::shared_ptr<TracedDataset>& traced) {
-  if (!traced->patterns.has_changes()) changed_.push_back(traced);
 }
 
 bool Spool::is_flush_due(double time, bool after_quick_read) const {
@@ -197,7 +186,7 @@ bool Spool::append_to_report() {
 
 Spool::Times Spool::take_times() {
   const double before = std::exchange(timed_until_, now());
-  const double used_before = std::exchange(processor_seconds_, processor_seconds());
+  const double used_before = std::exchange(processor_seconds_, seconds_on(CLOCK_PROCESS_CPUTIME_ID));
   const double seconds = std::min(timed_until_ - before, processor_seconds_ - used_before + kPauseSeconds);
   return flushes_ == 0 ? Times{.startup = seconds} : Times{.elapsed = seconds};
 }

@@ -24,10 +24,13 @@ class Spool {
   Spool(const Environment& environment, Home& home, const Pace& pace);
 
   // These need the lock. After a fork, the parent reports what has been counted so far.
-  void count(pb::Fallback outcome, double seconds, bool accelerated = false);
+  void count(const Outcome& outcome, double seconds);
   RefusalTable& refusals() { return refusals_; }
   // Comes before each change to the dataset's patterns.
-  void will_change(const std::shared_ptr<TracedDataset>& traced);
+  template <class Traced>
+  void will_change(const std::shared_ptr<Traced>& traced) {
+    if (!traced->patterns.has_changes()) changed_.push_back(traced);
+  }
   bool is_flush_due(double time, bool after_quick_read) const;
   int process() const { return process_; }
 

@@ -2,9 +2,8 @@
 // where there is a replica to compare with.
 #include "core/src/cost/direct_reads.h"
 #include "core/src/geometry/stepper.h"
-#include "core/src/original/source_store.h"
 #include "core/src/os/lock.h"
-#include "core/src/reading/candidate.h"
+#include "core/src/reading/request.h"
 
 namespace sds {
 namespace {
@@ -14,8 +13,9 @@ constexpr uint64_t kMaxTilesAhead = 256;
 
 // A store with all that it refers to, for decoding ahead after the read has ended.
 struct LastingStore {
-  LastingStore(const std::shared_ptr<const StoredArray>& stored, uint64_t tile_bytes, int descriptor)
-      : tiling(tiling_of(stored->array, tile_bytes)), store(stored, tiling, File::borrow(descriptor)) {}
+  LastingStore(const std::shared_ptr<const IndexedArray>& stored, const Selection& selection,
+               const Storage& storage)
+      : tiling(tiling_for(stored->array, selection)), store(stored, tiling, storage) {}
 
   Tiling tiling;
   SourceStore store;
@@ -25,41 +25,41 @@ class DirectCandidate final : public Candidate {
  public:
   explicit DirectCandidate(const Candidates& found) : Candidate(found, nullptr) {}
 
-  Estimate estimate(const Request& request) const override {
-    const Array& array = found.array;
-    const bool forced = found.resources.environment.routing == Environment::Routing::kOriginal ||
-                        array.storage->has_no_library;
-    if (request.selection.elements() == 0 ||
-        (!forced &&
-         (request.collective || !is_faster_directly(array, request.selection, request.small_reads_are_slow))))
+  Estimate estimate(const Run& run) const override {
+    const StoredArray& array = found.array;
+    const bool forced =
+        found.resources.environment.routing == Environment::Routing::kOriginal || !found.has_library;
+    if (run.selection().elements() == 0 ||
+        (!forced && (run.request.collective ||
+                     !is_faster_directly(array, run.selection(), run.parts[0].small_reads_are_slow))))
       return {Fallback::ORIGINAL_IS_CHEAPER, {}, {}, {}};
     if (!found.has_replicas) return {};
-    return estimate_in(direct_placement(array), Dims(array.shape.size(), 0), array.chunk, request,
-                       request.selection);
+    return estimate_in(direct_placement(array), Dims(array.shape.size(), 0), array.chunk, run,
+                       run.selection());
   }
 
-  Fetch begin(const Request& request, const Seconds* /*rival*/) const override {
-    if (!found.array.source.is_behind(request.descriptor)) return {};
-    const std::shared_ptr<const StoredArray> stored = stored_.get(found, request.descriptor);
-    if (stored->layout.address == kNoAddress) return {};  // HDF5 fills the result in a way of its own
-    const uint64_t tile_bytes =
-        found.array.filters.empty() ? useful_tile_bytes(found.array, request.selection) : 0;
-    const auto lasting = std::make_shared<LastingStore>(stored, tile_bytes, request.descriptor);
+  Fetch begin(const Run& run, const Storage& storage,
+              const std::optional<Seconds>& /*rival*/) const override {
+    if (!storage.holds(found.array.source)) return {};
+    if (found.array.is_virtual()) return run.request.caller.resolve(run.selection());
+    const std::shared_ptr<const IndexedArray> stored = stored_.get(found, storage);
+    if (!stored->index) return {};  // HDF5 fills the result in a way of its own
+    const auto lasting = std::make_shared<LastingStore>(stored, run.selection(), storage);
     const std::shared_ptr<SourceStore> store(lasting, &lasting->store);
-    if (has_read_.exchange(true) && is_better_kept_by_hdf5(*store, request.selection)) return {};
-    if (found.array.storage->fill_value.empty() && !store->is_written(request.selection.bounds())) return {};
-    if (store->id != 0) outcome_of([&] { request_ahead(*store, request.selection); });
+    if (has_read_.exchange(true) && is_better_kept_by_hdf5(*store, run.selection())) return {};
+    if (found.array.fill_value.empty() && !store->is_written(run.selection().bounds())) return {};
+    if (store->id != 0) fault_of([&] { request_ahead(*store, run.selection()); });
     return [this, store](const Selection& part, std::span<const Target> targets, std::byte* to) {
       Pipeline& pipeline = found.resources.pipeline;
       pipeline.read(*store, part, targets, to);
-      if (store->id != 0) outcome_of([&] { pipeline.prefetcher().load(store); });
+      if (store->id != 0) fault_of([&] { pipeline.prefetcher().load(store); });
     };
   }
 
  private:
   // Where SDS may not keep the chunks, a loop over their parts would decode them again and again.
   bool is_better_kept_by_hdf5(const SourceStore& store, const Selection& selection) const {
-    const Array& array = found.array;
+    const StoredArray& array = found.array;
     if (array.filters.empty() || found.resources.environment.routing == Environment::Routing::kOriginal)
       return false;
     const double covered = static_cast<double>(product(store.tiling.grid.cover(selection.bounds()).size)) *
@@ -86,17 +86,17 @@ class DirectCandidate final : public Candidate {
                                     2 * std::max(most * chunk_bytes, std::min(kAheadBytes, room)));
   }
 
-  LazyStoredArray stored_;
+  LazyIndex stored_;
   mutable Stepper stepper_;  // needs the lock
   mutable std::atomic<bool> has_read_ = false;
 };
 
 void add_direct(Candidates& found) {
-  if (!found.array.is_virtual() && may_read_directly(found.resources.environment, found.array))
+  if (may_read_directly(found.resources.environment, found.array, found.has_library))
     found.all.push_back(std::make_unique<DirectCandidate>(found));
 }
 
-const CandidateKind kDirectKind(add_direct);
+const Registered<CandidateKind> kDirectKind({add_direct});
 
 }  // namespace
 }  // namespace sds

@@ -1,7 +1,7 @@
 // A replica of a series, of which the array is one step.
 #include <algorithm>
 
-#include "core/src/reading/candidate.h"
+#include "core/src/reading/request.h"
 
 namespace sds {
 namespace {
@@ -13,23 +13,26 @@ class MergedCandidate final : public Candidate {
         first_(first),
         new_axis_(std::get<Series>(replica->contents).adds_axis_to(found.array)) {}
 
-  Estimate estimate(const Request& request) const override {
-    return estimate_in_replica(request, in_replica(request.selection, request.steps, request.rows));
+  Estimate estimate(const Run& run) const override {
+    return estimate_in_replica(run, in_replica(run.selection(), run));
   }
 
-  Fetch begin(const Request& request, const Seconds* /*rival*/) const override {
-    return [this, steps = request.steps, rows = request.rows](
-               const Selection& part, std::span<const Target> targets, std::byte* to) {
-      found.resources.pipeline.read(*replica, in_replica(part, steps, rows), targets, to);
+  Fetch begin(const Run& run, const Storage& /*storage*/,
+              const std::optional<Seconds>& /*rival*/) const override {
+    return [this, &run](const Selection& part, std::span<const Target> targets, std::byte* to) {
+      found.resources.pipeline.read(*replica, in_replica(part, run), targets, to);
     };
   }
 
   std::optional<PlaceInSeries> place_in_series() const override { return PlaceInSeries{first_, new_axis_}; }
 
  private:
-  Selection in_replica(const Selection& selection, uint64_t steps, uint64_t rows) const {
+  Selection in_replica(const Selection& selection, const Run& run) const {
     const Selection placed = selection.placed(first_, new_axis_);
-    return steps == 1 ? placed : placed.stretched(new_axis_ ? steps : rows);
+    if (run.parts.size() == 1) return placed;
+    uint64_t rows = 0;
+    for (const Part& part : run.parts) rows += new_axis_ ? 1 : part.selection->bounds().size[0];
+    return placed.stretched(rows);
   }
 
   uint64_t first_;
@@ -37,14 +40,13 @@ class MergedCandidate final : public Candidate {
 };
 
 void add_merged(Candidates& found) {
-  if (found.array.is_virtual()) return;
   const Route& route = *found.route;
   for (size_t i = 0; i < std::min(route.merged.size(), route.merged_addresses.size()); ++i) {
     const uint64_t address = route.merged_addresses[i];
     if (address != 0 && address != found.array.address) continue;
     const OpenSeries series = found.resources.series.open(route.merged[i], found.route, found.resources.home);
     if (!series.replica) {
-      found.absence = series.problem;
+      found.absence = *series.problem;
       found.complete = found.complete && series.problem == Fallback::DAMAGED_REPLICA;
     } else if (const Step* step = std::get<Series>(series.replica->contents).step_of(found.array)) {
       found.array.stored_bytes = step->stored_bytes;
@@ -54,7 +56,7 @@ void add_merged(Candidates& found) {
   }
 }
 
-const CandidateKind kMergedKind(add_merged);
+const Registered<CandidateKind> kMergedKind({add_merged});
 
 }  // namespace
 }  // namespace sds

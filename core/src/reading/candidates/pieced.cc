@@ -5,7 +5,7 @@
 #include "core/src/geometry/touched_tiles.h"
 #include "core/src/original/hashing.h"
 #include "core/src/os/lock.h"
-#include "core/src/reading/candidate.h"
+#include "core/src/reading/request.h"
 
 namespace sds {
 namespace {
@@ -42,9 +42,9 @@ class PiecedCandidate final : public Candidate {
     }
   }
 
-  Estimate estimate(const Request& request) const override {
-    if (request.selection.elements() == 0) return {Fallback::OUTSIDE_REGION};
-    const Box& bounds = request.selection.bounds();
+  Estimate estimate(const Run& run) const override {
+    if (run.selection().elements() == 0) return {Fallback::OUTSIDE_REGION};
+    const Box& bounds = run.selection().bounds();
     const Box& written = found.array.written_chunks > 0 ? found.array.written : bounds;
     if (!bounds.overlaps(written)) return {Fallback::OUTSIDE_REGION};
     const Box costly = bounds.intersection(written);
@@ -56,8 +56,8 @@ class PiecedCandidate final : public Candidate {
     const Placement held = replica->placement(found.route->tile_cache_bytes);
     const Placement whole{found.array, &as_if_whole_, held.striping, held.cache_bytes, held.compression};
     Estimate estimate =
-        estimate_in(whole, as_if_whole_.region.start, as_if_whole_.tile, request, request.selection);
-    Features original = read_cost(direct_placement(in_cells_), Access::of(request.selection)).features;
+        estimate_in(whole, as_if_whole_.region.start, as_if_whole_.tile, run, run.selection());
+    Features original = read_cost(direct_placement(in_cells_), Access::of(run.selection())).features;
     add(estimate.seconds, share, original);
     // Hashing is reading without decoding. It is paid once, and leaves the page cache warm for the rest.
     for (const auto feature : {pb::Feature::DIRECT_INFLATED_BYTES, pb::Feature::DIRECT_DEFLATED_BYTES,
@@ -68,14 +68,14 @@ class PiecedCandidate final : public Candidate {
     return estimate;
   }
 
-  Fetch begin(const Request& request, const Seconds* rival) const override {
-    const Array& array = found.array;
-    const Selection& selection = request.selection;
-    if (!array.source.is_behind(request.descriptor)) return {};
-    const std::shared_ptr<const StoredArray> stored = stored_.get(found, request.descriptor);
-    if (stored->layout.address == kNoAddress) return {};
-    const auto store = std::make_shared<SourceStore>(stored, cells_, File::borrow(request.descriptor));
-    if (array.storage->fill_value.empty() && !store->is_written(selection.bounds())) return {};
+  Fetch begin(const Run& run, const Storage& storage, const std::optional<Seconds>& rival) const override {
+    const StoredArray& array = found.array;
+    const Selection& selection = run.selection();
+    if (!storage.holds(array.source)) return {};
+    const std::shared_ptr<const IndexedArray> stored = stored_.get(found, storage);
+    if (!stored->index) return {};
+    const auto store = std::make_shared<SourceStore>(stored, cells_, storage);
+    if (array.fill_value.empty() && !store->is_written(selection.bounds())) return {};
 
     std::vector<std::vector<uint64_t>> unproven(pieces_.size());
     std::vector<uint64_t> lacking;
@@ -93,15 +93,14 @@ class PiecedCandidate final : public Candidate {
     size_t changed = 0;
     for (size_t piece = 0; piece < pieces_.size(); ++piece) {
       sort_out(unproven[piece]);
-      const auto failed = prove(piece, unproven[piece], stored, request.descriptor);
+      const auto failed = prove(piece, unproven[piece], stored, storage);
       if (!failed) return {};
       tried += unproven[piece].size();
       changed += failed->size();
       lacking.insert(lacking.end(), failed->begin(), failed->end());
     }
-    if (changed > 0 && (changed == tried || (rival != nullptr && changed > kMostChanged * tried))) return {};
-    if (!lacking.empty() && !(found.resources.environment.accelerate && can_undo(array.storage->filters)))
-      return {};
+    if (changed > 0 && (changed == tried || (rival && changed > kMostChanged * tried))) return {};
+    if (!lacking.empty() && !(found.resources.environment.accelerate && stored->filters)) return {};
     sort_out(lacking);
     return [this, store, lacking = std::move(lacking)](const Selection& part, std::span<const Target> targets,
                                                        std::byte* to) {
@@ -153,8 +152,8 @@ class PiecedCandidate final : public Candidate {
 
   // The cells that have changed. Nothing if the piece is of an array that is stored in another way.
   std::optional<std::vector<uint64_t>> prove(size_t piece, const std::vector<uint64_t>& cells,
-                                             const std::shared_ptr<const StoredArray>& stored,
-                                             int descriptor) const {
+                                             const std::shared_ptr<const IndexedArray>& stored,
+                                             const Storage& storage) const {
     if (!pieces_[piece].needs_same_encoding) return std::vector<uint64_t>();
     Verdicts& known = verdicts_[piece];
     std::vector<uint64_t> changed;
@@ -170,7 +169,7 @@ class PiecedCandidate final : public Candidate {
     }
     if (comparable && unknown.empty()) return changed;
     const Replica& held = *pieces_[piece].replica;
-    const Hasher hasher(stored, descriptor, held.manifest.id);
+    const Hasher hasher(stored, storage, held.manifest.id);
     if (!comparable && !hasher.can_compare_with(held.manifest.hashes)) return std::nullopt;
     const std::vector<uint64_t> more = hasher.changed_among(
         unknown, found.resources.home.get([hasher, unknown, held = pieces_[piece].replica] {
@@ -191,41 +190,32 @@ class PiecedCandidate final : public Candidate {
   const Tiling cells_;
   Layout as_if_whole_;
   Dataset in_cells_;
-  LazyStoredArray stored_;
+  LazyIndex stored_;
   mutable std::vector<Verdicts> verdicts_;  // needs the lock
   mutable std::atomic<uint64_t> proven_ = 0;
 };
 
-bool fits(const Replica& replica, const Array& array) {
-  const Array* held = std::get_if<Array>(&replica.contents);
+bool fits(const Replica& replica, const StoredArray& array) {
+  const StoredArray* held = std::get_if<StoredArray>(&replica.contents);
   return held != nullptr && !replica.manifest.layout.is_sorted() &&
          held->element_bytes == array.element_bytes && held->shape.size() == array.shape.size();
 }
 
-// All that was in the file when the server last looked is taken to be there still.
-bool has_only_grown(const EarlierReplica& lead, const Dataset& held, const Array& array) {
-  return lead.append_only && held.source.path == array.source.path &&
-         held.source.inode == array.source.inode && held.address == array.address &&
-         held.source.size <= array.source.size && array.whole().contains(held.whole());
-}
-
 // The same version of the same file, under another of its names.
-bool is_hard_link(const Dataset& held, const Array& array) {
-  Source renamed = held.source;
-  renamed.path = array.source.path;
-  return renamed == array.source && held.address == array.address;
+bool is_hard_link(const Dataset& held, const StoredArray& array) {
+  return held.source.is_same_version(array.source) && held.address == array.address;
 }
 
-std::vector<Piece> pieces_by_leads(Candidates& found) {
+std::vector<Piece> earlier_pieces(Candidates& found) {
   std::vector<Piece> pieces;
-  for (const EarlierReplica& lead : found.route->earlier_replicas) {
+  for (const EarlierReplica& earlier : found.route->earlier_replicas) {
     found.absence = Fallback::SOURCE_CHANGED;
-    outcome_of([&] {
-      const auto replica = open_replica(found.resources.home, lead.id);
+    fault_of([&] {
+      const auto replica = open_replica(found.resources.home, earlier.id);
       const Manifest& manifest = replica->manifest;
-      if (manifest.id != lead.id || !fits(*replica, found.array) || manifest.hashes.encoding == 0) return;
-      const bool trusted =
-          is_hard_link(manifest.dataset, found.array) || has_only_grown(lead, manifest.dataset, found.array);
+      if (manifest.id != earlier.id || !fits(*replica, found.array) || manifest.hashes.encoding == 0) return;
+      const bool trusted = is_hard_link(manifest.dataset, found.array) ||
+                           (earlier.append_only && found.array.has_only_grown_since(manifest.dataset));
       if (trusted || !manifest.hashes.left_out) pieces.push_back({replica, !trusted, true});
       found.array.stored_bytes = manifest.dataset.stored_bytes;
       found.array.decode_factor = manifest.dataset.decode_factor;
@@ -236,18 +226,19 @@ std::vector<Piece> pieces_by_leads(Candidates& found) {
 }
 
 void add_pieced(Candidates& found) {
-  const Array& array = found.array;
-  if (!array.storage || array.is_virtual()) {
+  const StoredArray& array = found.array;
+  if (array.needs_library) {
     if (!found.route->earlier_replicas.empty()) found.absence = Fallback::SOURCE_CHANGED;
     return;
   }
-  std::vector<Piece> pieces = pieces_by_leads(found);
+  std::vector<Piece> pieces = earlier_pieces(found);
   for (const ListedReplica& listed : found.route->replicas) {
     const auto replica = listed.pieced && listed.address == array.address
                              ? open_listed(listed, found.resources.home)
                              : nullptr;
-    if (!replica || !fits(*replica, array) || !std::get<Array>(replica->contents).is_same(array)) continue;
-    found.learn_from(std::get<Array>(replica->contents));
+    if (!replica || !fits(*replica, array) || !std::get<StoredArray>(replica->contents).is_same(array))
+      continue;
+    found.learn_from(std::get<StoredArray>(replica->contents));
     pieces.push_back({replica, false, false});
   }
   std::sort(pieces.begin(), pieces.end(),
@@ -262,7 +253,7 @@ void add_pieced(Candidates& found) {
     found.all.push_back(std::make_unique<PiecedCandidate>(found, std::move(family)));
 }
 
-const CandidateKind kPiecedKind(add_pieced);
+const Registered<CandidateKind> kPiecedKind({add_pieced});
 
 }  // namespace
 }  // namespace sds

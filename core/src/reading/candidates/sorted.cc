@@ -2,25 +2,25 @@
 // lie close together in it. Only a search finds out whether they do, so its estimate is the best case.
 #include <cmath>
 
-#include "core/src/reading/candidate.h"
+#include "core/src/reading/request.h"
 
 namespace sds {
 namespace {
 
 constexpr double kSearchTrips = 3;
-constexpr double kGathersPerRow = 3;  // of looking a row number up among the wanted ones
+constexpr double kGathersPerRow = 3;  // of finding a row number among the wanted ones
 
 class SortedCandidate final : public Candidate {
  public:
   SortedCandidate(const Candidates& found, std::shared_ptr<const Replica> replica, uint64_t offset)
       : Candidate(found, std::move(replica)), offset_(offset) {}
 
-  Estimate estimate(const Request& request) const override {
+  Estimate estimate(const Run& run) const override {
     const Dims& shape = found.array.shape;
-    const uint64_t rows = count_whole_rows(request.selection, shape);
-    if (rows == 0 || (shape.size() > 1 && request.members.count > 0))
+    const uint64_t rows = count_whole_rows(run.selection(), shape);
+    if (rows == 0 || (shape.size() > 1 && run.request.members.count > 0))
       return {Fallback::NO_REPLICA, {}, {}, {}};
-    const auto [start, row] = search_seconds(request);
+    const auto [start, row] = search_seconds(run);
     return {
         Fallback::SERVED,
         {start.storage + rows * row.storage, start.fetch + rows * row.fetch, start.call + rows * row.call},
@@ -28,13 +28,13 @@ class SortedCandidate final : public Candidate {
         {}};
   }
 
-  Fetch begin(const Request& request, const Seconds* rival) const override {
-    const auto [start, row] = search_seconds(request);
-    const double most = rival == nullptr
-                            ? HUGE_VAL
-                            : std::min((kClearlyFaster * rival->cold() - start.cold()) / row.cold(),
-                                       (rival->warm() - start.warm()) / row.warm());
-    std::vector<uint64_t> rows = rows_of(request.selection);
+  Fetch begin(const Run& run, const Storage& /*storage*/,
+              const std::optional<Seconds>& rival) const override {
+    const auto [start, row] = search_seconds(run);
+    const double most = !rival ? HUGE_VAL
+                               : std::min((kClearlyFaster * rival->cold() - start.cold()) / row.cold(),
+                                          (rival->warm() - start.warm()) / row.warm());
+    std::vector<uint64_t> rows = rows_of(run.selection());
     if (!(most >= rows.size())) return {};
     Resources& resources = found.resources;
     RowFinder::Positions positions =
@@ -54,35 +54,35 @@ class SortedCandidate final : public Candidate {
   }
 
  private:
-  // Of a search, and then of each row that it has to look through.
-  std::pair<Seconds, Seconds> search_seconds(const Request& request) const {
-    const uint64_t bytes = request.members.count > 0 ? request.members.bytes : found.array.row_bytes();
+  // Of a search, and then of each row that it has to go through.
+  std::pair<Seconds, Seconds> search_seconds(const Run& run) const {
+    const uint64_t bytes =
+        run.request.members.count > 0 ? run.request.members.bytes : found.array.row_bytes();
     const auto seconds_for = [&](uint64_t rows) {
       Access access = Access::of(Selection(Slab(1, Range::dense(0, rows))));
-      access.members = {std::max<uint64_t>(1, request.members.count) + 1,
+      access.members = {std::max<uint64_t>(1, run.request.members.count) + 1,
                         bytes + replica->sort_fields().row_number.bytes};
       return predict(found.route->coefficients, read_cost(replica->placement(0), access).features);
     };
     const uint64_t rows = found.array.shape[0];
     const Seconds one = seconds_for(1);
     const Seconds all = seconds_for(rows);
-    const double look_up = kGathersPerRow * found.route->coefficients[pb::Feature::GATHERED_ELEMENTS];
+    const double finding = kGathersPerRow * found.route->coefficients[pb::Feature::GATHERED_ELEMENTS];
     return {{kSearchTrips * one.storage, kSearchTrips * one.fetch, kSearchTrips * one.call},
-            {all.storage / rows, all.fetch / rows, all.call / rows + look_up}};
+            {all.storage / rows, all.fetch / rows, all.call / rows + finding}};
   }
 
   uint64_t offset_;  // of the array's row in each record
 };
 
 void add_sorted(Candidates& found) {
-  if (found.array.is_virtual()) return;
   for (const ListedReplica& listed : found.route->replicas) {
     const auto replica = listed.sorted ? open_listed(listed, found.resources.home) : nullptr;
     if (!replica) continue;
     std::optional<uint64_t> offset;
     if (const auto* group = std::get_if<ColumnGroup>(&replica->contents))
       offset = group->offset_of(found.array);
-    if (const auto* held = std::get_if<Array>(&replica->contents);
+    if (const auto* held = std::get_if<StoredArray>(&replica->contents);
         held != nullptr && held->is_same(found.array)) {
       found.learn_from(*held);
       offset = 0;
@@ -93,7 +93,7 @@ void add_sorted(Candidates& found) {
   }
 }
 
-const CandidateKind kSortedKind(add_sorted);
+const Registered<CandidateKind> kSortedKind({add_sorted});
 
 }  // namespace
 }  // namespace sds

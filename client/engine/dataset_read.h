@@ -1,0 +1,45 @@
+// One dataset's share of an intercepted call, as a request of one part.
+#pragma once
+
+#include "client/engine/delivery.h"
+#include "client/engine/registry.h"
+
+namespace sds {
+
+// For the length of the call, on the caller's thread.
+class DatasetRead final : public Caller {
+ public:
+  DatasetRead() {}  // "= default" would zero all of it under value-initialization
+
+  // Has SDS read it if that is better, and never throws.
+  void try_serving(Registry& registry) noexcept;
+  // Takes what is behind the identifier. `time` moves on if finding that out took long.
+  void identify(Registry& registry, bool afresh = false);
+  // Whether the part now has its selection.
+  bool understand_selection();
+  Request request() { return {*this, {&part, 1}, time, members_.share(), members_.only(), collective}; }
+
+  Hdf5* hdf5;
+  Arguments arguments;
+  bool collective;
+  double time;
+  bool is_skipped;  // as its array has allowed
+  std::shared_ptr<const Handle> handle;
+  Part part;
+
+ private:
+  Obstacle obstacle_to_all();
+  bool is_in_file();
+
+  std::shared_ptr<const Storage> storage_of(const Part& /*part*/) override { return handle->storage; }
+  void check(const Replica* replica) override;
+  Fetch resolve(const Selection& selection) override;
+  Obstacle deliver(const Part& part, const Candidate& candidate, Fetcher& fetcher) override;
+
+  std::optional<bool> understood_;  // whether `file_` is valid; unset until that is needed
+  std::optional<bool> is_in_file_;
+  Dataspace file_;
+  MemberChoice members_;
+};
+
+}  // namespace sds

@@ -1,0 +1,53 @@
+#include "core/src/filters/filter.h"
+#include "core/src/kernels/unshuffle.h"
+
+namespace sds {
+namespace {
+
+enum BitshuffleParameter { kElementBytes = 2, kBlockElements = 3, kCompressor = 4 };
+enum BitshuffleCompressor { kUncompressed = 0, kWithLz4 = 2, kWithZstd = 3 };
+
+uint32_t parameter(FilterParameters parameters, size_t index) {
+  return index < parameters.size() ? parameters[index] : 0;
+}
+
+bool accepts_bitshuffle(FilterParameters parameters) {
+  const uint32_t compressor = parameter(parameters, kCompressor);
+  return parameter(parameters, kElementBytes) > 0 &&
+         (compressor == kUncompressed || compressor == kWithLz4 || compressor == kWithZstd);
+}
+
+// Blocks are shuffled one by one, and framed as in the LZ4 filter if they are compressed. The elements past
+// the last multiple of 8 follow as they are.
+void undo_bitshuffle(FilterParameters parameters, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
+  const uint64_t element_bytes = parameter(parameters, kElementBytes);
+  const uint32_t compressor = parameter(parameters, kCompressor);
+  uint64_t block = parameter(parameters, kBlockElements);
+  if (compressor != kUncompressed) {
+    require_decodable(take_big_endian(stored, 8) == to.size());
+    block = take_big_endian(stored, 4) / element_bytes;
+  }
+  if (block == 0) block = std::max<uint64_t>(128, 8192 / element_bytes / 8 * 8);
+  require_decodable(block % 8 == 0 && to.size() % element_bytes == 0);
+  for (uint64_t elements = 0; (elements = std::min(block, to.size() / element_bytes / 8 * 8)) > 0;) {
+    const uint64_t bytes = elements * element_bytes;
+    std::byte* spare = decoder.blocks.reserve(2 * bytes);
+    Bytes shuffled = take_front(stored, compressor == kUncompressed ? bytes : take_big_endian(stored, 4));
+    if (compressor != kUncompressed) {
+      decoder.expand(compressor == kWithLz4 ? Solver::kLz4 : Solver::kZstd, shuffled, {spare + bytes, bytes});
+      shuffled = {spare + bytes, bytes};
+    }
+    unshuffle_bits(shuffled.data(), to.data(), elements, element_bytes, spare);
+    to = to.subspan(bytes);
+  }
+  require_decodable(stored.size() == to.size());
+  std::copy(stored.begin(), stored.end(), to.begin());
+}
+
+const Registered<Filter> kBitshuffleFilter({32008, undo_bitshuffle, accepts_bitshuffle,
+                                            [](FilterParameters all) {
+                                              return parameter(all, kCompressor) != kUncompressed;
+                                            }});
+
+}  // namespace
+}  // namespace sds

@@ -1,0 +1,15 @@
+#include "core/src/filters/filter.h"
+
+namespace sds {
+namespace {
+
+void undo_deflate(FilterParameters /*level*/, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
+  decoder.expand(Solver::kDeflate, stored, to);
+}
+
+const Registered<Filter> kDeflateFilter({Filter::kDeflate, undo_deflate, [](FilterParameters level) {
+                                           return level.size() == 1 && level[0] <= 9;
+                                         }});
+
+}  // namespace
+}  // namespace sds
