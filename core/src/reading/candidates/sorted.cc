@@ -22,7 +22,7 @@ class SortedCandidate final : public Candidate {
       return {Fallback::NO_REPLICA, {}, {}, {}};
     const auto [start, row] = search_seconds(run);
     return {
-        Fallback::SERVED,
+        std::nullopt,
         {start.storage + rows * row.storage, start.fetch + rows * row.fetch, start.call + rows * row.call},
         {},
         {}};
