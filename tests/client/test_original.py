@@ -1,24 +1,15 @@
-"""The original, read by SDS, gives what HDF5 would have: for every index, filter and kind of hole."""
+"""The original, read by SDS, gives what HDF5 would have: for every index and kind of hole."""
 
 import itertools
 
 import h5py
-import hdf5plugin
 import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s, h5t
 
+from support.originals import READ_ALL, compare_all
 from support.site import python
 
-READ_ALL = """
-    import hashlib, hdf5plugin
-    rng = np.random.default_rng(0)
-    with h5py.File(sys.argv[1]) as file:
-        for name, data in file.items():
-            corner = [int(rng.integers(extent)) for extent in data.shape]
-            for index in ..., tuple(slice(at, None, 3) for at in corner), tuple(corner):
-                print(name, hashlib.sha256(data[index].tobytes()).hexdigest())
-"""
 # By the maximum shape, HDF5 picks a fixed array, an extensible one, or a version 2 B-tree.
 MAX_SHAPES = {
     "fixed": None,
@@ -27,11 +18,6 @@ MAX_SHAPES = {
     "last": (333, None),
     "both": (None, None),
 }
-
-
-def compare_all(site, path, datasets):
-    done = site.compare(python(READ_ALL, path), route="original")
-    assert done.accelerated == done.report["reads"] == 3 * datasets
 
 
 @pytest.mark.parametrize(
@@ -72,37 +58,6 @@ def test_indexes_so_long_that_they_have_pages_or_many_levels(site, most):
         print([hashlib.sha256(data[at : at + 2500]).hexdigest() for at in range(0, 200_000, 9973)])
     """
     assert site.compare(python(code), route="original").accelerated == 21
-
-
-FILTERS = {
-    "deflate": {"compression": 1},
-    "shuffled deflate": {"compression": 9, "shuffle": True},
-    "shuffle": {"shuffle": True},
-    "fletcher32": {"fletcher32": True},
-    "all three": {"compression": 1, "shuffle": True, "fletcher32": True},
-    "zstd": hdf5plugin.Zstd(),
-    "shuffled zstd": {**hdf5plugin.Zstd(), "shuffle": True},
-    "lz4": hdf5plugin.LZ4(),
-    "lz4 in blocks": hdf5plugin.LZ4(nbytes=1000),
-    **{
-        f"bitshuffle {name} {block}": hdf5plugin.Bitshuffle(block, name)
-        for name in ("none", "lz4", "zstd")
-        for block in (0, 64)
-    },
-}
-
-
-def test_every_filter(site):
-    rng = np.random.default_rng(0)
-    with h5py.File(site.folder / "a.h5", "w") as file:
-        for (name, options), dtype, chunk in itertools.product(
-            FILTERS.items(), ["u1", ">i2", "f4", "f8", "S3", "c16"], [(67, 101), (1, 5)]
-        ):
-            raw = rng.integers(0, 4, (70 if chunk[0] > 1 else 3, 110 * np.dtype(dtype).itemsize), "u1")
-            raw[1], raw[2] = 255, rng.integers(0, 256, raw.shape[1])  # a checksum's extreme, and noise
-            file.create_dataset(f"{name} {dtype} {chunk}", data=raw.view(dtype), chunks=chunk, **options)
-        count = len(file)
-    compare_all(site, "a.h5", count)
 
 
 def test_filters_in_any_order_and_chunks_that_skipped_some(site):

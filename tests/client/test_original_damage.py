@@ -6,48 +6,10 @@ import numpy as np
 import pytest
 
 from support.data import flip
-from support.originals import DECODED_FILTERS
+from support.originals import ATTEMPT
 from support.site import python
 
 VALUES = np.arange(4000, dtype="i4").reshape(40, 100) // 3
-ATTEMPT = """
-    import hashlib, hdf5plugin
-    def attempt(path, name, index=...):
-        try:
-            with h5py.File(path) as file:
-                print(path, name, hashlib.sha256(file[name][index]).hexdigest())
-        except Exception as error:
-            print(path, name, "failed:", repr(error))
-"""
-
-
-def place_in_payload(name, stored, at):
-    """The plugins trust the sizes of their blocks, and may crash on a wrong one."""
-    if name not in ("lz4", "bitshuffle lz4", "bitshuffle zstd"):
-        return at % len(stored)
-    payload, start = [], 12
-    while start + 4 < len(stored) and (end := start + 4 + int.from_bytes(stored[start : start + 4])) <= len(
-        stored
-    ):
-        payload += range(start + 4, end)
-        start = end
-    return payload[at % len(payload)]
-
-
-@pytest.mark.parametrize("name", DECODED_FILTERS)
-def test_corrupt_chunks(site, name):
-    places = range(24, 340, 47)
-    with h5py.File(site.folder / "a.h5", "w") as file:
-        for at in places:
-            data = file.create_dataset(str(at), data=VALUES, chunks=(20, 100), **DECODED_FILTERS[name])
-            stored = bytearray(data.id.read_direct_chunk((20, 0))[1])
-            stored[place_in_payload(name, stored, at)] ^= 0x55
-            data.id.write_direct_chunk((20, 0), stored)
-    code = f"for at in {places}: attempt('a.h5', str(at), np.s_[:20]), attempt('a.h5', str(at))"
-    done = site.compare(python(ATTEMPT + "    " + code), "original")
-    failures = done.stdout.count("failed:")
-    assert len(places) <= done.accelerated <= 2 * len(places) - failures
-    assert failures > 0 or name in ("zstd", "bitshuffle none")  # their plugins notice nothing
 
 
 def test_a_wrong_checksum_counts_only_while_error_detection_is_on(site):

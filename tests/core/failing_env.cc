@@ -20,13 +20,11 @@
 #include "core/src/reading/read_path.h"
 #include "core/src/reading/serving.h"
 #include "core/src/storage/local_file.h"
+#include "tests/core/expect.h"
 
 namespace {
 
 using namespace sds;
-
-#define EXPECT(condition) \
-  ((condition) ? (void)0 : (std::fprintf(stderr, "line %d: %s\n", __LINE__, #condition), std::exit(1)))
 
 class FailingEnv final : public Env {
  public:

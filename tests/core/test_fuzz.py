@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,12 @@ def build():
     subprocess.run(configure, check=True)
     subprocess.run(["cmake", "--build", build, "-j", "2"], check=True)
     return build
+
+
+def test_every_kind_of_storage_conforms(site, build):
+    headers = "".join(path.read_text() for path in (ROOT / "core/src/storage").iterdir())
+    passed = site.plain([build / "storage_conformance", site.folder]).stdout.split()
+    assert set(passed) == set(re.findall(r"class (\w+) final : public Storage", headers)) != set()
 
 
 def test_each_call_into_the_env_fails_in_turn(site, build):
@@ -102,5 +109,5 @@ def test_damaged_netcdf3_headers_trip_no_sanitizer(site, build, kind):
         for name, axes in {"a": ("t", "x"), "b": ("t",), "c": ("x",), "d": ()}.items():
             file.createVariable(name, "i2", axes).units = "m"
         file["a"][:4] = 1
-    output = site.plain([build / "fuzz_original", "a.nc", "/dev/null", "1000", "1"]).stdout
-    assert min(map(int, output.split()[:2])) > 100
+    output = site.plain([build / "fuzz_original", "a.nc", "/dev/null", "3000", "1"]).stdout
+    assert min(map(int, output.split()[:2])) > 3000 // 50

@@ -7,15 +7,47 @@ import hdf5plugin
 from h5py import h5p
 
 from support.compilers import link_flags
+from support.site import python
 
 DECODED_FILTERS = {
     "deflate": {"compression": 1},
+    "deflate shuffled": {"compression": 9, "shuffle": True},
+    "shuffle alone": {"shuffle": True},
     "fletcher32": {"fletcher32": True},
     "all three": {"compression": 1, "shuffle": True, "fletcher32": True},
     "zstd": hdf5plugin.Zstd(),
-    "lz4": hdf5plugin.LZ4(nbytes=1000),
-    **{f"bitshuffle {name}": hdf5plugin.Bitshuffle(64, name) for name in ("none", "lz4", "zstd")},
+    "zstd shuffled": {**hdf5plugin.Zstd(), "shuffle": True},
+    "lz4": hdf5plugin.LZ4(),
+    "lz4 in blocks": hdf5plugin.LZ4(nbytes=1000),
+    **{
+        f"bitshuffle {name} {block}": hdf5plugin.Bitshuffle(block, name)
+        for name in ("none", "lz4", "zstd")
+        for block in (0, 64)
+    },
 }
+READ_ALL = """
+    import hashlib, hdf5plugin
+    rng = np.random.default_rng(0)
+    with h5py.File(sys.argv[1]) as file:
+        for name, data in file.items():
+            corner = [int(rng.integers(extent)) for extent in data.shape]
+            for index in ..., tuple(slice(at, None, 3) for at in corner), tuple(corner):
+                print(name, hashlib.sha256(data[index].tobytes()).hexdigest())
+"""
+ATTEMPT = """
+    import hashlib, hdf5plugin
+    def attempt(path, name, index=...):
+        try:
+            with h5py.File(path) as file:
+                print(path, name, hashlib.sha256(file[name][index]).hexdigest())
+        except Exception as error:
+            print(path, name, "failed:", repr(error))
+"""
+
+
+def compare_all(site, path, datasets):
+    done = site.compare(python(READ_ALL, path), route="original")
+    assert done.accelerated == done.report["reads"] == 3 * datasets
 
 
 def with_property(kind, setter, *arguments):
