@@ -13,11 +13,13 @@ class Engine {
  public:
   static Engine* instance;
 
-  int read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads);
+  int read(Hdf5& hdf5, const Call& call);
   void note_write(Hdf5& hdf5, Id dataset) { registry_.writes.note(hdf5, dataset); }
   void before_exit() { path_.finish_at_exit(); }
 
  private:
+  int read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads);
+  void trace_afterwards(Hdf5& hdf5, const Call& call, double seconds);
   void trace(DatasetRead& read, bool has_failed, double time);
 
   ReadPath path_{Environment::read()};
@@ -26,12 +28,20 @@ class Engine {
 
 Engine* Engine::instance;
 
+constexpr double kSurelySlowSeconds = 0.011;  // more than one tick of the coarse clock
+
+// An identifier has its kind in the first 8 bits, and a serial number in the last ones.
+uint64_t key_of(const Hdf5& hdf5, Id dataset) { return dataset ^ hdf5.epoch() << 40; }
+
 // A read of another size than usual may be the slow one that a candidate is for.
-bool may_skip(const DatasetRead& read) {
-  const Id space = read.arguments.file_space;
-  const std::optional<uint64_t> usual = read.part.skippable_elements;
-  return usual && (*usual == 0 || (read.hdf5->H5Iget_type(space) == h5::kSpaceId &&
-                                   static_cast<uint64_t>(read.hdf5->H5Sget_select_npoints(space)) == *usual));
+bool has_usual_size(const Hdf5& hdf5, Id space, uint64_t elements) {
+  return elements == 0 || (hdf5.H5Iget_type(space) == h5::kSpaceId &&
+                           static_cast<uint64_t>(hdf5.H5Sget_select_npoints(space)) == elements);
+}
+
+Arguments arguments_of(const Call& call, size_t i) {
+  return {call.datasets[i],    call.memory_types[i], call.memory_spaces[i],
+          call.file_spaces[i], call.transfer,        call.buffers[i]};
 }
 
 bool is_collective(const Hdf5& hdf5, Id transfer) {
@@ -69,7 +79,7 @@ void Engine::trace(DatasetRead& read, bool has_failed, double time) {
     std::tie(part.outcome.from, part.served_by, part.selection) =
         std::tuple(Outcome::From::kLibrary, nullptr, nullptr);
   } else if (read.is_skipped && Sampler::is_quick(part.seconds)) {
-    return path_.trace_repeat(part.array, part.seconds);
+    return path_.trace_repeat(part, key_of(*read.hdf5, read.arguments.dataset), time);
   } else {
     read.understand_selection();
   }
@@ -84,8 +94,7 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
   double time = now();
   for (size_t i = 0; DatasetRead & read : reads) {
     read.hdf5 = &hdf5;
-    read.arguments = {call.datasets[i],    call.memory_types[i], call.memory_spaces[i],
-                      call.file_spaces[i], call.transfer,        call.buffers[i]};
+    read.arguments = arguments_of(call, i);
     read.collective = collective;
     read.time = time;
     if (!hdf5.supported() || call.queued) {
@@ -99,7 +108,8 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
   size_t served = 0;
   for (DatasetRead& read : reads) {
     Part& part = read.part;
-    read.is_skipped = may_skip(read);
+    read.is_skipped =
+        part.skippable_elements && has_usual_size(hdf5, read.arguments.file_space, *part.skippable_elements);
     if (!part.candidates) continue;
     // With one dataset twice, HDF5 fails or not depending on the chunks.
     const auto is_twin = [&](const DatasetRead& other) { return other.part.array == part.array; };
@@ -132,18 +142,46 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
   return status;
 }
 
-int read_entry(const Call& call) {
-  DatasetRead single;
-  std::vector<DatasetRead> several;
-  Hdf5* hdf5 = nullptr;
-  try {
-    if (call.count > 1) several.resize(call.count);
-    hdf5 = &Hdf5::of(call.library);
-  } catch (const std::exception&) {
+void Engine::trace_afterwards(Hdf5& hdf5, const Call& call, double seconds) {
+  const int errno_before = errno;
+  DatasetRead read;
+  std::tie(read.hdf5, read.arguments, read.collective, read.is_skipped) =
+      std::tuple(&hdf5, arguments_of(call, 0), false, false);
+  read.time = now() - (read.part.seconds = seconds);
+  fault_of([&] {
+    read.identify(registry_);
+    trace(read, false, now());
+  });
+  errno = errno_before;
+}
+
+int Engine::read(Hdf5& hdf5, const Call& call) {
+  if (call.count > 1) {
+    std::vector<DatasetRead> several;
+    if (fault_of([&] { several.resize(call.count); }))
+      return call.forward(call, call.memory_spaces, call.file_spaces);
+    return read(hdf5, call, several);
   }
-  if (hdf5 == nullptr || Engine::instance == nullptr)
+  const uint64_t key = key_of(hdf5, call.datasets[0]);
+  UntimedReads& untimed = path_.untimed(key);
+  const double began = UntimedReads::coarse_now();
+  if (call.queued || !untimed.allows(key, began) ||
+      !has_usual_size(hdf5, call.file_spaces[0], untimed.elements)) {
+    path_.end_untimed(key);
+    DatasetRead single;
+    return read(hdf5, call, {&single, 1});
+  }
+  const int status = call.forward(call, call.memory_spaces, call.file_spaces);
+  const double seconds = UntimedReads::coarse_now() - began;
+  status < 0 || seconds < kSurelySlowSeconds ? void(++untimed.reads) : trace_afterwards(hdf5, call, seconds);
+  return status;
+}
+
+int read_entry(const Call& call) {
+  Hdf5* hdf5 = nullptr;
+  if (fault_of([&] { hdf5 = &Hdf5::of(call.library); }) || Engine::instance == nullptr)
     return call.forward(call, call.memory_spaces, call.file_spaces);
-  return Engine::instance->read(*hdf5, call, call.count > 1 ? std::span(several) : std::span(&single, 1));
+  return Engine::instance->read(*hdf5, call);
 }
 
 void write_entry(void* library, size_t count, const Id* datasets) {

@@ -96,8 +96,6 @@ bool has_run_no_program_since_fork() {
   return fields.size() > 6 && (std::strtoull(fields[6].data(), nullptr, 10) & kForkedWithoutExec) != 0;
 }
 
-const bool kWasForkedBeforeLoading = has_run_no_program_since_fork();
-
 }  // namespace
 
 uint64_t share_of_memory(uint64_t wanted) {
@@ -116,6 +114,10 @@ size_t threads_within_address_space() { return static_cast<size_t>(std::max(1.0,
 
 bool has_room_for_a_thread() { return 2 * threads_in_share() >= 1; }
 
-bool is_forked() { return kWasForkedBeforeLoading || fork_depth() > 0; }
+bool is_forked() {
+  static constinit std::atomic<int> before_loading = -1;  // a guarded static could be left locked by a fork
+  if (fork_depth() == 0 && before_loading < 0) before_loading = has_run_no_program_since_fork();
+  return fork_depth() > 0 || before_loading > 0;
+}
 
 }  // namespace sds

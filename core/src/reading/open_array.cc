@@ -15,13 +15,13 @@ void OpenArray::prepare_by(const FoundRoute& found, Part& part, double time) con
   part.candidates = candidates_ && candidates_->all.size() > 1 ? candidates_ : nullptr;
   part.outcome.reason =
       candidates_ && candidates_->route != source->resources.no_route ? candidates_->absence : found.absence;
-  if (!sampler_.may_skip(time) || !source->resources.environment.sample) {
+  if (!sampler.may_skip(time) || !source->resources.environment.sample) {
     part.small_reads_are_slow = are_small_reads_slow();
     return;
   }
   // With no replica at stake, the first large read among small ones is not worth checking all of those for.
-  const bool may_matter = part.candidates && (part.has_replicas() || sampler_.has_met_other_sizes());
-  part.skippable_elements = may_matter ? sampler_.elements() : 0;
+  const bool may_matter = part.candidates && (part.has_replicas() || sampler.has_met_other_sizes());
+  part.skippable_elements = may_matter ? sampler.elements() : 0;
 }
 
 // HDF5's cache does not help if it has had to load more chunks than it can hold or than there are, as when a
@@ -99,7 +99,7 @@ const KeyColumn* OpenArray::follow_key(const Request& request, const Part& part)
 
 size_t OpenArray::observe(const Request& request, const Part& part, int process) {
   follow_small_reads(part);
-  sampler_.observed(part.selection->elements(), request.time, part.seconds, !part.is_delivered());
+  sampler.observed(part.selection->elements(), request.time, part.seconds, !part.is_delivered());
   last_reason_ = part.outcome.reason;
   const Observation observation{*part.selection,
                                 part.seconds,

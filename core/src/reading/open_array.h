@@ -19,16 +19,17 @@ class OpenArray : public TracedDataset {
 
   // These need the lock. `observe` adds the read to the patterns, and returns by how many bytes those grew.
   size_t observe(const Request& request, const Part& part, int process);
-  // Counts a skipped read as one more of the last.
-  void repeat_last(double seconds) {
-    sampler_.skipped();
-    patterns.repeat_last(seconds);
+  // Counts skipped reads as more of the last.
+  void repeat_last(uint64_t reads, double seconds) {
+    sampler.skipped(reads);
+    patterns.repeat_last(reads, seconds);
   }
   // Why no replica served that.
   Fallback last_reason() const { return last_reason_; }
 
   const std::shared_ptr<OpenSource> source;
   const StoredArray array;
+  Sampler sampler;  // needs the lock
 
  private:
   bool is_current(const FoundRoute& found) const;
@@ -43,7 +44,6 @@ class OpenArray : public TracedDataset {
   std::optional<std::shared_ptr<const Route>> route_;  // the source's, when they were found
   uint64_t slow_small_reads_ = 0;
   size_t uncharged_bytes_ = 0;
-  Sampler sampler_;
   Fallback last_reason_ = Fallback::NO_REPLICA;
 };
 

@@ -37,11 +37,43 @@ void ReadPath::count(const OpenArray* array, std::string_view path, const Outcom
                           array != nullptr ? array->array.name : std::string_view(), outcome.reason, seconds);
 }
 
-void ReadPath::trace_repeat(const std::shared_ptr<OpenArray>& array, double seconds) {
+void ReadPath::trace_repeat(const Part& part, uint64_t key, double time) {
+  std::shared_ptr<OpenArray> replaced = part.array;  // it is let go after the lock
   const Lock lock;
-  count(array.get(), {}, {.reason = array->last_reason()}, seconds);
-  spool_.will_change(array);
-  array->repeat_last(seconds);
+  const Outcome outcome{.reason = part.array->last_reason()};
+  count(part.array.get(), {}, outcome, part.seconds);
+  spool_.will_change(part.array);
+  part.array->repeat_last(1, part.seconds);
+  UntimedReads& next = untimed(key);
+  count_untimed(next);
+  next.array.swap(replaced);
+  std::tie(next.key, next.forks, next.elements, next.tick, next.began, next.seconds_each) = std::tuple(
+      key, fork_depth(), part.skippable_elements.value_or(0), UntimedReads::coarse_now(), time, part.seconds);
+  next.allowed = RefusalTable::is_refusal(outcome.reason) ? 0 : part.array->sampler.untimed_allowance();
+}
+
+// It allocates nothing. After a fork, the parent reports them.
+void ReadPath::count_untimed(UntimedReads& untimed) {
+  untimed.allowed = 0;
+  const uint64_t reads = untimed.reads.exchange(0);
+  if (reads == 0 || untimed.forks != fork_depth()) return;
+  spool_.count({.reason = untimed.array->last_reason()}, reads * untimed.seconds_each, reads);
+  spool_.will_change(untimed.array, 0);
+  untimed.array->repeat_last(reads, reads * untimed.seconds_each);
+  untimed.array->sampler.check_pace(reads, now() - untimed.began);
+}
+
+void ReadPath::end_untimed(uint64_t key) {
+  if (untimed(key).reads == 0) return;
+  const Lock lock;
+  count_untimed(untimed(key));
+}
+
+void ReadPath::finish_at_exit() noexcept {
+  if (!spool_.lock_at_exit()) return;
+  for (UntimedReads& each : untimed_) count_untimed(each);
+  shared_state_mutex().unlock();
+  spool_.flush(Spool::Occasion::kExit);
 }
 
 bool ReadPath::trace(const Request& request, double time, std::string_view path) {
@@ -63,7 +95,9 @@ bool ReadPath::trace(const Request& request, double time, std::string_view path)
       sources_.clear();
       bytes_ = 0;
     }
-    flush_due = full || spool_.is_flush_due(time, Sampler::is_quick(time - request.time));
+    flush_due =
+        full || spool_.is_flush_due(time, Sampler::is_quick(time - request.time), part.is_delivered());
+    for (size_t i = 0; flush_due && i < untimed_.size(); ++i) count_untimed(untimed_[i]);
     sweep_due = last_sweep_ > 0 && resources_.pace.is_check_due(last_sweep_, time);
     if (sweep_due || last_sweep_ == 0) last_sweep_ = time;
   }

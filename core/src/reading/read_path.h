@@ -2,7 +2,7 @@
 // opens sources, which find their routes and candidates, and it traces each request once that is served.
 #pragma once
 
-#include "core/src/reading/open_array.h"
+#include "core/src/reading/untimed_reads.h"
 #include "core/src/tracing/spool.h"
 
 namespace sds {
@@ -24,8 +24,11 @@ class ReadPath {
   // `path` names the file where a part has no array to tell it. Returns true if tracing has used up its
   // memory and started afresh. The caller should then let go of all that it has opened.
   bool trace(const Request& request, double time, std::string_view path = {});
-  // For a read that the array has allowed to be skipped.
-  void trace_repeat(const std::shared_ptr<OpenArray>& array, double seconds);
+  // For a quick read that its array has allowed to be skipped. The next ones with this key may go untimed.
+  void trace_repeat(const Part& part, uint64_t key, double time);
+  UntimedReads& untimed(uint64_t key) { return untimed_[key % untimed_.size()]; }
+  // Has to come before a read that `untimed` does not allow.
+  void end_untimed(uint64_t key);
   // For a caller that has described its read by itself. A table with no rows is only counted.
   void trace(const Dataset* table, const Pattern& pattern, const Outcome& outcome);
   // Counts the caller's own records of what it has opened. Needs the lock.
@@ -39,15 +42,17 @@ class ReadPath {
     resources_.pipeline.close_files();
   }
   // The same, where it may be in a signal handler or in the child of a vfork.
-  void finish_at_exit() noexcept { spool_.flush_at_exit(); }
+  void finish_at_exit() noexcept;
 
  private:
   void count(const OpenArray* array, std::string_view path, const Outcome& outcome, double seconds);
+  void count_untimed(UntimedReads& untimed);
   void let_dropped_replicas_go();
 
   Resources resources_;
   Spool spool_;
   std::unordered_map<uint64_t, std::shared_ptr<OpenSource>> sources_;
+  std::array<UntimedReads, 8> untimed_;
   size_t bytes_ = 0;
   double last_sweep_ = 0;
 };

@@ -51,7 +51,7 @@ size_t PatternTable::add(const Observation& observation, int process) {
   last_->declined = observation.outcome.reason == Fallback::ORIGINAL_IS_CHEAPER;
   const bool redirected = observation.outcome.from == Outcome::From::kReplica;
   const bool accelerated = observation.outcome.from == Outcome::From::kSource;
-  count_read(*last_, observation.seconds);
+  count_reads(*last_, 1, observation.seconds);
   pattern.redirected += redirected;
   pattern.redirected_seconds += redirected ? observation.seconds : 0;
   pattern.accelerated += accelerated;
@@ -62,19 +62,19 @@ size_t PatternTable::add(const Observation& observation, int process) {
   return growth;
 }
 
-void PatternTable::repeat_last(double seconds) {
+void PatternTable::repeat_last(double reads, double seconds) {
   Pattern& pattern = last_->pattern;
   if (pattern.reads == 0) changed_.push_back(&pattern);
-  count_read(*last_, seconds);
-  pattern.moves += last_->moved;
-  if (last_->stepped != nullptr) last_->stepped->steps += 1;
+  count_reads(*last_, reads, seconds);
+  pattern.moves += last_->moved ? reads : 0;
+  if (last_->stepped != nullptr) last_->stepped->steps += reads;
 }
 
-void PatternTable::count_read(Entry& entry, double seconds) {
+void PatternTable::count_reads(Entry& entry, double reads, double seconds) {
   Pattern& pattern = entry.pattern;
-  pattern.reads += 1;
+  pattern.reads += reads;
   pattern.seconds += seconds;
-  pattern.declined += entry.declined;
+  pattern.declined += entry.declined ? reads : 0;
   pattern.declined_seconds += entry.declined ? seconds : 0;
 }
 

@@ -33,8 +33,8 @@ class PatternTable {
   // Returns by how many bytes the table has grown. `process` differs after a fork.
   size_t add(const Observation& observation, int process);
 
-  // Counts one more read like the last, which HDF5 served.
-  void repeat_last(double seconds);
+  // Counts more reads like the last, which HDF5 served.
+  void repeat_last(double reads, double seconds);
 
   // Of a read that its caller has described. There must be none with its key yet.
   void set(const Pattern& pattern) { changed_.push_back(&(entries_[pattern.key].pattern = pattern)); }
@@ -64,7 +64,7 @@ class PatternTable {
   };
 
   static void clear_counts(Pattern& pattern);
-  static void count_read(Entry& entry, double seconds);
+  static void count_reads(Entry& entry, double reads, double seconds);
   static void follow_position(Entry& entry, const Box& bounds);
 
   std::unordered_map<uint64_t, Entry> entries_;

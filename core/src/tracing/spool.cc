@@ -93,23 +93,24 @@ void Spool::restart() {
   next_flush_ = processor_seconds_ = 0;
 }
 
-void Spool::count(const Outcome& outcome, double seconds) {
+void Spool::count(const Outcome& outcome, double seconds, uint64_t reads) {
   if (fork_depth_ != fork_depth()) restart();
   for (Output* output : {&trace_file_, &report_file_}) {
-    ++output->outcomes[static_cast<size_t>(outcome.reason)];
-    output->outcomes[kAccelerated] += outcome.from == Outcome::From::kSource ? 1 : 0;
+    output->outcomes[static_cast<size_t>(outcome.reason)] += reads;
+    output->outcomes[kAccelerated] += outcome.from == Outcome::From::kSource ? reads : 0;
     output->outcomes[kNanoseconds] += static_cast<int64_t>(1e9 * seconds);
   }
   pending_ = true;
 }
 
-bool Spool::is_flush_due(double time, bool after_quick_read) const {
+bool Spool::is_flush_due(double time, bool after_quick_read, bool by_sds) const {
+  const bool is_early = flushes_ < kFirstFlushes && (flushes_ == 0 || by_sds || !after_quick_read);
   // On a local disk, a slow flush only means that the process had to wait for a core.
-  if (flushes_ < kFirstFlushes && home_.is_local()) return true;
+  if (is_early && home_.is_local()) return true;
   if (const double paced = pace_.next_visit(last_flush_); paced > last_flush_ + 1 && time < paced)
     return finished_;
   // A loop of quick reads would only use the burst up.
-  const bool may_burst = !after_quick_read || flushes_ < kFirstFlushes;
+  const bool may_burst = !after_quick_read || is_early;
   return finished_ || time >= next_flush_ + (may_burst ? 0 : kBurstSeconds / kShareOfTime);
 }
 
@@ -221,7 +222,9 @@ void Spool::schedule_next_flush(double began) {
   last_flush_ = began;
   if (++flushes_ > kEagerFlushes) {
     next_flush_ = began + std::max(1.0, spent / kShareOfSlowTime);
-  } else if (flushes_ > 1) {  // the first one creates the file
+  } else if (flushes_ == 1) {  // it has created the file, so its time tells nothing
+    next_flush_ = began - kBurstSeconds / kShareOfTime / 2;
+  } else {
     next_flush_ = std::max(next_flush_, began - kBurstSeconds / kShareOfTime) +
                   std::min(spent / kShareOfTime, std::max(1.0, spent / kShareOfSlowTime));
   }
@@ -263,16 +266,16 @@ void Spool::flush(Occasion occasion) {
   flushing_ = false;
 }
 
-void Spool::flush_at_exit() noexcept {
-  if (getpid() != process_) return;  // a child that has read nothing, perhaps in its parent's memory
+bool Spool::lock_at_exit() const noexcept {
+  if (getpid() != process_) return false;  // a child that has read nothing, perhaps in its parent's memory
   // Another thread may hold the lock or be flushing. So may this one, under a signal handler, which rules out
   // waiting for good.
   for (int tries = 0; tries < 100; ++tries, usleep(1000)) {
     if (!shared_state_mutex().try_lock()) continue;
-    const bool idle = !flushing_;
+    if (!flushing_) return true;
     shared_state_mutex().unlock();
-    if (idle) return flush(Occasion::kExit);
   }
+  return false;
 }
 
 }  // namespace sds

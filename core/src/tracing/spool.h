@@ -24,19 +24,23 @@ class Spool {
   Spool(const Environment& environment, Home& home, const Pace& pace);
 
   // These need the lock. After a fork, the parent reports what has been counted so far.
-  void count(const Outcome& outcome, double seconds);
+  void count(const Outcome& outcome, double seconds, uint64_t reads = 1);
   RefusalTable& refusals() { return refusals_; }
-  // Comes before each change to the dataset's patterns.
+  // Comes before each change to the dataset's patterns. It keeps room for `spare` more, which may come at the
+  // exit.
   template <class Traced>
-  void will_change(const std::shared_ptr<Traced>& traced) {
-    if (!traced->patterns.has_changes()) changed_.push_back(traced);
+  void will_change(const std::shared_ptr<Traced>& traced, size_t spare = 8) {
+    if (traced->patterns.has_changes()) return;
+    if (changed_.capacity() <= changed_.size() + spare) changed_.reserve(2 * (changed_.size() + spare));
+    changed_.push_back(traced);
   }
-  bool is_flush_due(double time, bool after_quick_read) const;
+  bool is_flush_due(double time, bool after_quick_read, bool by_sds) const;
   int process() const { return process_; }
 
-  // These take the lock, but not while they write. One thread flushes at a time, and others go on.
+  // It takes the lock, but not while it writes. One thread flushes at a time, and others go on.
   void flush(Occasion occasion);
-  void flush_at_exit() noexcept;
+  // Takes the lock once no flush is going on. False if that cannot be waited for.
+  bool lock_at_exit() const noexcept;
 
  private:
   enum : size_t { kAccelerated = pb::kFallbackCount, kNanoseconds, kCounts };
