@@ -21,7 +21,7 @@ _PROGRAM = "../tests/client/programs/polling"
 
 
 def contiguous_maps(path: Path, rng: Rng) -> None:
-    """With no chunks to cache, each of plain HDF5's reads reaches the file system too."""
+    """With no chunks to cache, each of plain HDF5's reads goes to the file system too."""
     with h5py.File(path, "w") as file:
         file.create_dataset("data", data=rng.random((40, 60, 90), "f4"))
 

@@ -6,4 +6,4 @@ import gc
 
 def defer_garbage_collection() -> None:
     gc.set_threshold(50_000)  # imports make many objects, and no garbage
-    atexit.register(gc.freeze)  # nor is there a point in looking for it at the end
+    atexit.register(gc.freeze)  # nor is there a point in collecting it at the end

@@ -46,7 +46,7 @@ def _launcher_advice() -> str:
         return "neither srun nor mpirun can start this MPI; load your site's own, or set `launcher`"
     if "SLURM_STEP_ID" in os.environ and "MPI_LOCALNRANKS" not in os.environ:
         return (
-            "srun offers no PMI that this MPI speaks; remove `launcher` from config.toml, and SDS finds one"
+            "srun has no PMI that this MPI speaks; remove `launcher` from config.toml, and SDS finds one"
         )
     return "mpirun must come from the same MPI as the library that mpi4py loads"
 

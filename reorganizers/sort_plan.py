@@ -8,7 +8,7 @@ from sds.reorganizers.shapes import library_bytes
 
 SAMPLES_PER_BUCKET = 64  # then hardly any bucket is twice the mean
 _MAX_BUCKETS = 65_535
-_FEWEST_BUCKETS = 128  # a read of some rows looks through whole buckets
+_FEWEST_BUCKETS = 128  # a read of some rows goes through whole buckets
 _BLOCK_BYTES = 8 << 20
 _PIECE_BYTES = 256 << 10  # of one bucket in one run
 _BUCKETS_PER_RANK = 8  # at least, to even out the ranks' shares

@@ -152,7 +152,7 @@ def table_of(text: str, path: Path) -> dict[str, object]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise SdsError(f'{path} is not valid TOML: {error}; lines look like budget = "500G"') from error
+        raise SdsError(f'{path} is not valid TOML: {error}; write lines like budget = "500G"') from error
 
 
 def parse_settings(text: str, path: Path) -> Settings:

@@ -1,4 +1,4 @@
-"""Finds netCDF-3 files, whose reads never reach HDF5 and so leave no trace."""
+"""Finds netCDF-3 files, whose reads never come to HDF5 and so leave no trace."""
 
 import os
 from collections.abc import Iterable

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _PASSED_ON = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD}
 _POLL_SECONDS = 0.05  # between scans of its open files; they grow with the time that it has run
-_SENT_BY_KERNEL = 0x80  # si_code of a terminal's signals, which reach the command by themselves
+_SENT_BY_KERNEL = 0x80  # si_code of a terminal's signals, which the command gets by itself
 
 
 def _environment() -> dict[str, str]:

@@ -63,7 +63,7 @@ def summary(counts: Counts, seconds: float, files: Iterable[Path], has_failed: b
     home, took = Home.from_environment(), seconds_text(seconds)
     classic = blamed_classic(counts, seconds, files)
     if not counts.reads and not counts.opens["served"]:
-        cause = "The command failed" if has_failed else "`sds doctor -- CMD` looks for the cause"
+        cause = "The command failed" if has_failed else "`sds doctor -- CMD` searches for the cause"
         return f"no HDF5 read was seen on this host in {took}. {classic_text(classic) if classic else cause}."
     share = read_share(counts, seconds)
     step = _next_step(

@@ -1,4 +1,4 @@
-// Finds the HDF5 that a call would have reached without the shim. A process may hold several, loaded locally,
+// Finds the HDF5 that a call would have gone to without the shim. A process may hold several, loaded locally,
 // so RTLD_NEXT is not enough. Thread-safe, and takes no lock of its own.
 #pragma once
 

@@ -37,7 +37,7 @@ ElfW(Addr) base_of(const void* address) {
 }
 
 // A tool that comes before the shim keeps its place.
-bool leads_to_shim(const Loaded& library, const char* name, void** slot) {
+bool is_bound_to_shim(const Loaded& library, const char* name, void** slot) {
   const ElfW(Phdr)* data = library.segment(PT_LOAD, slot);
   if (data == nullptr || (data->p_flags & PF_W) == 0) return false;
   const ElfW(Addr) shim = base_of(importers);
@@ -75,7 +75,7 @@ void bind_imports(const void* address, const Intercepted* functions, size_t coun
   const ElfW(Addr) base = library.found.dlpi_addr;
   const auto bind = [&](const char* name, void** slot) {
     for (const Intercepted* function = functions; function < functions + count; ++function) {
-      if (std::strcmp(name, function->name) != 0 || !leads_to_shim(library, name, slot)) continue;
+      if (std::strcmp(name, function->name) != 0 || !is_bound_to_shim(library, name, slot)) continue;
       if (const size_t number = number_of(address); number < kMaxImporters)
         store(library, slot, function->for_importer(number));
     }

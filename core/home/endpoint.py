@@ -1,4 +1,4 @@
-"""How a server is reached over TCP. With `listen = "auto"` it publishes this in the home."""
+"""A server's address on TCP. With `listen = "auto"` it publishes this in the home."""
 
 import json
 from dataclasses import asdict, dataclass

@@ -1,1 +1,1 @@
-"""The replicas on disk, and the routes that lead readers to them."""
+"""The replicas on disk, and the routes by which readers find them."""

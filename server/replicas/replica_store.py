@@ -90,7 +90,7 @@ class ReplicaStore:
             try:
                 damage = folders.damage(built, read_tiles=read_tiles)
             except OSError as error:
-                built.chmod(0o2700)  # no review looks at it while it waits
+                built.chmod(0o2700)  # no review checks it while it waits
                 built.rename(place.with_suffix(folders.UNVERIFIED))
                 raise SdsError(
                     f"the new replica cannot be read just now ({error.strerror}), and is kept; "
@@ -151,7 +151,7 @@ class ReplicaStore:
                 _log.warning("cannot read a replica", extra={"replica": folder.stem, "error": str(error)})
 
     def review(self, replicas: Iterable[Replica]) -> list[Replica]:
-        """Looks at their sources, and withdraws replicas or brings them back. It deletes nothing.
+        """Checks their sources, and withdraws replicas or brings them back. It deletes nothing.
 
         Returns them as they now stand, with `stale` set.
         """

@@ -79,7 +79,7 @@ class Loads {
 };
 
 double busiest_share(Runs runs, const Striping& striping) {
-  constexpr double kMostStarts = 1024;  // more load the OSTs that they reach about evenly
+  constexpr double kMostStarts = 1024;  // more load the OSTs that they touch about evenly
   constexpr uint64_t kMostOsts = 4096;
   if (striping.count == 1) return 1;
   const uint64_t round = striping.count * striping.bytes;

@@ -7,7 +7,7 @@
 namespace sds {
 
 // Notices when reads step through a grid of tiles, and tells which tiles come next. The longer they have kept
-// their step, the further it looks ahead. It names each tile once.
+// their step, the further it goes ahead. It names each tile once.
 class Stepper {
  public:
   // `bounds` are those of the next read. Up to `most` tiles may be ahead of it.

@@ -19,7 +19,7 @@
 namespace sds {
 
 constexpr size_t kMaxThreads = 8;  // more would wait for memory or storage
-constexpr double kSecondsBetweenLooksAtLoad = 1e-3;
+constexpr double kSecondsBetweenLoadChecks = 1e-3;
 
 SignalsBlocked::SignalsBlocked() {
   sigset_t all;
@@ -72,10 +72,10 @@ void run_on_threads(size_t items, size_t threads, const std::function<void(size_
       failure = std::current_exception();
     }
   };
-  double next_look = 0;
+  double next_check = 0;
   take_items(0, [&] {
-    if (others.size() + 1 >= threads || now() < next_look) return;
-    next_look = now() + kSecondsBetweenLooksAtLoad;
+    if (others.size() + 1 >= threads || now() < next_check) return;
+    next_check = now() + kSecondsBetweenLoadChecks;
     try {
       const SignalsBlocked blocked;
       while (others.size() + 1 < threads && next < items && (cores == Cores::kOwn || has_idle_core()))

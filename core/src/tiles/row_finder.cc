@@ -52,7 +52,7 @@ void read_numbers(Pipeline& pipeline, const Replica& replica, const Field& field
   pipeline.read(replica, selection, {&target, 1}, reinterpret_cast<std::byte*>(to.data()));
 }
 
-// Asks which buckets some of the missing rows went to, and looks through the row numbers of those.
+// Asks which buckets some of the missing rows went to, and goes through the row numbers of those.
 bool search(Pipeline& pipeline, const Replica& replica, const std::vector<uint64_t>& rows, double most,
             std::vector<uint64_t>& positions) {
   const std::vector<uint64_t>& ends = replica.manifest.bucket_ends;

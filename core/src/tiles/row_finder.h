@@ -10,7 +10,7 @@ class RowFinder {
  public:
   using Positions = std::shared_ptr<const std::vector<uint64_t>>;
 
-  // The position of each row. Null if that takes looking at more than `most` rows. Throws as the pipeline
+  // The position of each row. Null if that takes reading more than `most` rows. Throws as the pipeline
   // does.
   Positions find(Pipeline& pipeline, const Replica& replica, std::vector<uint64_t> rows, double most);
 
