@@ -45,9 +45,7 @@ def _launcher_advice() -> str:
     if JOB_LAUNCHER in os.environ:
         return "neither srun nor mpirun can start this MPI; load your site's own, or set `launcher`"
     if "SLURM_STEP_ID" in os.environ and "MPI_LOCALNRANKS" not in os.environ:
-        return (
-            "srun has no PMI that this MPI speaks; remove `launcher` from config.toml, and SDS finds one"
-        )
+        return "srun has no PMI that this MPI speaks; remove `launcher` from config.toml, and SDS finds one"
     return "mpirun must come from the same MPI as the library that mpi4py loads"
 
 

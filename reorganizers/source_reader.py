@@ -76,7 +76,7 @@ class SourceReader:
     def _read_by_core(self, box: Box, out: Bytes) -> bool:
         if self._core is not None:
             with suppress(native.DamagedError, OSError):
-                self._core.read(box, out)
+                self._core.read([(start, 1, size, 1) for start, size in zip(*box, strict=True)], out)
                 return True
         return False
 

@@ -59,7 +59,7 @@ class Specimen:
         with self.path.open("rb") as file:
             reader = native.BlockReader(self.dataset.SerializeToString(), native.LocalFile(file.fileno()))
             began = time.perf_counter()
-            reader.read_hyperslab(hyperslab, out)
+            reader.read(hyperslab, out)
             return time.perf_counter() - began
 
     def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> float:

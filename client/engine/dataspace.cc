@@ -70,9 +70,7 @@ bool Dataspace::describe(const Hdf5& hdf5, Id space) {
 
 void Dataspace::select_all(const Dims& whole) {
   extent = whole;
-  Slab slab;
-  for (uint64_t size : whole) slab.push_back(Range::dense(0, size));
-  selection = Selection(slab);
+  selection = Selection(slab_of({{Dims(whole.size(), 0), whole}}));
 }
 
 std::optional<uint64_t> Dataspace::packed_offset() const {

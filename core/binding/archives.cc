@@ -24,16 +24,17 @@ std::vector<std::string> paths_in(const nb::bytes& joined) {
 
 nb::bytes identities(const nb::bytes& joined) {
   const std::vector<std::string> paths = paths_in(joined);
-  std::vector<int64_t> numbers;
+  std::vector<std::array<int64_t, 4>> rows(paths.size());
   {
     const nb::gil_scoped_release unlocked;
-    for (const struct stat& status : statuses_of(paths)) {
+    for_each_file(paths.size(), [&](size_t number) {
+      struct stat status {};
+      if (Env::get().stat(paths[number].c_str(), &status) != 0) return;
       const Source source = Source::of({}, status);
-      numbers.insert(numbers.end(),
-                     {static_cast<int64_t>(source.inode), status.st_size, source.mtime_ns, source.ctime_ns});
-    }
+      rows[number] = {static_cast<int64_t>(source.inode), status.st_size, source.mtime_ns, source.ctime_ns};
+    });
   }
-  return nb::bytes(numbers.data(), numbers.size() * sizeof(int64_t));
+  return nb::bytes(rows.data(), rows.size() * sizeof rows[0]);
 }
 
 std::vector<size_t> unavailable(const nb::bytes& joined, bool try_locks) {

@@ -91,14 +91,7 @@ void bind_reading(nb::module_& m) {
       .def("read", &read_hyperslab, "replica"_a, "hyperslab"_a, "to"_a.noconvert())
       .def("read_columns", &read_columns, "replica"_a, "rows"_a, "columns"_a, "to"_a.noconvert(), Unlocked(),
            "Rows are (first, end). A column is its offset and bytes in the record, and where it is packed in "
-           "`to`.")
-      .def(
-          "read_index",
-          [](Pipeline& self, const Replica& replica, uint64_t field) {
-            require(field < replica.fields.size(), "there is no such field");
-            return bytes_of(ReplicaStore(replica, *self.files()).read_index(field));
-          },
-          "replica"_a, "field"_a);
+           "`to`.");
 }
 
 }  // namespace sds

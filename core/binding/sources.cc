@@ -39,17 +39,11 @@ void bind_block_reader(nb::module_& m) {
           },
           "dataset"_a, "storage"_a, "replica"_a = 0, "threads"_a = SIZE_MAX, nb::keep_alive<1, 3>())
       .def(
-          "read_hyperslab",
+          "read",
           [](BlockReader& self, const Hyperslab& hyperslab, const PackedOutput& to) {
             self.read(selection_of(hyperslab, self.array().whole()), span_of(to));
           },
           "hyperslab"_a, "to"_a.noconvert(), Unlocked())
-      .def(
-          "read",
-          [](BlockReader& self, const Corners& box, const PackedOutput& to) {
-            self.read(box_of(box), span_of(to));
-          },
-          "box"_a, "to"_a.noconvert(), Unlocked())
       .def("hash", &hash_cells, "part"_a, "whole"_a)
       .def(
           "describe",

@@ -23,7 +23,9 @@ class Home:
         self.settings = self.root / "config.toml"
         self.spool = self.root / "spool"
         self.routes = self.root / "routes"
-        self.earlier_replicas = self.root / "leads"  # this name and "weighed" are fixed, as released clients use them
+        self.earlier_replicas = (
+            self.root / "leads"
+        )  # this name and "weighed" are fixed, as released clients use them
         self.replicas = self.root / "replicas"
         self.archives = self.root / "archives"
         self.catalog = self.root / "catalog"

@@ -50,7 +50,7 @@ def read_as_a_job(path, name):
     with path.open("rb") as file:
         dataset = inspect(bytes(path), os.fsencode(name)).SerializeToString()
         native.BlockReader(dataset, native.LocalFile(file.fileno())).read(
-            ((0, 0), VALUES.shape), found.view("u1")
+            [(0, 1, side, 1) for side in VALUES.shape], found.view("u1")
         )
     return found
 

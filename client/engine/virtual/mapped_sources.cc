@@ -18,10 +18,7 @@ std::vector<size_t> touched_by(const VirtualDataset& whole, const Selection& sel
   if (selection.pieces() <= kMaxComparisons / mappings.size()) {
     for (size_t piece = 0; piece < selection.pieces(); ++piece) slabs.push_back(selection.piece(piece).slab);
   } else {
-    const Box& bounds = selection.bounds();
-    Slab& hull = slabs.emplace_back();
-    for (size_t a = 0; a < bounds.size.size(); ++a)
-      hull.push_back(Range::dense(bounds.start[a], bounds.size[a]));
+    slabs.push_back(slab_of(selection.bounds()));
   }
   std::vector<size_t> touched;
   for (size_t number = 0; number < mappings.size(); ++number) {

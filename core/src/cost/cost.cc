@@ -227,10 +227,7 @@ Cost piece_cost(const Placement& placement, const Access& access) {
 
 // The same members, everywhere within its bounds.
 Access whole_of(const Access& access) {
-  const Box& box = access.bounds;
-  Slab slab;
-  for (size_t a = 0; a < box.size.size(); ++a) slab.push_back(Range::dense(box.start[a], box.size[a]));
-  Access whole = Access::of(Selection(slab));
+  Access whole = Access::of(Selection(slab_of(access.bounds)));
   whole.members = access.members;
   return whole;
 }

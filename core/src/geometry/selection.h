@@ -35,6 +35,12 @@ struct Range {
 
 using Slab = PerAxis<Range>;
 
+inline Slab slab_of(const Box& box) {
+  Slab slab;
+  for (size_t a = 0; a < box.size.size(); ++a) slab.push_back(Range::dense(box.start[a], box.size[a]));
+  return slab;
+}
+
 class Selection {
  public:
   enum class Kind { kSlab, kBlocks, kPoints };

@@ -1,52 +1,15 @@
 #include "core/src/original/block_reader.h"
 
-#include <algorithm>
-#include <functional>
-
 namespace sds {
 namespace {
 
 constexpr uint64_t kThreadedChunkBytes = 2 << 20;  // a job's plan allows for the copies of only one larger
 constexpr double kMostOverreading = 1.3;
 
-// Shows the stored bytes of each tile to `see`, on the thread that decodes it.
-class WatchedStore final : public TileStore {
- public:
-  using Watcher = std::function<void(const StoredTile&, const std::byte*)>;
-
-  WatchedStore(SourceStore& source, Watcher see)
-      : TileStore(0, source.tiling), source_(source), see_(std::move(see)) {
-    gap_bytes = source.gap_bytes;
-    may_stream = source.may_stream;
-  }
-
-  void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override {
-    source_.locate(tiles, found);
-  }
-  std::shared_ptr<OpenStorage> open(uint64_t file, bool own) const override {
-    return source_.open(file, own);
-  }
-  void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
-              Decoder& decoder) const override {
-    see_(tile, stored);
-    source_.decode(tile, stored, to, decoder);
-  }
-
- private:
-  SourceStore& source_;
-  Watcher see_;
-};
-
 // No read is served from where HDF5 has no value to give, so a replica may have zeros there.
 StoredArray with_fill_value(StoredArray array) {
   if (!array.undefined.empty()) array.fill_value.assign(array.element_bytes, '\0');
   return array;
-}
-
-Selection selection_of_box(const Box& box) {
-  Slab slab;
-  for (size_t a = 0; a < box.size.size(); ++a) slab.push_back(Range::dense(box.start[a], box.size[a]));
-  return Selection(slab);
 }
 
 }  // namespace
@@ -58,38 +21,24 @@ BlockReader::BlockReader(const StoredArray& array, const Storage& storage, uint6
       replica_(replica),
       threads_(hasher_.tiling.bytes_of(0) > kThreadedChunkBytes ? 1 : threads) {}
 
-void BlockReader::read(const Box& box, std::span<std::byte> to) {
-  const StoredArray& array = stored_->array;
-  if (box.start.size() != array.shape.size() || box.size.size() != array.shape.size() || to.empty() ||
-      !array.whole().contains(box) || to.size() != product(box.size) * array.element_bytes) {
-    throw std::invalid_argument("a box does not fit the array or its buffer");
-  }
-  const uint64_t cell_bytes = hasher_.tiling.bytes_of(0);
-  require_format(can_decode(array));
-  const Selection selection = selection_of_box(box);
-  const uint64_t cells = hasher_.count_cells_in(box);
-  const bool by_cells = !array.filters.empty() || cells * cell_bytes <= kMostOverreading * to.size();
-  const Tiling tiling = by_cells ? hasher_.tiling : tiling_for(array, selection);
-  cells_met_ = hasher_.cells_in(box, 0, by_cells ? cells : 0);
-  hashes_met_.assign(cells_met_.size(), std::nullopt);
-  SourceStore source(stored_, tiling, storage_);
-  WatchedStore store(source, [&](const StoredTile& tile, const std::byte* stored) {
-    if (by_cells)
-      hashes_met_[std::ranges::lower_bound(cells_met_, tile.number) - cells_met_.begin()] =
-          hash_of_cell(tile, stored, replica_);
-  });
-  store.most_threads = threads_;
-  const Target whole = Target::whole(array.element_bytes);
-  pipeline_.read(store, selection, {&whole, 1}, to.data());
-}
-
 void BlockReader::read(const Selection& selection, std::span<std::byte> to) {
   const StoredArray& array = stored_->array;
   if (to.size() != selection.elements() * array.element_bytes)
     throw std::invalid_argument("the buffer has the wrong size");
   require_format(can_decode(array));
-  const Tiling tiling = tiling_for(array, selection);
+  const uint64_t cells = hasher_.count_cells_in(selection.bounds());
+  const bool by_cells = replica_ != 0 && (!array.filters.empty() ||
+                                          cells * hasher_.tiling.bytes_of(0) <= kMostOverreading * to.size());
+  const Tiling tiling = by_cells ? hasher_.tiling : tiling_for(array, selection);
+  cells_met_ = hasher_.cells_in(selection.bounds(), 0, by_cells ? cells : 0);
+  hashes_met_.assign(cells_met_.size(), std::nullopt);
   SourceStore store(stored_, tiling, storage_);
+  store.watch = [&](const StoredTile& tile, const std::byte* stored) {
+    if (by_cells)
+      hashes_met_[std::ranges::lower_bound(cells_met_, tile.number) - cells_met_.begin()] =
+          hash_of_cell(tile, stored, replica_);
+  };
+  store.most_threads = threads_;
   const Target whole = Target::whole(array.element_bytes);
   pipeline_.read(store, selection, {&whole, 1}, to.data());
 }

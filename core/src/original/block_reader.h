@@ -14,11 +14,10 @@ class BlockReader {
     std::vector<StrongHash> hashes;
   };
 
+  // `replica` seeds the hashes. With 0, a read takes none.
   BlockReader(const StoredArray& array, const Storage& storage, uint64_t replica, size_t threads);
 
-  // Packs the box into `to`.
-  void read(const Box& box, std::span<std::byte> to);
-  // The same for any selection, with no hashing.
+  // Packs the selection into `to`.
   void read(const Selection& selection, std::span<std::byte> to);
   const StoredArray& array() const { return stored_->array; }
   // Of the cells of `whole` that begin in `part`. Only those that the last read did not meet are fetched.

@@ -9,29 +9,6 @@ namespace {
 constexpr uint64_t kStretchBytes = 1 << 20;
 constexpr size_t kCellsAtOnce = 1 << 14;
 
-// Has the pipeline fetch a source's tiles, and not decode them.
-class UndecodedStore final : public TileStore {
- public:
-  UndecodedStore(SourceStore& source, bool reads_ahead) : TileStore(0, source.tiling), source_(source) {
-    gap_bytes = source.gap_bytes;
-    may_stream = reads_ahead;
-  }
-
-  void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) override {
-    source_.locate(tiles, found);
-    for (StoredTile& tile : found)
-      std::tie(tile.bytes, tile.raw, tile.element) = std::tuple(tile.length, true, nullptr);
-  }
-  std::shared_ptr<OpenStorage> open(uint64_t file, bool own) const override {
-    return source_.open(file, own);
-  }
-  void decode(const StoredTile& /*tile*/, const std::byte* /*stored*/, std::byte* /*to*/,
-              Decoder& /*decoder*/) const override {}
-
- private:
-  SourceStore& source_;
-};
-
 struct HashReceiver final : TileFetcher::Receiver {
   void receive(size_t position, const StoredTile& tile, const std::byte* data) override {
     hashes[position] = hash_of_cell(tile, data, seed);
@@ -78,8 +55,9 @@ std::vector<uint64_t> Hasher::cells_in(const Box& box, uint64_t first, uint64_t 
 }
 
 std::vector<StrongHash> Hasher::hash(std::span<const uint64_t> cells) const {
-  SourceStore source(stored_, tiling, storage_);
-  UndecodedStore store(source, storage_.reads_ahead());
+  SourceStore store(stored_, tiling, storage_);
+  store.decodes = false;
+  store.may_stream = storage_.reads_ahead();
   std::vector<StrongHash> hashes(cells.size());
   TileFetcher fetcher;
   HashReceiver receiver;

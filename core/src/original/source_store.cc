@@ -102,21 +102,22 @@ void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile
   for (StoredTile& tile : std::span(found).subspan(first)) {
     const ChunkPlace& place =
         places[std::lower_bound(chunks.begin(), chunks.end(), tile.flags) - chunks.begin()];
-    if (place.address == kNoAddress) {
-      if (!array.fill_value.empty())
-        tile.element = reinterpret_cast<const std::byte*>(array.fill_value.data());
-      continue;
+    if (place.address != kNoAddress) {
+      require_format(raw ? place.bytes == array.chunk_bytes() : place.bytes <= 2 * kMaxTileBytes - 1);
+      tile.offset += place.address;
+      tile.length = raw ? tile.bytes : place.bytes;
+      tile.raw = raw;
+      tile.flags = place.skipped_filters;
+    } else if (decodes && !array.fill_value.empty()) {
+      tile.element = reinterpret_cast<const std::byte*>(array.fill_value.data());
     }
-    require_format(raw ? place.bytes == array.chunk_bytes() : place.bytes <= 2 * kMaxTileBytes - 1);
-    tile.offset += place.address;
-    tile.length = raw ? tile.bytes : place.bytes;
-    tile.raw = raw;
-    tile.flags = place.skipped_filters;
+    if (!decodes) std::tie(tile.bytes, tile.raw) = std::pair(tile.length, true);
   }
 }
 
 void SourceStore::decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
                          Decoder& decoder) const {
+  if (watch) watch(tile, stored);
   if (tile.raw) return;
   if (!stored_->filters || tile.length == 0) throw Damaged("only its library can read a chunk");
   stored_->filters->undo(tile.flags, {stored, tile.length}, {to, tile.bytes}, decoder);

@@ -2,6 +2,8 @@
 // cut into tiles that suit the read, so that storage is asked for little more than it needs.
 #pragma once
 
+#include <functional>
+
 #include "core/src/geometry/selection.h"
 #include "core/src/parsers/parser.h"
 #include "core/src/tiles/tile_store.h"
@@ -40,6 +42,10 @@ class SourceStore final : public TileStore {
 
   // Whether every chunk that the box overlaps was written.
   bool is_written(const Box& box) const;
+
+  bool decodes = true;  // otherwise a tile is its stored bytes
+  // It is shown the stored bytes of each tile, on the thread that decodes it.
+  std::function<void(const StoredTile& tile, const std::byte* stored)> watch;
 
  private:
   std::shared_ptr<const IndexedArray> stored_;

@@ -7,6 +7,8 @@
 #include <climits>
 #include <cstdlib>
 
+#include "core/src/os/limits.h"
+
 namespace sds {
 namespace {
 
@@ -15,9 +17,7 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-uint64_t number(const char* name) {
-  return std::min<uint64_t>(std::strtoull(variable(name).c_str(), nullptr, 10), UINT32_MAX);
-}
+uint64_t number(const char* name) { return std::min<uint64_t>(number_in(name), UINT32_MAX); }
 
 // A shell leaves the tilde in a value that was quoted.
 std::string path_variable(const char* name) {

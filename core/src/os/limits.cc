@@ -32,6 +32,13 @@ uint64_t number_in(const char* variable) {
   return value != nullptr ? std::strtoull(value, nullptr, 10) : 0;
 }
 
+uint64_t process_status(size_t field) {
+  const std::string status = read_kernel_file("/proc/self/stat");
+  const auto fields =
+      split(std::string_view(status).substr(status.rfind(')') + 1), ' ');  // the name may have spaces
+  return field - 3 < fields.size() ? std::strtoull(fields[field - 3].data(), nullptr, 10) : 0;
+}
+
 uint64_t local_ranks() {
   return std::max({uint64_t{1}, number_in("MPI_LOCALNRANKS"), number_in("OMPI_COMM_WORLD_LOCAL_SIZE"),
                    number_in("SLURM_STEP_TASKS_PER_NODE")});

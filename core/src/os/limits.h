@@ -12,6 +12,9 @@ uint64_t share_of_cores();
 // On this host, by the launcher's variables. At least 1.
 uint64_t local_ranks();
 
+// A field of /proc/self/stat, numbered as in proc(5). 0 if it cannot be read.
+uint64_t process_status(size_t field);
+
 // 0 if the variable is not set.
 uint64_t number_in(const char* variable);
 

@@ -4,7 +4,6 @@
 #include <ctime>
 
 #include "core/src/os/clock.h"
-#include "core/src/os/env.h"
 #include "core/src/os/threads.h"
 
 namespace sds {
@@ -36,14 +35,6 @@ void for_each_file(size_t count, const std::function<void(size_t)>& work) {
     return run_on_threads(count - done, std::min(threads, count - done),
                           [&](size_t, size_t item) { work(done + item); });
   }
-}
-
-std::vector<struct stat> statuses_of(std::span<const std::string> paths) {
-  std::vector<struct stat> statuses(paths.size());
-  for_each_file(paths.size(), [&](size_t number) {
-    if (Env::get().stat(paths[number].c_str(), &statuses[number]) != 0) statuses[number] = {};
-  });
-  return statuses;
 }
 
 }  // namespace sds

@@ -1,20 +1,12 @@
 // Work on each of many files, where a request may wait for a server.
 #pragma once
 
-#include <sys/stat.h>
-
 #include <functional>
-#include <span>
-#include <string>
-#include <vector>
 
 namespace sds {
 
 // Calls `work` for each number below `count`. The first calls show whether they wait or compute, and so how
 // many threads the others are worth.
 void for_each_file(size_t count, const std::function<void(size_t)>& work);
-
-// All zeros for one that cannot be found.
-std::vector<struct stat> statuses_of(std::span<const std::string> paths);
 
 }  // namespace sds

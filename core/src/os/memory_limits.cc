@@ -88,14 +88,6 @@ double threads_in_share() {
   return limit * kShareOfAddressSpace / (stack_bytes + kArenaBytes);
 }
 
-bool has_run_no_program_since_fork() {
-  constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC, in the ninth field
-  const std::string status = read_kernel_file("/proc/self/stat");
-  const std::vector<std::string_view> fields =
-      split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
-  return fields.size() > 6 && (std::strtoull(fields[6].data(), nullptr, 10) & kForkedWithoutExec) != 0;
-}
-
 }  // namespace
 
 uint64_t share_of_memory(uint64_t wanted) {
@@ -115,9 +107,10 @@ size_t threads_within_address_space() { return static_cast<size_t>(std::max(1.0,
 bool has_room_for_a_thread() { return 2 * threads_in_share() >= 1; }
 
 bool is_forked() {
-  static constinit std::atomic<int> before_loading = -1;  // a guarded static could be left locked by a fork
-  if (fork_depth() == 0 && before_loading < 0) before_loading = has_run_no_program_since_fork();
-  return fork_depth() > 0 || before_loading > 0;
+  constexpr uint64_t kForkedWithoutExec = 0x40;      // PF_FORKNOEXEC
+  static constinit std::atomic<uint64_t> flags = 0;  // a guarded static could be left locked by a fork
+  if (fork_depth() == 0 && flags == 0) flags = process_status(9) | 1;
+  return fork_depth() > 0 || (flags & kForkedWithoutExec) != 0;
 }
 
 }  // namespace sds

@@ -11,6 +11,7 @@
 #include "core/src/formats/wire.h"
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/clock.h"
+#include "core/src/os/limits.h"
 #include "core/src/os/lock.h"
 #include "core/src/os/threads.h"
 #include "core/src/os/trust.h"
@@ -32,13 +33,8 @@ constexpr double kPauseSeconds = 5;  // a process that idles for longer is waiti
 
 // 0 if it cannot be told.
 double age_of_process() {
-  constexpr size_t kStartField = 19;  // after the name, which may have spaces
-  const std::string status = read_kernel_file("/proc/self/stat");
-  const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
-  if (fields.size() <= kStartField) return 0;
-  const double started =
-      std::strtod(std::string(fields[kStartField]).c_str(), nullptr) / sysconf(_SC_CLK_TCK);
-  return std::max(0.0, seconds_on(CLOCK_BOOTTIME) - started);
+  const double started = static_cast<double>(process_status(22)) / sysconf(_SC_CLK_TCK);
+  return started > 0 ? std::max(0.0, seconds_on(CLOCK_BOOTTIME) - started) : 0;
 }
 
 }  // namespace
