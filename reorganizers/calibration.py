@@ -89,7 +89,7 @@ class _Calibrator:
             processes,
             collective,
             warm=not cold,
-            direct_threads=native.useful_threads() * bool(specimen.variable),
+            direct_threads=native.useful_threads() * specimen.is_direct,
         )
         self.result.measurements.append(
             Measurement(features=features, seconds=seconds, selection=self._selection, cold=cold)

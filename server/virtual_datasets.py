@@ -1,7 +1,7 @@
 """Asks HDF5 about a virtual dataset. The core then applies the same rules as for a read."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import h5py
 from h5py import h5d, h5s
@@ -12,7 +12,7 @@ from sds.core.errors import SdsError
 from sds.proto.array_pb2 import Dataset
 
 
-def _hyperslab(space: h5s.SpaceID) -> list[tuple[int, ...]]:
+def _hyperslab(space: h5s.SpaceID) -> list[Sequence[int]]:
     """Empty for all of it."""
     if space.get_select_type() == h5s.SEL_ALL:
         return []
@@ -36,7 +36,7 @@ def with_mapped_files(
             (
                 os.fsencode(creation.get_virtual_filename(index)),
                 os.fsencode(creation.get_virtual_dsetname(index)),
-                _hyperslab(target) or [(0, 1, 1, side) for side in target.shape],
+                _hyperslab(target) or list[Sequence[int]]((0, 1, 1, side) for side in target.shape),
                 _hyperslab(creation.get_virtual_srcspace(index)),
             )
         )

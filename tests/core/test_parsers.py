@@ -54,7 +54,9 @@ def test_netcdf3(tmp_path, kind, types, axes):
 
 def test_netcdf3_that_is_cut_short(tmp_path):
     path = write_netcdf3(tmp_path / "a.nc", "CLASSIC", ["f8"], AXES)
-    path.write_bytes(path.read_bytes()[:-1])
+    with netCDF4.Dataset(path, "a") as file:
+        file["f8_t"][-1] = 0.123
+    path.write_bytes(path.read_bytes().partition(np.array(0.123, ">f8").tobytes())[0])
     assert set(read_all(path)) == {"f8_t_x", "f8_x_y", "f8"}
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(SdsError, match="header"):
