@@ -13,6 +13,8 @@ from sds.core.arrays.source import is_below, is_current
 from sds.core.errors import UnreadableError
 from sds.core.home.paths import replica_name
 from sds.core.text.wording import dataset_text
+from sds.models.patterns import can_follow
+from sds.models.targets import dataset_key
 from sds.proto.array_pb2 import Box, Dataset, Hashes
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Replica
@@ -20,6 +22,7 @@ from sds.server.analyzer import Analyzer
 from sds.server.replicas.comparison import changed_boxes
 from sds.server.replicas.freshness import seconds_until_settled
 from sds.server.replicas.replica_store import ReplicaStore
+from sds.server.replicas.status import observed
 from sds.server.replicas.successors import Successors
 
 _MAX_OUTDATED_BOXES = 256
@@ -67,6 +70,20 @@ class _Round:
     successors: Successors
     unattended: bool
     followed: list[tuple[Dataset, Dataset]] = field(default_factory=list)
+
+
+@dataclass
+class Carrying:
+    """What `Carrier.find` has proven, for `Carrier.apply`."""
+
+    replicas: list[Replica]  # as they will then stand
+    moves: list[tuple[Replica, Manifest]] = field(default_factory=list)
+    successors: dict[bytes, Dataset] = field(default_factory=dict)  # by the key of the usage that follows
+    not_before: dict[int, float] = field(default_factory=dict)  # these two by the replica's id
+    missing: list[int] = field(default_factory=list)
+
+    def notes(self) -> list[Event]:
+        return [Event(note=_note(replica.manifest, manifest)) for replica, manifest in self.moves]
 
 
 class Carrier:
@@ -136,15 +153,9 @@ class Carrier:
                 step.dataset.ClearField("members")
         return None if result == manifest else result
 
-    def _may_be_found(self, replica: Replica) -> bool:
-        missing = not any(map(os.path.lexists, replica.changed_paths))
-        self._rounds_missing[replica.manifest.id] += missing
-        return missing and self._rounds_missing[replica.manifest.id] <= _MISSING_ROUNDS
-
-    def carry(
-        self, reviewed: Sequence[Replica], act: bool = True, unattended: bool = False
-    ) -> Generator[Event, None, list[Replica]]:
-        """Returns them as they now stand. One whose file cannot be judged yet counts as unreachable."""
+    def find(self, reviewed: Sequence[Replica], unattended: bool = False) -> Carrying:
+        """It changes nothing. A replica whose file cannot be judged yet counts as unreachable."""
+        found = Carrying(list(reviewed))
         hopeful = [
             replica
             for replica in reviewed
@@ -155,42 +166,51 @@ class Carrier:
             )
         ]
         if not hopeful:
-            return list(reviewed)
-        this = _Round(Successors(usage.dataset for usage in self._analyzer.usages()), unattended)
-        moves, waiting = [], set()
+            return found
+        traced = {dataset_key(usage.dataset): usage.dataset for usage in self._analyzer.usages()}
+        this, waiting = _Round(Successors(traced.values()), unattended), set()
         for replica in hopeful:
             number, began = replica.manifest.id, time.time()
             try:
                 if unattended and began < self._not_before.get(number, 0):
                     raise UnreadableError("it was compared a moment ago")
                 if manifest := self._new_manifest(replica, this):
-                    moves.append((replica, manifest))
-                elif unattended and replica.stale and self._may_be_found(replica):
-                    waiting.add(number)
-                self._not_before[number] = began + (time.time() - began) / _SHARE_OF_TIME
+                    found.moves.append((replica, manifest))
+                elif unattended and replica.stale and not any(map(os.path.lexists, replica.changed_paths)):
+                    found.missing.append(number)
+                    if self._rounds_missing[number] < _MISSING_ROUNDS:
+                        waiting.add(number)
+                found.not_before[number] = began + (time.time() - began) / _SHARE_OF_TIME
             except UnreadableError:
                 waiting.add(number)
-        if act:
-            self._apply(moves, this)
-        yield from (Event(note=_note(replica.manifest, manifest)) for replica, manifest in moves)
-        manifests = {manifest.id: manifest for _, manifest in moves}
-        return [
-            self._as_it_stands(each, manifests.get(each.manifest.id), each.manifest.id in waiting, act)
+        for old, new in this.followed:
+            read = traced.get(dataset_key(old))
+            if read and can_follow(read, old) and read.source != new.source:
+                found.successors[dataset_key(old)] = new
+        manifests = {manifest.id: manifest for _, manifest in found.moves}
+        found.replicas = [
+            self._as_it_stands(each, manifests.get(each.manifest.id), each.manifest.id in waiting)
             for each in reviewed
         ]
+        return found
 
-    def _apply(self, moves: Sequence[tuple[Replica, Manifest]], this: _Round) -> None:
-        self._store.move(moves)
-        for old, new in this.followed:
-            if (usage := self._analyzer.stored_usage(old)) and usage.dataset.source != new.source:
-                self._analyzer.carry_over(usage, new)
+    def apply(self, found: Carrying) -> None:
+        self._store.move(found.moves)
+        self._analyzer.carry_over(found.successors)
+        self._not_before |= found.not_before
+        self._rounds_missing.update(found.missing)
 
-    def _as_it_stands(self, replica: Replica, manifest: Manifest | None, waits: bool, act: bool) -> Replica:
-        if manifest is not None and act:
-            return next(iter(self._store.review([Replica(manifest=manifest)])), replica)
+    def carry(self, reviewed: Sequence[Replica]) -> Generator[Event, None, list[Replica]]:
+        self.apply(found := self.find(reviewed))
+        yield from found.notes()
+        return found.replicas
+
+    def _as_it_stands(self, replica: Replica, manifest: Manifest | None, waits: bool) -> Replica:
         if manifest is not None:
-            return Replica(
-                manifest=manifest, bytes=replica.bytes, created=replica.created, pinned=replica.pinned
+            return observed(
+                Replica(
+                    manifest=manifest, bytes=replica.bytes, created=replica.created, pinned=replica.pinned
+                )
             )
         if waits and replica.stale:
             replica = deepcopy(replica)

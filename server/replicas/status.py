@@ -17,7 +17,9 @@ def looked_at(replica: Replica) -> Replica:
     seen_in = by_path(replica.folders)
     states = {source.path: state_of(source, seen_in) for source in sources_of(replica.manifest)}
     found = set(states.values())
-    doubts = {path: ACCESS.doubt(path) for path, state in states.items() if state is State.UNKNOWN}
+    doubts = {
+        path: ACCESS.refusal_if_unreachable(path) for path, state in states.items() if state is State.UNKNOWN
+    }
     refusals = (ACCESS.refusal(path) or doubts.get(path, "") for path in states)
     unreachable = State.UNKNOWN in found and (State.SAME not in found or any(doubts.values()))
     stale, mapped = found == {State.CHANGED}, replica.manifest.dataset.mapped
@@ -33,6 +35,14 @@ def looked_at(replica: Replica) -> Replica:
         withdrawn=next(filter(None, refusals), ""),
         folders=seen_in.values(),
     )
+
+
+def observed(replica: Replica) -> Replica:
+    """As a review would leave it, but nothing is written."""
+    seen = looked_at(replica)
+    seen.manifest.CopyFrom(replica.manifest)
+    seen.bytes, seen.created, seen.pinned = replica.bytes, replica.created, replica.pinned
+    return seen
 
 
 def is_idle(reviewed: Replica) -> bool:
