@@ -1,4 +1,4 @@
-"""What a closer look at a source shows, and the codec that a new replica gets by that."""
+"""What opening a source shows, and the codec that a new replica gets by that."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class Compression(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Look:
+class SourceDetails:
     """A trace does not tell how much of a dataset is stored, nor how well it compresses."""
 
     dataset: Dataset  # as inspected; of a series, one step

@@ -1,24 +1,24 @@
 """Plans a round from a snapshot. Nothing here does I/O or changes its arguments.
 
-It takes two steps, so that the server need not calibrate the storage for a round with nothing to weigh.
+An agenda comes first, so that the server need not calibrate the storage for a round with nothing to decide.
+A draft then names the few sources that are worth opening, and the plan is made with what they show.
 """
 
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from sds.core.arrays.source import is_below
-from sds.models import patterns
+from sds.models.assessments import assessment
 from sds.models.choice import Reason
-from sds.models.compression import is_swollen
-from sds.models.layouts import Layout
+from sds.models.compression import SourceDetails, is_swollen
 from sds.models.recommender import Conditions, Recommendation, Recommender
 from sds.models.scope import Scope
 from sds.models.series import find_series
-from sds.models.supplements import as_families
+from sds.models.supplements import Supplement, as_families, supplements_due
 from sds.models.table_queries import GroupName, regrouped
 from sds.models.targets import ColumnGroup, Series, Target, dataset_key, in_files, target_of
-from sds.models.time_steps import copy_place_in_archive
+from sds.models.usages import carried_over
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import Assessment, Event, Replica, Usage
 
@@ -35,83 +35,77 @@ class Snapshot:
     successors: Mapping[bytes, Dataset | None]
     groups: Mapping[GroupName, ColumnGroup]
     failed_builds: Mapping[bytes, bytes]  # the encoded source, which is not tried again
-    spare_bytes: int = 0  # of the budget
     ignored: Sequence[bytes] = ()  # files and folders that get no new replica
+    idle: Sequence[Replica] = ()  # those that are kept for when they can serve again
+    useless: Sequence[Event] = ()  # the drops of the others, in the scope
+    spare_bytes: int = 0  # of the budget, after those drops
+    promised_bytes: int = 0  # to the replicas that are being built
+
+    def may_build(self, key: bytes, dataset: Dataset) -> bool:
+        has_failed = self.failed_builds.get(key) == dataset.source.SerializeToString()
+        return dataset in self.scope and key not in self.building and not has_failed
 
 
 @dataclass(frozen=True)
 class Agenda:
     """The traced reads, each under the array, group or series whose replica would serve it."""
 
-    scope: Scope
+    snapshot: Snapshot
+    scope: Scope  # with the series that have a step in it
     usages: Sequence[Usage]
-    replicas: Sequence[Replica]
+    replicas: Sequence[Replica]  # as families
     buildable: frozenset[bytes]  # the keys of those that may get a new replica
     new_series: Mapping[bytes, Series]
 
     def source_paths(self) -> list[bytes]:
-        """Of all that is to be weighed."""
+        """Of all that has a replica, or may get one."""
         datasets = [usage.dataset for usage in self.usages if dataset_key(usage.dataset) in self.buildable]
         return [each.source.path for each in [*(r.manifest.dataset for r in self.replicas), *datasets]]
 
-
-@dataclass(frozen=True)
-class Plan:
-    assessments: Sequence[Assessment]
-    builds: Sequence[tuple[Target, Recommendation]]
-    drops: Mapping[int, Event]  # by the replica's id
-    doubtful: Mapping[bytes, "Doubt"]  # by dataset_key
-    searched: Mapping[
-        bytes, Sequence[Layout]
-    ]  # likewise: what the search found, which takes most of the time
+    def target(self, dataset: Dataset) -> Target:
+        return self.new_series.get(dataset_key(dataset)) or target_of(dataset)
 
 
-@dataclass(frozen=True)
-class Doubt:
-    """The plan rests on guesses about this dataset, and should be made again after a look at it."""
-
+class SourceToOpen(NamedTuple):
     dataset: Dataset  # in a file
     lacks_room: bool
 
 
-def _carried_over(snapshot: Snapshot) -> dict[bytes, Usage]:
-    """Patterns outlive a change to the file."""
-    usages = {dataset_key(usage.dataset): usage for usage in snapshot.usages}
-    result: dict[bytes, Usage] = {}
-    for key, usage in usages.items():
-        if (successor := snapshot.successors.get(key)) is None:
-            result.setdefault(key, usage)
-            continue
-        new_key = dataset_key(successor)
-        traced_since = new_key in usages and new_key not in snapshot.successors
-        carried = deepcopy(usages[new_key]) if traced_since else Usage()
-        carried.dataset.CopyFrom(successor)
-        copy_place_in_archive(usage.dataset, carried.dataset)
-        known = {pattern.key: pattern for pattern in carried.patterns}
-        for pattern in (
-            patterns.resized(each, usage.dataset.shape, successor.shape) for each in usage.patterns
-        ):
-            if pattern.key in known:
-                patterns.add(known[pattern.key], pattern)
-            else:
-                carried.patterns.append(pattern)
-        result[new_key] = carried
-    return result
+@dataclass(frozen=True)
+class Draft:
+    """It rests on traces alone, which do not tell how much of a dataset is stored."""
+
+    agenda: Agenda
+    conditions: Conditions
+    recommendations: Mapping[bytes, Recommendation]
+
+    def sources_to_open(self) -> Iterator[tuple[bytes, SourceToOpen]]:
+        """Opening every source would be slow. A dataset far larger than its file may be mostly unwritten."""
+        for key, each in self.recommendations.items():
+            reasons = [option.reason for option in each.shortlist.options if option.replica_id is None]
+            lacks_room = Reason.NO_ROOM in reasons or any(option.layout.codec for option in each.to_build)
+            if lacks_room or Reason.BUILD in reasons or (reasons and is_swollen(each.usage.dataset)):
+                files = in_files(self.agenda.target(each.usage.dataset))
+                yield key, SourceToOpen(files[len(files) // 2], lacks_room)
+
+
+@dataclass(frozen=True)
+class Plan:
+    assessments: Sequence[Assessment] = ()
+    builds: Sequence[tuple[Target, Recommendation]] = ()
+    supplements: Sequence[Supplement] = ()
+    drops: Mapping[int, Event] = field(default_factory=dict)  # by the replica's id
+    drops_at_once: Sequence[Event] = ()  # those of them that need not wait for a build
 
 
 def make_agenda(snapshot: Snapshot) -> Agenda:
     scope, replicas = snapshot.scope, as_families(snapshot.replicas)
     manifests = [replica.manifest for replica in replicas]
-    usages = regrouped(_carried_over(snapshot).values(), snapshot.groups)
+    usages = regrouped(carried_over(snapshot.usages, snapshot.successors), snapshot.groups)
     followed = {dataset_key(each) for each in snapshot.successors.values() if each is not None}
     gone = {key for key, successor in snapshot.successors.items() if successor is None}
     buildable = followed | {
-        key
-        for key, usage in usages.items()
-        if usage.dataset in scope
-        and key not in snapshot.building
-        and key not in gone
-        and snapshot.failed_builds.get(key) != usage.dataset.source.SerializeToString()
+        key for key, usage in usages.items() if key not in gone and snapshot.may_build(key, usage.dataset)
     }
     buildable -= {
         key for key, usage in usages.items() if is_below(usage.dataset.source.path, snapshot.ignored)
@@ -126,6 +120,7 @@ def make_agenda(snapshot: Snapshot) -> Agenda:
     new_series = {dataset_key(series.dataset): series for _, series in new}
     labelled = [*(each.dataset for each in new_series.values()), *(m.dataset for m in merged if scope.has(m))]
     return Agenda(
+        snapshot=snapshot,
         scope=replace(scope, series_labels=frozenset(dataset.source.path for dataset in labelled)),
         usages=[*(usage for usage in apart if usage.patterns), *held, *(usage for usage, _ in new)],
         replicas=replicas,
@@ -134,47 +129,63 @@ def make_agenda(snapshot: Snapshot) -> Agenda:
     )
 
 
-def make_plan(agenda: Agenda, conditions: Conditions, with_transpositions: bool = False) -> Plan:
+def _unpromised(conditions: Conditions, snapshot: Snapshot) -> Conditions:
+    return replace(conditions, budget=max(0, conditions.budget - snapshot.promised_bytes))
+
+
+def make_draft(agenda: Agenda, conditions: Conditions) -> Draft:
+    recommender = Recommender(_unpromised(conditions, agenda.snapshot))
+    return Draft(agenda, conditions, recommender.recommend(agenda.usages, agenda.replicas, agenda.buildable))
+
+
+def make_plan(
+    draft: Draft, details: Mapping[bytes, SourceDetails], with_transpositions: bool = False
+) -> Plan:
     """A build may take the room of any replica. With none, only replicas in the scope are dropped."""
-    recommender = Recommender(conditions)
-    everything = recommender.recommend(agenda.usages, agenda.replicas, agenda.buildable)
-    in_scope = [each for each in everything if each.usage.dataset in agenda.scope]
-    builds = [
-        (agenda.new_series.get(dataset_key(each.usage.dataset)) or target_of(each.usage.dataset), each)
-        for each in everything
-        if each.to_build
-    ]
+    agenda, found = draft.agenda, draft.recommendations
+    conditions = _unpromised(draft.conditions, agenda.snapshot)
+    if details:
+        found = Recommender(conditions).recommend(
+            agenda.usages, agenda.replicas, agenda.buildable, details, found
+        )
+    in_scope = [each for each in found.values() if each.usage.dataset in agenda.scope]
+    builds = [(agenda.target(each.usage.dataset), each) for each in found.values() if each.to_build]
+    drops = _unchosen(found.values() if builds else in_scope, agenda.replicas)
+    awaited = {dataset_key(target.dataset) for target, _ in builds}
     return Plan(
-        assessments=[recommender.assessment(each, with_transpositions) for each in in_scope],
+        assessments=[assessment(each, conditions, with_transpositions) for each in in_scope],
         builds=builds,
-        drops=_unchosen(everything if builds else in_scope, agenda.replicas),
-        doubtful={
-            dataset_key(each.usage.dataset): doubt for each in everything if (doubt := _doubt(each, agenda))
-        },
-        searched={dataset_key(each.usage.dataset): each.searched for each in everything},
+        supplements=list(_supplements(agenda.snapshot, drops.keys())),
+        drops=drops,
+        drops_at_once=superseded(agenda, draft.conditions, drops.keys(), awaited) if drops else (),
     )
 
 
-def _doubt(recommendation: Recommendation, agenda: Agenda) -> Doubt | None:
-    """Opening every source would be slow. A dataset far larger than its file may be mostly unwritten."""
-    dataset = recommendation.usage.dataset
-    reasons = {option.reason for option in recommendation.shortlist.options if option.replica_id is None}
-    if not (reasons & {Reason.BUILD, Reason.NO_ROOM} or (reasons and is_swollen(dataset))):
-        return None
-    files = in_files(agenda.new_series.get(dataset_key(dataset)) or target_of(dataset))
-    is_squeezed = any(option.layout.codec for option in recommendation.to_build)
-    return Doubt(files[len(files) // 2], Reason.NO_ROOM in reasons or is_squeezed)
+def _supplements(snapshot: Snapshot, dropped: Set[int]) -> Iterator[Supplement]:
+    room = snapshot.spare_bytes
+    for due in supplements_due(snapshot.replicas):
+        dataset = due.of.manifest.dataset
+        if due.of.manifest.id in dropped or is_below(dataset.source.path, snapshot.ignored):
+            continue
+        if snapshot.may_build(dataset_key(dataset), dataset) and (due.of.pinned or due.size <= room):
+            room -= due.size
+            yield due
 
 
-def superseded(agenda: Agenda, conditions: Conditions, spared: frozenset[bytes]) -> dict[int, Event]:
-    """The drops of the replicas that lose to others which exist. Datasets with these keys keep theirs."""
-    everything = Recommender(conditions).recommend(agenda.usages, agenda.replicas, buildable=frozenset())
-    return _unchosen(
-        [each for each in everything if dataset_key(each.usage.dataset) not in spared], agenda.replicas
-    )
+def superseded(
+    agenda: Agenda, conditions: Conditions, unwanted: Set[int], awaited: Set[bytes]
+) -> list[Event]:
+    """The drops of those in `unwanted` that lose to replicas which exist, not to planned ones.
+
+    A dataset keeps all that it has while a replica of it is awaited or being built.
+    """
+    spared = agenda.snapshot.building | awaited
+    found = Recommender(conditions).recommend(agenda.usages, agenda.replicas, buildable=frozenset())
+    losers = _unchosen((each for key, each in found.items() if key not in spared), agenda.replicas)
+    return [event for number, event in losers.items() if number in unwanted]
 
 
-def _unchosen(recommendations: Sequence[Recommendation], replicas: Sequence[Replica]) -> dict[int, Event]:
+def _unchosen(recommendations: Iterable[Recommendation], replicas: Sequence[Replica]) -> dict[int, Event]:
     by_id = {replica.manifest.id: replica for replica in replicas}
     return {
         option.replica_id: Event(dropped=by_id[option.replica_id], reason=option.reason.value)

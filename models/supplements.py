@@ -24,6 +24,11 @@ class Supplement:
     generation: int
     replaces: Sequence[int]  # with the id of that replica if it is to take its place
 
+    @property
+    def size(self) -> int:
+        dataset = self.of.manifest.dataset
+        return self.layout.held(dataset).stored_bytes(dataset.element_bytes)
+
 
 def _spans(box: Box) -> Spans:
     return tuple((start, start + size) for start, size in zip(box.start, box.size, strict=True))
@@ -56,14 +61,15 @@ def _families(replicas: Iterable[Replica]) -> Iterator[tuple[Replica, list[Repli
 
 
 def as_families(replicas: Iterable[Replica]) -> list[Replica]:
-    """As they are weighed: each with the region and the bytes of its supplements, which are left out."""
-    weighed = []
+    """As a plan compares them: each with the region and the bytes of its supplements, which are left out."""
+    families = []
     for replica, supplements in _families(replicas):
-        weighed.append(deepcopy(replica) if replica.manifest.HasField("covered_region") else replica)
         if replica.manifest.HasField("covered_region"):
-            weighed[-1].manifest.layout.region.CopyFrom(replica.manifest.covered_region)
-            weighed[-1].bytes += sum(each.bytes for each in supplements)
-    return weighed
+            replica = deepcopy(replica)
+            replica.manifest.layout.region.CopyFrom(replica.manifest.covered_region)
+            replica.bytes += sum(each.bytes for each in supplements)
+        families.append(replica)
+    return families
 
 
 def _worth_holding(manifest: Manifest) -> Spans:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sds.proto.array_pb2 import Dataset
-from sds.proto.replica_pb2 import Step
+from sds.proto.replica_pb2 import Manifest, Step
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ def target_of(dataset: Dataset, steps: Sequence[Step] = ()) -> Target:
 def in_files(target: Target) -> list[Dataset]:
     """What a build opens."""
     return [step.dataset for step in target.steps] if isinstance(target, Series) else [target.dataset]
+
+
+def held_by(manifest: Manifest) -> list[Dataset]:
+    """The datasets in files of which it is a replica."""
+    return in_files(target_of(manifest.dataset, manifest.steps))
 
 
 def source_key(path: bytes) -> bytes:

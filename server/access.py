@@ -94,16 +94,16 @@ class Access:
             except (FileNotFoundError, NotADirectoryError):
                 break
             except OSError:
-                return self.doubt(path)
+                return self.refusal_if_unreachable(path)
         return ""
 
-    def doubt(self, path: bytes) -> str:
-        """The refusal of a source that cannot be reached: it may have been moved to keep it private."""
+    def refusal_if_unreachable(self, path: bytes) -> str:
+        """The source may have been moved to keep it private."""
         if self.group is None:
             return ""
         return (
             f"SDS_HOME is shared by group {self.group}, whose right to {name_text(path)} cannot be checked "
-            "while that is out of reach; bring it back"
+            "while that is unreachable; bring it back"
         )
 
     def require(self, path: bytes) -> None:

@@ -3,8 +3,9 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,24 +14,20 @@ import grpc
 from sds.core.errors import SdsError
 from sds.core.home.paths import Home, replica_name
 from sds.core.native import simd_target
-from sds.models.recommender import with_pattern_names
 from sds.models.scope import Scope
+from sds.models.usages import with_pattern_names
 from sds.proto import service_pb2 as pb
 from sds.proto.service_pb2_grpc import SdsServicer
-from sds.server.analyzer import Analyzer
 from sds.server.catalog import ONLY, Catalog
 from sds.server.daemon import checkup
 from sds.server.daemon.lifetime import Lifetime
-from sds.server.evaluator import Evaluator
-from sds.server.evaluator.advisor import Advisor
-from sds.server.evaluator.evaluator import scope_of
-from sds.server.evaluator.ignored import Ignored
+from sds.server.evaluator import evaluator
+from sds.server.evaluator.follow_up import after_build
 from sds.server.evaluator.manual_builds import ManualBuilds
+from sds.server.evaluator.obstacles import obstacles
+from sds.server.evaluator.parts import Parts
 from sds.server.evaluator.turn import Turn
-from sds.server.file_system import FileSystem
-from sds.server.organizer import Organizer
 from sds.server.organizer.jobs import Events
-from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.verification import verify
 from sds.server.settings import Settings
 
@@ -49,29 +46,17 @@ def _shortened(text: str) -> str:
     return raw.decode(errors="ignore")  # a cut may split a character
 
 
+def scope_of(paths: Iterable[bytes]) -> Scope:
+    return Scope(tuple(os.path.realpath(path) for path in paths))
+
+
 class Service(SdsServicer):
     def __init__(self, home: Home, settings: Settings, catalog: Catalog, lifetime: Lifetime) -> None:
         self._home, self._settings, self._catalog, self._lifetime = home, settings, catalog, lifetime
-        self._file_system = FileSystem(home.replicas, settings)
-        self._store = ReplicaStore(
-            home,
-            catalog,
-            self._file_system,
-            settings.tile_cache,
-            settings.keep_unreachable_days,
-            settings.append_only_folders,
-        )
-        self._analyzer = Analyzer(catalog, home.spool, settings.half_life_days * 86400)
-        self._organizer = Organizer(catalog, settings, self._file_system, self._store, home)
-        self._jobs = self._organizer.jobs
+        self._parts = parts = Parts(home, settings, catalog)
+        self._store, self._analyzer, self._jobs = parts.store, parts.analyzer, parts.organizer.jobs
         self.close = self._jobs.close
-        self._advisor = Advisor(home, self._analyzer, Ignored(catalog))
-        self._evaluator = Evaluator(
-            settings, self._file_system, self._store, self._analyzer, self._organizer, self._advisor
-        )
-        self._manual_builds = ManualBuilds(
-            self._store, self._analyzer, self._organizer, self._evaluator, settings.chosen_codec
-        )
+        parts.organizer.start(partial(after_build, parts))
         self._deciding = threading.Lock()
 
     def _in_turn(self, work: Work, wanted: Callable[[], bool]) -> Events:
@@ -136,7 +121,7 @@ class Service(SdsServicer):
             return
 
         def work(turn: Turn) -> Events:
-            return self._evaluator.optimize(pb.OptimizeRequest(), unattended=True, end_turn=turn.end)
+            return evaluator.optimize(self._parts, Scope(), pb.JobOptions(), turn.end, unattended=True)
 
         for event in self._in_turn(work, lambda: not self._lifetime.over.is_set()):
             if event.problem:
@@ -145,24 +130,25 @@ class Service(SdsServicer):
                 _log.info("built a replica", extra={"replica": replica_name(event.built.manifest.id)})
 
     def Optimize(self, request: pb.OptimizeRequest, context: Context) -> Iterator[pb.Event]:
+        parts, scope = self._parts, scope_of(request.paths)
+        if request.dry_run:
+            return self._stream(lambda _: evaluator.dry_run(parts, scope), context, scope)
         return self._stream(
-            lambda turn: self._evaluator.optimize(request, end_turn=turn.end),
-            context,
-            scope_of(request.paths),
+            lambda turn: evaluator.optimize(parts, scope, request.options, turn.end), context, scope
         )
 
     def Explain(self, request: pb.ListRequest, context: Context) -> Iterator[pb.Event]:
         scope = scope_of(request.paths)
-        return self._stream(lambda _: self._evaluator.explain(scope), context, scope)
+        return self._stream(lambda _: evaluator.explain(self._parts, scope), context, scope)
 
     def Reorganize(self, request: pb.ReorganizeRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(lambda turn: self._manual_builds.reorganize(request, turn.end), context)
+        return self._stream(lambda turn: ManualBuilds(self._parts).reorganize(request, turn.end), context)
 
     def Calibrate(self, request: pb.CalibrateRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(lambda _: self._organizer.calibrate(request.options), context)
+        return self._stream(lambda _: self._parts.organizer.calibrate(request.options), context)
 
     def Verify(self, request: pb.VerifyRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(lambda _: verify(self._store, request.ids, self._evaluator.carrier), context)
+        return self._stream(lambda _: verify(self._store, request.ids, self._parts.carrier), context)
 
     def Hint(self, request: pb.HintRequest, context: Context) -> pb.Usage:
         from sds.server.inspection import inspect
@@ -170,10 +156,13 @@ class Service(SdsServicer):
         with self._answering(context):
             return with_pattern_names(self._analyzer.hint(inspect(request.file, request.dataset), request))
 
+    def _drop(self, replicas: Iterable[pb.Replica]) -> Iterable[pb.Event]:
+        return self._store.drop([pb.Event(dropped=each, reason="a user asked for it") for each in replicas])
+
     def Drop(self, request: pb.DropRequest, context: Context) -> pb.ReplicaList:
         with self._answering(context):
             replicas = self._store.find(request.ids)
-            self._store.drop([pb.Event(dropped=each, reason="a user asked for it") for each in replicas])
+            self._drop(replicas)
             return pb.ReplicaList(replicas=replicas)
 
     def _clear(self, _: Turn) -> Events:
@@ -184,17 +173,14 @@ class Service(SdsServicer):
         for path in [self._home.seen_patterns, *self._home.archives.iterdir()]:
             path.unlink(missing_ok=True)
         self._store.tidy()
-        replicas = self._store.replicas()
-        yield from self._store.drop(
-            [pb.Event(dropped=each, reason="a user asked for it") for each in replicas]
-        )
+        yield from self._drop(self._store.replicas())
 
     def Clear(self, request: pb.ClearRequest, context: Context) -> Iterator[pb.Event]:
         return self._stream(self._clear, context)
 
     def Ignore(self, request: pb.IgnoreRequest, context: Context) -> pb.PathList:
         with self._answering(context):
-            return pb.PathList(paths=self._advisor.ignored.change(request.paths, request.undo))
+            return pb.PathList(paths=self._parts.ignored.change(request.paths, request.undo))
 
     def ListPatterns(self, request: pb.ListRequest, context: Context) -> pb.UsageList:
         with self._answering(context):
@@ -229,22 +215,19 @@ class Service(SdsServicer):
 
     def Check(self, request: pb.StatusRequest, context: Context) -> pb.FindingList:
         with self._answering(context):
-            found = checkup.findings(self._settings, self._home, self._file_system, context.is_active)
+            found = checkup.findings(self._settings, self._home, self._parts.file_system, context.is_active)
             self._analyzer.take_in()
             notes = (
                 pb.Finding(subject="All runs", good=True, is_note=True, text=text)
-                for text in self._advisor.obstacles(Scope())
+                for text in obstacles(self._parts, Scope())
             )
             return pb.FindingList(findings=[*found, *notes])
 
     def status(self) -> pb.Status:
         self._analyzer.take_in(only_if_quick=not self._lifetime.transient)
         with self._catalog.transaction():  # one wait for the catalog
-            replicas, datasets, totals = (
-                self._store.replicas(),
-                len(self._catalog.usages.keys()),
-                self._catalog.totals.get(ONLY),
-            )
+            replicas, totals = self._store.replicas(), self._catalog.totals.get(ONLY)
+            datasets = len(self._catalog.usages.keys())
         used = sum(replica.bytes for replica in replicas)
         return pb.Status(
             home=os.fsencode(self._home.root),
@@ -253,10 +236,10 @@ class Service(SdsServicer):
             datasets=datasets,
             replicas=len(replicas),
             replica_bytes=used,
-            budget_bytes=self._file_system.budget(used),
+            budget_bytes=self._parts.file_system.budget(used),
             running_jobs=len(self._jobs.pending()),
             totals=totals,
-            model=self._organizer.model,
+            model=self._parts.organizer.model,
             simd=simd_target(),
         )
 

@@ -67,13 +67,10 @@ def _replica_text(replica: Replica) -> str:
 
 def show_one(event: Event, dry_run: bool = False) -> None:
     if event.HasField("built"):
-        print("Found" if event.reason else "Built", _replica_text(event.built), flush=True)
+        print("Found" if event.existed else "Built", _replica_text(event.built), flush=True)
     elif event.HasField("dropped"):
-        print(
-            "Would drop" if dry_run else "Dropped",
-            f"{_replica_text(event.dropped)} ({event.reason})",
-            flush=True,
-        )
+        verb = "Would drop" if dry_run else "Dropped"
+        print(verb, f"{_replica_text(event.dropped)} ({event.reason})", flush=True)
     elif event.note:
         print(event.note, flush=True)
 
@@ -85,5 +82,5 @@ def show(events: Iterable[Event]) -> None:
 
 def assessments(events: Iterable[Event]) -> list[Assessment]:
     """The most time-consuming dataset first."""
-    found = [event.assessment for event in events if event.HasField("assessment")]
+    found = [each for event in events for each in event.assessed.assessments]
     return sorted(found, key=lambda assessment: -sum(assessment.original_seconds))

@@ -65,7 +65,7 @@ def _record(assessment: Assessment) -> Record:
     return dataset_record(assessment.usage.dataset) | {
         "patterns": _patterns(assessment).records,
         "candidates": _candidates(assessment).records,
-        "verdict": assessment.verdict,
+        "verdict": assessment.verdict_text,
     }
 
 
@@ -75,7 +75,7 @@ def _text(group: Sequence[Assessment]) -> str:
         f"{heading(group)}\n  {_storage_text(dataset)}",
         _patterns(assessment).text("  "),
         _candidates(assessment).text("  "),
-        f"  Verdict: {assessment.verdict}.",
+        f"  Verdict: {assessment.verdict_text}.",
     ]
     return "\n\n".join(filter(None, parts))
 

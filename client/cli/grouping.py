@@ -35,7 +35,7 @@ def grouped(
     return sorted(groups, key=lambda group: -sum(map(seconds_of, group)))
 
 
-def leading(seconds: Sequence[float]) -> int:
+def count_worth_a_line(seconds: Sequence[float]) -> int:
     """How many of these, which fall, are worth a line."""
     return max(1, sum(each >= _LEAST_SHARE * sum(seconds) for each in seconds[:_MOST_SHOWN]))
 

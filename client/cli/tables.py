@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
-from sds.client.cli.grouping import group_text, grouped, leading
+from sds.client.cli.grouping import count_worth_a_line, group_text, grouped
 from sds.core.arrays.netcdf import variable_name
 from sds.core.arrays.source import sources_of
 from sds.core.home.paths import replica_name
@@ -134,7 +134,7 @@ def patterns(usages: Iterable[Usage], show_all: bool) -> Table:
         [group for group in groups if group[0].pattern.declared is kind] for kind in (True, False)
     )
     seconds = [sum(each.pattern.seconds for each in group) for group in traced]
-    shown = leading(seconds)
+    shown = count_worth_a_line(seconds)
     table.rows = [_pattern_cells(group) for group in traced[:shown] + hints]
     if hidden := sum(map(len, traced[shown:])):
         table.footer = (

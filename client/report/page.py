@@ -75,7 +75,9 @@ def _predictions(assessments: Sequence[Assessment], name: _Names) -> Iterator[Po
 
 
 def _verdicts(assessments: Sequence[Assessment], name: _Names) -> str:
-    rows = (f"<tr><th>{escape(name(a.usage.dataset))}<td>{escape(a.verdict)}" for a in assessments[:_ROWS])
+    rows = (
+        f"<tr><th>{escape(name(a.usage.dataset))}<td>{escape(a.verdict_text)}" for a in assessments[:_ROWS]
+    )
     return f"<table>{''.join(rows)}</table>"
 
 

@@ -10,7 +10,6 @@ if TYPE_CHECKING:  # `sds run` should not wait for protobuf
     from sds.proto.array_pb2 import Dataset, Layout
 
 _UNITS = "BKMGTP"
-WOULD_HELP = "replica would help"  # a verdict that says so is never left out
 
 
 def parse_size(text: str) -> int:

@@ -7,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from itertools import islice, zip_longest
 from pathlib import Path
 
@@ -16,20 +15,19 @@ from google.protobuf.message import DecodeError
 from sds.core import native
 from sds.core.arrays.source import is_current
 from sds.models import experience, patterns
-from sds.models.time_steps import copy_place_in_archive
+from sds.models.usages import absorb, carried_over, set_patterns
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
-from sds.proto.trace_pb2 import Pattern, Refusal, Trace
+from sds.proto.trace_pb2 import Refusal, Trace
 from sds.server.analyzer.hints import declared_pattern
-from sds.server.analyzer.refusals import note_refusals, recent_refusals
+from sds.server.analyzer.refusals import forget_old_refusals, note_refusals, recent_refusals
 from sds.server.catalog import ONLY, Catalog, dataset_key
 
 _FILES_PER_TRANSACTION = 50
 _MARKS_PER_TRANSACTION = 500
 _ABANDONED_SECONDS = 3600  # the client starts a new file after ten idle minutes, so this one is complete
-_DAMAGED_KEPT_SECONDS = 7 * 86400  # for someone to look into
+_DAMAGED_KEPT_SECONDS = 7 * 86400  # for someone to examine
 _MAX_TRACE_BYTES = 256 << 20
-_MAX_PATTERNS = 64  # for each dataset
 _FORGOTTEN_READS = 0.05
 _MAX_COUNT = (1 << 64) - 1
 
@@ -152,7 +150,7 @@ class Analyzer:
             totals.served_seconds += sum(
                 p.redirected_seconds + p.accelerated_seconds for p in activity.patterns
             )
-            _absorb(usages[key], activity.dataset, activity.patterns)
+            absorb(usages[key], activity.dataset, activity.patterns)
 
     def _faded(self, usage: Usage) -> Usage:
         now = time.time()
@@ -161,22 +159,24 @@ class Analyzer:
         if factor < 0.9999:
             for pattern in usage.patterns:
                 patterns.fade(pattern, factor)
-            _keep(usage, [pattern for pattern in usage.patterns if pattern.reads >= _FORGOTTEN_READS])
+            set_patterns(usage, [pattern for pattern in usage.patterns if pattern.reads >= _FORGOTTEN_READS])
         return usage
 
     def usages(self) -> list[Usage]:
-        """As of now. Those that have faded away are forgotten."""
-        with self._catalog.transaction():
-            usages = [self._faded(usage) for usage in self._catalog.usages.rows()]
-            for usage in usages:
-                if not usage.patterns:
-                    self.forget(usage)
-        self._find_names(usage for usage in usages if usage.patterns and _lacks_names(usage))
-        return [usage for usage in usages if usage.patterns]
+        """As of now, without those that have faded away."""
+        usages = [usage for usage in map(self._faded, self._catalog.usages.rows()) if usage.patterns]
+        self._find_names(filter(_lacks_names, usages))
+        return usages
 
     def refusals(self) -> list[Refusal]:
+        return recent_refusals(self._catalog.refusals)
+
+    def forget_faded(self) -> None:
         with self._catalog.transaction():
-            return recent_refusals(self._catalog.refusals)
+            for key, usage in self._catalog.usages.items():
+                if not self._faded(usage).patterns:
+                    self._catalog.usages.delete(key)
+            forget_old_refusals(self._catalog.refusals)
 
     def clear(self) -> None:
         """Forgets all that was traced or declared."""
@@ -200,66 +200,54 @@ class Analyzer:
                     _add_names(usage, names)
                     if (stored := self.usage_of(usage.dataset)) and stored.dataset.source == source:
                         _add_names(stored, names)
-                        self._catalog.usages.put(dataset_key(stored.dataset), stored)
+                        self._save(stored)
 
-    def stored_usage(self, dataset: Dataset) -> Usage | None:
-        """With the version and the shape that it last had."""
-        usage = self._catalog.usages.get(dataset_key(dataset))
-        return self._faded(usage) if usage and patterns.can_follow(usage.dataset, dataset) else None
+    def _save(self, usage: Usage) -> None:
+        self._catalog.usages.put(dataset_key(usage.dataset), usage)
 
     def usage_of(self, dataset: Dataset) -> Usage | None:
-        usage = self.stored_usage(dataset)
-        if usage and usage.dataset.shape != dataset.shape:
-            _absorb(usage, dataset, [])
+        usage = self._catalog.usages.get(dataset_key(dataset))
+        if usage is None or not patterns.can_follow(usage.dataset, dataset):
+            return None
+        if self._faded(usage).dataset.shape != dataset.shape:
+            absorb(usage, dataset, [])
         return usage
 
-    def carry_over(self, usage: Usage, successor: Dataset) -> None:
-        """Moves its patterns to what its changed file now has in its place."""
+    def carry_over(self, successors: Mapping[bytes, Dataset | None]) -> None:
+        """It reads the usages afresh, as traces may have come in since the successors were found."""
+        moved = {key: dataset_key(each) for key, each in successors.items() if each is not None}
         with self._catalog.transaction():
-            self.forget(usage)
-            copy_place_in_archive(usage.dataset, successor := deepcopy(successor))
-            self.add(
-                successor, [patterns.resized(p, usage.dataset.shape, successor.shape) for p in usage.patterns]
-            )
-
-    def forget(self, usage: Usage) -> None:
-        self._catalog.usages.delete(dataset_key(usage.dataset))
-
-    def add(self, dataset: Dataset, traced: Iterable[Pattern]) -> Usage:
-        with self._catalog.transaction():
-            usage = self.usage_of(dataset) or Usage(updated=time.time())
-            _absorb(usage, dataset, traced)
-            self._catalog.usages.put(dataset_key(dataset), usage)
-        return usage
+            stored = list(filter(None, map(self._catalog.usages.get, {*moved, *moved.values()})))
+            for key in moved:
+                self._catalog.usages.delete(key)
+            for usage in carried_over(map(self._faded, stored), successors):
+                self._save(usage)
 
     def note_stored_share(self, dataset: Dataset, share: float) -> None:
         with self._catalog.transaction():
             if usage := self.usage_of(dataset):
                 usage.stored_share = share
-                self._catalog.usages.put(dataset_key(dataset), usage)
+                self._save(usage)
 
     def begin_trials(self, datasets: Sequence[Dataset], promised_speedups: Mapping[int, float]) -> None:
         """They have a new replica, which is to serve the patterns with these keys."""
         for first in range(0, len(datasets), _MARKS_PER_TRANSACTION):
             with self._catalog.transaction():
-                for usage in filter(
-                    None, map(self.usage_of, datasets[first : first + _MARKS_PER_TRANSACTION])
-                ):
+                batch = datasets[first : first + _MARKS_PER_TRANSACTION]
+                for usage in filter(None, map(self.usage_of, batch)):
                     for pattern in usage.patterns:
                         experience.begin_trial(pattern, promised_speedups.get(pattern.key, 0))
-                    self._catalog.usages.put(dataset_key(usage.dataset), usage)
+                    self._save(usage)
 
     def hint(self, dataset: Dataset, request: HintRequest) -> Usage:
         """Replaces an earlier hint of the same shape."""
         pattern = declared_pattern(dataset, request)
         with self._catalog.transaction():
-            usage = self.add(dataset, [])
-            _keep(
-                usage,
-                [known for known in usage.patterns if known.key != pattern.key]
-                + [pattern] * (pattern.reads > 0),
-            )
-            self._catalog.usages.put(dataset_key(dataset), usage)
+            usage = self.usage_of(dataset) or Usage(updated=time.time())
+            absorb(usage, dataset, [])
+            others = [known for known in usage.patterns if known.key != pattern.key]
+            set_patterns(usage, others + [pattern] * (pattern.reads > 0))
+            self._save(usage)
         return usage
 
 
@@ -271,37 +259,3 @@ def _add_names(usage: Usage, names: dict[int, bytes]) -> None:
     usage.dataset.name = usage.dataset.name or names.get(usage.dataset.address, b"")
     for pattern in usage.patterns:
         pattern.key_dataset = pattern.key_dataset or names.get(pattern.key_address, b"")
-
-
-def _keep(usage: Usage, kept: Sequence[Pattern]) -> None:
-    copies = [Pattern.FromString(pattern.SerializeToString()) for pattern in kept]
-    del usage.patterns[:]
-    usage.patterns.extend(copies)
-
-
-def _absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> None:
-    """Patterns outlive a change to the file."""
-    follows, shapes = patterns.can_follow(usage.dataset, dataset), (usage.dataset.shape, dataset.shape)
-    if dataset.source.ctime_ns >= usage.dataset.source.ctime_ns:
-        if dataset.shape != usage.dataset.shape:
-            _keep(usage, [patterns.resized(each, *shapes) for each in usage.patterns if follows])
-        earlier = deepcopy(usage.dataset)
-        usage.dataset.CopyFrom(dataset)
-        usage.dataset.name = dataset.name or earlier.name
-        copy_place_in_archive(earlier, usage.dataset)
-    elif dataset.shape != usage.dataset.shape:
-        traced = [patterns.resized(each, *reversed(shapes)) for each in traced if follows]
-    known = {pattern.key: pattern for pattern in usage.patterns}
-    for pattern in traced:
-        if total := known.get(pattern.key):
-            patterns.add(total, pattern)
-        else:
-            usage.patterns.append(pattern)
-            known[pattern.key] = usage.patterns[-1]
-    if len(usage.patterns) > _MAX_PATTERNS:
-        _keep(usage, sorted(usage.patterns, key=_weight, reverse=True)[:_MAX_PATTERNS])
-
-
-def _weight(pattern: Pattern) -> tuple[bool, float]:
-    mean = patterns.original_mean_seconds(pattern)
-    return pattern.declared, pattern.reads * mean if mean else pattern.seconds

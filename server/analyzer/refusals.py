@@ -42,11 +42,15 @@ def is_left_to_hdf5(usage: Usage, refusals: Sequence[Refusal]) -> bool:
     ) and not any(each.redirected or each.accelerated for each in usage.patterns)
 
 
+def _is_old(row: Refusals) -> bool:
+    return time.time() - row.traced > _KEPT_SECONDS
+
+
 def recent_refusals(table: Table[Refusals]) -> list[Refusal]:
-    found: list[Refusal] = []
+    return [refusal for row in table.rows() if not _is_old(row) for refusal in row.refusals]
+
+
+def forget_old_refusals(table: Table[Refusals]) -> None:
     for key, row in table.items():
-        if time.time() - row.traced > _KEPT_SECONDS:
+        if _is_old(row):
             table.delete(key)
-        else:
-            found += row.refusals
-    return found

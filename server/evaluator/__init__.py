@@ -1,5 +1,1 @@
 """Decides what to build and drop, by the plans of sds.models or at a user's word."""
-
-from sds.server.evaluator.evaluator import Evaluator
-
-__all__ = ["Evaluator"]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from math import prod
@@ -19,18 +19,20 @@ from sds.models.targets import target_of
 from sds.models.time_steps import MAX_STEPS, alike, in_natural_order, series_of, step_identity, wants_new_axis
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
+from sds.proto.job_pb2 import FollowUp
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, JobOptions, ReorganizeRequest, Replica
-from sds.server.analyzer import Analyzer
 from sds.server.catalog import dataset_key
-from sds.server.evaluator.evaluator import Evaluator
-from sds.server.evaluator.looks import sampled
+from sds.server.evaluator.follow_up import drop_replaced
+from sds.server.evaluator.parts import Parts
+from sds.server.evaluator.snapshot import conditions_of
 from sds.server.evaluator.sort_keys import check_sortable
-from sds.server.organizer import BuildTask, Organizer
+from sds.server.evaluator.source_details import sampled
+from sds.server.organizer import BuildTask
 from sds.server.organizer.head_start import files_filled_by
 from sds.server.organizer.jobs import Events
 from sds.server.replicas.freshness import seconds_until_settled
-from sds.server.replicas.replica_store import CHANGED, ReplicaStore
+from sds.server.replicas.replica_store import CHANGED
 
 _ENCODING_BYTES = 16 << 20  # with less for a rank, a codec that nobody asked for could fail the build
 
@@ -78,16 +80,8 @@ class _Plan:
 
 
 class ManualBuilds:
-    def __init__(
-        self,
-        store: ReplicaStore,
-        analyzer: Analyzer,
-        organizer: Organizer,
-        evaluator: Evaluator,
-        codec: array_pb2.Codec.ValueType | None,
-    ) -> None:
-        self._codec = codec
-        self._store, self._analyzer, self._organizer, self._evaluator = store, analyzer, organizer, evaluator
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._store, self._organizer = parts, parts.store, parts.organizer
 
     def _with_codec(
         self, request: ReorganizeRequest, whole: Dataset, step: Dataset
@@ -102,23 +96,20 @@ class ManualBuilds:
         return asked, samples.get(asked.codec, Compression()).stored_share
 
     def _layout(self, asked: array_pb2.Layout, dataset: Dataset) -> layouts.Layout:
-        usage = self._analyzer.usage_of(dataset)
+        usage = self._parts.analyzer.usage_of(dataset)
         layout = layouts.completed(asked, dataset)
         if asked.tile or asked.sort_by or not usage or all(pattern.key_shares for pattern in usage.patterns):
             return layout
-        return Recommender(self._evaluator.conditions([dataset.source.path])).best_whole(
-            dataset, usage, layout._replace(order=tuple(asked.order))
-        )
+        recommender = Recommender(conditions_of(self._parts, [dataset.source.path]))
+        return recommender.best_whole(dataset, usage, layout._replace(order=tuple(asked.order)))
 
     def _merging(self, datasets: list[Dataset], request: ReorganizeRequest, plan: _Plan) -> Events:
         """Steps that a replica in such a layout holds already are not built again."""
         asked = request.layout
         datasets, left_out = alike(in_natural_order(datasets))
         yield from (Event(note=reason) for reason in left_out)
-        rank, one_length = (
-            len(asked.order or asked.tile),
-            len({dataset.shape[0] for dataset in datasets}) == 1,
-        )
+        rank = len(asked.order or asked.tile)
+        one_length = len({dataset.shape[0] for dataset in datasets}) == 1
         new_axis = one_length and rank > len(datasets[0].shape) if rank else wants_new_axis(datasets)
         _check(asked, whole := series_of(datasets, new_axis).dataset)
         asked, share = self._with_codec(request, whole, datasets[len(datasets) // 2])
@@ -134,15 +125,13 @@ class ManualBuilds:
                 plan.found.append(replica)
         for first in range(0, len(missing), MAX_STEPS):
             series = series_of(list(missing.values())[first : first + MAX_STEPS], new_axis)
-            filled = array_pb2.Layout(
-                tile=()
-                if asked.tile
-                else layouts.star_tile(series.dataset, self._organizer.memory_bytes(request.options))
-            )
-            filled.MergeFrom(asked)
-            plan.tasks.append(
-                BuildTask(series, layouts.completed(filled, series.dataset), asked, stored_share=share)
-            )
+            filled = deepcopy(asked)
+            if not asked.tile:
+                filled.tile[:] = layouts.star_tile(
+                    series.dataset, self._organizer.memory_bytes(request.options)
+                )
+            layout = layouts.completed(filled, series.dataset)
+            plan.tasks.append(BuildTask(series, layout, asked, stored_share=share))
 
     def _copying(self, dataset: Dataset, request: ReorganizeRequest, plan: _Plan) -> None:
         asked, share = self._with_codec(request, dataset, dataset)
@@ -168,21 +157,20 @@ class ManualBuilds:
         for replica in plan.found:
             self._store.pin(replica)
         found = self._store.serve(plan.found)
-        self._store.drop(plan.stale)
-        yield from (Event(built=replica, reason="it was there already") for replica in found)
         replaced = {dataset_key(replica.manifest.dataset) for replica in found}
-        for event in self._organizer.build(plan.tasks, options, on_queued=end_turn):
-            if event.HasField("built"):
-                replaced.add(dataset_key(event.built.manifest.dataset))
-            yield event
-        self._store.drop([e for e in plan.damaged if dataset_key(e.dropped.manifest.dataset) in replaced])
-        self._evaluator.drop_replaced()
+        damaged = [event for event in plan.damaged if dataset_key(event.dropped.manifest.dataset) in replaced]
+        self._store.drop(plan.stale + damaged)
+        drop_replaced(self._parts)
+        yield from (Event(built=replica, existed=True) for replica in found)
+        follow_up = FollowUp(remade={event.dropped.manifest.id: event.reason for event in plan.damaged})
+        with closing(self._organizer.build(plan.tasks, options, follow_up, on_queued=end_turn)) as events:
+            yield from (event for event in events if not event.HasField("dropped"))
 
     def reorganize(self, request: ReorganizeRequest, end_turn: Callable[[], None]) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
         request.layout.sort_by = variable_name(request.layout.sort_by)
-        if request.choose_codec and self._codec is not None:
-            request.layout.codec, request.choose_codec = self._codec, False
+        if request.choose_codec and (codec := self._parts.settings.chosen_codec) is not None:
+            request.layout.codec, request.choose_codec = codec, False
         runs, problems = _inspect_all(request, self._organizer.give_head_start)
         if runs:
             unsettled = seconds_until_settled([dataset for run in runs for dataset in run])
@@ -196,12 +184,12 @@ class ManualBuilds:
             problems += [f"cannot replicate {dataset_text(dataset)}: {SOURCE_CHANGED}" for dataset in changed]
             runs = [[dataset for dataset in run if step_identity(dataset) in settled] for run in runs]
         yield from (Event(problem=problem) for problem in dict.fromkeys(problems))
-        self._analyzer.take_in()
+        self._parts.analyzer.take_in()
         paths = {dataset.source.path for run in runs for dataset in run}
         related = [
             each for each in self._store.replicas() if any(s.path in paths for s in sources_of(each.manifest))
         ]
-        yield from self._evaluator.carrier.carry(self._store.review(related))
+        yield from self._parts.carrier.carry(self._store.review(related))
         plan = _Plan()
         for run in filter(None, runs):
             try:
@@ -261,7 +249,7 @@ def _inspect_all(request: ReorganizeRequest, fetch: _Fetch) -> tuple[list[list[D
 
     asked = request.layout
     problems: list[str] = []
-    runs: dict[frozenset[bytes], list[Dataset]] = {}  # two links may lead to one dataset
+    runs: dict[frozenset[bytes], list[Dataset]] = {}  # two links may name one dataset
     for found in _find_all(request, problems, fetch):
         if (
             len(found) > 1
@@ -274,12 +262,8 @@ def _inspect_all(request: ReorganizeRequest, fetch: _Fetch) -> tuple[list[list[D
             with _noting(problems):
                 apart = dataset.group and not asked.sort_by  # its columns are apart as they are
                 names = [dataset.name + b"/" + member.name for member in dataset.members if member.bytes]
+                fitting = array_pb2.Layout(order=asked.order, tile=asked.tile, codec=asked.codec)
                 for each in [inspect(dataset.source.path, name) for name in names] if apart else [dataset]:
-                    _check(
-                        array_pb2.Layout(order=asked.order, tile=asked.tile, codec=asked.codec)
-                        if apart
-                        else asked,
-                        each,
-                    )
+                    _check(fitting if apart else asked, each)
                     runs[frozenset([dataset_key(each)])] = [each]
     return list(runs.values()), problems

@@ -8,11 +8,13 @@ from sds.core.arrays.source import is_below
 from sds.core.text.causes import refusal_texts
 from sds.core.text.wording import count_text, dataset_text, name_text
 from sds.models.choice import FELT_SHARE
+from sds.models.plan import Snapshot
 from sds.models.scope import Scope
+from sds.models.targets import dataset_key
 from sds.proto.array_pb2 import Dataset
-from sds.proto.service_pb2 import Usage
-from sds.proto.trace_pb2 import Refusal
+from sds.proto.service_pb2 import Event, Usage
 from sds.server.access import ACCESS
+from sds.server.evaluator.parts import Parts
 
 _MOST_OPENED = 5  # sources, to see which library wrote them
 _ALL_OF_IT = 0.9
@@ -53,10 +55,11 @@ def _whole_readers(heaviest: Sequence[Usage]) -> Iterator[str]:
     return (_WHOLE_READERS[name].format(dataset_text(dataset)) for name, dataset in found.items() if name)
 
 
-def obstacles(
-    scope: Scope, usages: Sequence[Usage], refusals: Sequence[Refusal], ignored: Sequence[bytes]
-) -> Iterator[str]:
-    usages = sorted((usage for usage in usages if usage.dataset in scope), key=_seconds, reverse=True)
+def obstacles(parts: Parts, scope: Scope) -> Iterator[str]:
+    refusals, ignored = parts.analyzer.refusals(), parts.ignored.paths()
+    usages = sorted(
+        (each for each in parts.analyzer.usages() if each.dataset in scope), key=_seconds, reverse=True
+    )
     felt = FELT_SHARE * sum(map(_seconds, usages))
     in_scope = (each for each in refusals if not scope.roots or is_below(each.path, scope.roots))
     yield from (text for seconds, text in refusal_texts(in_scope) if seconds >= felt)
@@ -68,7 +71,7 @@ def obstacles(
     yield from _whole_readers([usage for usage in usages if _seconds(usage) >= felt])
 
 
-def gone_text(datasets: Sequence[Dataset]) -> str:
+def _gone_text(datasets: Sequence[Dataset]) -> str:
     """Of those whose file no longer has them."""
     paths = [dataset.source.path for dataset in datasets]
     if missing := [path for path in paths if not os.path.lexists(path)]:
@@ -79,3 +82,10 @@ def gone_text(datasets: Sequence[Dataset]) -> str:
         f"Changed beyond recognition since the traced reads, or not readable now: {files_text(paths)}; "
         "run the program again"
     )
+
+
+def obstacle_notes(parts: Parts, snapshot: Snapshot) -> list[Event]:
+    changed = snapshot.successors
+    gone = [u.dataset for u in snapshot.usages if changed.get(dataset_key(u.dataset), u.dataset) is None]
+    texts = [*obstacles(parts, snapshot.scope), *([_gone_text(gone)] if gone else [])]
+    return [Event(note=f"{text}.") for text in texts]

@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -14,13 +14,13 @@ from sds.core.text.wording import dataset_text, size_text
 from sds.models.layouts import Layout
 from sds.models.read_costs import build_seconds
 from sds.models.supplements import Supplement
-from sds.models.targets import Series, Target
+from sds.models.targets import Series, Target, in_files
 from sds.proto import array_pb2
 from sds.proto.array_pb2 import Dataset
-from sds.proto.job_pb2 import JobResult, JobSpec
+from sds.proto.job_pb2 import FollowUp, JobResult, JobSpec
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.replica_pb2 import Manifest
-from sds.proto.service_pb2 import Event, Folder, JobOptions
+from sds.proto.service_pb2 import Event, Folder, JobOptions, Replica
 from sds.server.catalog import ONLY, Catalog
 from sds.server.file_system import FileSystem
 from sds.server.organizer.head_start import files_filled_by, start_fetching
@@ -32,6 +32,8 @@ from sds.server.settings import DEFAULT_MEMORY, MAX_RANKS, Settings
 
 _BYTES_PER_RANK = 16 << 20  # less work does not repay starting another rank
 _CALIBRATION_BYTES = 256 << 20
+
+AfterBuild = Callable[[JobSpec, Sequence[Replica]], Iterable[Event]]
 
 
 @dataclass
@@ -52,13 +54,7 @@ class BuildTask:
 
     @property
     def read_whole(self) -> list[Dataset]:
-        if tuple(self.held.size) != tuple(self.dataset.shape):
-            return []
-        return (
-            [step.dataset for step in self.target.steps]
-            if isinstance(self.target, Series)
-            else [self.dataset]
-        )
+        return in_files(self.target) if tuple(self.held.size) == tuple(self.dataset.shape) else []
 
     @property
     def size(self) -> int:
@@ -78,8 +74,13 @@ class Organizer:
         self._store, self.jobs = store, Jobs(home, catalog, settings, file_system, self._collect_results)
         self.calibration = catalog.calibration.get(ONLY)
         self._folders: dict[bytes, Folder] = {}  # in which the jobs' sources were seen, by path
+        self._after_build: AfterBuild = lambda spec, built: ()
         store.routes.use_model(self.model)
         store.recover()
+
+    def start(self, after_build: AfterBuild) -> None:
+        """Takes up the last server's jobs. `after_build` is part of each job's end, whoever waits for it."""
+        self._after_build = after_build
         self.jobs.resume()
 
     @property
@@ -119,10 +120,9 @@ class Organizer:
         yield from self.jobs.run("Measuring this storage", spec, _import_fitting)
 
     def calibrate_if_needed(self) -> Events:
-        for number in [
-            number for number, spec in self.jobs.pending().items() if spec.calibrate and self.model is None
-        ]:
-            yield from self.jobs.follow(number, needs_it=True)
+        for number, spec in self.jobs.pending().items():
+            if spec.calibrate and self.model is None:
+                yield from self.jobs.follow(number, needs_it=True)
         if self.model is None:
             yield from self.calibrate(JobOptions())
 
@@ -150,7 +150,7 @@ class Organizer:
         try:
             for task, error in zip(spec.tasks, result.errors, strict=True):
                 try:
-                    # One out of reach is no obstacle: a replica serves only the version that it names.
+                    # An unreachable one is no obstacle: a replica serves only the version that it names.
                     sources = sources_of(task)
                     if error or any(state_of(source, self._folders) is State.CHANGED for source in sources):
                         raise SdsError(error or SOURCE_CHANGED)
@@ -164,6 +164,10 @@ class Organizer:
             published = self._store.serve(published)
         yield from (Event(built=replica) for replica in published)
         yield from idle_notes(published)
+        try:
+            yield from self._after_build(spec, published) if published else ()
+        except SdsError as problem:
+            yield Event(problem=str(problem))
 
     def _estimate(self, task: BuildTask) -> float:
         """Seconds on one rank."""
@@ -177,7 +181,11 @@ class Organizer:
             start_fetching(paths)
 
     def build(
-        self, tasks: Sequence[BuildTask], options: JobOptions, on_queued: Callable[[], None] = lambda: None
+        self,
+        tasks: Sequence[BuildTask],
+        options: JobOptions,
+        follow_up: FollowUp | None = None,
+        on_queued: Callable[[], None] = lambda: None,
     ) -> Events:
         """One job builds them all, but for those that another is building already.
 
@@ -198,12 +206,10 @@ class Organizer:
                 room -= task.stored_bytes
         if affordable:
             self.give_head_start(files_filled_by(each for task in affordable for each in task.read_whole))
-            what = (
-                dataset_text(affordable[0].dataset) if len(affordable) == 1 else f"{len(affordable)} datasets"
-            )
-            yield from self.jobs.run(
-                f"Reorganizing {what}", self._building_spec(affordable, options), on_queued
-            )
+            spec, count = self._building_spec(affordable, options), len(affordable)
+            spec.follow_up.CopyFrom(follow_up or FollowUp())
+            what = dataset_text(affordable[0].dataset) if count == 1 else f"{count} datasets"
+            yield from self.jobs.run(f"Reorganizing {what}", spec, on_queued)
         for number in others:
             on_queued()
             yield from self.jobs.follow(number, needs_it=True)

@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import pytest
 
+from sds.models.compression import SourceDetails
 from sds.models.layouts import completed
-from sds.models.plan import Snapshot, make_agenda, make_plan
+from sds.models.plan import Snapshot, make_agenda, make_draft, make_plan
 from sds.models.recommender import Conditions
 from sds.models.scope import Scope
 from sds.models.targets import Array, ColumnGroup, Series, dataset_key
-from sds.proto.array_pb2 import Dataset, Layout, Member, Source
+from sds.proto.array_pb2 import Box, Dataset, Layout, Member, Source
 from sds.proto.model_pb2 import Striping
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Replica, Usage
@@ -86,7 +87,7 @@ def test_planning_changes_none_of_its_inputs_and_two_runs_agree(snapshot):
     agenda = make_agenda(snapshot)
     conditions = conditions_for(agenda)
     inputs = deepcopy((agenda, conditions))
-    plan = make_plan(agenda, conditions, with_transpositions=True)
+    plan = make_plan(make_draft(agenda, conditions), {}, with_transpositions=True)
     assert [(type(target), target.dataset.source.path) for target, _ in plan.builds] == [
         (Array, b"/changed.h5"),
         (ColumnGroup, b"/table.h5"),
@@ -94,7 +95,23 @@ def test_planning_changes_none_of_its_inputs_and_two_runs_agree(snapshot):
     ]
     assert list(plan.drops) == [7]
     assert (snapshot, (agenda, conditions)) == (untouched, inputs)
-    assert outcome(make_plan(make_agenda(snapshot), conditions, with_transpositions=True)) == outcome(plan)
+    again = make_plan(make_draft(make_agenda(snapshot), conditions), {}, with_transpositions=True)
+    assert outcome(again) == outcome(plan)
+
+
+@pytest.mark.parametrize("budget", [1 << 40, 30 << 20])
+def test_a_plan_that_reuses_its_draft_is_as_one_made_afresh_and_leaves_the_draft_alone(snapshot, budget):
+    agenda = make_agenda(snapshot)
+    draft = make_draft(agenda, replace(conditions_for(agenda), budget=budget))
+    before = outcome(make_plan(draft, {}))
+    key, source = next(draft.sources_to_open())
+    mostly_unwritten = deepcopy(source.dataset)
+    mostly_unwritten.written_chunks = 1
+    mostly_unwritten.written.CopyFrom(Box(start=(0, 0, 0), size=(1, 200, 300)))
+    details = {key: SourceDetails(mostly_unwritten)}
+    afresh = outcome(make_plan(replace(draft, recommendations={}), details))
+    assert before != outcome(make_plan(draft, details)) == afresh
+    assert outcome(make_plan(draft, {})) == before
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from sds.models import assessments
 from sds.models.choice import Reason
 from sds.models.recommender import Conditions, Recommender
 from sds.models.targets import dataset_key
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.model_pb2 import REPLICA_OPENS, Striping
 from sds.proto.replica_pb2 import Manifest
-from sds.proto.service_pb2 import Replica, Usage
+from sds.proto.service_pb2 import Assessment, Replica, Usage
 from support.model import CALIBRATION, COEFFICIENTS, pattern
 
 SHAPE = (500, 256, 512)
@@ -31,10 +32,10 @@ MAPS = dataset(chunk=(1, 256, 512), filters=[1])
 
 
 def recommend(data, *patterns, replicas=(), others=(), **conditions):
-    recommender = Recommender(replace(CONDITIONS, **conditions))
+    conditions = replace(CONDITIONS, **conditions)
     usages = [Usage(dataset=data, patterns=patterns), *others]
-    (found,) = recommender.recommend(usages, replicas, {dataset_key(data)})
-    return found, recommender.assessment(found, with_transpositions=True)
+    (found,) = Recommender(conditions).recommend(usages, replicas, {dataset_key(data)}).values()
+    return found, assessments.assessment(found, conditions, with_transpositions=True)
 
 
 def built(found):
@@ -66,7 +67,8 @@ def test_no_listed_layout_beats_the_choice(storage):
 def test_a_program_that_spends_its_time_elsewhere_gets_no_replica():
     assert recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, outside_seconds=10))[0].to_build
     found, assessment = recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, outside_seconds=60))
-    assert (found.to_build, "spend their time elsewhere" in assessment.verdict) == ([], True)
+    assert (found.to_build, assessment.verdict) == ([], Assessment.TIME_GOES_ELSEWHERE)
+    assert "spend their time elsewhere" in assessment.verdict_text
 
 
 def test_opening_a_replica_is_in_the_prediction():

@@ -63,7 +63,7 @@ def test_traced_times_weigh_a_pattern_and_refine_the_cost_of_decoding():
         ({"chunk": (1, 256, 512), "filters": [32000]}, 1, 1),  # only HDF5 decodes LZF
     ],
 )
-def test_a_replica_is_weighed_against_the_original_as_sds_reads_it(storage, least_gain, most_gain):
+def test_a_replica_is_compared_with_the_original_as_sds_reads_it(storage, least_gain, most_gain):
     dataset, series = Dataset(shape=SHAPE, element_bytes=8, **storage), pattern((128, 1, 1), SHAPE)
     by_hdf5, by_sds = (
         ReadCosts(dataset, [series], replace(PROFILE, direct_threads=threads), b"", 1 << 40).original[0]

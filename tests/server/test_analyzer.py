@@ -60,7 +60,9 @@ def test_old_patterns_fade_and_are_forgotten(site, maps, monkeypatch):
         monkeypatch.setattr(time, "time", lambda: now + 1000)
         assert analyzer.usages()[0].patterns[0].reads == pytest.approx(1.5, rel=0.01)
         monkeypatch.setattr(time, "time", lambda: now + 10_000)
-        assert analyzer.usages() == catalog.usages.rows() == []
+        assert analyzer.usages() == []
+        analyzer.forget_faded()
+        assert catalog.usages.rows() == []
 
 
 def test_damaged_traces_are_removed_a_week_after_they_were_set_aside(site, monkeypatch):

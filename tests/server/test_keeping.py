@@ -11,13 +11,12 @@ import pytest
 from sds.core import native
 from sds.core.arrays.source import source_of
 from sds.core.errors import SdsError
+from sds.models.scope import Scope
 from sds.proto.job_pb2 import JobSpec
-from sds.proto.service_pb2 import Event, OptimizeRequest, Replica
-from sds.server.analyzer import Analyzer
+from sds.proto.service_pb2 import Assessment, Event, JobOptions, Replica
 from sds.server.catalog import replica_key
-from sds.server.evaluator import Evaluator
-from sds.server.evaluator.advisor import Advisor
-from sds.server.evaluator.ignored import Ignored
+from sds.server.evaluator.evaluator import optimize
+from sds.server.evaluator.parts import Parts
 from sds.server.file_system import FileSystem
 from sds.server.organizer import Organizer
 from sds.server.replicas.freshness import State, state_of
@@ -111,7 +110,7 @@ def test_replicas_outlast_an_unreachable_source_for_the_stated_time(site, source
     assert drop_reasons(site) == ["its source has been unreachable for more than 7 days"]
 
 
-def test_a_job_is_collected_while_its_source_is_out_of_reach(site, source, monkeypatch):
+def test_a_job_is_collected_while_its_source_is_unreachable(site, source, monkeypatch):
     collect, away = Organizer._collect_results, site.folder / "away"
 
     def collect_late(*arguments):
@@ -186,16 +185,12 @@ def test_a_replica_gives_up_its_room_only_to_one_that_exists(site, maps, source)
     site.configure(f'budget = "1M"\n{NO_JOBS}')
     site.sds("optimize", status=1)
     with site.catalog() as catalog:  # a round while the rival's job is queued
-        settings = Settings(budget=1 << 20)
-        file_system, store = FileSystem(site.home.replicas, settings), store_of(site, catalog)
-        organizer = Organizer(catalog, settings, file_system, store, site.home)
+        parts = Parts(site.home, Settings(budget=1 << 20), catalog)
         queued = JobSpec.FromString((site.home.jobs / "2" / "spec").read_bytes())
-        organizer.pending = lambda: queued.tasks
-        analyzer = Analyzer(catalog, site.home.spool, 1e9)
-        advisor = Advisor(site.home, analyzer, Ignored(catalog))
-        evaluator = Evaluator(settings, file_system, store, analyzer, organizer, advisor)
-        events = list(evaluator.optimize(OptimizeRequest(), unattended=True))
-        assert any("does not fit in the budget" in event.assessment.verdict for event in events)
+        parts.organizer.pending = lambda: queued.tasks
+        events = list(optimize(parts, Scope(), JobOptions(), lambda: None, unattended=True))
+        verdicts = [each.verdict for event in events for each in event.assessed.assessments]
+        assert Assessment.OVER_BUDGET in verdicts
     assert ids(site) == before
     site.configure('budget = "1M"')
     site.sds("optimize")
