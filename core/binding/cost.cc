@@ -1,13 +1,15 @@
 #include <cmath>
 
 #include "core/binding/common.h"
+#include "core/src/cost/climb.h"
 #include "core/src/cost/direct_reads.h"
 #include "core/src/filters/filter.h"
+#include "core/src/formats/index.h"
 
 namespace sds {
 namespace {
 
-// From an object with these attributes. A search asks for many, and encoding each would take longer.
+// From an object with these attributes. A plan asks for many, and encoding each would take longer.
 Layout layout_of(const nb::handle& given) {
   const auto dims = [&](const char* name) { return dims_of(nb::cast<Sizes>(given.attr(name))); };
   return {{.order = dims("order"),
@@ -56,6 +58,42 @@ class Workload {
       if (!as_routed || is_taken(placement, i, seconds)) result[i] = seconds.cold();
     }
     return result;
+  }
+
+  using Arrangement = std::pair<Sizes, Sizes>;  // axis order and tile shape
+
+  std::pair<Arrangement, double> climbed(const std::vector<Arrangement>& seeds, const Corners& region,
+                                         bool split_fields, const std::vector<double>& weights,
+                                         uint64_t field_bytes, const Sizes& longest_sides, uint64_t fewest,
+                                         uint64_t most, bool keep_order) const {
+    require(
+        !seeds.empty() && weights.size() == patterns_.size() && longest_sides.size() == dataset_.shape.size(),
+        "a climb needs a seed, a weight for each pattern and a side for each axis");
+    const auto cost_of = [&](const Layout& layout) {
+      check_layout(layout, dataset_);
+      const Placement placement{dataset_, &layout, replica_striping_, tile_cache_bytes_};
+      double total = 0;
+      for (size_t i = 0; i < patterns_.size(); ++i) {
+        if (weights[i] > 0) total += weights[i] * mean_seconds(placement, patterns_[i]).cold();
+      }
+      return total *
+             (1 + double{sizeof(IndexRecord)} / (product(layout.tile) * field_bytes));  // space breaks ties
+    };
+    Layout seed{{.region = box_of(region), .split_fields = split_fields}};
+    Layout layout;
+    double least = HUGE_VAL;
+    for (const auto& [order, tile] : seeds) {
+      seed.order = dims_of(order);
+      seed.tile = dims_of(tile);
+      if (const double cost = cost_of(seed); cost < least) {
+        least = cost;
+        layout = seed;
+      }
+    }
+    least = climb(layout, {dims_of(longest_sides), fewest, most, keep_order}, cost_of);
+    layout.tile_order = pb::TileOrder::HILBERT;
+    return {{{layout.order.begin(), layout.order.end()}, {layout.tile.begin(), layout.tile.end()}},
+            cost_of(layout) / least};
   }
 
  private:
@@ -173,7 +211,12 @@ void bind_cost(nb::module_& m) {
            "Of each pattern's mean read: storage, fetch and call.")
       .def("replica_seconds", &Workload::replica_seconds, "layout"_a, "compression"_a, "as_routed"_a,
            "Of each pattern's mean read. Infinite outside the region and, as routed, where the engine would "
-           "decline.");
+           "decline.")
+      .def(
+          "climbed", &Workload::climbed, "seeds"_a, "region"_a, "split_fields"_a, "weights"_a,
+          "field_bytes"_a, "longest_sides"_a, "fewest"_a, "most"_a, "keep_order"_a,
+          "The best order and tile near the best seed, and its cost in Hilbert order over that in row-major. "
+          "The region must hold the patterns that have a weight.");
 }
 
 }  // namespace sds
