@@ -24,22 +24,23 @@ def _add_candidate(assessment: Assessment, option: Option, reason: str) -> None:
     )
 
 
-def assessment(
-    recommendation: Recommendation, conditions: Conditions, with_transpositions: bool
-) -> Assessment:
+def assessment(recommendation: Recommendation, conditions: Conditions, in_detail: bool) -> Assessment:
+    """The candidates that lost, and the names of the patterns, come only `in_detail`."""
     costs, shortlist = recommendation.costs, recommendation.shortlist
     verdict, rest = verdict_of(shortlist), sum(each.rest_seconds for each in recommendation.usage.patterns)
     result = Assessment(
-        usage=with_pattern_names(recommendation.usage),
+        usage=recommendation.usage,
         original_seconds=shortlist.original,
         verdict=verdict,
         verdict_text=verdict_text(verdict, shortlist, rest, conditions.budget, conditions.payback_runs),
         predicted_original=costs.predicted_original,
     )
     for option in shortlist.options:
-        _add_candidate(result, option, option.reason.value)
-    if not with_transpositions:
+        if in_detail or option.chosen:
+            _add_candidate(result, option, option.reason.value)
+    if not in_detail:
         return result
+    with_pattern_names(result.usage)
     listed = {option.layout for option in shortlist.options}
     for layout in search.transpositions(costs) if costs.reads else []:
         if layout not in listed:

@@ -11,9 +11,7 @@ from sds.models.layouts import Layout
 
 FELT_SHARE = 0.05  # of the time of the programs that read a dataset, which a new replica has to save
 MIN_SPEEDUP = 1.5  # of the reads that a new replica takes over; less is within the model's error
-INCUMBENCY = (
-    2.0  # a replica keeps its space against all but a rival this much better, so that nothing thrashes
-)
+INCUMBENCY = 2.0  # a replica keeps its space against all but a rival this much better, so nothing thrashes
 _NEEDED = 1.25  # a replica stays only if the reads it serves would be this much slower without it
 _WORTH_EXCHANGING = 0.98
 
@@ -31,6 +29,9 @@ class Reason(Enum):
     UNUSED = "no read has needed it lately"
 
 
+_CHOSEN = (Reason.BUILD, Reason.KEEP, Reason.PINNED)
+
+
 @dataclass(eq=False)
 class Option:
     layout: Layout
@@ -46,7 +47,7 @@ class Option:
 
     @property
     def chosen(self) -> bool:
-        return self.reason in (Reason.BUILD, Reason.KEEP, Reason.PINNED)
+        return self.reason in _CHOSEN
 
 
 @dataclass(eq=False)
@@ -59,26 +60,26 @@ class Shortlist:
 
     def seconds(self, without: Option | None = None) -> list[float]:
         """With the options chosen so far."""
-        chosen = [option.seconds for option in self.options if option.chosen and option is not without]
+        chosen = [each.seconds for each in self.options if each.reason in _CHOSEN and each is not without]
         return list(map(min, self.original, *chosen)) if chosen else self.original
 
 
 def _saving(option: Option, seconds: Sequence[float], speedup: float) -> float:
-    return sum(
-        [now - then for now, then in zip(seconds, option.seconds, strict=True) if now > speedup * then]
-    )
+    pairs = zip(seconds, option.seconds, strict=True)
+    return sum([now - then for now, then in pairs if now > speedup * then])
 
 
 def _worth(shortlist: Shortlist, option: Option, payback_runs: float) -> float:
     """Seconds saved per byte, beyond what is chosen already. If that is nothing, it notes the reason."""
     exists = option.replica_id is not None
     speedup = _NEEDED if exists else MIN_SPEEDUP
-    saving = _saving(option, shortlist.seconds(without=option), speedup)
+    seconds = shortlist.seconds(without=option)
+    saving = _saving(option, seconds, speedup)
+    alone = saving if seconds is shortlist.original else _saving(option, shortlist.original, speedup)
     if saving == 0:
         idle = Reason.DISPROVED if option.disproved else Reason.UNUSED if exists else Reason.NO_GAIN
-        option.reason = Reason.SUPERSEDED if _saving(option, shortlist.original, speedup) else idle
+        option.reason = Reason.SUPERSEDED if alone else idle
     elif not exists and saving < shortlist.least_saving:
-        alone = _saving(option, shortlist.original, speedup)
         option.reason = Reason.UNFELT if alone < shortlist.least_saving else Reason.SUPERSEDED
     elif saving * payback_runs <= option.build_seconds:
         option.reason = Reason.NO_PAYBACK
@@ -88,22 +89,18 @@ def _worth(shortlist: Shortlist, option: Option, payback_runs: float) -> float:
 
 
 def _fill(shortlists: Sequence[Shortlist], room: int, payback_runs: float) -> int:
-    """Greedy. A choice only lowers the worth of others, so that is looked at again when their turn comes.
+    """Greedy. A choice only lowers the worth of others, so that is worked out again when their turn comes.
 
     Returns the room that is left.
     """
-    waiting = [
-        (shortlist, option) for shortlist in shortlists for option in shortlist.options if not option.chosen
-    ]
-    queue = [
-        (-_worth(shortlist, option, payback_runs), number)
-        for number, (shortlist, option) in enumerate(waiting)
-    ]
+    waiting = [(each, option) for each in shortlists for option in each.options if not option.chosen]
+    queue = [(-_worth(each, option, payback_runs), number) for number, (each, option) in enumerate(waiting)]
     heapq.heapify(queue)
+    changed = set()
     while queue:
         claimed, number = heapq.heappop(queue)
         shortlist, option = waiting[number]
-        worth = _worth(shortlist, option, payback_runs) if len(shortlist.options) > 1 else -claimed
+        worth = _worth(shortlist, option, payback_runs) if shortlist in changed else -claimed
         if worth == 0:
             continue
         if worth < -claimed:
@@ -112,6 +109,7 @@ def _fill(shortlists: Sequence[Shortlist], room: int, payback_runs: float) -> in
             option.reason = Reason.NO_ROOM
         else:
             option.reason = Reason.BUILD if option.replica_id is None else Reason.KEEP
+            changed.add(shortlist)
             room -= option.size
             room += _release_superseded(shortlist, option)
     return room

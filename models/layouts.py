@@ -49,12 +49,11 @@ class Layout(NamedTuple):
         )
 
     def message(self) -> array_pb2.Layout:
-        region = array_pb2.Box(start=self.start, size=self.size)
         return array_pb2.Layout(
             order=self.order,
             tile=self.tile,
             tile_order=self.tile_order,
-            region=region,
+            region={"start": self.start, "size": self.size},
             split_fields=self.split_fields,
             codec=self.codec,
             sort_by=self.sort_by,
@@ -90,9 +89,10 @@ def grown(tile: Sequence[int], shape: Sequence[int], order: Sequence[int], eleme
     """Extends `tile` along the fastest axes until it has about that many elements."""
     sides = list(tile)
     for axis in reversed(order):
-        sides[axis] = min(shape[axis], sides[axis] * max(1, -(-elements // prod(sides))))
+        sides[axis] *= -(-elements // prod(sides)) or 1
         if sides[axis] < shape[axis]:
             break
+        sides[axis] = shape[axis]
     return tuple(sides)
 
 

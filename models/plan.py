@@ -138,9 +138,7 @@ def make_draft(agenda: Agenda, conditions: Conditions) -> Draft:
     return Draft(agenda, conditions, recommender.recommend(agenda.usages, agenda.replicas, agenda.buildable))
 
 
-def make_plan(
-    draft: Draft, details: Mapping[bytes, SourceDetails], with_transpositions: bool = False
-) -> Plan:
+def make_plan(draft: Draft, details: Mapping[bytes, SourceDetails], in_detail: bool = False) -> Plan:
     """A build may take the room of any replica. With none, only replicas in the scope are dropped."""
     agenda, found = draft.agenda, draft.recommendations
     conditions = _unpromised(draft.conditions, agenda.snapshot)
@@ -153,7 +151,7 @@ def make_plan(
     drops = _unchosen(found.values() if builds else in_scope, agenda.replicas)
     awaited = {dataset_key(target.dataset) for target, _ in builds}
     return Plan(
-        assessments=[assessment(each, conditions, with_transpositions) for each in in_scope],
+        assessments=[assessment(each, conditions, in_detail) for each in in_scope],
         builds=builds,
         supplements=list(_supplements(agenda.snapshot, drops.keys())),
         drops=drops,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from math import inf, prod
+from operator import add
 
 from sds.core.native import MAX_SORTED_SHARE, Workload, is_known_filter
 from sds.models import expectation, experience, patterns
@@ -31,11 +32,16 @@ class StorageProfile:
     direct_threads: int = 0  # on which SDS reads an original by itself; 0 if it does not
 
 
+def _first_share(pattern: Pattern) -> float:
+    """Of its reads, those that are the first of their process. A hint is taken to be of one process."""
+    return min(1, (1 if pattern.declared else pattern.visitors) / max(pattern.reads, 1e-9))
+
+
 class ReadCosts:
     """Lists of seconds are by pattern, for all of its reads.
 
-    Each pattern weighs what its reads really took: the model gives only the ratio between layouts. So reads
-    that always found the page cache warm do not win a replica on the strength of their cold cost.
+    Each pattern counts for what its reads really took: the model gives only the ratio between layouts. So
+    reads that always found the page cache warm do not win a replica on the strength of their cold cost.
     """
 
     def __init__(
@@ -57,22 +63,27 @@ class ReadCosts:
             for pattern in traced
         ]
         self.reads = [
-            index for index, pattern in enumerate(traced) if not pattern.key_shares
-        ]  # the others are queries
-        self._encoded = [pattern.SerializeToString() for pattern in self.patterns]
+            index for index, each in enumerate(traced) if not each.key_shares
+        ]  # the rest are queries
+        self.bounds = [([a.low for a in each.axes], [a.high for a in each.axes]) for each in self.patterns]
+        # These two are the same for all layouts. No replica that is not sorted serves a query.
+        opening = profile.coefficients[REPLICA_OPENS]
+        self._opening = [inf if each.key_shares else opening * _first_share(each) for each in traced]
+        self._gained_nothing = any(map(experience.has_gained_nothing, traced))
+        encoded = [pattern.SerializeToString() for pattern in self.patterns]
         measured = [patterns.original_mean_seconds(pattern) for pattern in traced]
 
         self.dataset.ClearField("decode_factor")
         if any(measured):
             self.dataset.ClearField("storage_factor")
-        self._workload = self._workload_of(self._encoded)
+        self.workload = self._workload_of(encoded)
         may_wait = on_other_storage and all(map(is_known_filter, dataset.filters))
         if (may_wait and self._refine_storage(measured)) or (
             dataset.filters and self._refine_decoding(measured)
         ):
-            self._workload = self._workload_of(self._encoded)
+            self.workload = self._workload_of(encoded)
 
-        self.predicted_original = [max(sum(tiers), 1e-9) for tiers in self._workload.original_seconds()]
+        self.predicted_original = [max(sum(tiers), 1e-9) for tiers in self.workload.original_seconds()]
         self.original = [
             pattern.reads * (mean or predicted)
             for pattern, mean, predicted in zip(traced, measured, self.predicted_original, strict=True)
@@ -92,7 +103,7 @@ class ReadCosts:
 
     def _timed(self, measured: Sequence[float | None]) -> list[tuple[float, float, Sequence[float]]]:
         """The reads, their traced mean and the model's tiers."""
-        rows = zip(self.patterns, measured, self._workload.original_seconds(), strict=True)
+        rows = zip(self.patterns, measured, self.workload.original_seconds(), strict=True)
         return [(each.reads, mean, tiers) for each, mean, tiers in rows if mean and not each.key_shares]
 
     def _refine_storage(self, measured: Sequence[float | None]) -> bool:
@@ -119,14 +130,6 @@ class ReadCosts:
         self.dataset.decode_factor = min(max(actual / predicted, low), high)
         return True
 
-    def workload(self, indices: Sequence[int]) -> Workload:
-        """Of only these patterns."""
-        return (
-            self._workload
-            if len(indices) == len(self.patterns)
-            else self._workload_of([self._encoded[i] for i in indices])
-        )
-
     def _query_seconds(self, pattern: Pattern, layout: Layout, compression: Compression) -> float:
         """A sorted replica turns it into one run of rows, of its columns and the row numbers."""
         share = next((each.share for each in pattern.key_shares if each.key == layout.sort_by), 1)
@@ -149,34 +152,24 @@ class ReadCosts:
 
         Infinite where the client would not use the replica.
         """
-        opening = self.profile.coefficients[REPLICA_OPENS]
         if layout.sort_by:
+            opening = self.profile.coefficients[REPLICA_OPENS]
             return [opening + self._query_seconds(pattern, layout, compression) for pattern in self.patterns]
-        seconds = self._workload.replica_seconds(layout, compression, True)
-        return [
-            inf if pattern.key_shares else each + opening * self._first_share(pattern)
-            for pattern, each in zip(self.patterns, seconds, strict=True)
-        ]
-
-    def _first_share(self, pattern: Pattern) -> float:
-        """Of its reads, those that are the first of their process. A hint is taken to be of one process."""
-        return min(1, (1 if pattern.declared else pattern.visitors) / max(pattern.reads, 1e-9))
+        return list(map(add, self.workload.replica_seconds(layout, compression, True), self._opening))
 
     def seconds(self, layout: Layout, compression: Compression = Compression()) -> list[float]:  # noqa: B008
         """The model cannot predict a query's scan, so there the replica's time counts as it is."""
+        predicted = self.predicted(layout, compression)
+        rows = zip(self.patterns, self.original, predicted, self.predicted_original, strict=True)
         return [
             min(total, replica * (pattern.reads if layout.sort_by else total / original))
-            for pattern, total, replica, original in zip(
-                self.patterns,
-                self.original,
-                self.predicted(layout, compression),
-                self.predicted_original,
-                strict=True,
-            )
+            for pattern, total, replica, original in rows
         ]
 
     def as_experienced(self, seconds: Sequence[float], exists: bool) -> list[float]:
         """Without the gains that traces have disproved."""
+        if not self._gained_nothing:
+            return list(seconds)
         return [
             original if experience.is_disproved(pattern, original / max(each, 1e-12), exists) else each
             for pattern, original, each in zip(self.patterns, self.original, seconds, strict=True)

@@ -52,7 +52,7 @@ class Recommendation:
 
     def undecided(self) -> "Recommendation":
         """A copy to choose from once more."""
-        options = list(map(replace, self.shortlist.options[: self.uncrowded]))
+        options = [Option(**vars(each)) for each in self.shortlist.options[: self.uncrowded]]
         return replace(self, shortlist=replace(self.shortlist, options=options))
 
     @property
@@ -174,8 +174,8 @@ class Recommender:
         dataset = _as_stored(usage.dataset, inspected)
         if (device := self._conditions.other_devices.get(dataset.source.path, -1)) in storage_factors:
             dataset.storage_factor = storage_factors[device]
-        costs, refined = self._costs(dataset, usage), deepcopy(usage)
-        refined.dataset.CopyFrom(costs.dataset)
+        costs = self._costs(dataset, usage)
+        refined = Usage(dataset=costs.dataset, patterns=usage.patterns, stored_share=usage.stored_share)
         shortlist = Shortlist(costs.original)
         recommendation = Recommendation(refined, costs, shortlist, details, self._conditions.scratch_bytes)
         shortlist.options += map(recommendation.existing, existing)
@@ -223,14 +223,14 @@ class Recommender:
         shortlists = [each.shortlist for each in recommendations.values()]
         choose(shortlists, self._budget, self._payback_runs)
         crowded = [
-            (each, o)
+            (each, option)
             for each in recommendations.values()
-            for o in each.shortlist.options
-            if o.reason is Reason.NO_ROOM and o.replica_id is None and self._conditions.codec is None
+            for option in each.shortlist.options
+            if option.reason is Reason.NO_ROOM and option.replica_id is None
         ]
-        for each, option in crowded:
-            each.add(each.option(option.layout, RATIO))
-        if crowded:
+        if crowded and self._conditions.codec is None:
+            for each, option in crowded:
+                each.add(each.option(option.layout, RATIO))
             choose(shortlists, self._budget, self._payback_runs)
         return recommendations
 

@@ -1,10 +1,9 @@
 """Searches axis order, tile shape and tile order for the layouts that the cost model likes best."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from math import prod
+from operator import sub
 
-from sds.core.native import INDEX_RECORD_BYTES
 from sds.models import patterns, smart_io
 from sds.models.layouts import (
     DEFAULT_TILE_BYTES,
@@ -43,74 +42,38 @@ class _Search:
         self._region, self._split = (start, size), split
         self.size = size = self.layout(((), size), ROW_MAJOR).held(costs.dataset).size
         self._element_bytes = min(costs.element_bytes, 8) if split else costs.element_bytes
-        self._replica_seconds = costs.workload(indices).replica_seconds
-        self._weights = [costs.original[i] / costs.predicted_original[i] for i in indices]
+        self._workload, self._weights = costs.workload, [0.0] * len(costs.patterns)
+        for index in indices:
+            self._weights[index] = (
+                costs.original[index] / costs.predicted_original[index] if indices[1:] else 1
+            )
         self.fewest = min(prod(size), -(-least_bytes // self._element_bytes))
         self.most = max(2 * self.fewest, MAX_TILE_BYTES // costs.element_bytes)
-        self._costs: dict[Arrangement, float] = {}
 
     def layout(self, arrangement: Arrangement, tile_order: TileOrder.ValueType) -> Layout:
         return Layout(*arrangement, tile_order, *self._region, self._split)
 
-    def cost(self, arrangement: Arrangement, tile_order: TileOrder.ValueType = ROW_MAJOR) -> float:
-        tile = arrangement[1]
-        seconds = self._replica_seconds(self.layout(arrangement, tile_order), (1, 0), False)
-        total = (
-            seconds[0]
-            if len(seconds) == 1
-            else sum([s * w for s, w in zip(seconds, self._weights, strict=True)])
-        )
-        return total * (1 + INDEX_RECORD_BYTES / (prod(tile) * self._element_bytes))  # space breaks ties
-
-    def _known_cost(self, arrangement: Arrangement) -> float:
-        cost = self._costs.get(arrangement)
-        if cost is None:
-            cost = self._costs[arrangement] = self.cost(arrangement)
-        return cost
-
     def fitted(self, order: Sizes, tile: Sequence[int]) -> Arrangement:
         """The nearest arrangement within the region and the limits of size."""
-        return order, grown(shrunk(list(map(min, tile, self.size)), self.most), self.size, order, self.fewest)
-
-    def _resizings(self, order: Sizes, tile: Sizes) -> Iterator[Arrangement]:
-        elements = prod(tile)
-        for axis, side in enumerate(tile):
-            for other in (min(2 * side, self.size[axis]), (side + 1) // 2):
-                if other != side and self.fewest <= elements // side * other <= self.most:
-                    yield order, (*tile[:axis], other, *tile[axis + 1 :])
-
-    def _reshapings(self, order: Sizes, tile: Sizes) -> Iterator[Arrangement]:
-        for longer, size in enumerate(self.size):
-            for shorter, side in enumerate(tile):
-                if longer != shorter and side > 1 and tile[longer] < size:
-                    sides = list(tile)
-                    sides[longer], sides[shorter] = min(2 * tile[longer], size), (side + 1) // 2
-                    if self.fewest <= prod(sides) <= self.most:
-                        yield order, tuple(sides)
-        for at, (slow, fast) in enumerate(pairwise(order)):
-            yield (*order[:at], fast, slow, *order[at + 2 :]), tile
+        sides = tuple(map(min, tile, self.size))
+        if not self.fewest <= prod(sides) <= self.most:
+            sides = grown(shrunk(sides, self.most), self.size, order, self.fewest)
+        return order, sides
 
     def climb(self, seeds: Sequence[Arrangement], keep_order: bool = False) -> Layout:
-        best = min(seeds, key=self._known_cost)
-        moves: list[Callable[[Sizes, Sizes], Iterator[Arrangement]]] = [self._resizings, self._reshapings]
-        stuck = 0
-        while stuck < len(moves):
-            neighbours = [n for n in moves[stuck](*best) if not keep_order or n[0] == best[0]]
-            better = min(neighbours, key=self._known_cost, default=best)
-            if self._known_cost(better) < 0.995 * self._known_cost(best):
-                best, stuck = better, 0
-            else:
-                stuck += 1
-        curved = self.cost(best, HILBERT) < _HILBERT_MARGIN * self._known_cost(best)
-        return self.layout(best, HILBERT if curved else ROW_MAJOR)
+        limits = self.size, self.fewest, self.most, keep_order
+        (order, tile), curved_share = self._workload.climbed(
+            list(dict.fromkeys(seeds)), self._region, self._split, self._weights, self._element_bytes, *limits
+        )
+        return self.layout(
+            (tuple(order), tuple(tile)), HILBERT if curved_share < _HILBERT_MARGIN else ROW_MAJOR
+        )
 
 
 def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
     pattern = costs.patterns[index]
-    spans = [
-        (axis.length - 1) // axis.block * axis.stride + 1 + (axis.length - 1) % axis.block
-        for axis in pattern.axes
-    ]
+    axes = [(axis.length - 1, axis.stride, axis.block) for axis in pattern.axes]
+    spans = [last // block * stride + 1 + last % block for last, stride, block in axes]
     if swept := patterns.loop(pattern):
         axis, turns = swept
         spans[axis] += (turns - 1) * pattern.axes[axis].step
@@ -118,31 +81,26 @@ def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> 
     asked, order = order, order or order_by_coverage(spans, search.size)
     optimized = costs.profile.optimized_chunk_bytes
     tiles = [
-        spans,
+        tuple(spans),
         shrunk(spans, DEFAULT_TILE_BYTES // costs.element_bytes),
         smart_io.resized(costs.dataset.chunk or spans, costs.element_bytes, optimized),
     ]
-    seeds = [search.fitted(order, tile) for tile in tiles]
+    seeds = [search.fitted(order, tile) for tile in dict.fromkeys(tiles)]
     # Results are row-major, so plain slabs in that order need the least copying.
-    for each in [asked or tuple(range(len(spans))), order]:
-        seeds.append(
-            search.fitted(each, grown([1] * len(spans), spans, each, _SLAB_BYTES // costs.element_bytes))
-        )
-    if any(axis.stride > 1 for axis in pattern.axes):  # tiles as thin as the blocks skip what lies between
-        thin = [
-            axis.block if axis.stride > 1 else span for axis, span in zip(pattern.axes, spans, strict=True)
-        ]
+    for each in dict.fromkeys([asked or tuple(range(len(spans))), order]):
+        slab = grown([1] * len(spans), spans, each, _SLAB_BYTES // costs.element_bytes)
+        seeds.append(search.fitted(each, slab))
+    if any(stride > 1 for _, stride, _ in axes):  # tiles as thin as the blocks skip what lies between
+        thin = [block if stride > 1 else span for (_, stride, block), span in zip(axes, spans, strict=True)]
         seeds.append(search.fitted(order, thin))
         seeds.append(search.fitted(order_by_coverage(thin, search.size), thin))
     return seeds
 
 
 def _region(costs: ReadCosts, indices: Sequence[int]) -> tuple[Sizes, Sizes]:
-    by_axis = list(zip(*[costs.patterns[i].axes for i in indices], strict=True))
-    start = tuple([min([axis.low for axis in axes]) for axes in by_axis])
-    return start, tuple(
-        [max([axis.high for axis in axes]) - low for axes, low in zip(by_axis, start, strict=True)]
-    )
+    lows, highs = zip(*[costs.bounds[i] for i in indices], strict=True)
+    start = tuple(map(min, lows[0], *lows))
+    return start, tuple(map(sub, map(max, highs[0], *highs), start))
 
 
 def _heaviest(costs: ReadCosts) -> list[int]:

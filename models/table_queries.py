@@ -45,8 +45,11 @@ def _table_and_key(
 
 
 def regrouped(usages: Iterable[Usage], groups: Mapping[GroupName, ColumnGroup]) -> dict[bytes, Usage]:
-    """Copies, by dataset_key, in which such reads have moved to their tables."""
-    result = {dataset_key(usage.dataset): deepcopy(usage) for usage in usages}
+    """By dataset_key, with such reads moved to their tables. The arguments stay as they are."""
+    result = {dataset_key(usage.dataset): usage for usage in usages}
+    if not any(each.key_dataset or each.key_shares for usage in result.values() for each in usage.patterns):
+        return result
+    result = deepcopy(result)
     for usage in (usage for usage in result.values() if usage.dataset.group):
         for share in (share for pattern in usage.patterns for share in pattern.key_shares):
             share.key = variable_name(share.key)  # a query may have used the stored name

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest, Step
@@ -60,6 +61,7 @@ def held_by(manifest: Manifest) -> list[Dataset]:
     return in_files(target_of(manifest.dataset, manifest.steps))
 
 
+@lru_cache(1024)
 def source_key(path: bytes) -> bytes:
     """Begins the catalog's keys of a file's usages and replicas, so that they can be listed by it."""
     return hashlib.blake2b(path, digest_size=16).digest()

@@ -49,6 +49,8 @@ def absorb(usage: Usage, dataset: Dataset, traced: Iterable[Pattern]) -> None:
 
 def carried_over(usages: Iterable[Usage], successors: Mapping[bytes, Dataset | None]) -> list[Usage]:
     """Each moves to what its changed file now has in its place. The arguments stay as they are."""
+    if not successors:
+        return list(usages)
     by_key = {dataset_key(usage.dataset): usage for usage in usages}
     result: dict[bytes, Usage] = {}
     for key, usage in by_key.items():
@@ -67,6 +69,7 @@ def carried_over(usages: Iterable[Usage], successors: Mapping[bytes, Dataset | N
 
 
 def with_pattern_names(usage: Usage) -> Usage:
-    named = deepcopy(usage)
-    named.pattern_names[:] = [patterns.name(pattern, usage.dataset.shape) for pattern in usage.patterns]
-    return named
+    """It adds them to this very message."""
+    shape = tuple(usage.dataset.shape)
+    usage.pattern_names[:] = [patterns.name(pattern, shape) for pattern in usage.patterns]
+    return usage

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from sds.core.text.wording import dataset_text, size_text
 from sds.models.plan import Agenda, Plan, make_agenda, make_draft, make_plan
 from sds.models.scope import Scope
-from sds.proto.service_pb2 import AssessmentList, Event, JobOptions, Replica
+from sds.proto.service_pb2 import Event, JobOptions, Replica
 from sds.server.evaluator import application
 from sds.server.evaluator.obstacles import obstacle_notes
 from sds.server.evaluator.parts import Parts
@@ -38,16 +38,16 @@ def _agenda(
     return make_agenda(snapshot), carrying
 
 
-def _plan(parts: Parts, agenda: Agenda, with_transpositions: bool = False) -> Generator[Event, None, Plan]:
+def _plan(parts: Parts, agenda: Agenda, in_detail: bool = False) -> Generator[Event, None, Plan]:
     if not agenda.buildable and not agenda.replicas and not agenda.snapshot.building:
         return Plan()
     yield from parts.organizer.calibrate_if_needed()
     draft = make_draft(agenda, conditions_for(parts, agenda))
-    return make_plan(draft, parts.opened_sources.details_for(draft), with_transpositions)
+    return make_plan(draft, parts.opened_sources.details_for(draft), in_detail)
 
 
 def _assessed(plan: Plan) -> Event:
-    return Event(assessed=AssessmentList(assessments=plan.assessments))
+    return Event(assessed={"assessments": plan.assessments})
 
 
 def _notes(parts: Parts, agenda: Agenda) -> list[Event]:
@@ -59,7 +59,7 @@ def explain(parts: Parts, scope: Scope) -> Events:
     agenda, carrying = _agenda(parts, scope, map(observed, parts.store.replicas()))
     yield from carrying.notes() + obstacle_notes(parts, agenda.snapshot)
     if agenda.buildable or any(each.manifest.dataset in agenda.scope for each in agenda.replicas):
-        yield _assessed((yield from _plan(parts, agenda, with_transpositions=True)))
+        yield _assessed((yield from _plan(parts, agenda, in_detail=True)))
 
 
 def dry_run(parts: Parts, scope: Scope) -> Events:

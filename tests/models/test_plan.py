@@ -87,7 +87,7 @@ def test_planning_changes_none_of_its_inputs_and_two_runs_agree(snapshot):
     agenda = make_agenda(snapshot)
     conditions = conditions_for(agenda)
     inputs = deepcopy((agenda, conditions))
-    plan = make_plan(make_draft(agenda, conditions), {}, with_transpositions=True)
+    plan = make_plan(make_draft(agenda, conditions), {}, in_detail=True)
     assert [(type(target), target.dataset.source.path) for target, _ in plan.builds] == [
         (Array, b"/changed.h5"),
         (ColumnGroup, b"/table.h5"),
@@ -95,7 +95,7 @@ def test_planning_changes_none_of_its_inputs_and_two_runs_agree(snapshot):
     ]
     assert list(plan.drops) == [7]
     assert (snapshot, (agenda, conditions)) == (untouched, inputs)
-    again = make_plan(make_draft(make_agenda(snapshot), conditions), {}, with_transpositions=True)
+    again = make_plan(make_draft(make_agenda(snapshot), conditions), {}, in_detail=True)
     assert outcome(again) == outcome(plan)
 
 

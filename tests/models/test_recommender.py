@@ -35,7 +35,7 @@ def recommend(data, *patterns, replicas=(), others=(), **conditions):
     conditions = replace(CONDITIONS, **conditions)
     usages = [Usage(dataset=data, patterns=patterns), *others]
     (found,) = Recommender(conditions).recommend(usages, replicas, {dataset_key(data)}).values()
-    return found, assessments.assessment(found, conditions, with_transpositions=True)
+    return found, assessments.assessment(found, conditions, in_detail=True)
 
 
 def built(found):
