@@ -125,9 +125,9 @@ class Trial:
         measured, predicted = {}, {}
         for way, seconds in times.items():
             assert way.layout is not None
-            weighed = costs.seconds(way.layout)
-            taken = [each < before for each, before in zip(weighed, costs.original, strict=True)]
-            measured[way], predicted[way] = float(np.where(taken, seconds, original).sum()), sum(weighed)
+            expected = costs.seconds(way.layout)
+            taken = [each < before for each, before in zip(expected, costs.original, strict=True)]
+            measured[way], predicted[way] = float(np.where(taken, seconds, original).sum()), sum(expected)
         return measured[min(predicted, key=predicted.__getitem__)] / min(
             sum(map(min, each, original)) for each in times.values()
         )

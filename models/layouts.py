@@ -53,7 +53,7 @@ class Layout(NamedTuple):
             order=self.order,
             tile=self.tile,
             tile_order=self.tile_order,
-            region={"start": self.start, "size": self.size},
+            region=array_pb2.Box(start=self.start, size=self.size),
             split_fields=self.split_fields,
             codec=self.codec,
             sort_by=self.sort_by,

@@ -42,7 +42,7 @@ def can_follow(before: Dataset, after: Dataset) -> bool:
 
 
 def resized(pattern: Pattern, before: Sequence[int], after: Sequence[int]) -> Pattern:
-    """What reached the end of an axis will again, and what took all of it will take all."""
+    """What got to the end of an axis will again, and what took all of it will take all."""
     result = deepcopy(pattern)
     for axis, old, new in zip(result.axes, before, after, strict=True):
         if old == new:

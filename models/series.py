@@ -23,8 +23,7 @@ def _is_plain(pattern: Pattern) -> bool:
 
 
 def _over_time(pattern: Pattern, step: Dataset, merged: Dataset) -> Pattern:
-    result = Pattern()
-    result.CopyFrom(pattern)
+    result = deepcopy(pattern)
     if len(merged.shape) > len(step.shape):
         result.axes.insert(0, Axis(length=1, stride=1, block=1, alignment=1))
     result.axes[0].low, result.axes[0].high, result.axes[0].steps = 0, merged.shape[0], 0

@@ -16,8 +16,7 @@ def _as_query(pattern: Pattern, dataset: Dataset, key: bytes) -> Pattern:
     rows, row_bytes = dataset.shape[0], pattern.member_bytes or dataset.element_bytes
     for extent in dataset.shape[1:]:
         row_bytes *= extent
-    result = Pattern()
-    result.CopyFrom(pattern)
+    result = deepcopy(pattern)
     del result.axes[:]
     result.axes.append(Axis(length=rows, stride=1, block=1, high=rows))
     result.pieces, result.members, result.member_bytes = 1, pattern.members or 1, row_bytes

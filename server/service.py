@@ -4,8 +4,9 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,18 +22,19 @@ from sds.proto.service_pb2_grpc import SdsServicer
 from sds.server.catalog import ONLY, Catalog
 from sds.server.daemon import checkup
 from sds.server.daemon.lifetime import Lifetime
+from sds.server.daemon.logs import error_text
 from sds.server.evaluator import evaluator
 from sds.server.evaluator.follow_up import after_build
 from sds.server.evaluator.manual_builds import ManualBuilds
 from sds.server.evaluator.obstacles import obstacles
 from sds.server.evaluator.parts import Parts
-from sds.server.evaluator.turn import Turn
 from sds.server.organizer.jobs import Events
 from sds.server.replicas.verification import verify
 from sds.server.settings import Settings
 
 Context = grpc.ServicerContext
-Work = Callable[[Turn], Events]  # it has the turn until it ends that, or is over
+EndTurn = Callable[[], None]
+Work = Callable[[EndTurn], Events]
 _log = logging.getLogger(__name__)
 
 _MAX_ERROR_BYTES = 6000  # as sent, percent-encoded. gRPC begins to refuse trailers at 8 KiB.
@@ -60,20 +62,16 @@ class Service(SdsServicer):
         self._deciding = threading.Lock()
 
     def _in_turn(self, work: Work, wanted: Callable[[], bool]) -> Events:
-        turn = Turn(self._deciding)
-        if not turn.take(wait_seconds=0):
+        """Requests decide one at a time, so that each sees the jobs that the last one queued."""
+        if not self._deciding.acquire(blocking=False):
             yield pb.Event(note="Waiting for the server to finish another request")
-            while not turn.take(wait_seconds=0.1):
+            while not self._deciding.acquire(timeout=0.1):
                 if not wanted():
                     return
-        try:
-            with closing(work(turn)) as events:
-                for event in events:
-                    if not wanted():
-                        break
-                    yield self._with_paths(event)
-        finally:
-            turn.end()
+        with ExitStack() as turn:
+            turn.callback(self._deciding.release)
+            with closing(work(turn.close)) as events:
+                yield from map(self._with_paths, takewhile(lambda _: wanted(), events))
 
     def _with_paths(self, event: pb.Event) -> pb.Event:
         if event.HasField("built"):
@@ -88,22 +86,16 @@ class Service(SdsServicer):
     def _answering(self, context: Context) -> Iterator[None]:
         try:
             yield
-        except SdsError as error:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, _shortened(str(error)))
-        except OSError as error:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, _shortened(str(self._home.unusable(error))))
         except Exception as error:
-            _log.exception("a call failed")
-            context.abort(
-                grpc.StatusCode.INTERNAL,
-                _shortened(f"the server failed with {error!r}; see {self._home.server_log}"),
-            )
+            may_be_mended = isinstance(error, SdsError | OSError)
+            code = grpc.StatusCode.FAILED_PRECONDITION if may_be_mended else grpc.StatusCode.INTERNAL
+            context.abort(code, _shortened(error_text(self._home, error)))
 
     def _require_existing(self, scope: Scope) -> None:
         from sds.server.inspection import require_hdf5
 
         self._analyzer.take_in()
-        read_by_xarray = {each.dataset.source.path for each in self._analyzer.usages() if each.dataset.format}
+        read_by_xarray = {u.dataset.source.path for u in self._analyzer.usages() if u.dataset.format}
         for root in scope.roots:
             if root not in read_by_xarray and not Path(os.fsdecode(root)).is_dir():
                 require_hdf5(root)
@@ -120,8 +112,8 @@ class Service(SdsServicer):
             self._analyzer.take_in()
             return
 
-        def work(turn: Turn) -> Events:
-            return evaluator.optimize(self._parts, Scope(), pb.JobOptions(), turn.end, unattended=True)
+        def work(end_turn: EndTurn) -> Events:
+            return evaluator.optimize(self._parts, Scope(), pb.JobOptions(), end_turn, unattended=True)
 
         for event in self._in_turn(work, lambda: not self._lifetime.over.is_set()):
             if event.problem:
@@ -134,7 +126,7 @@ class Service(SdsServicer):
         if request.dry_run:
             return self._stream(lambda _: evaluator.dry_run(parts, scope), context, scope)
         return self._stream(
-            lambda turn: evaluator.optimize(parts, scope, request.options, turn.end), context, scope
+            lambda end_turn: evaluator.optimize(parts, scope, request.options, end_turn), context, scope
         )
 
     def Explain(self, request: pb.ListRequest, context: Context) -> Iterator[pb.Event]:
@@ -142,7 +134,7 @@ class Service(SdsServicer):
         return self._stream(lambda _: evaluator.explain(self._parts, scope), context, scope)
 
     def Reorganize(self, request: pb.ReorganizeRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(lambda turn: ManualBuilds(self._parts).reorganize(request, turn.end), context)
+        return self._stream(lambda end_turn: ManualBuilds(self._parts).reorganize(request, end_turn), context)
 
     def Calibrate(self, request: pb.CalibrateRequest, context: Context) -> Iterator[pb.Event]:
         return self._stream(lambda _: self._parts.organizer.calibrate(request.options), context)
@@ -165,7 +157,7 @@ class Service(SdsServicer):
             self._drop(replicas)
             return pb.ReplicaList(replicas=replicas)
 
-    def _clear(self, _: Turn) -> Events:
+    def _clear(self, _: EndTurn) -> Events:
         for number in self._jobs.pending():
             with suppress(SdsError):  # it has just ended
                 self._jobs.cancel(number)

@@ -1,4 +1,4 @@
-"""Reaches the home's server, or starts one.
+"""Connects to the home's server, or starts one.
 
 The server is a process of its own even when it serves one command.
 """
@@ -191,7 +191,7 @@ def _keep_server(home: Home, in_use: ExitStack) -> None:
         if holder is None or holder.host != os.uname().nodename:
             locks.append(home.common_commands_lock)
     for path in locks:
-        with suppress(FileNotFoundError):  # a member may not create it, and then no server looks at it
+        with suppress(FileNotFoundError):  # a member may not create it, and then no server checks it
             fcntl.flock(in_use.enter_context(os.fdopen(home.open_shared(path))), fcntl.LOCK_SH)
 
 
@@ -209,18 +209,18 @@ def connect(home: Home | None = None) -> Iterator["SdsStub"]:
     with ExitStack() as in_use:
         try:
             _keep_server(home, in_use)
-            reached = _find_server(home, "--transient")
+            found = _find_server(home, "--transient")
         except OSError as error:
             raise home.unusable(error) from error
-        remote = reached if isinstance(reached, tuple) else None
+        remote = found if isinstance(found, tuple) else None
         try:
             with _stub(home, remote) as stub:
                 yield stub
         finally:
             in_use.close()
             if not remote and _ask_to_stop(home, only_if_unused=True):
-                if isinstance(reached, subprocess.Popen):
-                    reached.wait()
+                if isinstance(found, subprocess.Popen):
+                    found.wait()
                 else:
                     _wait_until_gone(home, seconds=2)
 
@@ -239,8 +239,8 @@ def start_server(home: Home) -> bool:
     from sds.proto.service_pb2 import StatusRequest
 
     home.create()
-    while not isinstance(reached := _find_server(home), subprocess.Popen):
-        if reached:
+    while not isinstance(found := _find_server(home), subprocess.Popen):
+        if found:
             return False
         with suppress(SdsError), _stub(home) as stub:
             if not stub.GetStatus(StatusRequest()).transient:

@@ -76,7 +76,7 @@ def _scheduled_mpi(settings: Settings, home: Home, is_wanted: Callable[[], bool]
                 "try again when the queue is shorter"
             )
     if (result := await_result(folder, stage, is_wanted)) is None:
-        raise failure(folder, launch.ending)[0]
+        raise failure(folder, settings.scheduler, launch.ending)[0]
     return f"{result.mpi}; two ranks ran through {result.launcher or settings.launcher or 'mpirun'}"
 
 
@@ -99,11 +99,9 @@ def findings(
 ) -> Iterator[Finding]:
     def mpi() -> str:
         launcher.require_tools(settings)
-        return (
-            _local_mpi(settings)
-            if settings.scheduler == "local"
-            else _scheduled_mpi(settings, home, is_wanted)
-        )
+        if settings.scheduler == "local":
+            return _local_mpi(settings)
+        return _scheduled_mpi(settings, home, is_wanted)
 
     checks: dict[str, Callable[[], str]] = {"MPI": mpi, "Scheduler": lambda: _scheduler(settings)}
     for subject, check in checks.items():
@@ -111,8 +109,5 @@ def findings(
             yield Finding(subject=subject, good=True, text=check())
         except SdsError as error:
             yield Finding(subject=subject, text=str(error))
-    yield Finding(
-        subject="Space",
-        good=file_system.room() > 0,
-        text=f"{size_text(file_system.room())} can be spared in SDS_HOME",
-    )
+    room = file_system.room()
+    yield Finding(subject="Space", good=room > 0, text=f"{size_text(room)} can be spared in SDS_HOME")

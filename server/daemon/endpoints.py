@@ -1,4 +1,4 @@
-"""What a lasting server offers beside its calls: health, reflection, TCP and metrics."""
+"""What a lasting server provides beside its calls: health, reflection, TCP and metrics."""
 
 import hmac
 import secrets

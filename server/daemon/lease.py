@@ -119,7 +119,7 @@ class Lease:
 
     def _keep(self) -> None:
         while not self._released.wait(RENEWAL_SECONDS):
-            with suppress(OSError):  # a home that cannot be reached may come back
+            with suppress(OSError):  # an unreachable home may come back
                 self.renew()
 
     def require(self) -> None:

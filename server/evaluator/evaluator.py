@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from sds.core.text.wording import dataset_text, size_text
 from sds.models.plan import Agenda, Plan, make_agenda, make_draft, make_plan
 from sds.models.scope import Scope
-from sds.proto.service_pb2 import Event, JobOptions, Replica
+from sds.proto.service_pb2 import AssessmentList, Event, JobOptions, Replica
 from sds.server.evaluator import application
 from sds.server.evaluator.obstacles import obstacle_notes
 from sds.server.evaluator.parts import Parts
@@ -26,9 +26,9 @@ def _agenda(
     reviewed = {each.manifest.id: each for each in replicas}
     # An unreachable one may be of a file that has moved into the scope.
     due = [
-        r
-        for r in reviewed.values()
-        if scope.has(r.manifest) or not any(map(os.path.lexists, r.changed_paths))
+        each
+        for each in reviewed.values()
+        if scope.has(each.manifest) or not any(map(os.path.lexists, each.changed_paths))
     ]
     carrying = parts.carrier.find(due, unattended)
     reviewed |= {each.manifest.id: each for each in carrying.replicas}
@@ -47,7 +47,7 @@ def _plan(parts: Parts, agenda: Agenda, in_detail: bool = False) -> Generator[Ev
 
 
 def _assessed(plan: Plan) -> Event:
-    return Event(assessed={"assessments": plan.assessments})
+    return Event(assessed=AssessmentList(assessments=plan.assessments))
 
 
 def _notes(parts: Parts, agenda: Agenda) -> list[Event]:

@@ -16,7 +16,7 @@ from sds.server.settings import Settings
 
 _COMMAND_SECONDS = 120
 _SILENT_SECONDS = 6 * 3600  # a scheduler that gives no answer for so long has lost the job
-_REACH_SLURM = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"}
+_NEEDED_BY_SLURM_COMMANDS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"}
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def _environment() -> dict[str, str]:
     return {
         name: value
         for name, value in outside_a_rank().items()
-        if name in _REACH_SLURM or not name.startswith(dropped)
+        if name in _NEEDED_BY_SLURM_COMMANDS or not name.startswith(dropped)
     }
 
 
@@ -97,7 +97,7 @@ class BatchLaunch:
         if stage := self._scheduler.stage_in(output):
             self._stage, self._answered = stage, self._asked
             self._has_failed &= stage is not Stage.WAITING
-            self.ending = f"{self._name} says {output.split()[-1]}" if stage is Stage.FAILED else ""
+            self.ending = output.split()[-1] if stage is Stage.FAILED else ""
             return
         _log.warning("%s does not tell of job %s", self._name, self._id, extra={"error": output.strip()})
         if self._asked - self._answered > _SILENT_SECONDS:

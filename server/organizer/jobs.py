@@ -16,6 +16,7 @@ from sds.core.home.paths import Home, JobFolder
 from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.service_pb2 import Event, Job
 from sds.server.catalog import Catalog
+from sds.server.daemon.logs import error_text
 from sds.server.file_system import FileSystem
 from sds.server.organizer import launcher
 from sds.server.organizer.batch import BatchLaunch
@@ -65,13 +66,8 @@ class Jobs:
         file_system: FileSystem,
         collect_results: ResultCollector,
     ) -> None:
-        self._home, self._catalog, self._settings, self._collect_results = (
-            home,
-            catalog,
-            settings,
-            collect_results,
-        )
-        self._file_system = file_system
+        self._home, self._catalog, self._settings = home, catalog, settings
+        self._file_system, self._collect_results = file_system, collect_results
         self._unfinished: dict[int, _Unfinished] = {}
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(settings.max_jobs)
@@ -271,7 +267,7 @@ class Jobs:
             while True:
                 if (result := self._attempt(run)) is not None or not self._is_wanted(run):
                     return result
-                error, may_retry = failure(run.folder, run.ending)
+                error, may_retry = failure(run.folder, run.job.scheduler, run.ending)
                 if not may_retry or run.job.attempts > self._settings.retries:
                     raise error
                 _log.warning("trying again after: %s", error, extra={"job": run.job.id})
@@ -294,25 +290,14 @@ class Jobs:
                 job.files_opened, job.messages = result.files_opened, result.messages
                 job.most_senders = result.most_senders
                 run.events = list(self._collect_while_at_home(run, result))
-                job.error, job.progress = (
-                    next((event.problem for event in run.events if event.problem), ""),
-                    1,
-                )
+                job.error = next((event.problem for event in run.events if event.problem), "")
+                job.progress = 1
             job.state = Job.CANCELLED if result is None else Job.FAILED if job.error else Job.DONE
         except _LeftRunningError:
             run.over.set()
             return
-        except (SdsError, OSError) as error:
-            job.state, job.error = (
-                Job.FAILED,
-                str(self._home.unusable(error) if isinstance(error, OSError) else error),
-            )
         except Exception as error:
-            _log.exception("a job failed", extra={"job": job.id})
-            job.state, job.error = (
-                Job.FAILED,
-                (f"the server failed with {error!r}; see {self._home.server_log}"),
-            )
+            job.state, job.error = Job.FAILED, error_text(self._home, error, job=job.id)
         self._finish(run)
 
     def _finish(self, run: _Unfinished) -> None:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from sds.core.errors import FAILURE_MARK, SdsError
 from sds.core.home.paths import JobFolder
 from sds.proto.job_pb2 import JobResult
-from sds.server.organizer.schedulers import Stage
+from sds.server.organizer.schedulers import SLURM_CANCELLED, Stage
 
 _GRACE_SECONDS = 70  # NFS remembers for up to a minute that a name was not found
 NEXT_TRY = "The job starts again."  # in its log, like the next
@@ -57,16 +57,15 @@ def launcher_error(log: str) -> str:
     return lines[-1][:300] if lines else "its ranks were killed"
 
 
-def failure(folder: JobFolder, ending: str) -> tuple[SdsError, bool]:
+def failure(folder: JobFolder, scheduler: str, ending: str) -> tuple[SdsError, bool]:
     """Why a job left no result, and whether another try may help.
 
     None does if the ranks gave up, unless the roll call had failed: a node may have been cut off just then.
     """
-    failed = f"the MPI job failed ({ending})" if ending else "the MPI job failed"
+    failed = f"the MPI job failed ({scheduler} says {ending})" if ending else "the MPI job failed"
     if not folder.log.exists():
-        remedy = (
-            "run the command again" if "CANCELLED" in ending else f"check that the nodes see {folder.root}"
-        )
+        is_cancelled = ending == SLURM_CANCELLED
+        remedy = "run the command again" if is_cancelled else f"check that the nodes see {folder.root}"
         return SdsError(f"{failed} before it began; {remedy}"), True
     said = _reason_of_ranks(log := log_of(folder).rpartition(NEXT_TRY)[2])
     error = SdsError(f"{said or f'{failed}: {launcher_error(log)}'} (log: {folder.log})")

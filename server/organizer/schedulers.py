@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+SLURM_CANCELLED = "CANCELLED"  # the state of a job that someone ended by hand
+
 
 class Stage(Enum):
     WAITING = auto()
