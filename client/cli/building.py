@@ -5,10 +5,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from itertools import product
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from sds.client.cli.deferred import connection, events, pb, tables
 from sds.client.cli.options import (
     Everything,
     Files,
@@ -24,9 +25,6 @@ from sds.client.cli.options import (
     source_files,
 )
 from sds.core.errors import SdsError
-
-if TYPE_CHECKING:
-    from sds.proto.service_pb2 import Event, JobOptions
 
 commands = typer.Typer()
 
@@ -49,15 +47,13 @@ class Codec(StrEnum):
     RATIO = "ratio"
 
 
-def _job_options(ranks: int | None, memory: str | None) -> "JobOptions":
-    from sds.proto.service_pb2 import JobOptions
-
-    return JobOptions(ranks=ranks or 0, memory_bytes=memory_bytes(memory))
+def _job_options(ranks: int | None, memory: str | None) -> "pb.JobOptions":
+    return pb.JobOptions(ranks=ranks or 0, memory_bytes=memory_bytes(memory))
 
 
-def _with_colons(events: Iterable["Event"]) -> Iterator["Event"]:
+def _with_colons(stream: Iterable["pb.Event"]) -> Iterator["pb.Event"]:
     """A problem quotes the tile as it was typed."""
-    for event in events:
+    for event in stream:
         if event.problem:
             event.problem = event.problem.replace(str(_WHOLE_AXIS), ":")
         yield event
@@ -75,11 +71,9 @@ def optimize(
 ) -> None:
     """Build the replicas that the traced reads call for, and wait for them."""
     from sds.client.cli import verdicts
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import OptimizeRequest
 
-    request = OptimizeRequest(paths=scope(paths), dry_run=dry_run, options=_job_options(ranks, memory))
-    with connect() as server:
+    request = pb.OptimizeRequest(paths=scope(paths), dry_run=dry_run, options=_job_options(ranks, memory))
+    with connection.connect() as server:
         verdicts.show(server.Optimize(request), request.paths, dry_run, show_all)
 
 
@@ -128,10 +122,7 @@ def reorganize(
     What you leave out is chosen for the traced reads, if there are any. The replica is kept until its source
     changes or you drop it.
     """
-    from sds.client.cli import events
-    from sds.client.control.connection import connect
     from sds.proto import array_pb2
-    from sds.proto.service_pb2 import ReorganizeRequest
 
     layout = array_pb2.Layout(
         order=numbers("--order", order, "2,0,1"),
@@ -141,14 +132,14 @@ def reorganize(
         split_fields=split_fields,
         sort_by=os.fsencode(sort_by),
     )
-    request = ReorganizeRequest(
+    request = pb.ReorganizeRequest(
         files=encoded(source_files(files)),
         datasets=map(os.fsencode, dataset),
         layout=layout,
         choose_codec=codec is None,
         options=_job_options(ranks, memory),
     )
-    with connect() as server:
+    with connection.connect() as server:
         events.show(_with_colons(server.Reorganize(request)))
 
 
@@ -174,20 +165,18 @@ def hint(
     import grpc
 
     from sds.client.cli.grouping import group_text, grouped
-    from sds.client.control.connection import connect
     from sds.core.arrays.source import is_below
-    from sds.proto.service_pb2 import HintRequest, IgnoreRequest
 
     lengths = numbers("--shape", shape, ":,1,1", whole=0)
     if lengths.count(0) > shape.count(":"):
         raise SdsError(f"--shape {shape!r} reads nothing; write : for a whole axis, like :,1,1")
-    request = HintRequest(
+    request = pb.HintRequest(
         lengths=lengths,
         strides=numbers("--stride", stride, "1,2,2"),
         reads=reads,
     )
     paths, noted, problems = encoded(source_files(files)), [], []
-    with connect() as server:
+    with connection.connect() as server:
         for request.file, request.dataset in product(paths, map(os.fsencode, dataset)):
             try:
                 noted.append(server.Hint(request))
@@ -195,7 +184,7 @@ def hint(
                 if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
                     raise
                 problems.append(error.details())  # one odd file does not hold up the others
-        ignored = server.Ignore(IgnoreRequest()).paths
+        ignored = server.Ignore(pb.IgnoreRequest()).paths
     for group in grouped(noted, lambda usage: usage.dataset, lambda _: 0, lambda _: None):
         where = group_text([usage.dataset for usage in group])
         is_ignored = all(is_below(usage.dataset.source.path, ignored) for usage in group)
@@ -219,13 +208,10 @@ def calibrate(ranks: Ranks = None, as_json: Json = False) -> None:
 
     It happens by itself on first need. Repeat it when the storage has changed, or was busy then.
     """
-    from sds.client.cli import events, tables
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import CalibrateRequest, StatusRequest
-
-    with connect() as server:
-        results = list(events.follow(server.Calibrate(CalibrateRequest(options=_job_options(ranks, None)))))
-        in_use = server.GetStatus(StatusRequest()).model.name
+    request = pb.CalibrateRequest(options=_job_options(ranks, None))
+    with connection.connect() as server:
+        results = list(events.follow(server.Calibrate(request)))
+        in_use = server.GetStatus(pb.StatusRequest()).model.name
     tables.models(results[-1].calibration, in_use).show(as_json)
 
 
@@ -239,9 +225,5 @@ def verify(
 
     The exit status is 1 if damage was found.
     """
-    from sds.client.cli import events
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import VerifyRequest
-
-    with connect() as server:
-        events.show(server.Verify(VerifyRequest(ids=printable(ids or []))))
+    with connection.connect() as server:
+        events.show(server.Verify(pb.VerifyRequest(ids=printable(ids or []))))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sds.client.cli.deferred import connection, events, pb
 from sds.client.cli.options import Json, Paths, printable, scope
 from sds.core.errors import SdsError
 from sds.core.home.paths import replica_name
@@ -21,9 +22,7 @@ _ID_LENGTH = len(replica_name(0))
 
 
 def _ids_of(server: "SdsStub", *paths: str) -> list[str]:
-    from sds.proto.service_pb2 import ListRequest
-
-    listed = server.ListReplicas(ListRequest(paths=scope(list(map(typed_path, paths)))))
+    listed = server.ListReplicas(pb.ListRequest(paths=scope(list(map(typed_path, paths)))))
     return [replica_name(replica.manifest.id) for replica in listed.replicas]
 
 
@@ -65,15 +64,12 @@ def drop(
 
     The traced reads are kept, so `sds optimize` may build a replica again. `sds ignore` prevents that.
     """
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import DropRequest
-
     if everything == bool(names):
         misuse = "give either ids and paths, or --all"
         raise SdsError(f"{misuse}; see `sds drop --help`") from typer.BadParameter(misuse)
-    with connect() as server:
+    with connection.connect() as server:
         ids = _ids_to_drop(server, names) if names else _ids_of(server)
-        dropped = server.Drop(DropRequest(ids=ids)).replicas
+        dropped = server.Drop(pb.DropRequest(ids=ids)).replicas
     for replica in dropped:
         name, source = replica_name(replica.manifest.id), dataset_text(replica.manifest.dataset)
         print(f"Dropped {name} ({size_text(replica.bytes)}) of {source}")
@@ -87,13 +83,9 @@ def clear() -> None:
 
     Jobs are cancelled. The settings, the ignored paths and the cost model stay.
     """
-    from sds.client.cli import events
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import ClearRequest
-
-    with connect() as server:
+    with connection.connect() as server:
         sizes = [
-            e.dropped.bytes for e in events.follow(server.Clear(ClearRequest())) if e.HasField("dropped")
+            e.dropped.bytes for e in events.follow(server.Clear(pb.ClearRequest())) if e.HasField("dropped")
         ]
     removed = f"{count_text(len(sizes), 'replica')} ({size_text(sum(sizes))})"
     print(f"Removed {removed}, and forgot all traces and hints.")
@@ -111,15 +103,12 @@ def ignore(
     """
     import json
 
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import IgnoreRequest, ListRequest
-
     if undo and not paths:
         raise SdsError("--undo needs a PATH; `sds ignore` lists them")
     given = scope(paths)
-    with connect() as server:
-        ignored = server.Ignore(IgnoreRequest(paths=given, undo=undo)).paths
-        held = server.ListReplicas(ListRequest(paths=given)).replicas if given and not undo else ()
+    with connection.connect() as server:
+        ignored = server.Ignore(pb.IgnoreRequest(paths=given, undo=undo)).paths
+        held = server.ListReplicas(pb.ListRequest(paths=given)).replicas if given and not undo else ()
     if as_json:
         print(json.dumps(list(map(os.fsdecode, ignored)), indent=2))
     elif not given:
@@ -143,12 +132,10 @@ def config(
 
     A scheduler's directive is a KEY such as scheduler_options.mem-per-cpu.
     """
-    from sds.client.control.connection import become
-
     key, equals, first = key.partition("=")
     words = [first] * bool(first) + (value or [])
     words = words[1:] if words[:1] == ["="] else words
     if (unset and (words or not key)) or (equals and not words):
         raise SdsError("write `sds config KEY VALUE`, or `sds config --unset KEY`")
     action = "change" if words or unset else "json" if as_json else "show"
-    become("sds.server.configuration", action, key.strip(), *words)
+    connection.become("sds.server.configuration", action, key.strip(), *words)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sds.client.cli.deferred import connection, events, pb, tables
 from sds.client.cli.options import Everything, Json, Paths, scope
 from sds.core.errors import SdsError
 from sds.core.text.user_input import typed_path
@@ -16,12 +17,8 @@ commands = typer.Typer()
 @commands.command()
 def patterns(paths: Paths = None, show_all: Everything = False, as_json: Json = False) -> None:
     """List how datasets are read, the most time-consuming first."""
-    from sds.client.cli import tables
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import ListRequest
-
-    request = ListRequest(paths=scope(paths))
-    with connect() as server:
+    request = pb.ListRequest(paths=scope(paths))
+    with connection.connect() as server:
         table = tables.patterns(server.ListPatterns(request).usages, show_all or as_json)
     if not table.rows:
         from sds.client.cli.absence import why_no_reads
@@ -33,12 +30,8 @@ def patterns(paths: Paths = None, show_all: Everything = False, as_json: Json = 
 @commands.command()
 def replicas(paths: Paths = None, as_json: Json = False) -> None:
     """List the replicas."""
-    from sds.client.cli import tables
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import ListRequest
-
-    with connect() as server:
-        tables.replicas(server.ListReplicas(ListRequest(paths=scope(paths))).replicas).show(as_json)
+    with connection.connect() as server:
+        tables.replicas(server.ListReplicas(pb.ListRequest(paths=scope(paths))).replicas).show(as_json)
 
 
 @commands.command()
@@ -57,42 +50,32 @@ def jobs(
     as_json: Json = False,
 ) -> None:
     """List the latest MPI jobs, or follow or cancel one."""
-    from sds.client.cli import events, tables
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import JobRequest, ListRequest
-
-    with connect() as server:
+    with connection.connect() as server:
         if cancel:
-            server.CancelJob(JobRequest(id=cancel))
+            server.CancelJob(pb.JobRequest(id=cancel))
         if follow:
-            events.show(server.FollowJob(JobRequest(id=follow)))
+            events.show(server.FollowJob(pb.JobRequest(id=follow)))
         if log:
-            print(server.GetJobLog(JobRequest(id=log)).text, end="")
+            print(server.GetJobLog(pb.JobRequest(id=log)).text, end="")
             return
-        listed = server.ListJobs(ListRequest()).jobs
+        listed = server.ListJobs(pb.ListRequest()).jobs
     tables.jobs(job for job in listed if not (cancel or follow) or job.id in (cancel, follow)).show(as_json)
 
 
 @commands.command()
 def status(as_json: Json = False) -> None:
     """Show the server, the counts of reads, and the space in use."""
-    from sds.client.cli import tables
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import StatusRequest
-
-    with connect() as server:
-        tables.show_status(server.GetStatus(StatusRequest()), as_json)
+    with connection.connect() as server:
+        tables.show_status(server.GetStatus(pb.StatusRequest()), as_json)
 
 
 @commands.command()
 def explain(paths: Paths = None, show_all: Everything = False, as_json: Json = False) -> None:
     """Show how a file is read, what each candidate layout would cost, and the reason for the choice."""
-    from sds.client.cli import events, explanation
-    from sds.client.control.connection import connect
-    from sds.proto.service_pb2 import ListRequest
+    from sds.client.cli import explanation
 
-    request = ListRequest(paths=scope(paths))
-    with connect() as server:
+    request = pb.ListRequest(paths=scope(paths))
+    with connection.connect() as server:
         answer = list(events.follow(server.Explain(request)))
     explanation.show(answer, request.paths, show_all, as_json)
 
@@ -104,16 +87,13 @@ def report(
     ] = Path("sds-report.html"),
 ) -> None:
     """Write one HTML page: reads served, hot datasets, space used, predicted against measured cost."""
-    from sds.client.cli import events
-    from sds.client.control.connection import connect
     from sds.client.output.streams import open_stream
     from sds.client.report.page import page
-    from sds.proto.service_pb2 import ListRequest, StatusRequest
 
-    with connect() as server:
-        assessments = events.assessments(events.follow(server.Explain(ListRequest())))
+    with connection.connect() as server:
+        assessments = events.assessments(events.follow(server.Explain(pb.ListRequest())))
         text = page(
-            server.GetStatus(StatusRequest()), assessments, server.ListReplicas(ListRequest()).replicas
+            server.GetStatus(pb.StatusRequest()), assessments, server.ListReplicas(pb.ListRequest()).replicas
         )
     try:
         with open_stream(output) or output.open("wb") as file:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from sds.client.cli.deferred import connection
 from sds.client.cli.run_options import QUIET, REPORT, SHORT_QUIET, SUMMARY
 from sds.client.running import preload
 from sds.core.home.paths import Home
@@ -113,16 +114,12 @@ def doctor(
 @server.command("run")
 def run_server() -> None:
     """Run the server in the foreground, until SIGTERM or Ctrl-C."""
-    from sds.client.control import connection
-
     connection.run_server()
 
 
 @server.command()
 def start() -> None:
     """Start the server in the background."""
-    from sds.client.control import connection
-
     home = Home.from_environment()
     print(
         f"Started the server; its log is {home.server_log}."
@@ -134,8 +131,6 @@ def start() -> None:
 @server.command()
 def stop() -> None:
     """Stop the server. Local jobs are cancelled, and a scheduler's go on."""
-    from sds.client.control import connection
-
     print(
         "Stopped the server." if connection.stop_server(Home.from_environment()) else "No server is running."
     )
