@@ -47,7 +47,7 @@ def test_each_of_two_conflicting_patterns_gets_a_candidate_of_its_own():
         assert min(seconds[index] for seconds in found) <= alone.seconds(search.candidates(alone)[0])[0]
 
 
-def test_traced_times_weigh_a_pattern_and_refine_the_cost_of_decoding():
+def test_traced_times_scale_a_pattern_and_refine_the_cost_of_decoding():
     dataset = Dataset(shape=SHAPE, element_bytes=8, chunk=(1, 256, 512), filters=[32015])
     predicted = ReadCosts(dataset, [pattern((128, 1, 1), SHAPE)], PROFILE, b"", 1 << 40).original[0]
     slow = ReadCosts(dataset, [pattern((128, 1, 1), SHAPE, seconds=10 * predicted)], PROFILE, b"", 1 << 40)
