@@ -23,7 +23,7 @@ def is_bookkeeping(source: h5py.HLObject, key: str) -> bool:
 
 
 def _copy_attributes(source: h5py.HLObject, target: h5py.HLObject, left_out: Collection[str] = ()) -> None:
-    """References are left out: they would lead nowhere."""
+    """References are left out: their targets are not in the new file."""
     for key in source.attrs:
         stored = source.attrs.get_id(key)
         kind, space = stored.get_type(), stored.get_space()

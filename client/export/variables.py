@@ -72,7 +72,7 @@ def check_source(dataset: Dataset) -> None:
             status = os.stat(source.path)  # noqa: PTH116
         except OSError as error:
             raise SdsError(
-                f"cannot reach the source {dataset_text(dataset)} ({error.strerror}); "
+                f"cannot access the source {dataset_text(dataset)} ({error.strerror}); "
                 "an export needs its attributes, so bring it back"
             ) from error
         if source_of(source.path, status) != source:
@@ -150,7 +150,7 @@ def written_by_netcdf(data: h5py.Dataset) -> bool:
 
 
 def _referred_to(file: h5py.File, reference: object) -> h5py.Dataset | None:
-    """Copying or deleting a dataset leaves references that lead nowhere, or to something else."""
+    """Copying or deleting a dataset leaves references to nothing, or to something else."""
     try:
         found = file[reference] if isinstance(reference, h5py.Reference) else None
     except (KeyError, ValueError, OSError, RuntimeError):

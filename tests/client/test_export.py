@@ -123,7 +123,7 @@ def test_a_source_out_of_reach_is_not_called_stale(site):
     (folder,) = site.replicate((here / "a.h5", "data", {}))
     away = here.rename(site.folder / "away")
     said = site.refusal("export", folder.name, "out.h5")
-    assert "cannot reach" in said and "here/a.h5" in said and "stale" not in said
+    assert "cannot access" in said and "here/a.h5" in said and "stale" not in said
     away.rename(here)
     site.sds("export", folder.name, "out.h5")
 
