@@ -160,7 +160,9 @@ def test_released_archive_records_give_no_wrong_value(tmp_path, commit):
         t = xr.DataArray([[day, day + 0.5]], coordinates, name="t")
         t.to_netcdf(tmp_path / f"day_{day}.nc", encoding={"lag": {"dtype": "f8", "units": "seconds"}})
     wait_for(lambda: old.run(python(OPEN_ARCHIVE, "decoded")) and list(old.home.archives.iterdir()))
-    new.compare(python(OPEN_ARCHIVE, "as stored", "decoded"))
+    released = set(old.home.archives.iterdir())
+    assert new.compare(python(OPEN_ARCHIVE, "as stored", "decoded")).report["open_mfdataset"] == {"served": 2}
+    assert (records := set(new.home.archives.iterdir())) and not records & released
 
 
 @pytest.mark.parametrize("commit", COMMITS)

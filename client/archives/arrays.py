@@ -1,6 +1,6 @@
 """The lazily indexed arrays of an archive's variables, made from their plans."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, Protocol
@@ -12,14 +12,15 @@ from xarray.core import indexing
 
 from sds.client.archives import selections
 from sds.client.archives.decoding import placed
+from sds.client.archives.messages import unpack, unpack_array, unpack_dtype
 from sds.client.archives.selections import Key
 from sds.client.archives.sources import Source, are_unchanged, open_in_turn
 from sds.client.archives.steps import Steps
 from sds.core.arrays.columns import Array, Dtype
+from sds.proto import archive_pb2 as pb
 
 _MAX_SURPLUS_ELEMENTS = 1 << 24  # that a read of scattered points takes at once and does not need
 
-Plan = Mapping[str, Any]
 Sources = Mapping[int, Source]
 Decoders = Mapping[str, Any]
 
@@ -34,32 +35,41 @@ def _replaced(key: Key, axis: int, indices: Any) -> list[Any]:
     return [*key[:axis], indices, *key[axis + 1 :]]
 
 
+def _selected(values: Array, key: Key, dtype: Dtype) -> Array:
+    index: Any = (*np.ix_(*map(selections.as_array, key)), ...)
+    return np.array(values[index], dtype)
+
+
 class _Values:
-    def __init__(self, plan: Plan, *_: object) -> None:
-        self._values, self.joined_axis = plan["values"], plan["values"].ndim
+    def __init__(self, plan: pb.Plan, sources: Sources, decoders: Decoders) -> None:
+        self._values, self.joined_axis = unpack_array(plan.values), len(plan.values.shape)
+        self._parts = [_part(each, sources, decoders) for each in plan.parts]
 
     def read(self, key: Key, dtype: Dtype) -> Array:
-        return np.array(self._values[(*np.ix_(*map(selections.as_array, key)), ...)], dtype)
+        values = _selected(self._values, key, dtype)
+        for part in self._parts:
+            values = np.where(pd.notna(values), values, part.read(key, dtype))
+        return values
 
 
 class _Remembered:
     """One file's variable of a kind that the read path does not take, such as text or a single number."""
 
-    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
-        self._plan, self._source, self._decoders = plan, sources[plan["file"]], decoders
-        self.joined_axis = len(plan["shape"])
+    def __init__(self, plan: pb.Plan, sources: Sources, decoders: Decoders) -> None:
+        self._plan, self._source, self._decoders = plan.remembered, sources[plan.files[0]], decoders
+        self._values, self.joined_axis = unpack_array(self._plan.values), len(self._plan.shape)
 
     def read(self, key: Key, dtype: Dtype) -> Array:
-        values = self._plan["values"]
+        values = self._values
         if open_in_turn([self._source]) or not are_unchanged([self._source]):
-            values = self._source.read_decoded(self._plan["name"], self._decoders, values.shape)
-        return _Values({"values": np.broadcast_to(values, self._plan["shape"])}).read(key, dtype)
+            values = self._source.read_decoded(self._plan.name, self._decoders, values.shape)
+        return _selected(np.broadcast_to(values, self._plan.shape[:]), key, dtype)
 
 
 class _Joined:
-    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
-        self._axis, self._bounds = plan["axis"], np.concatenate([[0], np.cumsum(plan["lengths"])])
-        self._parts = [_part(each, sources, decoders) for each in plan["parts"]]
+    def __init__(self, plan: pb.Plan, sources: Sources, decoders: Decoders) -> None:
+        self._axis, self._bounds = plan.joined.axis, np.cumsum([0, *plan.joined.lengths])
+        self._parts = [_part(each, sources, decoders) for each in plan.parts]
         self.joined_axis = max(self._axis, *(part.joined_axis for part in self._parts))
 
     def read(self, key: Key, dtype: Dtype) -> Array:
@@ -74,16 +84,16 @@ class _Joined:
 
 
 class _Taken:
-    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
-        self._axis, self._indices, self._fill = plan["axis"], plan["indices"], plan["fill"]
-        self._part = _part(plan["part"], sources, decoders)
+    def __init__(self, plan: pb.Plan, sources: Sources, decoders: Decoders) -> None:
+        self._axis, self._indices = plan.taken.axis, unpack_array(plan.taken.indices)
+        self._part, self._fill = _part(plan.parts[0], sources, decoders), unpack(plan.taken.fill)
         self.joined_axis = max(self._axis, self._part.joined_axis)
 
     def read(self, key: Key, dtype: Dtype) -> Array:
         wanted = self._indices[selections.as_array(key[self._axis])]
         result, before = np.empty(tuple(map(len, key)), dtype), (slice(None),) * self._axis
         if (wanted < 0).any():
-            result[(*before, wanted < 0)] = self._fill
+            np.moveaxis(result, self._axis, 0)[wanted < 0] = self._fill
         if (wanted >= 0).any():
             own, places = selections.distinct(wanted[wanted >= 0])
             values = self._part.read(_replaced(key, self._axis, own), dtype)
@@ -91,39 +101,23 @@ class _Taken:
         return result
 
 
-class _Patched(_Values):
-    def __init__(self, plan: Plan, sources: Sources, decoders: Decoders) -> None:
-        super().__init__(plan)
-        self._parts = [_part(each, sources, decoders) for each in plan["parts"]]
-
-    def read(self, key: Key, dtype: Dtype) -> Array:
-        values = super().read(key, dtype)
-        for part in self._parts:
-            values = np.where(pd.notna(values), values, part.read(key, dtype))
-        return values
-
-
-_KINDS: dict[str, Any] = {
+_KINDS: dict[str | None, Callable[[pb.Plan, Sources, Decoders], Part]] = {
     "steps": Steps,
     "joined": _Joined,
     "taken": _Taken,
-    "patched": _Patched,
     "values": _Values,
     "remembered": _Remembered,
 }
 
 
-def _part(plan: Plan, sources: Sources, decoders: Decoders) -> Part:
-    part: Part = _KINDS[plan["kind"]](plan, sources, decoders)
-    return part
+def _part(plan: pb.Plan, sources: Sources, decoders: Decoders) -> Part:
+    return _KINDS[plan.WhichOneof("kind")](plan, sources, decoders)
 
 
 class ArchiveArray(BackendArray):
-    def __init__(self, variable: Plan, sources: Sources, decoders: Decoders) -> None:
-        self.shape, self.dtype = variable["shape"], variable["dtype"]
-        if len(variable["files"]) < len(sources):  # it must not keep the others open
-            sources = {number: sources[number] for number in variable["files"].tolist()}
-        self._arguments = variable["plan"], sources, decoders
+    def __init__(self, combined: pb.Recipe.Combined, sources: Sources, decoders: Decoders) -> None:
+        self.shape, self.dtype = tuple(combined.variable.shape), unpack_dtype(combined.variable.dtype)
+        self._arguments = combined.plan, sources, decoders
 
     @cached_property
     def _whole(self) -> Part:

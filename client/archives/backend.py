@@ -59,7 +59,7 @@ class SdsBackend(BackendEntrypoint):
 
     def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
         """Takes the arguments of `xarray.open_mfdataset`."""
-        from sds.client.archives.errors import UncombinedError
+        from sds.client.archives.errors import LeftToXarrayError
         from sds.client.archives.options import BACKEND, unknown_among
         from sds.client.archives.verdicts import is_proven
 
@@ -69,8 +69,8 @@ class SdsBackend(BackendEntrypoint):
 
             try:
                 return open_archive(paths, options)
-            except Exception as failure:
-                cause = str(failure) if isinstance(failure, UncombinedError) else ""
+            except LeftToXarrayError as refusal:
+                cause = str(refusal)
         try:
             return _through_dask(paths, options)
         except Exception as error:

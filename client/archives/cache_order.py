@@ -5,13 +5,16 @@ Only the files in xarray's cache are safe from being overwritten, so it matters 
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from sds.client.archives.sources import Source, only_checking, open_in_turn
 from sds.core.arrays.columns import Array
+
+if TYPE_CHECKING:  # a slice of a single file is read without protobuf
+    from sds.proto.archive_pb2 import Plan
 
 
 class CacheOrder:
@@ -21,11 +24,9 @@ class CacheOrder:
         self._files, self._sources = files, sources  # the file of each element, as a view
 
     @classmethod
-    def of(cls, plan: Mapping[str, Any], shape: Sequence[int], sources: Mapping[int, Source]) -> "CacheOrder":
-        rows = plan["files"].repeat(plan["lengths"]).reshape(-1, *[1] * (len(shape) - 1))
-        return cls(
-            np.broadcast_to(rows, shape), {number: sources[number] for number in plan["files"].tolist()}
-        )
+    def of(cls, plan: "Plan", shape: Sequence[int], sources: Mapping[int, Source]) -> "CacheOrder":
+        rows = np.repeat(plan.files[:], plan.steps.lengths[:]).reshape(-1, *[1] * (len(shape) - 1))
+        return cls(np.broadcast_to(rows, shape), sources)
 
     def __getitem__(self, key: Any) -> "CacheOrder":
         return CacheOrder(self._files[(*key, ...)], self._sources)

@@ -7,6 +7,7 @@ from typing import Any, cast
 import xarray as xr
 from xarray.backends import BackendEntrypoint
 
+from sds.client.archives.errors import library_may_refuse
 from sds.client.archives.files import File
 from sds.client.archives.symbols import Joined, Stored, Symbol
 
@@ -23,7 +24,8 @@ class _AsItIs(BackendEntrypoint):
 def chunked(file: File, chunks: Any) -> xr.Dataset:
     """Has xarray chunk a file as it does on opening one, without decoding it again."""
     file.note_use()
-    return xr.open_dataset(file, engine=_AsItIs, chunks=chunks, create_default_indexes=False)
+    with library_may_refuse():
+        return xr.open_dataset(file, engine=_AsItIs, chunks=chunks, create_default_indexes=False)
 
 
 def _is_plainly_joined(data: Any, files: int) -> bool:
@@ -51,7 +53,9 @@ def chunks_end_to_end(
         for name, variable in file.decoded.variables.items()
         if variable.ndim and not isinstance(variable, xr.IndexVariable)
     }
-    if not all(_is_plainly_joined(combined.variables[name].data, len(files)) for name in names):
+    if not all(
+        name in combined and _is_plainly_joined(combined.variables[name].data, len(files)) for name in names
+    ):
         return None
     examples: dict[str, xr.Dataset] = {}
     like = []

@@ -10,12 +10,14 @@ import numpy as np
 import xarray as xr
 
 from sds.client.archives.chunking import chunked, chunks_end_to_end
-from sds.client.archives.decoding import describe_decoding
-from sds.client.archives.errors import ScatteredError, TooIntricateError, UncombinedError
+from sds.client.archives.decoding import plan_decoding
+from sds.client.archives.errors import RefusedError, TooIntricateError, library_may_refuse
 from sds.client.archives.files import File
+from sds.client.archives.messages import pack, pack_array, pack_variable, unpack_dtype
 from sds.client.archives.options import COMBINING
-from sds.client.archives.symbols import Joined, Patched, Stored, Symbol
+from sds.client.archives.symbols import Patched, Stored, Symbol, Taken
 from sds.core.arrays.columns import Array
+from sds.proto import archive_pb2 as pb
 
 _MAX_EAGER_BYTES = 16 << 20  # of variables that are no numbers, which the recipe holds itself
 
@@ -28,20 +30,17 @@ def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Datas
         combine = cast("Callable[..., xr.Dataset]", xr.combine_by_coords)
         if given.pop("concat_dim") is not None:
             raise TooIntricateError  # for xarray to refuse in its own words
-    return combine(datasets, **given)
+    with library_may_refuse():
+        return combine(datasets, **given)
 
 
 def _is_lazy(file: File, name: str) -> bool:
     """xarray reads strings of variable length when it opens a file."""
-    return not file.record["variables"][name]["dtype"].hasobject
+    return not unpack_dtype(file.variables[name].dtype).hasobject
 
 
-def _files_in(plan: Mapping[str, Any]) -> set[int]:
-    if plan["kind"] == "steps":
-        return set(plan["files"].tolist())
-    if plan["kind"] == "remembered":
-        return {plan["file"]}
-    return set().union(*map(_files_in, [plan["part"]] if "part" in plan else plan.get("parts", [])))
+def _files_in(plan: pb.Plan) -> set[int]:
+    return set(plan.files).union(*map(_files_in, plan.parts))
 
 
 class Combiner:
@@ -53,17 +52,12 @@ class Combiner:
 
     def _decode(self, file: File) -> xr.Dataset:
         file.note_use()
-        try:
+        with library_may_refuse(f"while decoding {file.path}"):
             return xr.open_dataset(file, engine="store", cache=False, **self._decoders)
-        except (TooIntricateError, ScatteredError, OSError):
-            raise
-        except Exception as error:
-            raise UncombinedError(f"while decoding {file.path}") from error
 
     def _is_for_read_path(self, origin: Stored) -> bool:
         file = self._files[origin.file]
-        is_stored = "stored" in file.record["variables"][origin.name]
-        return is_stored and not file.decoded.variables[origin.name].dtype.hasobject
+        return origin.name in file.record.storage and not file.decoded.variables[origin.name].dtype.hasobject
 
     def _with_symbols(self, number: int) -> tuple[xr.Dataset, int]:
         """And the bytes of the variables whose values the recipe has to hold."""
@@ -84,8 +78,9 @@ class Combiner:
         def fails(last: int) -> bool:
             try:
                 _combine(datasets[: last + 1], self._options)
-            except Exception as other:
-                return type(other) is type(error) and str(other)[:24] == str(error)[:24]
+            except (RefusedError, TooIntricateError) as other:
+                first, second = (each.__cause__ or each for each in (error, other))
+                return type(first) is type(second) and str(first)[:24] == str(second)[:24]
             return False
 
         number = bisect_left(range(len(datasets) - 1), True, key=fails)
@@ -98,35 +93,38 @@ class Combiner:
             raise TooIntricateError
         try:
             return _combine(list(datasets), self._options)
-        except Exception as error:
-            raise UncombinedError(self._culprit(list(datasets), error)) from error
+        except (RefusedError, TooIntricateError) as error:
+            raise RefusedError(self._culprit(list(datasets), error)) from error
 
-    def _steps(self, symbols: Sequence[Symbol]) -> dict[str, Any]:
+    def _steps(self, symbols: Sequence[Symbol]) -> pb.Plan:
         origins = [each.origin for each in symbols if isinstance(each.origin, Stored)]
-        name = origins[0].name
-        variables = [self._files[origin.file].record["variables"][name] for origin in origins]
-        attrs = [self._files[origin.file].attrs_for_decoding(name) for origin in origins]
-        left = [self._files[origin.file].decoded.variables[name].attrs for origin in origins]
-        return describe_decoding(name, variables[0]["dtype"], attrs, left, self._decoders) | {
-            "has_warned": self._has_warned,
-            "kind": "steps",
-            "files": np.array([origin.file for origin in origins]),
-            "lengths": np.array([symbol.shape[0] for symbol in symbols]),
-            "filters": sorted({number for each in variables for number in each["filters"]}),
-            "new_axis": origins[0].repeats > 0,
-            "stored_dtype": variables[0]["stored_dtype"],
-            "stored": b"".join(variable["stored"] for variable in variables),
-        }
+        name, files = origins[0].name, [self._files[origin.file] for origin in origins]
+        attrs, decoded = (
+            [file.attrs_for_decoding(name) for file in files],
+            [file.decoded.variables[name] for file in files],
+        )
+        decoding = plan_decoding(
+            name, unpack_dtype(files[0].variables[name].dtype), attrs, decoded, self._decoders
+        )
+        decoding.has_warned = self._has_warned
+        stored = [file.record.storage[name] for file in files]
+        storage = pb.Storage(
+            descriptions=b"".join(each.descriptions for each in stored),
+            dtype=stored[0].dtype,
+            filters=sorted({number for each in stored for number in each.filters}),
+        )
+        lengths, new_axis = [symbol.shape[0] for symbol in symbols], origins[0].repeats > 0
+        steps = pb.Plan.Steps(
+            name=name, lengths=lengths, new_axis=new_axis, storage=storage, decoding=decoding
+        )
+        return pb.Plan(steps=steps, files=[origin.file for origin in origins])
 
-    def _remembered(self, origin: Stored, shape: tuple[int, ...]) -> dict[str, Any]:
-        values = self._files[origin.file].decoded.variables[origin.name].values
-        return {
-            "kind": "remembered",
-            "file": origin.file,
-            "name": origin.name,
-            "shape": shape,
-            "values": values,
-        }
+    def _remembered(self, origin: Stored, shape: tuple[int, ...]) -> pb.Plan:
+        with library_may_refuse():
+            values = pack_array(self._files[origin.file].decoded.variables[origin.name].values)
+        return pb.Plan(
+            remembered=pb.Plan.Remembered(name=origin.name, values=values, shape=shape), files=[origin.file]
+        )
 
     def _kind_of_step(self, part: Symbol | Array) -> object:
         """Equal for those that can be steps of one run."""
@@ -134,43 +132,32 @@ class Combiner:
             return object()
         if not self._is_for_read_path(origin):
             return object()
-        variable = self._files[origin.file].record["variables"][origin.name]
-        return origin.name, origin.repeats > 0, variable["dtype"], variable["stored_dtype"]
+        file, name = self._files[origin.file], origin.name
+        return name, origin.repeats > 0, file.variables[name].dtype, file.record.storage[name].dtype
 
-    def _plan(self, array: Symbol | Array) -> dict[str, Any]:
+    def _plan(self, array: Symbol | Array) -> pb.Plan:
         if not isinstance(array, Symbol):
-            return {"kind": "values", "values": np.asarray(array)}
+            return pb.Plan(values=pack_array(np.asarray(array)))
         origin = array.origin
         if isinstance(origin, Stored):
-            return (
-                self._steps([array])
-                if self._is_for_read_path(origin)
-                else self._remembered(origin, array.shape)
-            )
+            if self._is_for_read_path(origin):
+                return self._steps([array])
+            return self._remembered(origin, array.shape)
         if isinstance(origin, Patched):
-            return {"kind": "patched", "values": origin.values, "parts": list(map(self._plan, origin.parts))}
-        if not isinstance(origin, Joined):
+            return pb.Plan(values=pack_array(origin.values), parts=map(self._plan, origin.parts))
+        if isinstance(origin, Taken):
             indices = (
-                origin.indices if origin.fill is not None else origin.indices % origin.part.shape[origin.axis]
+                origin.indices % origin.part.shape[origin.axis] if origin.fill is None else origin.indices
             )
-            part = self._plan(origin.part)
-            return {
-                "kind": "taken",
-                "axis": origin.axis,
-                "indices": indices,
-                "fill": origin.fill,
-                "part": part,
-            }
+            taken = pb.Plan.Taken(axis=origin.axis, indices=pack_array(indices), fill=pack(origin.fill))
+            return pb.Plan(taken=taken, parts=[self._plan(origin.part)])
         parts = [part for part in origin.parts if part.shape[origin.axis]]
         kind_of = self._kind_of_step if origin.axis == 0 else lambda _: object()
         runs: list[Any] = [list(run) for _, run in groupby(parts, kind_of)]
         plans = [self._steps(run) if len(run) > 1 else self._plan(run[0]) for run in runs]
-        lengths = np.array([sum(part.shape[origin.axis] for part in run) for run in runs])
-        return (
-            plans[0]
-            if len(plans) == 1
-            else {"kind": "joined", "axis": origin.axis, "lengths": lengths, "parts": plans}
-        )
+        lengths = [sum(part.shape[origin.axis] for part in run) for run in runs]
+        joined = pb.Plan.Joined(axis=origin.axis, lengths=lengths)
+        return plans[0] if len(plans) == 1 else pb.Plan(joined=joined, parts=plans)
 
     def _chunked(self, chunks: Any) -> xr.Dataset:
         """What `open_mfdataset` itself makes of the files."""
@@ -179,27 +166,32 @@ class Combiner:
         with dask.config.set(scheduler="synchronous"):
             return _combine([chunked(file, chunks) for file in self._files], self._options)
 
-    def _plan_of(self, name: str, variable: xr.Variable, is_loaded: bool) -> dict[str, Any]:
+    def _plan_of(self, name: str, variable: xr.Variable, is_loaded: bool) -> pb.Plan:
         """What xarray has read by now must outlast its files, and the rest must follow their changes."""
         if not variable.ndim and not variable._in_memory:
-            number = [file.path for file in self._files].index(variable.encoding["source"])
-            if _is_lazy(self._files[number], name):
+            if (source := variable.encoding.get("source")) not in (
+                paths := [file.path for file in self._files]
+            ):
+                raise TooIntricateError
+            if _is_lazy(self._files[number := paths.index(source)], name):
                 return self._remembered(Stored(number, name), ())
-        data = variable.data
-        return self._plan(np.asarray(data) if is_loaded or not data.size else data)
+        with library_may_refuse():
+            data = np.asarray(variable.data) if is_loaded or not variable.size else variable.data
+        return self._plan(data)
 
-    def _files_held_by(self, name: str, plan: Mapping[str, Any], is_chunked: bool) -> list[int]:
+    def _files_held_by(self, name: str, plan: pb.Plan, is_chunked: bool) -> list[int]:
         """A merged variable needs only its first file's values, but dask keeps all its files open."""
-        if is_chunked and plan["kind"] == "values":
-            having = (pair for pair in enumerate(self._files) if name in pair[1].record["variables"])
-            return [number for number, file in having if _is_lazy(file, name)]
+        if is_chunked and plan.HasField("values") and not plan.parts:
+            return [
+                n for n, file in enumerate(self._files) if name in file.variables and _is_lazy(file, name)
+            ]
         return sorted(_files_in(plan))
 
-    def _in_order_of_use(self) -> Array:
-        return np.argsort([file.last_use for file in self._files])
+    def _in_order_of_use(self) -> list[int]:
+        return sorted(range(len(self._files)), key=lambda number: self._files[number].last_use)
 
-    def recipe(self, chunks: Any) -> dict[str, Any]:
-        """Raises TooIntricateError, ScatteredError or UncombinedError. With `chunks`, it has dask's too."""
+    def recipe(self, chunks: Any) -> pb.Recipe:
+        """Raises LeftToXarrayError. With `chunks`, it has dask's too."""
         with warnings.catch_warnings(record=True, action="always") as caught:
             for file in self._files:
                 file.decoded = self._decode(file)
@@ -212,26 +204,27 @@ class Combiner:
                 model, order = self._chunked(chunks), self._in_order_of_use()
                 sizes = {name: v.chunks for name, v in model.variables.items() if v.chunks is not None}
             said = [(each.category.__module__, each.category.__name__, str(each.message)) for each in caught]
-            variables = {}
+            variables = []
             for name, variable in model.variables.items():
-                is_loaded = chunks is not None and name not in sizes
-                plan = self._plan_of(str(name), combined.variables[name], is_loaded)
-                variables[name] = {
-                    "dims": variable.dims,
-                    "shape": variable.shape,
-                    "dtype": variable.dtype,
-                    "attrs": variable.attrs,
-                    "encoding": variable.encoding,
-                    "chunks": [np.array(each) for each in sizes[name]] if name in sizes else None,
-                    "plan": plan,
-                    "files": np.array(self._files_held_by(str(name), plan, name in sizes), int),
-                }
-        return {
-            "variables": variables,
-            "coords": list(model.coords),
-            "indexed": list(model.xindexes),
-            "attrs": model.attrs,
-            "encoding": model.encoding,
-            "warnings": list(dict.fromkeys(said)),
-            "order": order,
-        }
+                is_chunked = name in sizes
+                plan = self._plan_of(
+                    str(name), combined.variables[name], chunks is not None and not is_chunked
+                )
+                variables.append(
+                    pb.Recipe.Combined(
+                        variable=pack_variable(str(name), variable),
+                        plan=plan,
+                        files=self._files_held_by(str(name), plan, is_chunked),
+                        is_chunked=is_chunked,
+                        chunks=[pack_array(np.array(each)) for each in sizes.get(name, ())],
+                    )
+                )
+        return pb.Recipe(
+            variables=variables,
+            coords=map(str, model.coords),
+            indexed=map(str, model.xindexes),
+            attrs=pack(model.attrs),
+            encoding=pack(model.encoding),
+            warnings=pack(list(dict.fromkeys(said))),
+            order=order,
+        )

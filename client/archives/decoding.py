@@ -1,26 +1,29 @@
-"""Has xarray decode the stored values of many files, each by its own attributes."""
+"""Decodes the stored values of many files as xarray does, each by its own attributes."""
 
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.backends import BackendEntrypoint
 from xarray.conventions import decode_cf_variables
-from xarray.core.indexing import LazilyIndexedArray
 
-from sds.client.archives.encoding import dumps
+from sds.client.archives.errors import RefusedError, library_may_refuse
+from sds.client.archives.messages import pack, pack_dtype, unpack, unpack_dtype
 from sds.client.archives.options import DECODING
 from sds.core.arrays.columns import Array, Dtype
+from sds.core.arrays.packing import FILLS, SCALING_ATTRIBUTES, Packing, numbers_in, odd_scaling
+from sds.proto import archive_pb2 as pb
 
-_NEUTRAL = {"scale_factor": 1.0, "add_offset": -0.0}
-_ELEMENTS_AT_ONCE = 1 << 17  # xarray's copies then stay in the processor's cache
-_TRIAL = np.array([[-30011, -0.0, 0, 1, 7, 113, 12345.678, 32001]])
+_ELEMENTS_AT_ONCE = 1 << 17  # the copies then stay in the processor's cache
+_TRIAL = np.array([-30011, -0.0, 0, 1, 7, 113, 12345.678, 32001, np.nan, np.inf])
 
+Attrs = Mapping[Any, Any]
 
 _silencing = threading.Lock()  # Python's filters of warnings belong to all threads
 
@@ -45,33 +48,22 @@ def placed(values: Array, result: Array, index: Any) -> Array:
     return result
 
 
-class _Inlet(BackendArray):
-    """Lies under a variable that xarray has decoded lazily, and gives it what this thread has put in."""
-
-    def __init__(self, dtype: Dtype) -> None:
-        self.shape, self.dtype, self.given = (1, 1), dtype, threading.local()
-
-    def __getitem__(self, _: object) -> Any:
-        return vars(self.given).pop("values")
-
-
 class Decoding:
     """Setting xarray's decoder up takes 0.2 ms, which a point's series cannot afford for each file.
 
-    So there is a shortcut: it is set up once for all steps that differ only in their packing, with a neutral
-    one, and its result is then scaled. That is planned only where a trial gives xarray's very bytes.
+    So `Packing` unpacks many steps at once, where a trial of each has given xarray's very bytes.
     """
 
-    def __init__(self, plan: Mapping[str, Any], decoders: Mapping[str, Any]) -> None:
-        self._name, self._dtype, self._kinds = plan["name"], plan["raw_dtype"], plan["kinds"]
-        self._kind_of, self._packing, self._shortcut = plan["kind_of"], plan["packing"], plan["shortcut"]
-        self._decoders, self._has_warned = {**decoders, "decode_coords": False}, plan["has_warned"]
-        self._prepared: dict[int, tuple[_Inlet, xr.Variable]] = {}
+    def __init__(self, name: str, plan: pb.Decoding, decoders: Mapping[str, Any]) -> None:
+        self._name, self._dtype, self._has_warned = name, unpack_dtype(plan.dtype), plan.has_warned
+        self._attrs, self._kinds = list(map(unpack, plan.attrs)), np.array(plan.kinds[:])
+        self._scales, self._offsets = np.array(plan.scales[:]), np.array(plan.offsets[:])
+        self._packings = [
+            Packing.of(name, self._dtype, each) for each in self._attrs if plan.is_unpacked_by_sds
+        ]
+        self._decoders = {**decoders, "decode_coords": False}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_prepared": {}}
-
-    def _by_xarray(self, raw: Any, attrs: Mapping[str, Any]) -> xr.Variable:
+    def _by_xarray(self, raw: Array, attrs: Attrs) -> Array:
         variables = {self._name: xr.Variable(("\0row", "\0column"), raw, attrs)}
         with ExitStack() as stack:
             if self._has_warned:  # xarray does so once, when it opens the file
@@ -81,26 +73,20 @@ class Decoding:
                 decoded: xr.Variable = decode_cf_variables(variables, {}, **self._decoders)[0][self._name]
             except ValueError as error:  # it tries some times out, and words a failure as one of the open
                 raise error.__cause__ or error from None
-        return decoded
+        return decoded.values
 
     def _of_one_kind(self, raw: Array, steps: Array) -> Array:
         """`steps` has the step of each row."""
-        raw = raw.astype(self._dtype, copy=False)
-        attrs, neutral = self._kinds[kind := int(self._kind_of[steps[0]])]
-        own = {key: self._packing[key][steps, None].astype(attrs[key].dtype) for key in neutral}
-        if not self._shortcut or (steps[0] == steps[-1] and 2 * raw.size > _ELEMENTS_AT_ONCE):
-            return self._by_xarray(raw, attrs | {key: values[0, 0] for key, values in own.items()}).values
-        if kind not in self._prepared:
-            inlet = _Inlet(self._dtype)
-            self._prepared[kind] = inlet, self._by_xarray(LazilyIndexedArray(inlet), attrs)
-        inlet, variable = self._prepared[kind]
-        inlet.given.values = raw
-        decoded: Array = variable.data
-        if "scale_factor" in own:
-            decoded *= own["scale_factor"]
-        if "add_offset" in own:
-            decoded += own["add_offset"]
-        return decoded
+        raw, kind = raw.astype(self._dtype, copy=False), self._kinds[steps[0]]
+        if not self._packings:
+            return self._by_xarray(raw, self._attrs[kind])
+        packing: Packing = self._packings[kind]
+        steps = steps[:1] if steps[0] == steps[-1] else steps  # NumPy is quicker with a single factor
+        scale, offset = (
+            None if like is None else of_steps[steps, None].astype(like.dtype)
+            for like, of_steps in ((packing.scale, self._scales), (packing.offset, self._offsets))
+        )
+        return replace(packing, scale=scale, offset=offset).unpack(raw)
 
     def apply(self, raw: Array, steps: Array, rows: Array, dtype: Dtype) -> Array:
         """`raw` has so many rows of each of these steps. It may be overwritten."""
@@ -109,7 +95,7 @@ class Decoding:
             values = self._of_one_kind(table, step_of_row).reshape(raw.shape)
             return values if values.dtype == dtype else placed(values, np.empty(raw.shape, dtype), ...)
         decoded = table if table.dtype == dtype else np.empty(table.shape, dtype)
-        kinds = self._kind_of[steps]
+        kinds = self._kinds[steps]
         changes = np.cumsum(rows)[:-1][kinds[1:] != kinds[:-1]]
         at_once = max(1, _ELEMENTS_AT_ONCE // table.shape[1])
         for first, end in pairwise([0, *changes, len(table)]):
@@ -118,49 +104,49 @@ class Decoding:
                 decoded = placed(self._of_one_kind(table[part], step_of_row[part]), decoded, part)
         return decoded.reshape(raw.shape)
 
-    def _gives_xarrays_bytes(self, steps: Sequence[Mapping[str, Any]]) -> bool:
-        trial = (_TRIAL if self._dtype.kind == "f" else _TRIAL.astype(np.int64)).astype(self._dtype)
-        expected = np.concatenate([self._by_xarray(trial.copy(), attrs).values for attrs in steps])
-        numbers = np.arange(len(steps))
-        got = self.apply(np.repeat(trial, len(steps), 0), numbers, np.ones_like(numbers), expected.dtype)
-        return expected.dtype.kind in "iuf" and got.tobytes() == expected.tobytes()
+    def gives_xarrays_bytes(self, step: int, attrs: Attrs) -> bool:
+        """On the ends of the type's range, on all that may be a fill value, and on some other numbers."""
+        limits = np.finfo(self._dtype) if self._dtype.kind == "f" else np.iinfo(self._dtype)
+        fills = [numbers_in(attrs.get(key)) for key in FILLS]
+        numbers: list[Any] = [_TRIAL, [limits.min], [limits.max], *fills]
+        trial = np.concatenate(numbers, dtype=self._dtype, casting="unsafe")[None]
+        try:
+            with library_may_refuse():
+                expected = self._by_xarray(trial.copy(), attrs)
+        except RefusedError:  # as it will at a read
+            return False
+        found = self._of_one_kind(trial, np.array([step]))
+        return (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
 
 
-def describe_decoding(
+def plan_decoding(
     name: str,
     dtype: Dtype,
-    every: Sequence[Mapping[str, Any]],
-    left: Sequence[Mapping[Any, Any]],
+    attrs: Sequence[Attrs],
+    decoded: Sequence[xr.Variable],
     decoders: Mapping[str, Any],
-) -> dict[str, Any]:
-    """`every` and `left` have each step's attributes, before and after xarray has decoded it."""
-    used = [
-        {key: value for key, value in before.items() if key not in after or key in ("units", "dtype")}
-        for before, after in zip(every, left, strict=True)
+) -> pb.Decoding:
+    """Takes each step's attributes, and what xarray has made of it."""
+    applied = [
+        {key: value for key, value in before.items() if key not in after.attrs}
+        for before, after in zip(attrs, decoded, strict=True)
     ]
-    plan = _plan(name, dtype, used, shortcut=True)
-    with warnings.catch_warnings(action="ignore"), suppress(Exception):  # as for dates
-        if Decoding(plan | {"has_warned": False}, decoders)._gives_xarrays_bytes(every):
-            return plan
-    return _plan(name, dtype, every, shortcut=False)
+    if all(each.dtype.kind in "iuf" for each in decoded) and not any(map(odd_scaling, applied)):
+        unscaled = [
+            each | {key: np.ones_like(each[key]) for key in SCALING_ATTRIBUTES if key in each}
+            for each in applied
+        ]
+        plan = _by_kind(dtype, unscaled)
+        plan.is_unpacked_by_sds = True
+        for numbers, key in zip((plan.scales, plan.offsets), SCALING_ATTRIBUTES, strict=True):
+            numbers.extend(float(numbers_in(each.get(key, 0))[0]) for each in applied)
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            if all(map(Decoding(name, plan, decoders).gives_xarrays_bytes, range(len(attrs)), attrs)):
+                return plan
+    return _by_kind(dtype, attrs)
 
 
-def _plan(name: str, dtype: Dtype, steps: Sequence[Mapping[str, Any]], shortcut: bool) -> dict[str, Any]:
-    kinds: dict[bytes, tuple[int, Any]] = {}
-    kind_of, packing = [], {key: np.zeros(len(steps)) for key in _NEUTRAL if shortcut}
-    for number, attrs in enumerate(steps):
-        neutral = {
-            key: type(attrs[key])(_NEUTRAL[key]) for key in packing if isinstance(attrs.get(key), np.floating)
-        }
-        for key in neutral:
-            packing[key][number] = attrs[key]
-        kind = [{**attrs, **neutral}, list(neutral)]
-        kind_of.append(kinds.setdefault(dumps(kind), (len(kinds), kind))[0])
-    return {
-        "name": name,
-        "raw_dtype": dtype,
-        "kinds": [kind for _, kind in kinds.values()],
-        "kind_of": np.array(kind_of),
-        "packing": packing,
-        "shortcut": shortcut,
-    }
+def _by_kind(dtype: Dtype, attrs: Sequence[Attrs]) -> pb.Decoding:
+    numbers: dict[bytes, int] = {}
+    kinds = [numbers.setdefault(pack(each).SerializeToString(), len(numbers)) for each in attrs]
+    return pb.Decoding(dtype=pack_dtype(dtype), attrs=map(pb.Value.FromString, numbers), kinds=kinds)

@@ -1,5 +1,6 @@
 """Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then wrap two of its functions."""
 
+import os
 import sys
 
 TYPE_CHECKING = False  # importing `typing` would slow down every start of Python
@@ -12,29 +13,49 @@ if TYPE_CHECKING:
     Function = Callable[..., Any]
 
 
+def record(outcome: str, details: str = "") -> None:
+    """For `sds run --report` and SDS_LOG. It is here so that it works even if the rest cannot be imported."""
+    from contextlib import suppress
+
+    folder, pid = os.environ.get("SDS_REPORT_FOLDER"), os.getpid()
+    counts = folder and f"{folder}/{os.uname().nodename}-{pid}.xarray"
+    for path, start in (counts, ""), (os.environ.get("SDS_LOG"), f"pid={pid} open_mfdataset="):
+        if path:
+            with suppress(OSError), open(path, "a") as file:  # noqa: PTH123
+                file.write(f"{start}{outcome}{details}\n")
+
+
+def record_bug(error: Exception) -> None:
+    """The program goes on with xarray alone."""
+    from traceback import format_exception
+
+    record("internal_error", f" traceback={''.join(format_exception(error))!a}")
+
+
 def _serving_archives(original: "Function") -> "Function":
     def open_mfdataset(*arguments: "Any", **options: "Any") -> "Any":
         try:
             from sds.client.archives.unchanged import open_if_safe
 
-            opened = open_if_safe(original, arguments, options)
-        except Exception:
-            opened = None
-        return original(*arguments, **options) if opened is None else opened
+            if (opened := open_if_safe(original, arguments, options)) is not None:
+                return opened
+        except Exception as error:
+            record_bug(error)
+        return original(*arguments, **options)
 
     return open_mfdataset
 
 
 def _noting_sources(original: "Function") -> "Function":
     def open_dataset(*arguments: "Any", **options: "Any") -> "Any":
-        from contextlib import suppress
-
         dataset = original(*arguments, **options)
         if options.get("chunks") is not None:
-            with suppress(Exception):
+            try:
                 from sds.client.archives.unchanged import note_if_safe
 
                 note_if_safe(dataset, arguments, options)
+            except Exception as error:
+                record_bug(error)
         return dataset
 
     return open_dataset

@@ -7,14 +7,12 @@ from contextlib import suppress
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
 
-from sds.client.archives.encoding import NotStorableError, dumps, loads
 from sds.core import native
 from sds.core.home.deadline import ask_home
 from sds.core.home.paths import Home
 
-_VERSION = 2  # of what the records and recipes hold. Those of earlier versions are removed
+_VERSION = 3  # of what the records and recipes hold. Those of earlier versions are removed
 _DAY = 86400
 _KEPT_DAYS = 30  # since the last use
 
@@ -24,23 +22,24 @@ def _path(home: Home, kind: str, key: bytes) -> Path:
     return home.archives / f"{os.geteuid()}-{blake2b(key, digest_size=16).hexdigest()}.{kind}{_VERSION}"
 
 
-def recall(kind: str, key: bytes) -> Any:
-    """None if there is nothing."""
+def recall(kind: str, key: bytes) -> bytes | None:
+    """None if there is nothing, or if it is damaged."""
     home = Home.from_environment()
 
-    def read() -> bytes | None:
+    def read() -> bytes:
         path = _path(home, kind, key)
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
             if status.st_uid != os.geteuid() or not native.is_trusted_home(home.root):
-                return None
+                return b""
             if time.time() - status.st_mtime > _DAY:
                 with suppress(OSError):
                     os.utime(path)
             return file.read()
 
     with suppress(native.DamagedError):
-        return loads(sealed) if (sealed := ask_home(read)) else None
+        if found := native.unseal(native.Format.ARCHIVE, ask_home(read) or b""):
+            return found[0]
     return None
 
 
@@ -50,18 +49,14 @@ def _prepare(root: Path) -> None:
     home.create()
     for path in home.archives.glob(f"{os.geteuid()}-*"):
         with suppress(OSError):
-            version = re.fullmatch(r"\.(?:files|dataset)(\d+)", path.suffix)
+            version = re.fullmatch(r"\.(?:files|dataset|verdict|claim)(\d+)", path.suffix)
             is_retired = version is not None and int(version[1]) < _VERSION
             if is_retired or time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY:
                 path.unlink()
 
 
-def remember(kind: str, key: bytes, value: Any) -> None:
-    home = Home.from_environment()
-    try:
-        sealed = dumps(value)
-    except NotStorableError:
-        return
+def remember(kind: str, key: bytes, message: bytes) -> None:
+    home, sealed = Home.from_environment(), native.seal(native.Format.ARCHIVE, message)
 
     def write() -> None:
         _prepare(home.root)

@@ -11,12 +11,14 @@ import ctypes
 import mmap
 import os
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import netCDF4
+import numpy as np
 import xarray as xr
 from xarray.backends import NetCDF4DataStore
 
@@ -26,6 +28,8 @@ from sds.core import native
 _Id = ctypes.c_int64
 _DEFAULT = _Id(0)
 _READ_ONLY = 0
+_TABLE_BYTES = 560 << 10  # of HDF5's metadata cache, which it clears for each file
+_MADV_POPULATE_WRITE = 23
 
 
 @cache
@@ -39,6 +43,16 @@ def _hdf5() -> ctypes.PyDLL | None:
             library.nc_initialize()
             return library
     return None
+
+
+def _map_next_table(library: ctypes.PyDLL) -> None:
+    """Page faults are most of HDF5's time to open a file. `malloc` hands it these pages, mapped at once."""
+    block = np.empty(_TABLE_BYTES, np.uint8)
+    library.madvise(
+        ctypes.c_void_p(block.ctypes.data & -mmap.PAGESIZE),
+        ctypes.c_size_t(_TABLE_BYTES),
+        _MADV_POPULATE_WRITE,
+    )
 
 
 def has_filter(number: int) -> bool:
@@ -55,6 +69,7 @@ class OpenFile:
         self._content: mmap.mmap | None = None
         if hdf5 := _hdf5():
             hdf5.H5Eset_auto2(_DEFAULT, None, None)  # as netCDF does, but only for one thread
+            _map_next_table(hdf5)
             self._id = hdf5.H5Fopen(os.fsencode(path), _READ_ONLY, _DEFAULT)
         if hdf5 and self._id >= 0:
             handle, intent = ctypes.POINTER(ctypes.c_int)(), ctypes.c_uint()
@@ -93,8 +108,9 @@ class OpenFile:
         return NetCDF4DataStore(self._dataset, self._group, lock=threading.RLock())
 
     @cached_property
-    def variables(self) -> dict[str, xr.Variable]:
-        return dict(self.store.get_variables())
+    def variables(self) -> Mapping[str, xr.Variable]:
+        variables: Mapping[str, xr.Variable] = self.store.get_variables()
+        return variables
 
     def _close_in_hdf5(self) -> None:
         if self._id >= 0 and (hdf5 := _hdf5()):

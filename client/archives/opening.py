@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import partial
 from hashlib import blake2b
 from importlib import import_module
@@ -21,13 +20,15 @@ from sds.client.archives import memory
 from sds.client.archives.arrays import ArchiveArray, DaskSource, Decoders, Sources
 from sds.client.archives.cache_order import CacheOrder
 from sds.client.archives.decoding import decoders_of
-from sds.client.archives.errors import UnavailableError
+from sds.client.archives.errors import UnavailableError, library_may_refuse
 from sds.client.archives.identities import unavailable_among
 from sds.client.archives.libraries import libraries_text
+from sds.client.archives.messages import unpack, unpack_array, unpack_variable
 from sds.client.archives.options import text_of
 from sds.client.archives.sources import Source, are_unchanged, open_in_turn, sources_of
 from sds.client.archives.steps import read_path
 from sds.client.archives.verdicts import is_proven
+from sds.proto import archive_pb2 as pb
 
 _NEVER = 1 << 30
 
@@ -58,48 +59,46 @@ def _without_full_collections() -> Iterator[None]:
 
 def _recipe(
     key: bytes, sources: Sequence[Source], options: Mapping[str, Any], decoders: Decoders, chunks: Any
-) -> dict[str, Any]:
+) -> pb.Recipe:
     identities = blake2b(str([source.identity for source in sources]).encode()).digest()
-    recipe: dict[str, Any] | None = memory.recall("dataset", key)
-    if recipe is not None and recipe["identities"] == identities:
+    recipe = pb.Recipe.FromString(memory.recall("dataset", key) or b"")
+    if recipe.identities == identities:
         return recipe
     from sds.client.archives.combining import Combiner
     from sds.client.archives.files import files_of
 
     with _without_full_collections(), files_of(sources) as files:
         recipe = Combiner(files, options, decoders).recipe(chunks)
-    if not are_unchanged(sources):  # or not trusted
-        return recipe | {"identities": os.urandom(16)}
-    recipe["identities"] = identities
-    memory.remember("dataset", key, recipe)
+    if are_unchanged(sources):  # and trusted
+        recipe.identities = identities
+        memory.remember("dataset", key, recipe.SerializeToString())
     return recipe
 
 
-def _variable(described: Mapping[str, Any], sources: Sources, decoders: Decoders, token: str) -> xr.Variable:
-    plan, chunks, dims = described["plan"], described["chunks"], described["dims"]
-    attrs, encoding = deepcopy([described["attrs"], described["encoding"]])  # the program may change them
-    array = (
-        None
-        if plan["kind"] == "values" and not len(described["files"])
-        else ArchiveArray(described, sources, decoders)
-    )
-    data: Any = plan["values"].copy() if array is None else indexing.LazilyIndexedArray(array)
+def _variable(combined: pb.Recipe.Combined, sources: Sources, decoders: Decoders, token: str) -> xr.Variable:
+    plan, fit_cache = combined.plan, len(sources) <= xr.get_options()["file_cache_maxsize"]
+    if len(combined.files) < len(sources):  # it must not keep the others open
+        sources = {number: sources[number] for number in combined.files}
+    is_fixed = plan.HasField("values") and not plan.parts and not sources
+    array = None if is_fixed else ArchiveArray(combined, sources, decoders)
+    data: Any = unpack_array(plan.values) if array is None else indexing.LazilyIndexedArray(array)
     data = data if array is None else indexing.CopyOnWriteArray(data)
-    variable = xr.Variable(dims, data, attrs, encoding)
-    if chunks is None:
+    variable = unpack_variable(combined.variable, data)
+    if not combined.is_chunked:
         return variable
     from dask.array import from_array
 
-    sizes = tuple(tuple(each.tolist()) for each in chunks)
-    chunked = from_array(data if array is None else DaskSource(array), sizes, token, meta=np.ndarray)
+    sizes = tuple(tuple(unpack_array(each).tolist()) for each in combined.chunks)
+    name = f"open_dataset-{combined.variable.name}-{token}"
+    chunked = from_array(data if array is None else DaskSource(array), sizes, name, meta=np.ndarray)
     if array is not None and is_proven("slices"):
         from sds.client.archives.small_tasks import note_source
 
-        if plan["kind"] == "steps" and is_proven("order"):
+        if plan.HasField("steps") and is_proven("order"):
             note_source(chunked, variable, CacheOrder.of(plan, array.shape, sources))
-        elif len(sources) <= xr.get_options()["file_cache_maxsize"]:  # else it matters which is read last
+        elif fit_cache:  # else it matters which is read last
             note_source(chunked, variable)
-    return xr.Variable(dims, chunked, attrs, encoding)
+    return xr.Variable(variable.dims, chunked, variable.attrs, variable.encoding)
 
 
 def _warn(module: str, category: str, message: str) -> None:
@@ -108,30 +107,27 @@ def _warn(module: str, category: str, message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, getattr(import_module(module), category), stacklevel=level)
+    with library_may_refuse():
+        warnings.warn(message, getattr(import_module(module), category), stacklevel=level)
 
 
 def _dataset(sources: Sequence[Source], options: Mapping[str, Any], chunks: Any) -> xr.Dataset:
     key, decoders = _key_of([source.path for source in sources], options, chunks), decoders_of(options)
     recipe = _recipe(key, sources, options, decoders, chunks)
-    if open_in_turn(
-        [sources[number] for number in recipe["order"][-xr.get_options()["file_cache_maxsize"] :]]
-    ):
-        raise UnavailableError
-    token, by_number = (
-        blake2b(key + recipe["identities"], digest_size=16).hexdigest(),
-        dict(enumerate(sources)),
-    )
-    variables = {
-        name: _variable(each, by_number, decoders, f"open_dataset-{name}-{token}")
-        for name, each in recipe["variables"].items()
-    }
-    dataset = xr.Dataset(variables, attrs=deepcopy(recipe["attrs"])).set_coords(recipe["coords"])
-    if unindexed := set(dataset.xindexes) - set(recipe["indexed"]):
+    with library_may_refuse():
+        if open_in_turn(
+            [sources[number] for number in recipe.order[-xr.get_options()["file_cache_maxsize"] :]]
+        ):
+            raise UnavailableError
+    token = blake2b(key + (recipe.identities or os.urandom(16)), digest_size=16).hexdigest()
+    by_number = dict(enumerate(sources))
+    variables = {each.variable.name: _variable(each, by_number, decoders, token) for each in recipe.variables}
+    dataset = xr.Dataset(variables, attrs=unpack(recipe.attrs)).set_coords(recipe.coords[:])
+    if unindexed := set(dataset.xindexes) - set(recipe.indexed):
         dataset = dataset.drop_indexes(unindexed)
-    dataset.encoding = recipe["encoding"]
+    dataset.encoding = unpack(recipe.encoding)
     dataset.set_close(partial(_close, sources))
-    for warning in recipe["warnings"]:
+    for warning in unpack(recipe.warnings):
         _warn(*warning)
     return dataset
 
@@ -139,7 +135,7 @@ def _dataset(sources: Sequence[Source], options: Mapping[str, Any], chunks: Any)
 def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None) -> xr.Dataset:
     """Paths are absolute. With `chunks`, it has the dask arrays that `open_mfdataset` would give for those.
 
-    If it raises an exception, it leaves no file open, and `open_mfdataset` has the last word.
+    Raises LeftToXarrayError if `open_mfdataset` has to do it. After any exception, no file is left open.
     """
     if unavailable_among(paths):
         raise UnavailableError

@@ -29,8 +29,9 @@ _is_engine = _one_of(None, "netcdf4")
 _are_chunks = _for_each_name(lambda value: type(value) is int or _one_of(None, "auto")(value))
 
 
-def _flag_or(coder: type) -> Check:
-    return _for_each_name(lambda value: _is_flag(value) or type(value) is coder)
+def _flag_or(coder: str) -> Check:
+    """By name, since this is also imported with an xarray that is too old to have coders."""
+    return _for_each_name(lambda value: _is_flag(value) or type(value) is getattr(xr.coders, coder))
 
 
 def _is_word(value: Any) -> bool:
@@ -41,8 +42,8 @@ _DECODING: dict[str, Check] = {
     "concat_characters": _for_each_name(_is_flag),
     "decode_cf": _is_flag,
     "decode_coords": _one_of(None, False, True, "coordinates", "all"),
-    "decode_timedelta": _flag_or(xr.coders.CFTimedeltaCoder),
-    "decode_times": _flag_or(xr.coders.CFDatetimeCoder),
+    "decode_timedelta": _flag_or("CFTimedeltaCoder"),
+    "decode_times": _flag_or("CFDatetimeCoder"),
     "drop_variables": _are_names,
     "mask_and_scale": _for_each_name(_is_flag),
     "use_cftime": _for_each_name(_is_flag),

@@ -181,7 +181,7 @@ def _proven_in(folder: Path) -> list[str]:
         verdicts.assume([*proven, way])
         try:
             prove(paths)
-        except Exception as error:
+        except Exception as error:  # an unknown build may fail in any way
             print(f"{way}: left to xarray, because of {error!r:.300}")
         else:
             print(f"{way}: proven")
@@ -199,7 +199,7 @@ def main(key: str) -> None:
         proven = _proven_in(Path(folder))
     del os.environ["SDS_HOME"]
     os.environ.update(original)
-    memory.remember("verdict", key.encode(), proven)
+    memory.remember("verdict", key.encode(), " ".join(proven).encode())
 
 
 if __name__ == "__main__":

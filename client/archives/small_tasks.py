@@ -7,8 +7,8 @@ with the lazy Variable that it equals. Slicing passes the mark on, and any other
 
 import os
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache, wraps
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ from xarray.core.indexing import DaskIndexingAdapter
 from xarray.namedarray.daskmanager import DaskManager
 
 from sds.client.archives.cache_order import CacheOrder
+from sds.client.archives.errors import LeftToXarrayError, library_may_refuse
+from sds.client.archives.hook import record_bug
 from sds.core.arrays.columns import Array
 
 _FEWEST_TASKS = 16
@@ -33,6 +35,17 @@ class _Mark(NamedTuple):
     name: str
     lazy: xr.Variable
     order: CacheOrder | None
+
+
+@contextmanager
+def _or_left_to_dask() -> Iterator[None]:
+    try:
+        with library_may_refuse():
+            yield
+    except LeftToXarrayError:
+        pass
+    except Exception as error:
+        record_bug(error)
 
 
 def _are_tasks_wanted() -> bool:
@@ -53,11 +66,9 @@ def read_at_once(array: Any) -> Array | None:
     if (mark := _mark_of(array)) is None or _are_tasks_wanted():
         return None
     if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
-        with suppress(Exception):
+        with _or_left_to_dask():
             with mark.order.as_for_tasks(array.chunks) if mark.order else nullcontext():
-                values = mark.lazy[
-                    ...
-                ].to_numpy()  # a view of its own, since with `cache` that keeps the values
+                values = mark.lazy[...].to_numpy()  # a new view, since with `cache` it keeps the values
             if values.dtype == array.dtype:
                 return np.require(values, requirements=["C", "W"])
     return None
@@ -79,7 +90,7 @@ def _step_into_xarray() -> None:
     def sliced(adapter: Any, indexer: Any) -> Any:
         array = slice_by_dask(adapter, indexer)
         if (mark := _mark_of(adapter.array)) is not None:
-            with suppress(Exception):
+            with _or_left_to_dask():
                 _mark(array, mark.lazy[indexer.tuple], mark.order and mark.order[indexer.tuple])
         return array
 
@@ -117,6 +128,6 @@ def note_source(array: Any, lazy: xr.Variable, order: CacheOrder | None = None) 
 def note_sources(dataset: xr.Dataset) -> None:
     """`dataset` has just come from `open_dataset`, which leaves each lazy array in dask's graph."""
     for variable in dataset.variables.values():
-        if variable.chunks is not None:
-            lazy = variable.data.dask[f"original-{variable.data.name}"].array
+        original = variable.chunks and variable.data.dask.get(f"original-{variable.data.name}")
+        if (lazy := getattr(original, "array", None)) is not None:  # else it was loaded at the open
             note_source(variable.data, xr.Variable(variable.dims, lazy, encoding=variable.encoding))

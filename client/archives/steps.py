@@ -13,6 +13,7 @@ import numpy as np
 
 from sds.client.archives import selections
 from sds.client.archives.decoding import Decoding
+from sds.client.archives.messages import unpack_dtype
 from sds.client.archives.selections import Indices, Key
 from sds.client.archives.sources import Source, can_decode, open_in_turn
 from sds.client.running.preload import settings_of
@@ -20,6 +21,7 @@ from sds.core import native
 from sds.core.arrays.columns import Array, Dtype
 from sds.core.home.deadline import ask_home
 from sds.core.home.paths import Home
+from sds.proto import archive_pb2 as pb
 
 _STEPS_AT_ONCE = 2048  # each takes some kilobytes while it is read
 _FLUSHED_AFTER_SECONDS = 0.02  # so that a notebook's last read is in the trace when it runs `sds optimize`
@@ -43,13 +45,11 @@ class Steps:
 
     joined_axis = 0
 
-    def __init__(
-        self, plan: Mapping[str, Any], sources: Mapping[int, Source], decoders: Mapping[str, Any]
-    ) -> None:
-        self._plan = plan
-        self._sources = [sources[number] for number in plan["files"].tolist()]
-        self._bounds = np.concatenate([[0], np.cumsum(plan["lengths"])])
-        self._decoding = Decoding(plan, decoders)
+    def __init__(self, plan: pb.Plan, sources: Mapping[int, Source], decoders: Mapping[str, Any]) -> None:
+        self._plan, self._dtype = plan.steps, unpack_dtype(plan.steps.storage.dtype)
+        self._sources = [sources[number] for number in plan.files]
+        self._bounds = np.cumsum([0, *plan.steps.lengths])
+        self._decoding = Decoding(plan.steps.name, plan.steps.decoding, decoders)
         self._opened: tuple[native.ReadPath, native.OpenArchive, Array] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -58,12 +58,14 @@ class Steps:
     def _open(self) -> tuple[native.ReadPath, native.OpenArchive, Array]:
         """And for each step, whether the read path may serve it."""
         if self._opened is None:
-            label = os.fsencode(f"{self._sources[0].path}\0{self._sources[0].group}\0{self._plan['name']}")
+            label = os.fsencode(f"{self._sources[0].path}\0{self._sources[0].group}\0{self._plan.name}")
             number, path = int.from_bytes(blake2b(label, digest_size=8).digest()), read_path()
             paths = os.fsencode("\0".join(source.path for source in self._sources))
-            archive = native.OpenArchive(path, number, self._plan["new_axis"], self._plan["stored"], paths)
+            archive = native.OpenArchive(
+                path, number, self._plan.new_axis, self._plan.storage.descriptions, paths
+            )
             trusted = np.array([source.identity is not None for source in self._sources])
-            self._opened = path, archive, trusted & can_decode(self._plan["filters"])
+            self._opened = path, archive, trusted & can_decode(self._plan.storage.filters)
         return self._opened
 
     def _parts(self, rows: Indices, may_stride: bool) -> Array:
@@ -87,12 +89,12 @@ class Steps:
 
     def _read_stored(self, parts: Array, rows: Array, across: Key, blocks: Array) -> Array:
         ends = rows.cumsum()
-        raw = np.empty((ends[-1], *map(len, across)), self._plan["stored_dtype"])
+        raw = np.empty((ends[-1], *map(len, across)), self._dtype)
 
         def read_by_caller(first: int, number: int) -> None:
             (step, *own), end = parts[first + number].tolist(), ends[first + number]
             key = [range(own[0], own[0] + own[1] * own[2], own[2]), *across] if own else across
-            values = self._sources[step].read_stored(self._plan["name"], key, raw.dtype)
+            values = self._sources[step].read_stored(self._plan.name, key, raw.dtype)
             raw[end - rows[first + number] : end] = values
 
         (path, archive, may_serve), began = self._open(), time.monotonic()
@@ -116,7 +118,7 @@ class Steps:
     def read(self, key: Key, dtype: Dtype) -> Array:
         blocks = selections.blocks(key[1:])
         parts = self._parts(key[0], may_stride=len(blocks) == 1)
-        if not self._plan["new_axis"]:
+        if not self._plan.new_axis:
             raw = self._read_stored(parts, parts[:, 2], key[1:], blocks)
             return self._decoding.apply(raw, parts[:, 0], parts[:, 2], dtype)
         steps, places = np.unique(np.repeat(parts[:, 0], parts[:, 2]), return_inverse=True)

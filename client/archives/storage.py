@@ -6,21 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import xarray as xr
 from h5py import h5d, h5l, h5o
 
 from sds.client.archives.errors import ScatteredError
+from sds.client.archives.messages import pack_dtype
 from sds.core.arrays.columns import dtype_of
 from sds.core.arrays.hdf5 import describe
 from sds.core.arrays.netcdf import find_variable
 from sds.core.arrays.parsers import arrays_in
 from sds.core.errors import SdsError
+from sds.proto.archive_pb2 import Storage
 from sds.proto.array_pb2 import Dataset, Datasets
 
 
 def _is_self_contained(file: h5py.File) -> bool:
     """All groups count, since a variable in one can lengthen a dimension of another."""
 
-    def leads_outside(name: bytes, link: Any) -> bool | None:
+    def points_outside(name: bytes, link: Any) -> bool | None:
         if link.type != h5l.TYPE_HARD:
             return link.type != h5l.TYPE_SOFT or None
         if isinstance(found := h5o.open(file.id, name), h5d.DatasetID):
@@ -28,7 +31,7 @@ def _is_self_contained(file: h5py.File) -> bool:
             return creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() > 0 or None
         return None
 
-    return not file.id.links.visit(leads_outside, info=True)
+    return not file.id.links.visit(points_outside, info=True)
 
 
 def _in_hdf5(file: h5py.File, name: bytes) -> Dataset | None:
@@ -52,16 +55,19 @@ def _found_in(path: str, names: list[bytes]) -> Mapping[bytes, Dataset | None]:
     return {}
 
 
-def describe_storage(path: str, group: str, variables: Mapping[str, dict[str, Any]]) -> None:
-    """Adds `stored`, `stored_dtype` and `filters` to each. netCDF4 will read those that are not found."""
+def describe_storage(path: str, group: str, variables: Mapping[str, xr.Variable]) -> dict[str, Storage]:
+    """netCDF4 will read those that are not found."""
     prefix = "".join(f"/{part}" for part in group.split("/") if part)
     names = {name: f"{prefix}/{name}".encode() for name in variables}
-    found = _found_in(path, list(names.values()))
+    found, described = _found_in(path, list(names.values())), {}
     for name, variable in variables.items():
-        stored, dtype = found.get(names[name]) or Dataset(), variable["dtype"]
+        stored, dtype = found.get(names[name]) or Dataset(), variable.dtype
         # netCDF pads a variable that is shorter than its unlimited dimension.
-        fits = tuple(stored.shape) == variable["shape"]
+        fits = tuple(stored.shape) == variable.shape
         fits = fits and dtype_of(stored.dtype).newbyteorder("=") == dtype.newbyteorder("=")
-        variable["stored_dtype"] = dtype_of(stored.dtype) if fits else dtype
-        variable["filters"] = list(stored.filters)
-        variable["stored"] = Datasets(encoded=[stored.SerializeToString() * fits]).SerializeToString()
+        described[name] = Storage(
+            descriptions=Datasets(encoded=[stored.SerializeToString() * fits]).SerializeToString(),
+            dtype=pack_dtype(dtype_of(stored.dtype) if fits else dtype),
+            filters=stored.filters,
+        )
+    return described

@@ -69,9 +69,7 @@ class Symbol(NDArrayOperatorsMixin):
     def astype(self, dtype: Any, **_: Any) -> "Symbol":
         if not np.can_cast(self.dtype, dtype) or np.dtype(dtype).hasobject != self.dtype.hasobject:
             raise TooIntricateError
-        return replace(
-            self, dtype=np.empty(0, self.dtype).astype(dtype).dtype
-        )  # text may come with no length
+        return replace(self, dtype=np.empty(0, self.dtype).astype(dtype).dtype)  # text may have no length
 
     def _repeated(self, shape: tuple[int, ...]) -> "Symbol":
         if shape == self.shape:
@@ -100,19 +98,17 @@ class Symbol(NDArrayOperatorsMixin):
         (axis, indices), *others = given.items()
         if not others and axis == 0 and indices is None:
             return self._repeated((1, *self.shape))
-        if (
-            others
-            or np.ndim(indices) != 1
-            or self.size // self.shape[axis] * len(indices) > _MAX_REINDEXED_ELEMENTS
-        ):
+        if others or np.ndim(indices) != 1:
             raise TooIntricateError
         shape = (*self.shape[:axis], len(indices), *self.shape[axis + 1 :])
+        if not self.size or prod(shape) > _MAX_REINDEXED_ELEMENTS:
+            raise TooIntricateError
         return Symbol(
             Taken(axis, indices, self), shape, self.dtype, lambda: np.take(np.asarray(self), indices, axis)
         )
 
     def __array_ufunc__(self, function: Any, method: str, *arguments: Any, **options: Any) -> Any:
-        return _comparison(getattr(function, method)(*map(_loaded, arguments), **options))
+        return _comparison(getattr(function, method), arguments, options)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if function is np.concatenate:
@@ -120,10 +116,14 @@ class Symbol(NDArrayOperatorsMixin):
         if function is np.broadcast_to:
             return self._repeated(tuple(options.get("shape", arguments[-1])))
         if function is np.result_type:
-            return np.result_type(*(each.dtype if isinstance(each, Symbol) else each for each in arguments))
+            return _by_numpy(
+                function, [each.dtype if isinstance(each, Symbol) else each for each in arguments]
+            )
+        if function is np.ndim:
+            return self.ndim
         if function is np.where:
             return _patched(*arguments) if np.ndim(arguments[2]) else _filled(*arguments)
-        return _comparison(function(*map(_loaded, arguments), **options))
+        return _comparison(function, arguments, options)
 
 
 def _loaded(value: Any) -> Any:
@@ -132,8 +132,16 @@ def _loaded(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, Symbol) else value
 
 
-def _comparison(result: Any) -> Any:
+def _by_numpy(function: Any, arguments: Sequence[Any], **options: Any) -> Any:
+    try:
+        return function(*arguments, **options)
+    except (TypeError, ValueError) as error:  # the call is xarray's, so this is for it to raise or to handle
+        raise TooIntricateError from error
+
+
+def _comparison(function: Any, arguments: Any, options: Any) -> Any:
     """Any other result would be fixed now, where dask's follows later writes."""
+    result = _by_numpy(function, _loaded(arguments), **options)
     if not isinstance(result, int | tuple) and np.asarray(result).dtype != bool:
         raise TooIntricateError
     return result
@@ -153,7 +161,7 @@ def _patched(present: Any, first: Symbol | Array, second: Symbol | Array) -> Sym
     present, loaded = np.asarray(present), np.asarray(first)
     if first.shape != second.shape or not np.array_equal(present, pd.notna(loaded)):
         raise TooIntricateError
-    values = np.where(present, loaded, np.asarray(second))
+    values = np.where(present, loaded, np.zeros((), second.dtype) if present.all() else np.asarray(second))
     if isinstance(first, Symbol) and isinstance(earlier := first.origin, Patched):
         origin = Patched(earlier.values, [*earlier.parts, second])
     elif present.all():

@@ -2,28 +2,18 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from glob import glob
-from pathlib import Path
+from importlib.util import find_spec
 from typing import Any
 
 import xarray as xr
 
-from sds.client.archives.errors import ScatteredError, UnavailableError
+from sds.client.archives.errors import LeftToXarrayError
+from sds.client.archives.hook import record
 from sds.client.archives.options import BACKEND, OPEN_DATASET, OPEN_MFDATASET, Check, unknown_among
 from sds.client.archives.verdicts import is_proven
-
-
-def _count(outcome: str) -> None:
-    lines = {}
-    if folder := os.environ.get("SDS_REPORT_FOLDER"):
-        lines[Path(folder, f"{os.uname().nodename}-{os.getpid()}.xarray")] = outcome
-    if log := os.environ.get("SDS_LOG"):
-        lines[Path(log)] = f"pid={os.getpid()} open_mfdataset={outcome}"
-    for path, line in lines.items():
-        with suppress(OSError), path.open("a") as file:
-            file.write(line + "\n")
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -49,13 +39,12 @@ def _obstacle(options: Mapping[str, Any], known: Mapping[str, Check], way: str) 
     if unknown := unknown_among(options, known):
         return f"argument_{unknown[0]}"
     settings = xr.get_options()
-    if (
-        options.get("engine") is None
-        and next(iter(settings.get("netcdf_engine_order", ["netcdf4"]))) != "netcdf4"
-    ):
+    if (options.get("engine") or next(iter(settings.get("netcdf_engine_order", ["netcdf4"])))) != "netcdf4":
         return "argument_engine"
-    if settings["chunk_manager"] != "dask":
+    if settings.get("chunk_manager", "dask") != "dask":
         return "argument_chunked_array_type"
+    if not all(name in sys.modules or find_spec(name) for name in ("dask", "netCDF4")):
+        return "library_missing"
     return None if is_proven(way) else "unproven_version"
 
 
@@ -71,23 +60,21 @@ def _open(options: dict[str, Any]) -> xr.Dataset | str:
     try:
         used = {name: value for name, value in options.items() if name in BACKEND}
         return open_archive(paths, used, options.get("chunks") or {})
-    except UnavailableError:
-        return "file_unavailable"
-    except ScatteredError:
-        return "data_in_other_files"
+    except LeftToXarrayError as refusal:
+        return refusal.outcome
 
 
 def open_if_safe(
     original: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
 ) -> xr.Dataset | None:
     """In place of `open_mfdataset`."""
-    bound = inspect.signature(original).bind(*arguments, **options).arguments
-    more = bound.pop("kwargs", {})
     try:
-        opened = _open(bound | more)
-    except Exception:
-        opened = "failed"
-    _count(opened if isinstance(opened, str) else "served")
+        bound = inspect.signature(original).bind(*arguments, **options).arguments
+    except TypeError:  # for Python to raise in its own words
+        return None
+    more = bound.pop("kwargs", {})
+    opened = _open(bound | more)
+    record(opened if isinstance(opened, str) else "served")
     return None if isinstance(opened, str) else opened
 
 

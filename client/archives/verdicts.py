@@ -50,7 +50,7 @@ def is_proven(way: str) -> bool:
             if is_python and memory.claim(f"{key} {time.time() // _RETRY_SECONDS}".encode()):
                 _start_proof(key)
             return False
-        _verdicts[installed] = proven
+        _verdicts[installed] = proven.decode().split()
     return way in _verdicts[installed]
 
 

@@ -144,6 +144,7 @@ class Recoding:
             )
         return Packing.of(self._name, piece.dtype, attributes)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def apply(self, step: int, stored: Array) -> Array:
         if self.dtype is None:
             return stored

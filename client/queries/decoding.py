@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from sds.client.queries.expression import Bounds
 from sds.client.queries.stored import Spans
 from sds.core.arrays.columns import Array
@@ -30,6 +32,7 @@ class DecodedColumns:
         self._stored, self._packings = stored, packings
         self.dataset, self.tile_rows = stored.dataset, stored.tile_rows
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _decoded(self, name: str, values: Array) -> Array:
         return self._packings[name].unpack(values) if name in self._packings else values
 

@@ -11,11 +11,11 @@ from sds.core.arrays.netcdf import attribute_text
 from sds.core.errors import SdsError
 
 SCALING_ATTRIBUTES = ("scale_factor", "add_offset")
-_FILLS = ("_FillValue", "missing_value")
-PACKING_ATTRIBUTES = (*SCALING_ATTRIBUTES, *_FILLS, "_Unsigned")
+FILLS = ("_FillValue", "missing_value")
+PACKING_ATTRIBUTES = (*SCALING_ATTRIBUTES, *FILLS, "_Unsigned")
 
 
-def _numbers(value: Any) -> list[Any]:
+def numbers_in(value: Any) -> list[Any]:
     """NaN is left out: as a fill value, it stands for itself."""
     values = np.ravel(value)
     return list(values[values == values]) if values.dtype.kind in "iuf" else []
@@ -23,7 +23,7 @@ def _numbers(value: Any) -> list[Any]:
 
 def odd_scaling(attributes: Mapping[str, Any]) -> list[str]:
     """The attributes that should scale the values, but are not one number."""
-    return [key for key in SCALING_ATTRIBUTES if key in attributes and len(_numbers(attributes[key])) != 1]
+    return [key for key in SCALING_ATTRIBUTES if key in attributes and len(numbers_in(attributes[key])) != 1]
 
 
 def packed_by(stored: Dtype, attributes: Mapping[str, Any]) -> list[str]:
@@ -31,7 +31,7 @@ def packed_by(stored: Dtype, attributes: Mapping[str, Any]) -> list[str]:
     if stored.kind not in "iuf":
         return []
     names = [name for name in SCALING_ATTRIBUTES if name in attributes]
-    names += [name for name in _FILLS if _numbers(attributes.get(name))]
+    names += [name for name in FILLS if numbers_in(attributes.get(name))]
     if (stored.kind, attribute_text(attributes.get("_Unsigned"))) in (("i", "true"), ("u", "false")):
         names.append("_Unsigned")
     return names
@@ -64,8 +64,10 @@ class Packing:
         used, meant = packed_by(stored, attributes), np.dtype(f"{stored.kind}{stored.itemsize}")
         if odd := odd_scaling(attributes):
             raise SdsError(f"cannot unpack {name}: its {odd[0]} is not one number; correct the attribute")
-        scale, offset = (_numbers(attributes[key])[0] if key in used else None for key in SCALING_ATTRIBUTES)
-        fills = {key: _numbers(attributes.get(key)) for key in _FILLS}
+        scale, offset = (
+            numbers_in(attributes[key])[0] if key in used else None for key in SCALING_ATTRIBUTES
+        )
+        fills = {key: numbers_in(attributes.get(key)) for key in FILLS}
         if "_Unsigned" in used:
             meant = np.dtype(f"{'u' if stored.kind == 'i' else 'i'}{stored.itemsize}")
             fills["_FillValue"] = [fill.astype(meant) for fill in fills["_FillValue"]]
@@ -73,23 +75,24 @@ class Packing:
         return Packing(meant, dtype, scale, offset, frozenset().union(*fills.values()))
 
     def _widened(self, stored: Array) -> Array:
-        return stored.astype(self.meant, copy=False).astype(self.dtype)
+        will_change = bool(self.fills) or self.scale is not None or self.offset is not None
+        return stored.astype(self.meant, copy=False).astype(self.dtype, copy=will_change)
 
     def _scaled(self, values: Array) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if self.scale is not None:
-                values *= self.scale
-            if self.offset is not None:
-                values += self.offset
+        if self.scale is not None:
+            values *= self.scale
+        if self.offset is not None:
+            values += self.offset
         return values
 
     def unpack(self, stored: Array) -> Array:
-        """Fill values become NaN."""
+        """Fill values become NaN. NumPy warns of an overflow, as it does under xarray."""
         values = self._widened(stored)
         for fill in self.fills:
             values[values == fill] = np.nan
         return self._scaled(values)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def unpack_bounds(self, least: Array, most: Array) -> tuple[Array, Array, Array]:
         """Bounds on the values of stretches with these stored bounds, and where one may be NaN."""
         low, high = self._widened(least), self._widened(most)

@@ -1,6 +1,8 @@
 """The xarray backend, and `open_mfdataset` under `sds run`, as programs meet them."""
 
+import json
 import os
+import re
 import shutil
 import sys
 from itertools import product
@@ -273,6 +275,30 @@ def test_the_unchanged_script_is_served_and_the_report_says_when_not(site):
     reasons = {"argument_preprocess": 1, "argument_paths": 1, "file_unavailable": 1, "failed": 1}
     assert done.report["open_mfdataset"] == {"served": 2} | reasons
     assert done.redirected >= 16 + 8
+
+
+def test_a_bug_is_raised_by_the_backend_and_recorded_by_the_hook(site):
+    write_days(site.folder / "days", 2, steps=20)
+    code = """
+    from unittest import mock
+    def is_raised():
+        try:
+            xr.open_dataset("days/*.nc", engine="sds").close()
+        except TypeError as error:
+            return "NoneType" in str(error)
+    # In a call from xarray's decoder, in one from its concatenation, and in none.
+    for name in "files.unpack_array", "symbols.Joined", "opening.unpack", "small_tasks.nullcontext":
+        with mock.patch(f"sds.client.archives.{name}", None):
+            if "LD_PRELOAD" in os.environ and "small_tasks" not in name:
+                assert is_raised(), name
+            show(xr.open_mfdataset("days/*.nc")), show(xr.open_dataset("days/day_000.nc", chunks={}))
+    """
+    command = python(UNCHANGED + code)
+    done = site.sds("run", "--report", "report.json", "--", *command, SDS_LOG="log")
+    assert (done.stdout, done.stderr) == (site.plain(command).stdout, "")
+    report = json.loads((site.folder / "report.json").read_text())
+    assert report["open_mfdataset"] == {"internal_error": 4, "served": 1}
+    assert len(re.findall(r"internal_error traceback=.*TypeError", (site.folder / "log").read_text())) == 4
 
 
 def test_the_hook_does_nothing_outside_sds_run_or_when_turned_off(site):

@@ -87,6 +87,8 @@ class Pair:
                     shown = f"plain: {theirs[at : at + 300]}\nSDS:   {mine[at : at + 300]}"
                     raise DifferenceError("\n".join([*lines[: number + 1], shown]))
         logs = [each["log"] for each in found]
+        if bugs := re.findall(r"internal_error.*", "".join(logs)):
+            raise DifferenceError("\n".join([*lines, *bugs]))
         self.outcomes.update(re.findall(r"open_mfdataset=(\w+)", "".join(logs)))
         self.replica_reads += len(re.findall(r"from=(?!original)", "".join(logs)))
         return logs

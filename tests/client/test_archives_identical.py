@@ -30,6 +30,9 @@ OPTIONS = [
 def _home(site, monkeypatch):
     monkeypatch.setenv("SDS_HOME", str(site.home.root))
     monkeypatch.setenv("SDS_LOG", str(site.folder / "log"))
+    (site.folder / "log").touch()
+    yield
+    assert "internal_error" not in (site.folder / "log").read_text()
 
 
 def is_through_dask(dataset):

@@ -107,6 +107,7 @@ class Site:
         report = self.folder / "report.json"
         done = self.sds("run", "--report", report.name, "--", *command, SDS_ROUTE=route, **options)
         done.report = json.loads(report.read_text())
+        assert "internal_error" not in done.report.get("open_mfdataset", {}), "SDS_LOG has the traceback"
         done.accelerated = done.report.pop("accelerated", None)  # a released version has none
         return done
 
