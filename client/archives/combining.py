@@ -99,13 +99,10 @@ class Combiner:
     def _steps(self, symbols: Sequence[Symbol]) -> pb.Plan:
         origins = [each.origin for each in symbols if isinstance(each.origin, Stored)]
         name, files = origins[0].name, [self._files[origin.file] for origin in origins]
-        attrs, decoded = (
-            [file.attrs_for_decoding(name) for file in files],
-            [file.decoded.variables[name] for file in files],
-        )
-        decoding = plan_decoding(
-            name, unpack_dtype(files[0].variables[name].dtype), attrs, decoded, self._decoders
-        )
+        attrs = [file.attrs_for_decoding(name) for file in files]
+        decoded = [file.decoded.variables[name] for file in files]
+        dtype = unpack_dtype(files[0].variables[name].dtype)
+        decoding = plan_decoding(name, dtype, attrs, decoded, self._decoders)
         decoding.has_warned = self._has_warned
         stored = [file.record.storage[name] for file in files]
         storage = pb.Storage(
@@ -113,18 +110,15 @@ class Combiner:
             dtype=stored[0].dtype,
             filters=sorted({number for each in stored for number in each.filters}),
         )
-        lengths, new_axis = [symbol.shape[0] for symbol in symbols], origins[0].repeats > 0
-        steps = pb.Plan.Steps(
-            name=name, lengths=lengths, new_axis=new_axis, storage=storage, decoding=decoding
-        )
+        steps = pb.Plan.Steps(name=name, new_axis=origins[0].repeats > 0, storage=storage, decoding=decoding)
+        steps.lengths.extend(symbol.shape[0] for symbol in symbols)
         return pb.Plan(steps=steps, files=[origin.file for origin in origins])
 
     def _remembered(self, origin: Stored, shape: tuple[int, ...]) -> pb.Plan:
         with library_may_refuse():
             values = pack_array(self._files[origin.file].decoded.variables[origin.name].values)
-        return pb.Plan(
-            remembered=pb.Plan.Remembered(name=origin.name, values=values, shape=shape), files=[origin.file]
-        )
+        remembered = pb.Plan.Remembered(name=origin.name, values=values, shape=shape)
+        return pb.Plan(remembered=remembered, files=[origin.file])
 
     def _kind_of_step(self, part: Symbol | Array) -> object:
         """Equal for those that can be steps of one run."""
@@ -169,11 +163,11 @@ class Combiner:
     def _plan_of(self, name: str, variable: xr.Variable, is_loaded: bool) -> pb.Plan:
         """What xarray has read by now must outlast its files, and the rest must follow their changes."""
         if not variable.ndim and not variable._in_memory:
-            if (source := variable.encoding.get("source")) not in (
-                paths := [file.path for file in self._files]
-            ):
+            source = variable.encoding.get("source")
+            number = next((n for n, file in enumerate(self._files) if file.path == source), None)
+            if number is None:
                 raise TooIntricateError
-            if _is_lazy(self._files[number := paths.index(source)], name):
+            if _is_lazy(self._files[number], name):
                 return self._remembered(Stored(number, name), ())
         with library_may_refuse():
             data = np.asarray(variable.data) if is_loaded or not variable.size else variable.data
@@ -182,9 +176,8 @@ class Combiner:
     def _files_held_by(self, name: str, plan: pb.Plan, is_chunked: bool) -> list[int]:
         """A merged variable needs only its first file's values, but dask keeps all its files open."""
         if is_chunked and plan.HasField("values") and not plan.parts:
-            return [
-                n for n, file in enumerate(self._files) if name in file.variables and _is_lazy(file, name)
-            ]
+            having = (pair for pair in enumerate(self._files) if name in pair[1].variables)
+            return [number for number, file in having if _is_lazy(file, name)]
         return sorted(_files_in(plan))
 
     def _in_order_of_use(self) -> list[int]:
@@ -206,10 +199,8 @@ class Combiner:
             said = [(each.category.__module__, each.category.__name__, str(each.message)) for each in caught]
             variables = []
             for name, variable in model.variables.items():
-                is_chunked = name in sizes
-                plan = self._plan_of(
-                    str(name), combined.variables[name], chunks is not None and not is_chunked
-                )
+                is_chunked, is_loaded = name in sizes, chunks is not None and name not in sizes
+                plan = self._plan_of(str(name), combined.variables[name], is_loaded)
                 variables.append(
                     pb.Recipe.Combined(
                         variable=pack_variable(str(name), variable),
