@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from netCDF4 import VLType
 from xarray.backends import AbstractDataStore, BackendArray, NetCDF4BackendEntrypoint
 from xarray.core import indexing
 
@@ -98,6 +99,9 @@ class File(AbstractDataStore):
         if not shows_mapped_writes(self.path):
             self._source.identity = None
         with self._source.opened() as file:
+            stored = file.store.ds.variables.values()
+            if any(isinstance(each.datatype, VLType) and each.dtype is not str for each in stored):
+                raise TooIntricateError  # xarray announces numbers for these, and then gives arrays
             arrays = {
                 name: v
                 for name, v in file.variables.items()

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -112,6 +113,16 @@ def test_times_that_do_not_fit_the_type_that_xarray_announces(site, middle):
         open_if_safe(xr.open_mfdataset, [[path]], options) as ours,
     ):
         np.testing.assert_array_equal(ours.when.values, theirs.when.values, strict=True)
+
+
+def test_numbers_of_variable_length_are_left_to_xarray(site):
+    with netCDF4.Dataset(path := site.folder / "a.nc", "w") as file:
+        file.createDimension("x", 2)
+        ragged = file.createVariable("a", file.createVLType("i4", "ragged"), ("x",))
+        ragged[0], ragged[1] = np.arange(1, dtype="i4"), np.arange(2, dtype="i4")
+    assert open_if_safe(xr.open_mfdataset, [[path]], {}) is None
+    with xr.open_dataset(path, engine="sds") as ours:
+        assert [each.tolist() for each in ours.a.values] == [[0], [0, 1]]
 
 
 def cut_along_time(path, folder):
