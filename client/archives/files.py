@@ -129,7 +129,12 @@ class File(AbstractDataStore):
             if elements * unpack_dtype(variable.dtype).itemsize > self._values.room:
                 raise TooIntricateError
             with self._source.opened() as file:
-                digests[label] = self._values.add(np.asarray(file.variables[name][key].data))
+                stored = file.variables[name]
+                # HDF5 remembers through which opening strings were last read. If that is closed while another
+                # stays, as ours is when xarray has to take over, the next opening crashes.
+                if stored.dtype.hasobject and file.is_shared:
+                    raise TooIntricateError
+                digests[label] = self._values.add(np.asarray(stored[key].data))
             self.has_news = True
         return unpack_array(self._values.by_digest[digests[label]])
 

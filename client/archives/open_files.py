@@ -27,7 +27,7 @@ from sds.core import native
 
 _Id = ctypes.c_int64
 _DEFAULT = _Id(0)
-_READ_ONLY = 0
+_READ_ONLY, _DATASETS = 0, 2
 _TABLE_BYTES = 560 << 10  # of HDF5's metadata cache, which it clears for each file
 _MADV_POPULATE_WRITE = 23
 
@@ -65,6 +65,7 @@ class OpenFile:
     def __init__(self, path: str, group: str | None, mode: Literal["r"]) -> None:
         self._path, self._group, self._id = path, group, -1
         self.descriptor = -1  # HDF5's
+        self.is_shared = False  # another Dataset of netCDF4's had it open before `store` did
         self._dataset: Any = None
         self._content: mmap.mmap | None = None
         if hdf5 := _hdf5():
@@ -104,6 +105,8 @@ class OpenFile:
     @cached_property
     def store(self) -> NetCDF4DataStore:
         if self._dataset is None:
+            if self._id >= 0 and (hdf5 := _hdf5()):
+                self.is_shared = hdf5.H5Fget_obj_count(_Id(self._id), _DATASETS) > 0
             self._dataset = self._open_in_netcdf4() if self._id >= 0 else netCDF4.Dataset(self._path)
         return NetCDF4DataStore(self._dataset, self._group, lock=threading.RLock())
 

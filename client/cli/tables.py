@@ -253,7 +253,7 @@ def show_status(status: Status, as_json: bool) -> None:
         else f"running, pid {status.pid}",
         "Reads": (
             f"{reads:,} traced, {redirected:,} redirected, {status.totals.accelerated:,} accelerated; "
-            f"{status.datasets:,} datasets"
+            f"{count_text(status.datasets, 'dataset')}"
         ),
         "Read time": f"{seconds_text(served)} in redirected and accelerated reads" * bool(served),
         "Fallbacks": ", ".join(f"{count:,} {reason}" for reason, count in fallbacks.items()),

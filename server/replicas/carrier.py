@@ -226,5 +226,5 @@ def _note(old: Manifest, new: Manifest) -> str:
     change = "moved" if new.dataset.source.path != old.dataset.source.path else "changed"
     return (
         f"Kept {replica_name(new.id)} of {dataset_text(new.dataset)}: {what} {change}, "
-        f"but {'the data' if same == 1 else f'{min(same, 0.99):.0%} of the data'} in it did not."
+        f"but {'the data' if same == 1 else f'{min(same, 0.99):.0%} of the data'} in the replica did not."
     )

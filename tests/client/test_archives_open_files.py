@@ -225,3 +225,20 @@ def test_records_of_the_first_version_are_not_read_but_removed(site):
         path.rename(path.with_suffix(f"{path.suffix[:-1]}1"))
     assert site.run(command).stdout == expected
     assert set(site.home.archives.iterdir()) == current
+
+
+def test_strings_of_a_file_that_the_program_has_open_are_left_to_xarray(site):
+    """HDF5 would crash at xarray's own open, had SDS read them and then closed the file."""
+    for day in range(2):
+        variables = {"t": ("time", [1.0]), "label": ("x", np.array(["a", str(day)], object))}
+        xr.Dataset(variables, {"time": [day]}).to_netcdf(site.folder / f"{day}.nc")
+    code = """
+    held = xr.open_dataset("0.nc", chunks={})
+    print(held.label.values)
+    try:
+        xr.open_mfdataset("?.nc", compat="equals", data_vars="minimal")
+    except ValueError as error:
+        print(error)
+    """
+    done = site.compare(python(HELPERS + code), "auto")
+    assert "conflicting values" in done.stdout and done.report["open_mfdataset"] == {"failed": 1}
