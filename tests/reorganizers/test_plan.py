@@ -13,9 +13,9 @@ from sds.proto import array_pb2 as pb
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.dealing import deal
 from sds.reorganizers.plan import Passes, count_pieces, make_plan
-from sds.reorganizers.plan_costs import costs_of
 from sds.reorganizers.round_plan import Rounds, plan_rounds
 from sds.reorganizers.shapes import LEAST_REQUEST_BYTES, Means, shapes_of
+from support.plan_costs import costs_of
 
 
 @st.composite
