@@ -4,8 +4,8 @@ Variables of the same files are built together, so that each file is opened once
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
 from math import prod
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from sds.reorganizers.dealing import FILES_AT_ONCE
 from sds.reorganizers.exchange import ExchangingRank, Flow
 from sds.reorganizers.hashes import Ledger
 from sds.reorganizers.schedule import Joint
-from sds.reorganizers.source_reader import Elements, SourceFile, SourceReader
+from sds.reorganizers.source_reader import SourceFile, SourceReader
 from sds.reorganizers.team import Team, TeamError
 from sds.reorganizers.tiles import TileWriter
 from sds.reorganizers.transposer import firsts_of, transpose_from
@@ -85,13 +85,8 @@ def bid(manifest: Manifest) -> int:
 
 def build(team: Team, manifest: Manifest, folder: Path) -> None:
     ledger = Ledger(team, manifest)
-
-    @contextmanager
-    def opened() -> Iterator[Elements]:
-        with closing(_Files(team)) as files:
-            yield _Steps(manifest, files, ledger)
-
-    transpose_from(opened, team, manifest, folder, ledger)
+    with closing(_Files(team)) as files:
+        transpose_from(nullcontext(_Steps(manifest, files, ledger)), team, manifest, folder, ledger)
 
 
 def build_together(

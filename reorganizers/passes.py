@@ -23,13 +23,8 @@ class PassingRank:
     def __init__(
         self, team: Team, manifest: Manifest, plan: Passes, source: Elements, tiles: TileWriter
     ) -> None:
-        self._team, self._manifest, self._plan, self._source, self._tiles = (
-            team,
-            manifest,
-            plan,
-            source,
-            tiles,
-        )
+        self._team, self._manifest, self._plan = team, manifest, plan
+        self._source, self._tiles = source, tiles
         self._element_bytes = manifest.dataset.element_bytes
         self._plain, self._arranged = (
             new_buffer(plan.block_elements * self._element_bytes) for _ in range(2)

@@ -4,7 +4,6 @@ A block is cut up by the next stage's grid, so that the next stage finds each pi
 """
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from sds.core import native
@@ -54,8 +53,7 @@ class Scratch:
             os.close(self._files.popitem()[1][0])
 
     def remove(self, rank: int) -> None:
-        with suppress(FileNotFoundError):
-            Path(f"{self._stem}.{rank}").unlink()
+        Path(f"{self._stem}.{rank}").unlink(missing_ok=True)
 
 
 def read_exactly(descriptor: int, to: Bytes, offset: int) -> None:

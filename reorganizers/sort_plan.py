@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sds.core.errors import SdsError
 from sds.core.text.wording import size_text
-from sds.reorganizers.shapes import library_bytes
+from sds.reorganizers.shapes import Means, library_bytes
 
 SAMPLES_PER_BUCKET = 64  # then hardly any bucket is twice the mean
 _MAX_BUCKETS = 65_535
@@ -22,13 +22,12 @@ class SortPlan:
     held_rows: int  # that a rank receives before it spills them; no fewer than a block's
 
 
-def make_sort_plan(
-    rows: int, record_bytes: int, tile_rows: int, ranks: int, memory_bytes: int, firm: bool
-) -> SortPlan:
+def make_sort_plan(rows: int, record_bytes: int, tile_rows: int, means: Means) -> SortPlan:
+    ranks, memory_bytes = means.ranks, means.memory_bytes
     tile_rows, row_bytes = min(tile_rows, rows), 3 * record_bytes + _WORKING_BYTES
     room = (memory_bytes - library_bytes(memory_bytes)) // row_bytes
     least = tile_rows + 2 * -(-rows // _MAX_BUCKETS)
-    if room < least and firm:
+    if room < least and means.firm:
         raise SdsError(
             f"{size_text(memory_bytes)} a rank is too little to sort {rows:,} rows in tiles of "
             f"{tile_rows:,}; "

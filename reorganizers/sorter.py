@@ -62,15 +62,11 @@ class _Rank:
         self._number_offset, self._number_bytes = tiles.replica.row_number_field
         self._bucket_field = tiles.fields.index(tiles.replica.bucket_field)
         self._width = self._number_offset + self._number_bytes
-        self._plan = make_sort_plan(
-            self._rows, self._width, self._tile_rows, team.size, team.memory_bytes, team.memory_is_firm
-        )
+        self._plan = make_sort_plan(self._rows, self._width, self._tile_rows, team.means)
         self._starts = range(0, self._rows, self._plan.block_rows)
         owned = [stretch_of(self._plan.buckets, rank, team.size) for rank in range(team.size)]
-        self._buckets, self._first_buckets = (
-            owned[team.rank],
-            [*(each.start for each in owned), owned[-1].stop],
-        )
+        self._buckets = owned[team.rank]
+        self._first_buckets = [*(each.start for each in owned), owned[-1].stop]
         self.runs = Runs(self._plan.held_rows, self._width, lambda: tiles.scratch / str(team.rank))
         self._trouble = Trouble()
 

@@ -3,6 +3,7 @@
 import shutil
 from functools import cached_property
 from itertools import chain
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ class TileWriter:
             self.write_field(block, number, column)
         return None
 
-    def finish(self, ledger: Ledger | None = None) -> None:
+    def finish(self, ledger: Ledger | None) -> None:
         """Collective."""
         team, manifest = self._team, self._manifest
         if ledger:
@@ -91,9 +92,7 @@ class TileWriter:
         sizes, starts = [*chain(*subfiles)], [*chain(*places)]
         numbers = np.argsort(order := np.argsort(starts or range(len(sizes)))).tolist()
         manifest.subfile_bytes[:] = [sizes[subfile] for subfile in order]
-        region_bytes = Box((), tuple(manifest.layout.region.size)).elements * sum(
-            width for _, width in self.fields
-        )
+        region_bytes = prod(manifest.layout.region.size) * sum(width for _, width in self.fields)
         manifest.decode_seconds_per_byte = sum(seconds) / region_bytes
         with team.step():
             if team.rank == 0:

@@ -1,6 +1,6 @@
 """Builds a replica in any axis order and tile shape, out of core. plan.py has the method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -21,18 +21,14 @@ def firsts_of(manifest: Manifest) -> list[int]:
 
 
 def transpose_from(
-    opened: Callable[[], AbstractContextManager[Elements]],
-    team: Team,
-    manifest: Manifest,
-    folder: Path,
-    ledger: Ledger | None = None,
+    opened: AbstractContextManager[Elements], team: Team, manifest: Manifest, folder: Path, ledger: Ledger
 ) -> None:
     """`ledger` is the one that the source notes its hashes in."""
     with ExitStack() as stack:
         flows = []
         with team.step():
             plan = make_plan(manifest.dataset, manifest.layout, team.means)
-            source, tiles = stack.enter_context(opened()), TileWriter(team, manifest, folder)
+            source, tiles = stack.enter_context(opened), TileWriter(team, manifest, folder)
             if isinstance(plan, Passes):
                 run = PassingRank(team, manifest, plan, source, tiles).run
             else:
@@ -61,4 +57,4 @@ def build(team: Team, manifest: Manifest, folder: Path) -> None:
         with holding_mapped_files(dataset), closing(SourceFile(dataset.source, team)) as file:
             yield SourceReader(file, dataset, ledger)
 
-    transpose_from(opened, team, manifest, folder, ledger)
+    transpose_from(opened(), team, manifest, folder, ledger)
