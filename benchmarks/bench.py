@@ -1,4 +1,4 @@
-"""What all benchmarks share: a folder with inputs and a home, the `sds` command, and tables."""
+"""What all benchmarks share: a folder with inputs and a home, the `sds` command, timing, and tables."""
 
 import json
 import os
@@ -6,29 +6,58 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sds.reorganizers.specimens import sync_and_evict
+
 HERE = Path(__file__).parent
+
+
+class Timing(NamedTuple):
+    process_seconds: float
+    seconds: float  # after the imports
+    digest: str
+    sizes: tuple[int, ...] = ()  # of the results
+
+
+Reader = Callable[[int], Timing]  # takes the seed
 
 
 def evict(*paths: Path) -> None:
     """Drops files, or all that is in folders, from the page cache."""
     for path in paths:
-        for file in filter(Path.is_file, [path, *path.rglob("*")]):
-            descriptor = os.open(file, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            os.close(descriptor)
+        sync_and_evict(list(filter(Path.is_file, [path, *path.rglob("*")])), sync=True)
 
 
 def claim_memory(size: int = 1 << 30) -> None:
     """A hypervisor takes free pages back within seconds, and whoever touches them next would pay for it."""
     np.ones(size, np.uint8)
+
+
+def seconds_of(function: Callable[..., object], *arguments: object) -> float:
+    began = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - began
+
+
+def side_by_side(
+    name: str, readers: Sequence[Reader], seeds: Iterable[int], whole_process: bool = False
+) -> list[float]:
+    """Each reader's median seconds. They take turns, and have to get the same bytes."""
+    rounds = []
+    for seed in seeds:
+        timings = [reader(seed) for reader in readers]
+        if len({timing.digest for timing in timings}) > 1:
+            sys.exit(f"{name}: the readers got different bytes, with seed {seed}")
+        rounds.append([each.process_seconds if whole_process else each.seconds for each in timings])
+    return [median(column) for column in zip(*rounds, strict=True)]
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -42,9 +71,15 @@ def verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
+def against_target(ratio: float, target: float) -> list[str]:
+    """The last three cells of a row."""
+    return [f"{ratio:.3g}x", f"{target:g}x", verdict(ratio >= target)]
+
+
 class Bench:
     def __init__(self, folder: Path, repeats: int) -> None:
         self.folder, self.repeats = folder, repeats
+        self.seeds = range(1, 1 + repeats)  # 0 is for the run that is traced
         self.home = folder / "home"
         self._calibrated = folder / "calibrated"
         for home in (self.home, self._calibrated):
@@ -88,6 +123,15 @@ class Bench:
 
     def sds(self, *arguments: str | Path, **environment: str) -> str:
         return self.run(Path(sys.executable).with_name("sds"), *arguments, **environment)
+
+    def time_script(self, script: str, *arguments: str | Path, under_sds: bool, **environment: str) -> Timing:
+        """The script is named from this folder, and prints the rest of its Timing as JSON."""
+        command = sys.executable, HERE / script, *arguments
+        run = partial(self.sds, "run", "--") if under_sds else self.run
+        claim_memory()
+        began = time.perf_counter()
+        printed = run(*command, **environment)
+        return Timing(time.perf_counter() - began, *json.loads(printed))
 
     def listed(self, command: str) -> Any:
         return json.loads(self.sds(command, "--json"))

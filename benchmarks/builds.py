@@ -6,7 +6,6 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -51,19 +50,10 @@ def _peer_commands(source: Path, copy: Path, chunks: tuple[int, ...]) -> dict[st
     """Each writes no filter, as the copies that are read have none."""
     by_name = ",".join(f"phony_dim_{axis}/{side}" for axis, side in enumerate(chunks))
     layout = f"data:CHUNK={'x'.join(map(str, chunks))}"
+    h5repack = ["env", f"H5TOOLS_BUFSIZE={2 << 30}", "h5repack", "-f", "NONE", "-l", layout]
     nccopy = ["nccopy", "-k", "nc4", "-F", "none", "-c", by_name, "-m", "256M", "-h", "2G", "-e", "100003"]
     return {
-        "h5repack": [
-            "env",
-            f"H5TOOLS_BUFSIZE={2 << 30}",
-            "h5repack",
-            "-f",
-            "NONE",
-            "-l",
-            layout,
-            source,
-            copy,
-        ],
+        "h5repack": [*h5repack, source, copy],
         "nccopy": [*nccopy, source, copy],
         "nccopy -w": [*nccopy, "-w", source, copy],
         "rechunker": [sys.executable, "-c", _RECHUNK, source, copy, ",".join(map(str, chunks))],
@@ -71,12 +61,12 @@ def _peer_commands(source: Path, copy: Path, chunks: tuple[int, ...]) -> dict[st
     }
 
 
-def _seconds(run: Callable[[], object], source: Path) -> float:
+def _seconds(source: Path, run: Callable[..., object], *arguments: object) -> float:
     evict(source)
     os.sync()
     claim_memory(3 << 30)  # for the source, the copy and the buffers
     began = time.perf_counter()
-    run()
+    run(*arguments)
     os.sync()
     return time.perf_counter() - began
 
@@ -85,13 +75,13 @@ def _disk_seconds(source: Path, copy: Path) -> float:
     """To write and sync the data from memory, and nothing else."""
     with h5py.File(source) as file:
         data = file["data"][...]
-    seconds = _seconds(partial(data.tofile, copy), source)
+    seconds = _seconds(source, data.tofile, copy)
     copy.unlink()
     return seconds
 
 
 def _peer_seconds(bench: Bench, command: Command, source: Path, copy: Path) -> float:
-    seconds = _seconds(partial(bench.run, *command), source)
+    seconds = _seconds(source, bench.run, *command)
     shutil.rmtree(copy) if copy.is_dir() else copy.unlink()
     return seconds
 
@@ -106,7 +96,7 @@ def _build_seconds(
     bench.sds("status")  # the home has been used before
     time.sleep(max(0, source.stat().st_ctime + 2 - time.time()))  # a job would wait for a fresh file
     files, means = sorted(source.glob("*.nc")) or [source], ["--memory", str(_MEMORY), "--ranks", str(ranks)]
-    return _seconds(partial(bench.sds, "reorganize", *files, *options, *means), source)
+    return _seconds(source, bench.sds, "reorganize", *files, *options, *means)
 
 
 def _tiled(chunks: tuple[int, ...]) -> list[str]:

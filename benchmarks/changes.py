@@ -5,10 +5,9 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 
-from bench import Bench, print_table, verdict
-from programs import input_of, time_program
+from bench import Bench, against_target, print_table, side_by_side
+from programs import input_of, optimize, program
 
 from scripts import grow
 from sds.core.text.wording import seconds_text
@@ -16,28 +15,17 @@ from sds.core.text.wording import seconds_text
 _SETTLING_SECONDS = 2
 
 
-def _contest(bench: Bench, name: str, folder: Path) -> tuple[float, float]:
-    plain, sds = [], []
-    for seed in range(1, 1 + bench.repeats):
-        plain.append(time_program(bench, name, folder, seed))
-        sds.append(time_program(bench, name, folder, seed, under_sds=True))
-        if plain[-1].digest != sds[-1].digest:
-            raise SystemExit(f"{name}: the readers got different bytes")
-    return median(each.seconds for each in plain), median(each.seconds for each in sds)
-
-
-def _row(case: str, seconds: tuple[float, float], target: float) -> list[str]:
-    ratio = seconds[0] / seconds[1]
-    return [case, *map(seconds_text, seconds), f"{ratio:.3g}x", f"{target:g}x", verdict(ratio >= target)]
+def _row(bench: Bench, case: str, name: str, folder: Path, target: float) -> list[str]:
+    readers = program(bench, name, folder), program(bench, name, folder, under_sds=True)
+    plain, sds = side_by_side(name, readers, bench.seeds)
+    return [case, seconds_text(plain), seconds_text(sds), *against_target(plain / sds, target)]
 
 
 def _optimized(bench: Bench, name: str) -> Path:
     """A copy of the input, as these programs change theirs."""
-    bench.reset()
     shutil.rmtree(bench.folder / "changing", ignore_errors=True)
     folder = Path(shutil.copytree(input_of(bench, name), bench.folder / "changing"))
-    time_program(bench, name, folder, 0, under_sds=True)
-    bench.sds("optimize")
+    optimize(bench, name, folder)
     return folder
 
 
@@ -53,19 +41,19 @@ def main(bench: Bench) -> None:
     }
     folder = _optimized(bench, "year-stations")
     rows = [
-        _row("year-stations", _contest(bench, "year-stations", folder), 200),
-        _row("... through a deep-bound libnetcdf", _contest(bench, "year-deep-bound", folder), 200),
+        _row(bench, "year-stations", "year-stations", folder, 200),
+        _row(bench, "... through a deep-bound libnetcdf", "year-deep-bound", folder, 200),
     ]
     for name, change in changes.items():
         before = _sizes(bench)
         change(folder)
         time.sleep(_SETTLING_SECONDS)
-        rows.append(_row(f"after {name}", _contest(bench, "year-stations", folder), 20))
+        rows.append(_row(bench, f"after {name}", "year-stations", folder, 20))
         bench.sds("optimize")
         written = sum(size for number, size in _sizes(bench).items() if number not in before)
         case = f"... and optimize, which wrote {written / sum(before.values()):.1%}"
-        rows.append(_row(case, _contest(bench, "year-stations", folder), 200))
+        rows.append(_row(bench, case, "year-stations", folder, 200))
     for name, target in ("cells", 10), ("sinograms", 20):
-        rows.append(_row(name, _contest(bench, name, _optimized(bench, name)), target))
+        rows.append(_row(bench, name, name, _optimized(bench, name), target))
     print(f"Cold, after one traced run and `sds optimize`. Medians of {bench.repeats}. All digests match.\n")
     print_table(["case", "plain", "SDS", "ratio", "target", ""], rows)

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import median
 
 import h5py
-from bench import HERE, Bench, claim_memory, evict
+from bench import Bench, Timing, evict
 from limit import WAYS
 from peers import PEERS, as_one_array
-from timed import LIMIT, SDS, Timing, Trial
+from timed import LIMIT, SDS, Trial
 from workloads import FRAMES, WORKLOADS
 
 Seconds = dict[str, list[float]]  # by reader, for each seed
@@ -55,10 +55,7 @@ class Contest:
     def _time(self, trial: Trial, cold: bool) -> Timing:
         if cold:
             evict(Path(trial.path), self._bench.home)
-        claim_memory()
-        command = [sys.executable, str(HERE / "timed.py"), json.dumps(trial)]
-        output = self._bench.sds("run", "--", *command) if trial.reader == SDS else self._bench.run(*command)
-        return Timing(*json.loads(output))
+        return self._bench.time_script("timed.py", json.dumps(trial), under_sds=trial.reader == SDS)
 
     def trace(self) -> None:
         self._time(self._trial(SDS, seed=1, times=1), cold=True)

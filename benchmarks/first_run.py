@@ -1,15 +1,14 @@
 """What `sds run` gains with an empty home, by reading the original itself."""
 
 import shutil
-import sys
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import inputs
-from bench import HERE, Bench, claim_memory, evict, print_table, verdict
+from bench import Bench, Timing, against_target, evict, print_table, side_by_side
 
 from sds.core.text.wording import seconds_text
 
@@ -37,30 +36,21 @@ CASES = {
 }
 
 
-def _timed(
-    bench: Bench, case: Case, path: Path, seed: int, program: str, with_sds: bool
-) -> tuple[float, str]:
+def _timed(bench: Bench, case: Case, path: Path, program: str, under_sds: bool, seed: int) -> Timing:
     home = bench.folder / "empty-home"
     shutil.rmtree(home, ignore_errors=True)
     if not case.warm:
         evict(path)
-    claim_memory()
-    command: list[str | Path] = [sys.executable, HERE / "first_run_programs.py", program, path, str(seed)]
-    printed = bench.sds("run", "--", *command, SDS_HOME=str(home)) if with_sds else bench.run(*command)
-    return float(printed.split()[0]), printed.split()[1]
+    arguments = program, path, str(seed)
+    return bench.time_script("first_run_programs.py", *arguments, under_sds=under_sds, SDS_HOME=str(home))
 
 
 def _row(bench: Bench, name: str, case: Case, path: Path) -> list[str]:
-    readers = [(case.program, False), (case.program, True), *[(case.peer, False)] * bool(case.peer)]
-    rounds = []
-    for seed in range(bench.repeats * (3 if case.warm else 1)):
-        seconds, digests = zip(*(_timed(bench, case, path, seed, *reader) for reader in readers), strict=True)
-        if len(set(digests)) > 1:
-            sys.exit(f"{name}: the readers got different bytes")
-        rounds.append(seconds)
-    plain, sds, *peer = map(median, zip(*rounds, strict=True))
+    ways = [(case.program, False), (case.program, True), *[(case.peer, False)] * bool(case.peer)]
+    readers = [partial(_timed, bench, case, path, *way) for way in ways]
+    plain, sds, *peer = side_by_side(name, readers, range(bench.repeats * (3 if case.warm else 1)))
     against_peer = f"{case.peer}: {seconds_text(peer[0])}, {peer[0] / sds:.2f}x" if peer else ""
-    ratio = [f"{plain / sds:.3g}x", f"{case.target:g}x", verdict(plain / sds >= case.target)]
+    ratio = against_target(plain / sds, case.target)
     return [name, seconds_text(plain), seconds_text(sds), *ratio, against_peer]
 
 

@@ -1,14 +1,12 @@
 """The programs of first_run.py, which know nothing of SDS. Each prints its seconds and a digest."""
 
-import hashlib
 import sys
-import time
 from collections.abc import Callable, Iterator
 
 import h5py
 import netCDF4
 import numpy as np
-from inputs import Array, Rng
+from inputs import Array, Rng, print_timing
 
 Program = Callable[[str, Rng], Iterator[Array]]
 
@@ -71,11 +69,4 @@ if __name__ == "__main__":
     name, path, seed = sys.argv[1:]
     if "hidefix" in name:
         import hidefix  # noqa: F401
-    pending = PROGRAMS[name](path, np.random.default_rng(int(seed)))
-    began = time.perf_counter()
-    results = list(pending)
-    seconds = time.perf_counter() - began
-    digest = hashlib.sha256()
-    for result in results:
-        digest.update(np.ascontiguousarray(result).data)
-    print(seconds, digest.hexdigest())
+    print_timing(PROGRAMS[name](path, np.random.default_rng(int(seed))))

@@ -1,5 +1,10 @@
-"""The synthetic files that the benchmarks read."""
+"""The synthetic files that the benchmarks read, and the timing of a program that reads one."""
 
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +16,27 @@ Rng = np.random.Generator
 Array = NDArray[Any]
 GRID = (361, 720)
 COLUMNS = ["energy", "x", "y", "z", "ux", "uy", "uz"]
+
+
+def print_timing(pending: Iterator[Array]) -> None:
+    """Runs the reads, and prints what `Bench.time_script` expects."""
+    began = time.perf_counter()
+    results = list(pending)
+    seconds = time.perf_counter() - began
+    digest = hashlib.sha256()
+    for result in results:
+        digest.update(np.ascontiguousarray(result).data)
+    print(json.dumps([seconds, digest.hexdigest(), [result.nbytes for result in results]]))
+
+
+@contextmanager
+def _netcdf_variable(path: Path, shape: tuple[int | None, ...], chunks: tuple[int, ...]) -> Iterator[Any]:
+    import netCDF4
+
+    with netCDF4.Dataset(path, "w") as file:
+        for name, size in zip("tyx", shape, strict=True):
+            file.createDimension(name, size)
+        yield file.createVariable("data", "f4", tuple("tyx"), "zlib", complevel=1, chunksizes=chunks)
 
 
 def _weather(step: int, rng: Rng) -> Array:
@@ -31,14 +57,7 @@ def climate(path: Path, rng: Rng, scale: int = 1) -> None:
 
 def year(path: Path, rng: Rng) -> None:
     """Four maps a day at one degree, in netCDF-4 with an unlimited time axis."""
-    import netCDF4
-
-    with netCDF4.Dataset(path, "w") as file:
-        for name, size in zip("tyx", (None, 181, 360), strict=True):
-            file.createDimension(name, size)
-        data = file.createVariable(
-            "data", "f4", tuple("tyx"), compression="zlib", complevel=1, chunksizes=(1, 181, 360)
-        )
+    with _netcdf_variable(path, (None, 181, 360), (1, 181, 360)) as data:
         for step in range(1464):
             data[step] = _weather(step, rng)[::2, ::2]
 
@@ -50,18 +69,12 @@ def one_chunk(path: Path, rng: Rng) -> None:
         file.create_dataset("data", data=maps, chunks=maps.shape, compression=1, shuffle=True)
 
 
-def steps(path: Path, rng: Rng, count: int = 120) -> None:
+def steps(path: Path, rng: Rng) -> None:
     """A folder with one netCDF-4 file for each map."""
-    import netCDF4
-
     path.mkdir()
-    for step in range(count):
-        with netCDF4.Dataset(path / f"step_{step}.nc", "w") as file:
-            for name, size in zip("tyx", (1, *GRID), strict=True):
-                file.createDimension(name, size)
-            file.createVariable(
-                "data", "f4", tuple("tyx"), compression="zlib", complevel=1, chunksizes=(1, *GRID)
-            )[0] = _weather(step, rng)
+    for step in range(120):
+        with _netcdf_variable(path / f"step_{step}.nc", (1, *GRID), (1, *GRID)) as data:
+            data[0] = _weather(step, rng)
 
 
 def plain_steps(path: Path, rng: Rng, count: int = 120) -> None:
@@ -97,14 +110,7 @@ def table(path: Path, rng: Rng) -> None:
 
 
 def fine_chunks(path: Path, rng: Rng) -> None:
-    import netCDF4
-
-    with netCDF4.Dataset(path, "w") as file:
-        for name, size in zip("tyx", (96, *GRID), strict=True):
-            file.createDimension(name, size)
-        data = file.createVariable(
-            "data", "f4", tuple("tyx"), compression="zlib", complevel=1, chunksizes=(8, 16, 16)
-        )
+    with _netcdf_variable(path, (96, *GRID), (8, 16, 16)) as data:
         data[:] = np.stack([_weather(step, rng) for step in range(96)])
 
 

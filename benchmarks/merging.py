@@ -6,18 +6,12 @@ from statistics import median
 
 import h5py
 import numpy as np
-from bench import Bench, evict, print_table, verdict
+from bench import Bench, evict, print_table, seconds_of, verdict
 from contest import Contest
 from inputs import plain_steps
 from timed import SDS
 
 from sds.core.text.wording import seconds_text, size_text
-
-
-def _seconds(bench: Bench, *arguments: str | Path) -> float:
-    began = time.perf_counter()
-    bench.sds(*arguments)
-    return time.perf_counter() - began
 
 
 def many_steps(path: Path, rng: np.random.Generator) -> None:
@@ -28,34 +22,20 @@ def _merged(bench: Bench, folder: Path) -> tuple[float, float, int]:
     bench.reset()
     evict(folder)
     time.sleep(2)  # a job would wait for fresh files
-    build = _seconds(bench, "reorganize", *folder.iterdir(), "--dataset", "data")
+    build = seconds_of(bench.sds, "reorganize", *folder.iterdir(), "--dataset", "data")
     read = median(Contest(bench, "files", folder).run([SDS])[0][SDS])
     return build, read, bench.listed("jobs")[-1]["peak_bytes"]
 
 
 def main(bench: Bench) -> None:
-    few, many = _merged(bench, bench.input(plain_steps)), _merged(bench, bench.input(many_steps))
-    rows = [
-        [
-            name,
-            seconds_text(few[n]),
-            seconds_text(many[n]),
-            f"{many[n] / few[n]:.1f}",
-            "12",
-            verdict(many[n] <= 12 * few[n]),
-        ]
-        for n, name in enumerate(["build", "read"])
-    ]
-    rows.append(
-        [
-            "memory of a rank",
-            size_text(few[2]),
-            size_text(many[2]),
-            "",
-            "256 MiB",
-            verdict(many[2] < 256 << 20),
-        ]
+    builds, reads, peaks = zip(
+        *(_merged(bench, bench.input(make)) for make in (plain_steps, many_steps)), strict=True
     )
+    rows = [
+        [name, seconds_text(few), seconds_text(many), f"{many / few:.1f}", "12", verdict(many <= 12 * few)]
+        for name, (few, many) in (("build", builds), ("read", reads))
+    ]
+    rows.append(["memory of a rank", *map(size_text, peaks), "", "256 MiB", verdict(peaks[1] < 256 << 20)])
     print_table(["cold", "120 files", "1,200 files", "ratio", "target", ""], rows)
 
     path, options = bench.folder / "sixteen.h5", [("--dataset", f"v{n}") for n in range(16)]
@@ -64,9 +44,9 @@ def main(bench: Bench) -> None:
             file[name] = np.zeros((100, 100, 100), "f4")
     time.sleep(2)
     bench.reset()
-    apart = sum(_seconds(bench, "reorganize", path, *option) for option in options)
+    apart = sum(seconds_of(bench.sds, "reorganize", path, *option) for option in options)
     bench.reset()
-    together = _seconds(bench, "reorganize", path, *(word for option in options for word in option))
+    together = seconds_of(bench.sds, "reorganize", path, *(word for option in options for word in option))
     row = [
         seconds_text(apart),
         seconds_text(together),

@@ -54,22 +54,15 @@ def _per_process() -> list[str]:
     return ["a process with no HDF5", f"{plain:.2f} ms", f"{added:+.2f} ms", "1 ms", verdict(added <= 1)]
 
 
-def _memory(
-    bench: Bench, program: Path, path: Path, case: str, mode: str, route: str, limit: int
-) -> list[str]:
+def _memory(bench: Bench, program: Path, path: Path, mode: str, route: str, limit: int) -> list[str]:
     plain = _small_reads(bench, program, path, 100_000, mode)[1]
-    added = (
-        _small_reads(bench, program, path, 2_000_000, mode, LD_PRELOAD=str(SHIM), SDS_ROUTE=route)[1] - plain
-    )
-    return [case, size_text(plain), f"+{size_text(added)}", size_text(limit), verdict(added <= limit)]
+    peak = _small_reads(bench, program, path, 2_000_000, mode, LD_PRELOAD=str(SHIM), SDS_ROUTE=route)[1]
+    return [size_text(plain), f"+{size_text(peak - plain)}", size_text(limit), verdict(peak - plain <= limit)]
 
 
 def main(bench: Bench) -> None:
-    program, large, many_axes = (
-        bench.compiled("small_reads"),
-        bench.folder / "large.h5",
-        bench.folder / "many_axes.h5",
-    )
+    program = bench.compiled("small_reads")
+    large, many_axes = bench.folder / "large.h5", bench.folder / "many_axes.h5"
     with h5py.File(large, "w") as file:
         file["data"] = np.zeros((100_000, 1024), "f4")
     with h5py.File(many_axes, "w") as file:
@@ -78,19 +71,9 @@ def main(bench: Bench) -> None:
     rows = [_per_process(), *_per_read(bench, program, large, "a read, with no replica")]
     bench.sds("reorganize", large, "--dataset", "data", "--tile", "1024,1")
     rows += _per_read(bench, program, large, "a read, where a replica is declined")
-    rows.append(
-        _memory(bench, program, many_axes, "2 million reads of ever new shapes", "shapes", "auto", 8 * _MIB)
-    )
-    rows.append(
-        _memory(
-            bench,
-            program,
-            large,
-            "2 million reads all over a replica",
-            "far",
-            "always",
-            (256 + 8) * _MIB,
-        )
-    )
+    tracing = _memory(bench, program, many_axes, "shapes", "auto", 8 * _MIB)
+    caching = _memory(bench, program, large, "far", "always", (256 + 8) * _MIB)
+    rows.append(["2 million reads of ever new shapes", *tracing])
+    rows.append(["2 million reads all over a replica", *caching])
     print("What the client adds, in C against the system's HDF5.\n")
     print_table(["case", "plain", "added", "target", ""], rows)

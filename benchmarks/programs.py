@@ -1,20 +1,12 @@
 """Runs the whole programs of scripts.py."""
 
-import json
+import shutil
 import sys
-import time
 from pathlib import Path
-from typing import NamedTuple
 
-from bench import HERE, Bench, claim_memory, evict
+from bench import HERE, Bench, Reader, Timing, evict, seconds_of
 
 from scripts import INPUTS
-
-
-class Timing(NamedTuple):
-    seconds: float  # after the imports
-    digest: str
-    process_seconds: float
 
 
 def input_of(bench: Bench, name: str) -> Path:
@@ -35,25 +27,29 @@ def zarr_library(bench: Bench) -> Path:
     return library
 
 
-def time_program(
-    bench: Bench,
-    name: str,
-    path: Path,
-    seed: int,
-    engine: str = "",
-    under_sds: bool = False,
-    home: Path | None = None,
-) -> Timing:
-    """With a cold cache."""
-    evict(input_of(bench, name) if engine == "kerchunk" else path, path, home or bench.home)
-    variables = {"SDS_HOME": str(home or bench.home)}
-    variables |= {"PYTHONPATH": str(zarr_library(bench))} if engine in ("zarr", "kerchunk") else {}
-    command: list[str | Path] = [sys.executable, HERE / "scripts.py", name, path, str(seed), engine]
-    claim_memory()
-    began = time.perf_counter()
-    printed = bench.sds("run", "--", *command, **variables) if under_sds else bench.run(*command, **variables)
-    seconds, digest = json.loads(printed)
-    return Timing(seconds, digest, time.perf_counter() - began)
+def program(
+    bench: Bench, name: str, path: Path, engine: str = "", under_sds: bool = False, home: Path | None = None
+) -> Reader:
+    """Each run has a cold cache. A `home` of its own is emptied first."""
+
+    def run(seed: int) -> Timing:
+        if home:
+            shutil.rmtree(home, ignore_errors=True)
+        evict(input_of(bench, name) if engine == "kerchunk" else path, path, home or bench.home)
+        variables = {"SDS_HOME": str(home or bench.home)}
+        variables |= {"PYTHONPATH": str(zarr_library(bench))} if engine in ("zarr", "kerchunk") else {}
+        return bench.time_script(
+            "scripts.py", name, path, str(seed), engine, under_sds=under_sds, **variables
+        )
+
+    return run
+
+
+def optimize(bench: Bench, name: str, folder: Path, engine: str = "") -> float:
+    """After one traced run, at another place than any timed one. Returns the seconds of `sds optimize`."""
+    bench.reset()
+    program(bench, name, folder, engine, under_sds=not engine)(0)
+    return seconds_of(bench.sds, "optimize")
 
 
 def copy_for(bench: Bench, engine: str, folder: Path) -> Path:

@@ -1,12 +1,11 @@
 """Each workload under SDS and its peers, after one traced run and `sds optimize` with no hints."""
 
-import time
 from collections.abc import Sequence
 from math import ceil
 from statistics import median
 from typing import NamedTuple
 
-from bench import Bench, evict, print_table, verdict
+from bench import Bench, evict, print_table, seconds_of, verdict
 from contest import Contest, Seconds, speed_up
 from peers import PEERS
 from timed import LARGE_CACHE, LIMIT, PLAIN, SDS
@@ -91,9 +90,7 @@ def main(bench: Bench, names: Sequence[str]) -> None:
         bench.reset()
         contest.trace()
         evict(contest.path)
-        began = time.perf_counter()
-        bench.sds("optimize", "--memory", str(_MEMORY))
-        build_seconds = time.perf_counter() - began
+        build_seconds = seconds_of(bench.sds, "optimize", "--memory", str(_MEMORY))
         copies = contest.make_copies()
         results[name] = _Result(*contest.run([PLAIN, LARGE_CACHE, SDS, *copies]), workload.target)
         if workload.steady:

@@ -85,10 +85,6 @@ def make_counts(folder: Path) -> None:
 
 
 def grow(folder: Path) -> None:
-    if folder.name == "daily":
-        day = len(list(folder.glob("*.nc")))
-        write_netcdf(folder / f"day_{day:04}.nc", 4 * day, 4, packed=True)
-        return
     with netCDF4.Dataset(folder / "year.nc", "a") as f:
         first = len(f["time"])
         f["t2m"][first : first + 4], f["time"][first : first + 4] = (

@@ -5,7 +5,7 @@ import time
 import h5py
 import numpy as np
 import tables
-from bench import Bench, evict, print_table, verdict
+from bench import Bench, evict, print_table, seconds_of, verdict
 from inputs import COLUMNS, particles
 
 from sds.core.text.wording import seconds_text, size_text
@@ -31,10 +31,8 @@ def _index_seconds(bench: Bench) -> float:
 def main(bench: Bench) -> None:
     theirs = _index_seconds(bench)
     bench.reset()
-    evict(bench.input(particles))
-    began = time.perf_counter()
-    bench.sds("reorganize", bench.input(particles), "--dataset", "particles", "--sort-by", "energy")
-    ours = time.perf_counter() - began
+    evict(source := bench.input(particles))
+    ours = seconds_of(bench.sds, "reorganize", source, "--dataset", "particles", "--sort-by", "energy")
     print("Sorting seven columns by one, cold, as a whole command.\n")
     memory = size_text(bench.listed("jobs")[-1]["peak_bytes"])
     row = [

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import h5py
-from bench import Bench, evict, print_table, verdict
+from bench import Bench, evict, print_table, seconds_of, verdict
 from inputs import Rng, climate
 
 from sds.core.text.wording import seconds_text
@@ -46,12 +46,6 @@ def _row(case: str, seconds: list[float], target: float) -> list[str]:
     return [case, seconds_text(median(seconds)), seconds_text(target), verdict(median(seconds) <= target)]
 
 
-def _command_seconds(bench: Bench, *arguments: str) -> float:
-    began = time.perf_counter()
-    bench.sds(*arguments)
-    return time.perf_counter() - began
-
-
 def _first_read_seconds(bench: Bench, cold: bool) -> float:
     if cold:
         evict(bench.home)
@@ -60,9 +54,7 @@ def _first_read_seconds(bench: Bench, cold: bool) -> float:
 
 def _empty_build_seconds(bench: Bench) -> float:
     """All but the work: the command, its server and two ranks start and end."""
-    seconds = _command_seconds(
-        bench, "reorganize", str(bench.input(tiny)), "--dataset", "data", "--ranks", "2"
-    )
+    seconds = seconds_of(bench.sds, "reorganize", bench.input(tiny), "--dataset", "data", "--ranks", "2")
     bench.sds("drop", bench.listed("replicas")[-1]["id"])
     return seconds
 
@@ -123,7 +115,7 @@ def main(bench: Bench) -> None:
     if json.loads(report.read_text())["fallbacks"]:
         sys.exit("startup: a read was not redirected")
     runs = range(4 * bench.repeats)
-    rows = [_row("`sds --help`", [_command_seconds(bench, "--help") for _ in runs], 0.15)]
+    rows = [_row("`sds --help`", [seconds_of(bench.sds, "--help") for _ in runs], 0.15)]
     rows += [
         _row(
             f"the first read over a later one, {state}",
@@ -133,7 +125,7 @@ def main(bench: Bench) -> None:
         for state in ("cold", "warm")
     ]
     rows += [
-        _row("`sds status`", [_command_seconds(bench, "status") for _ in runs], 0.3),
+        _row("`sds status`", [seconds_of(bench.sds, "status") for _ in runs], 0.3),
         _row("building a replica of 64 numbers", [_empty_build_seconds(bench) for _ in runs], 0.6),
     ]
     print_table(["starting", "median", "target", ""], rows)

@@ -1,16 +1,13 @@
 """Times one reader on one workload, in a process of its own. Opening is timed, and importing is not."""
 
-import hashlib
 import json
 import sys
-import time
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from inputs import Array
+from inputs import Array, print_timing
 from limit import WAYS, read_only_the_bytes
 from peers import PEERS
 from workloads import FRAMES, WORKLOADS
@@ -29,12 +26,6 @@ class Trial(NamedTuple):
     sizes: tuple[int, ...] = ()  # of the results, for the limit
 
 
-class Timing(NamedTuple):
-    seconds: float
-    digest: str
-    sizes: tuple[int, ...]
-
-
 def _results(trial: Trial) -> Iterator[Array]:
     workload, path = WORKLOADS.get(trial.workload, FRAMES), Path(trial.path)
     selections = workload.selections(trial.shape, trial.seed, trial.times) if workload.select else []
@@ -49,11 +40,4 @@ def _results(trial: Trial) -> Iterator[Array]:
 
 
 if __name__ == "__main__":
-    pending = _results(Trial(*json.loads(sys.argv[1])))
-    began = time.perf_counter()
-    results = list(pending)
-    seconds = time.perf_counter() - began
-    digest = hashlib.sha256()
-    for result in results:
-        digest.update(np.ascontiguousarray(result).data)
-    print(json.dumps(Timing(seconds, digest.hexdigest(), tuple(result.nbytes for result in results))))
+    print_timing(_results(Trial(*json.loads(sys.argv[1]))))

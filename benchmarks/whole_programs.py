@@ -1,15 +1,12 @@
 """Ten programs as whole processes, timed from outside: under SDS, and with what people do instead."""
 
-import shutil
-import sys
-import time
 from pathlib import Path
 from statistics import geometric_mean, median
 from subprocess import CalledProcessError
 
 import chart
-from bench import Bench, print_table, verdict
-from programs import Timing, bytes_in, copy_for, input_of, time_program
+from bench import Bench, Timing, print_table, side_by_side, verdict
+from programs import bytes_in, copy_for, input_of, optimize, program
 
 from scripts import INPUTS
 from sds.core.text.wording import size_text
@@ -22,45 +19,20 @@ _UNDER_XARRAY = [
 _PEERS = {"cache": "2 GiB cache", "hidefix": "hidefix", "kerchunk": "kerchunk", "zarr": "Zarr copy"}
 
 
-def _optimize(bench: Bench, name: str, folder: Path, engine: str = "") -> float:
-    """After one traced run, at another place than any timed one. Returns the seconds of `sds optimize`."""
-    bench.reset()
-    time_program(bench, name, folder, 0, engine, under_sds=not engine)
-    began = time.perf_counter()
-    bench.sds("optimize")
-    return time.perf_counter() - began
-
-
-def _stages(bench: Bench, name: str, folder: Path, seed: int) -> list[float]:
-    shutil.rmtree(empty := bench.folder / "empty-home", ignore_errors=True)
-    timings = [
-        time_program(bench, name, folder, seed),
-        time_program(bench, name, folder, seed, under_sds=True, home=empty),
-        time_program(bench, name, folder, seed, under_sds=True),
-    ]
-    if len({timing.digest for timing in timings}) > 1:
-        sys.exit(f"{name}: SDS gave other bytes, with seed {seed}")
-    return [timing.process_seconds for timing in timings]
-
-
 def main(bench: Bench) -> None:
     seconds, rows = {}, []
     for name in INPUTS:
-        building = _optimize(bench, name, folder := input_of(bench, name))
-        rounds = [_stages(bench, name, folder, seed) for seed in range(1, 1 + bench.repeats)]
-        plain, *others = seconds[name] = [median(column) for column in zip(*rounds, strict=True)]
+        building = optimize(bench, name, folder := input_of(bench, name))
+        readers = [
+            program(bench, name, folder),
+            program(bench, name, folder, under_sds=True, home=bench.folder / "empty-home"),
+            program(bench, name, folder, under_sds=True),
+        ]
+        plain, *others = seconds[name] = side_by_side(name, readers, bench.seeds, whole_process=True)
         stages = [f"{each:.2f} s, {plain / each:.2f}x" for each in others]
         disk = sum(replica["bytes"] for replica in bench.listed("replicas"))
-        rows.append(
-            [
-                name,
-                f"{plain:.2f} s",
-                *stages,
-                f"{building:.1f} s",
-                size_text(bytes_in(folder)),
-                size_text(disk),
-            ]
-        )
+        sizes = map(size_text, [bytes_in(folder), disk])
+        rows.append([name, f"{plain:.2f} s", *stages, f"{building:.1f} s", *sizes])
     print(
         f"Whole processes, with the data not cached. Medians of {bench.repeats} seeds. All digests match.\n"
     )
@@ -90,27 +62,25 @@ def _cell(timings: list[Timing], plain: list[Timing]) -> str:
 def peers(bench: Bench) -> None:
     rows = []
     for name in INPUTS:
-        _optimize(bench, name, folder := input_of(bench, name))
+        optimize(bench, name, folder := input_of(bench, name))
         engines = ["", *(_PEERS if name in _UNDER_XARRAY else ["cache"])]
         paths = {
             each: copy_for(bench, each, folder) if each in ("zarr", "kerchunk") else folder
             for each in engines
         }
         timings: dict[str, list[Timing]] = {each: [] for each in [*engines, "SDS", "backend"]}
-        for seed in range(1, 1 + bench.repeats):
+        for seed in bench.seeds:
             for engine, path in list(paths.items()):
                 try:
-                    timings[engine].append(time_program(bench, name, path, seed, engine))
+                    timings[engine].append(program(bench, name, path, engine)(seed))
                 except CalledProcessError:  # as hidefix does on packed integers
                     if not engine:
                         raise
                     del paths[engine]
-            timings["SDS"].append(time_program(bench, name, folder, seed, under_sds=True))
+            timings["SDS"].append(program(bench, name, folder, under_sds=True)(seed))
         if name.startswith("daily"):
-            _optimize(bench, name, folder, "sds")
-            timings["backend"] = [
-                time_program(bench, name, folder, 1 + n, "sds") for n in range(bench.repeats)
-            ]
+            optimize(bench, name, folder, "sds")
+            timings["backend"] = list(map(program(bench, name, folder, "sds"), bench.seeds))
         cells = {engine: _cell(each, timings[""]) for engine, each in timings.items() if each}
         cells |= dict.fromkeys(set(engines) - set(paths), "fails")
         rows.append([name, *(cells.get(each, "") for each in ["", *_PEERS, "SDS", "backend"])])
