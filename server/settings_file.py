@@ -137,10 +137,6 @@ _FIELDS: dict[str, Any] = {name: (_TYPES[name], default) for name, default in as
 _Model = create_model("Settings", __base__=_Rules, **_FIELDS)
 
 
-def checked(table: dict[str, object]) -> Settings:
-    return Settings(**dict(_Model.model_validate(table)))
-
-
 def settings_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
@@ -157,16 +153,13 @@ def table_of(text: str, path: Path) -> dict[str, object]:
 
 def parse_settings(text: str, path: Path) -> Settings:
     try:
-        return checked(table_of(text, path))
+        return Settings(**dict(_Model.model_validate(table_of(text, path))))
     except ValidationError as error:
         problem = error.errors()[0]
-        if not problem["loc"]:
-            raise SdsError(f"{path}: {problem['msg'].removeprefix('Value error, ')}") from error
+        mistake = problem["msg"].removeprefix("Value error, ")
         key = ".".join(part for part in problem["loc"][:2] if isinstance(part, str))
         if problem["type"] == "extra_forbidden":
-            raise SdsError(
-                f"{path}: {key!r} is not a setting; use {', '.join(_Model.model_fields)}"
-            ) from error
-        raise SdsError(
-            f"{path}: {key} = {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}"
-        ) from error
+            mistake = f"{key!r} is not a setting; use {', '.join(_Model.model_fields)}"
+        elif problem["loc"]:
+            mistake = f"{key} = {problem['input']!r}: {mistake}"
+        raise SdsError(f"{path}: {mistake}") from error

@@ -49,9 +49,8 @@ class Routes:
         sources = {self._route_path(s): s for manifest in changed for s in sources_of(manifest)}
         if not sources:
             return rewritten
-        stripings = self._file_system.stripings(
-            source.path for source in sources.values()
-        )  # slow: no lock yet
+        # It is slow, so it comes before the lock.
+        stripings = self._file_system.stripings(source.path for source in sources.values())
         with self._lock:
             merged: dict[Path, dict[int, int]] = defaultdict(dict)  # the address held, by the replica's id
             for replica in self._catalog.replicas.rows(MERGED):

@@ -8,7 +8,7 @@ from functools import cache
 
 from sds.core.arrays.source import is_current
 from sds.core.errors import SdsError, UnreadableError
-from sds.proto.array_pb2 import Dataset
+from sds.proto.array_pb2 import Dataset, Source
 from sds.server.access import ACCESS
 
 _MAX_GUESSES = 4
@@ -20,6 +20,11 @@ def _paths_by_inode(folder: bytes) -> dict[int, bytes]:
     return {}
 
 
+def _clues(source: Source) -> tuple[object, ...]:
+    """A move or a copy keeps at least one of them."""
+    return source.inode, (source.size, source.mtime_ns), (source.size, os.path.split(source.path)[1])
+
+
 class Successors:
     """For one round."""
 
@@ -27,24 +32,17 @@ class Successors:
         self._in_folder = cache(_paths_by_inode)
         self._traced = defaultdict(list)
         for dataset in traced:
-            source = dataset.source
-            for key in (
-                source.inode,
-                (source.size, source.mtime_ns),
-                (source.size, os.path.split(source.path)[1]),
-            ):
-                self._traced[dataset.name, key].append(source)
+            for key in _clues(dataset.source):
+                self._traced[dataset.name, key].append(dataset.source)
 
     def _paths(self, dataset: Dataset) -> list[bytes]:
         source = dataset.source
-        folder, name = os.path.split(source.path)
         if os.path.lexists(source.path):
             return [source.path]
-        renamed = self._in_folder(folder).get(source.inode)
-        keys = source.inode, (source.size, source.mtime_ns), (source.size, name)
+        renamed = self._in_folder(os.path.split(source.path)[0]).get(source.inode)
         elsewhere = [
             each.path
-            for key in keys
+            for key in _clues(source)
             for each in self._traced[dataset.name, key][:_MAX_GUESSES]
             if is_current(each)
         ]

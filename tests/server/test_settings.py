@@ -1,10 +1,10 @@
 import pytest
+import tomlkit
 
 from sds.core.errors import SdsError
 from sds.server.organizer.batch import request_for
 from sds.server.organizer.launcher import rank_command
 from sds.server.settings import Settings, load_settings
-from sds.server.settings_file import checked
 
 
 def load(tmp_path, content):
@@ -88,8 +88,9 @@ def test_settings_below_the_scheduler_options_count(tmp_path):
         ({"nodes": "1-2"}, 8, (1, 8, {"nodes": "1-2"})),
     ],
 )
-def test_directives_that_place_ranks_agree_with_those_of_sds(options, ranks, expected):
-    request = request_for(checked({"scheduler_options": options}), ranks, 600)
+def test_directives_that_place_ranks_agree_with_those_of_sds(tmp_path, options, ranks, expected):
+    settings = load(tmp_path, tomlkit.dumps({"scheduler_options": options}).encode())
+    request = request_for(settings, ranks, 600)
     assert (request.nodes, request.ranks_per_node, request.options) == expected
 
 
