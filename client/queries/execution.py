@@ -83,9 +83,8 @@ class _Plan:
         if len(lengths) > 1:
             found = " and ".join(f"{name} has {rows:,} rows" for rows, name in lengths.items())
             raise SdsError(f"the columns differ in length: {found}; ask for columns of one length")
-        self._condition.mask(
-            {name: self._empty(name) for name in self.tested}
-        )  # a mistake shows even if no row is read
+        # A mistake shows even if no row is read.
+        self._condition.mask({name: self._empty(name) for name in self.tested})
 
     def _candidate_spans(self) -> Spans:
         found = {name: self._holders[name].bounds(name) for name in self.tested}
@@ -152,12 +151,12 @@ class _Plan:
         """For each tested column, the share of rows that its values alone do not rule out."""
         shares = dict.fromkeys(self.tested, self.share)
         for name in self.tested:
-            if self._sampled and is_number(self._empty(name).dtype):
+            if not is_number(self._empty(name).dtype):
+                shares[name] = 1
+            elif self._sampled:
                 values = np.concatenate([sample[name] for sample in self._sampled])
                 known = dict.fromkeys(self.tested) | {name: Bounds(values, values, False)}
                 shares[name] *= float(self._condition.may_hold(known, len(values)).mean())
-            elif not is_number(self._empty(name).dtype):
-                shares[name] = 1
         return shares
 
 
@@ -167,9 +166,7 @@ class _Query:
     ) -> None:
         self._decode = decode
         self._packings: dict[str, Packing] = {}  # of the columns to decode
-        self.undecoded: dict[
-            str, Sequence[str]
-        ] = {}  # the packed columns that it uses as stored, and by what
+        self.undecoded: dict[str, Sequence[str]] = {}  # the packed columns used as stored, and by what
         self._path, self._name, self._condition, self._outputs = path, name, condition, outputs
         self._read_path, self._began = native.ReadPath(), time.perf_counter()
 
@@ -196,19 +193,9 @@ class _Query:
     def _plan(self, holders: Mapping[str, Columns]) -> _Plan:
         return _Plan(decoded(holders, self._packings), self._condition, self._outputs)
 
-    def _traced(
-        self, result: Result, table: Dataset, plan: _Plan, shares: Mapping[str, float], redirected: bool
-    ) -> Result:
-        trace_query(
-            self._read_path,
-            table,
-            plan.needed,
-            plan.row_bytes,
-            shares,
-            time.perf_counter() - self._began,
-            redirected,
-        )
-        return result
+    def _trace(self, table: Dataset, plan: _Plan, shares: Mapping[str, float], redirected: bool) -> None:
+        seconds = time.perf_counter() - self._began
+        trace_query(self._read_path, table, plan.needed, plan.row_bytes, shares, seconds, redirected)
 
     def _from_sorted(self, replicas: Sequence[TableReplica]) -> Result | None:
         plans = []
@@ -226,9 +213,9 @@ class _Query:
         if not plans:
             return None
         plan, key, stored = min(plans, key=lambda each: each[0].share)
-        return self._traced(
-            plan.run(), stored.dataset, plan, dict.fromkeys(plan.tested, 1.0) | {key: plan.share}, True
-        )
+        result = plan.run()
+        self._trace(stored.dataset, plan, dict.fromkeys(plan.tested, 1.0) | {key: plan.share}, True)
+        return result
 
     def answer(self, replicas: Sequence[TableReplica]) -> Result:
         named = [each for each in replicas if _answers_by_name(each.manifest, self._name)]
@@ -267,19 +254,13 @@ class _Query:
                     holders |= {name: stored for name in holder.names if stored.holds(name)}
             plan = self._plan(holders)
             result = plan.run(sampling=True)
-            table.shape[:], table.element_bytes = (
-                [plan.rows],
-                sum(holder.row_bytes for holder in set(columns.values())),
-            )
+            table.shape[:] = [plan.rows]
+            table.element_bytes = sum(holder.row_bytes for holder in set(columns.values()))
             sortable = table.group or not next(iter(columns.values())).own_name
             shares = plan.key_shares() if sortable else dict.fromkeys(plan.tested, 1.0)
-            return self._traced(
-                result,
-                table,
-                plan,
-                shares,
-                all(isinstance(holders[name], StoredColumns) for name in plan.needed),
-            )
+            redirected = all(isinstance(holders[name], StoredColumns) for name in plan.needed)
+            self._trace(table, plan, shares, redirected)
+            return result
 
 
 def _is_locked(descriptor: int) -> bool:

@@ -1,12 +1,12 @@
 """Parses a condition with Python's parser, and evaluates the tree itself. The text is never run."""
 
 import ast
-import operator
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from itertools import accumulate
+from operator import eq, ge, gt, le, lt, ne
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,21 +19,15 @@ MAX_LEVELS = 64
 _EXAMPLE = "write it like: 1 < x <= 2.5 and not (id == 7 or `odd name` > y)"
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`([^`]+)`""")
 _WORDS = {"nan": np.nan, "inf": np.inf}
-_SYMBOLS: dict[type, str] = {
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-}
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
+
+Operator = Callable[[Any, Any], Any]
+_OPERATORS: dict[type, Operator] = {
+    ast.Lt: lt,
+    ast.LtE: le,
+    ast.Gt: gt,
+    ast.GtE: ge,
+    ast.Eq: eq,
+    ast.NotEq: ne,
 }
 
 Operand = str | int | float | bytes  # a str names a column
@@ -49,7 +43,7 @@ class Bounds(NamedTuple):
 
 class Comparison(NamedTuple):
     left: Operand
-    symbol: str
+    operator: Operator
     right: Operand
 
 
@@ -114,14 +108,14 @@ class Condition:
                 word, parts = "and" if isinstance(bit, ast.BitAnd) else "or", [left, right]
             case ast.UnaryOp(op=ast.Not() | ast.Invert(), operand=operand):
                 word, parts = "not", [operand]
-            case ast.Compare(ops=ops) if all(type(each) in _SYMBOLS for each in ops):
+            case ast.Compare(ops=ops) if all(type(each) in _OPERATORS for each in ops):
                 sides = [self._operand(side) for side in [node.left, *node.comparators]]
                 return Logic(
                     "and",
-                    [Comparison(sides[n], _SYMBOLS[type(op)], sides[n + 1]) for n, op in enumerate(ops)],
+                    [Comparison(sides[n], _OPERATORS[type(op)], sides[n + 1]) for n, op in enumerate(ops)],
                 )
             case _:
-                return Comparison(self._operand(node), "!=", 0)
+                return Comparison(self._operand(node), ne, 0)
         return Logic(word, [self._logic(part, level + 1) for part in parts])
 
     def columns(self, known: Collection[str]) -> list[str]:
@@ -168,22 +162,22 @@ def _check_depth(levels: int) -> None:
         raise SdsError(f"the condition is nested too deeply; the limit is {MAX_LEVELS} levels")
 
 
-def _compare(node: Comparison, left: Any, right: Any, symbol: str = "") -> Any:
+def _compare(node: Comparison, left: Any, right: Any, operator: Operator | None = None) -> Any:
     if len({np.asarray(side).dtype.kind == "S" for side in (left, right)}) > 1:
         raise SdsError(f"cannot compare {node.left!r} with {node.right!r}: only one of them is text")
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            return _OPERATORS[symbol or node.symbol](left, right)
+            return (operator or node.operator)(left, right)
     except (TypeError, OverflowError) as error:
         raise SdsError(f"cannot compare {node.left!r} with {node.right!r}: {error}") from error
 
 
 def _outcomes(node: Comparison, left: Bounds, right: Bounds) -> tuple[Any, Any]:
-    if node.symbol in ("==", "!="):
-        some = _compare(node, left.least, right.most, "<=") & _compare(node, left.most, right.least, ">=")
-        every = _compare(node, left.least, right.most, "==") & _compare(node, left.most, right.least, "==")
+    if node.operator in (eq, ne):
+        some = _compare(node, left.least, right.most, le) & _compare(node, left.most, right.least, ge)
+        every = _compare(node, left.least, right.most, eq) & _compare(node, left.most, right.least, eq)
     else:
         some, every = _compare(node, left.least, right.most), _compare(node, left.most, right.least)
-        some, every = (some, every) if "<" in node.symbol else (every, some)
+        some, every = (some, every) if node.operator in (lt, le) else (every, some)
     not_every = np.logical_not(every) | left.has_nan | right.has_nan
-    return (not_every, some) if node.symbol == "!=" else (some, not_every)
+    return (not_every, some) if node.operator is ne else (some, not_every)

@@ -66,7 +66,7 @@ def open_file(path: bytes) -> h5py.File:
 
 
 def open_table(
-    file: h5py.File, name: bytes, mentioned: Collection[str] = ()
+    file: h5py.File, name: bytes, mentioned: Collection[str]
 ) -> tuple[Dataset, dict[str, OriginalColumns]]:
     """The table, and who has each column. One that is `mentioned` by its stored name has that too."""
     found, columns = None, {}

@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
@@ -98,17 +98,6 @@ def _make_folder_for_counts(report: Path | None) -> Path:
     return folder
 
 
-@contextmanager
-def _removing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # a process that was left in the background may still add to it
-            for file in folder.iterdir():
-                file.unlink()
-            folder.rmdir()
-
-
 def _open_report(report: Path) -> BinaryIO | None:
     """A stream is opened only once, since a FIFO's reader leaves at a close."""
     from sds.client.output.streams import open_stream
@@ -144,7 +133,7 @@ def run(command: Sequence[str], report: Path | None = None, summarize: bool | No
         raise SdsError(
             f"cannot write the report {report}: {error.strerror}; give --report another path"
         ) from error
-    with _removing(folder):
+    try:
         began = time.monotonic()
         child = _start(command, environment | {"SDS_REPORT_FOLDER": str(folder)})
         # Imported while the command is at work already.
@@ -155,6 +144,11 @@ def run(command: Sequence[str], report: Path | None = None, summarize: bool | No
         seen = OpenFiles()
         status = _supervise(child, seen.scan if summarize else lambda _: None)
         seconds, counts = time.monotonic() - began, Counts(folder)
+    finally:
+        with suppress(OSError):  # a process that was left in the background may still add to it
+            for file in folder.iterdir():
+                file.unlink()
+            folder.rmdir()
     if report:
         _write_report(counts, report, stream)
     if summarize and (counts.reads or status not in (126, 127)):  # else it has said that it cannot run

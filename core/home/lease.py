@@ -113,11 +113,8 @@ class Watch:
     def poll(self) -> Standing:
         began, holder = elapsed_seconds(), holder_of(self._home)
         if holder != self.holder:
-            self._seen_to_change, self.holder, self._since = (
-                self.holder is not None,
-                holder,
-                elapsed_seconds(),
-            )
+            self._seen_to_change = self.holder is not None
+            self.holder, self._since = holder, elapsed_seconds()
         if holder is None or holder.has_ended():
             return Standing.FREE
         watched = began - self._since

@@ -23,9 +23,8 @@ class Home:
         self.settings = self.root / "config.toml"
         self.spool = self.root / "spool"
         self.routes = self.root / "routes"
-        self.earlier_replicas = (
-            self.root / "leads"
-        )  # this name and "weighed" are fixed, as released clients use them
+        # This name and "weighed" are fixed, as released clients use them.
+        self.earlier_replicas = self.root / "leads"
         self.replicas = self.root / "replicas"
         self.archives = self.root / "archives"
         self.catalog = self.root / "catalog"
@@ -72,15 +71,8 @@ class Home:
             # Private: a replica holds its source's data.
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             written_by_readers = (self.spool, self.archives)
-            for folder in (
-                *written_by_readers,
-                self.routes,
-                self.earlier_replicas,
-                self.replicas,
-                self.catalog,
-                self.jobs,
-                self.run,
-            ):
+            others = (self.routes, self.earlier_replicas, self.replicas, self.catalog, self.jobs, self.run)
+            for folder in (*written_by_readers, *others):
                 with suppress(FileExistsError):
                     folder.mkdir(mode=0o700)
                     if (group := self.group) is not None:
