@@ -14,7 +14,7 @@ RELEASED := $(shell for commit in $$(cat tests/released-commits.txt); do \
 	git cat-file -e "$$commit^{commit}" 2>/dev/null && echo build/released/$$commit; done)
 PYTEST := $(BIN)/pytest -rfEs
 
-# Looked up at each use, as `make debian` may install it. With relative paths, all checkouts share its cache.
+# Found anew at each use, as `make debian` may install it. With relative paths, all checkouts share its cache.
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1

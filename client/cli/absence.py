@@ -23,4 +23,4 @@ def why_no_reads(scope: Sequence[bytes]) -> str:
     text = f"No reads have been traced{' there' * bool(scope)}. Run a program with `sds run -- CMD`"
     if classic := first_classic(Path(os.fsdecode(path)) for path in scope or [b"."]):
         return f"{text}. If it is to read files {'there' if scope else 'here'}: {classic_text(classic)}."
-    return f"{text}. If you have, `sds doctor -- CMD` looks for the cause."
+    return f"{text}. If you have, `sds doctor -- CMD` searches for the cause."

@@ -119,7 +119,7 @@ def reorganize(
 
     Several files, or a NAME with * such as 'step_*/temp', are time steps: they are merged into one replica.
 
-    What you leave out is chosen for the traced reads, if there are any. The replica is kept until its source
+    What you leave out is chosen for the traced reads, if there are any. The replica is kept until its data
     changes or you drop it.
     """
     from sds.proto import array_pb2

@@ -59,7 +59,7 @@ bool DatasetRead::is_in_file() {
                          hdf5->H5Dflush(arguments.dataset) >= 0 && handle->storage->holds(array.source));
 }
 
-void DatasetRead::try_serving(Registry& registry) noexcept {
+void DatasetRead::try_serving(Registry& registry) {
   const CancellingBlocked blocked;
   const Quiet quiet(*hdf5);
   // Each write to another dataset makes the file a new source. Only a read that SDS would serve repays

@@ -12,7 +12,7 @@ class DatasetRead final : public Caller {
   DatasetRead() {}  // "= default" would zero all of it under value-initialization
 
   // Has SDS read it if that is better, and never throws.
-  void try_serving(Registry& registry) noexcept;
+  void try_serving(Registry& registry);
   // Takes what is behind the identifier. `time` moves on if finding that out took long.
   void identify(Registry& registry, bool afresh = false);
   // Whether the part now has its selection.

@@ -109,7 +109,7 @@ Target find_hdf5(const void* site, const char* name, Id dataset) {
   }
   const int error_number = errno;
   const Target target = resolve(site, name, dataset);
-  dlerror();  // the program must not find our failed look-ups there
+  dlerror();  // the program must not find our failed searches there
   errno = error_number;
   return target;
 }

@@ -25,7 +25,7 @@ int intercept(const void* site, const char* name, const Call& call, const Invoke
   for (;;) syscall(SYS_exit_group, status);
 }
 
-// Looked up early, because dlsym is not safe where _exit is called: in signal handlers and after vfork.
+// Found early, because dlsym is not safe where _exit is called: in signal handlers and after vfork.
 __attribute__((constructor)) void find_next_exit() {
   next_exit = reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "_exit"));
 }

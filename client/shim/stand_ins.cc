@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kLibraries = 8;
 
 struct Slot {
-  // The library is looked up at the first call, as the loader is busy while it binds.
+  // The library is found at the first call, as the loader is busy while it binds.
   Target target() {
     if (library.load() == nullptr) library = library_of(function);
     return {library, function};
@@ -56,7 +56,7 @@ void* claim(bool reads, void* function, std::index_sequence<kNumbers...> /*numbe
   return nullptr;
 }
 
-// The auditor lives in a namespace of its own, and learns the address by watching this look-up.
+// The auditor lives in a namespace of its own, and learns the address by watching this call of dlsym.
 __attribute__((constructor)) void show_stand_ins() {
   // Storing it prevents a tail call, by which dlsym would take the loader for its caller, and crash.
   [[maybe_unused]] void* volatile shown = dlsym(RTLD_DEFAULT, kStandInSymbol);

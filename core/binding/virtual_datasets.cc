@@ -19,6 +19,7 @@ nb::bytes complete_virtual(const nb::bytes& encoded, const std::vector<Declared>
                            const nb::bytes& prefix, bool has_fill_value, const DescribeMapped& describe) {
   Dataset whole = decode_dataset(view(encoded));
   std::vector<DeclaredMapping> declared;
+  declared.reserve(given.size());
   for (const auto& [file, dataset, target, source] : given)
     declared.push_back({std::string(view(file)), std::string(view(dataset)), target, source});
   const std::vector<Mapping> mappings = expand(declared, whole.shape);
@@ -65,8 +66,7 @@ void bind_virtual_datasets(nb::module_& m) {
   m.def("complete_virtual", &complete_virtual, "dataset"_a, "mappings"_a, "prefix"_a, "has_fill_value"_a,
         "describe"_a,
         "Adds the files, and the chunks of the first. A mapping is a file, a dataset, a target and a source, "
-        "which is "
-        "empty for all. ValueError says why a copy would not be all that HDF5 can give.");
+        "which is empty for all. ValueError says why a copy would not be all that HDF5 can give.");
   m.def(
       "mapped_digest",
       [](const nb::bytes& encoded) {

@@ -17,11 +17,11 @@ def looked_at(replica: Replica) -> Replica:
     seen_in = by_path(replica.folders)
     states = {source.path: state_of(source, seen_in) for source in sources_of(replica.manifest)}
     found = set(states.values())
-    doubts = {
+    unknowns = {
         path: ACCESS.refusal_if_unreachable(path) for path, state in states.items() if state is State.UNKNOWN
     }
-    refusals = (ACCESS.refusal(path) or doubts.get(path, "") for path in states)
-    unreachable = State.UNKNOWN in found and (State.SAME not in found or any(doubts.values()))
+    refusals = (ACCESS.refusal(path) or unknowns.get(path, "") for path in states)
+    unreachable = State.UNKNOWN in found and (State.SAME not in found or any(unknowns.values()))
     stale, mapped = found == {State.CHANGED}, replica.manifest.dataset.mapped
     if mapped.folders:  # a virtual dataset needs all of its files, and that no missing one has come
         unreachable = State.UNKNOWN in found

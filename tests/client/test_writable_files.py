@@ -8,7 +8,7 @@ from support.site import python
 OPEN = """
     file = h5py.File("a.h5", "r+")
     data = file["data"]
-    look = lambda: print(data[:, 1, 2].tolist())
+    show = lambda: print(data[:, 1, 2].tolist())
 """
 RAW = "np.full(data.shape[1:], 99, 'f4')"
 WRITES = {
@@ -37,13 +37,13 @@ def replicated(site):
 
 
 def test_a_stamp_at_each_open_leaves_the_replica_in_use(replicated):
-    stamping = program("file.attrs['opened'] = os.getpid()", "look()", "file.flush()", "look()")
+    stamping = program("file.attrs['opened'] = os.getpid()", "show()", "file.flush()", "show()")
     assert [replicated.compare(stamping).redirected for _ in range(2)] == [2, 2]
 
 
 def test_with_no_replica_the_original_is_read(site):
     write_maps(site.folder / "a.h5")
-    done = site.compare(program("file.attrs['a'] = 1", "look()"), "auto")
+    done = site.compare(program("file.attrs['a'] = 1", "show()"), "auto")
     assert (done.accelerated, done.fallbacks) == (1, {"no_replica": 1})
 
 
@@ -52,14 +52,14 @@ def test_no_write_of_the_program_is_hidden(replicated):
     content = path.read_bytes()
     for name, write in WRITES.items():
         path.write_bytes(content)
-        done = replicated.run(program("look()", write, "look()"), SDS_AUDIT="0")
+        done = replicated.run(program("show()", write, "show()"), SDS_AUDIT="0")
         before, after = done.stdout.splitlines()
         assert done.redirected >= 1, name
         assert after.startswith("[99.0, ") and not before.startswith("[99.0, "), name
 
 
 def test_a_write_to_one_dataset_leaves_the_others_served(replicated):
-    done = replicated.run(program("file['more'] = [1, 2]", "look()", "print(file['more'][...])"))
+    done = replicated.run(program("file['more'] = [1, 2]", "show()", "print(file['more'][...])"))
     assert (done.redirected, done.fallbacks) == (1, {"open_for_writing": 1})
 
 
@@ -70,6 +70,6 @@ def test_shrinking_and_growing_again_gives_the_fill_value(site):
         )
     )
     site.replicate((site.folder / "a.h5", "data", SERIES_LAYOUT))
-    done = site.run(program("look()", "data.resize(35, 0)", "data.resize(40, 0)", "look()"))
+    done = site.run(program("show()", "data.resize(35, 0)", "data.resize(40, 0)", "show()"))
     assert done.stdout.splitlines() == [str([1.0] * 40), str([1.0] * 35 + [0.0] * 5)]
     assert done.redirected == 1

@@ -14,7 +14,8 @@ LINGERING = """launcher = "sh -c 'mpirun \\"$@\\" && touch lingers && exec sleep
 
 def interrupt_at_the_jobs_end(site, *arguments):
     site.configure(LINGERING)
-    with subprocess.Popen([SDS, *arguments], env=site.environment, stdout=subprocess.DEVNULL) as command:
+    words = ["env", "--default-signal=INT", SDS, *arguments]  # a suite that runs in the background ignores it
+    with subprocess.Popen(words, env=site.environment, stdout=subprocess.DEVNULL) as command:
         wait_for(lambda: command.poll() is not None or list(site.home.jobs.glob("*/lingers")))
         command.send_signal(signal.SIGINT)
     assert command.returncode == 130

@@ -203,7 +203,7 @@ Cost cost_if_written(const Placement& placement, const Access& access) {
   return cost;
 }
 
-// A chunk that was never written costs only its look-up.
+// A chunk that was never written costs only its lookup.
 Cost piece_cost(const Placement& placement, const Access& access) {
   const Dataset& dataset = placement.dataset;
   if (dataset.written_chunks == 0) return cost_if_written(placement, access);

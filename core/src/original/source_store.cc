@@ -62,7 +62,8 @@ IndexedArray::IndexedArray(const StoredArray& described, const Storage& storage,
       cache_id(may_keep ? array.decoding_key() | 1 : 0) {
   const Parser* parser =
       Registered<Parser>::find([&](const Parser& each) { return each.format == array.format; });
-  require_format(parser != nullptr && !array.group && !array.needs_library);
+  require_format(!array.group && !array.needs_library);
+  if (parser == nullptr) throw Damaged("its format is not known");
   index = parser->open_index(storage, array, may_keep);
 }
 

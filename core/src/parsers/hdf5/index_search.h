@@ -7,7 +7,7 @@
 
 namespace sds {
 
-// What the look-ups in one array's index have in common. They return nothing while they wait for a block.
+// What the lookups in one array's index have in common. They return nothing while they wait for a block.
 struct IndexSearch {
   using Found = std::optional<ChunkPlace>;
 

@@ -48,7 +48,7 @@ Bytes checked_block(Bytes block);
 
 // Keeps the blocks of chunk indexes, of any number of files. For one thread at a time.
 //
-// A look-up asks for blocks without waiting for them. So many look-ups can take turns, each getting as far as
+// A lookup asks for blocks without waiting for them. So many lookups can take turns, each getting as far as
 // it can, and storage is asked for all the blocks of one level of an index at once.
 class MetadataBlocks {
  public:
@@ -57,7 +57,7 @@ class MetadataBlocks {
     bool checked = false;  // by whoever knows what it is
   };
 
-  // Begins the look-ups of one read.
+  // Begins the lookups of one read.
   void turn_to(uint64_t source_key);
   // Null if it has to be loaded first. It stays valid until the next `turn_to`.
   Block* find(uint64_t address, uint64_t bytes);

@@ -28,7 +28,7 @@ class MergedCandidate final : public Candidate {
 
  private:
   Selection in_replica(const Selection& selection, const Run& run) const {
-    const Selection placed = selection.placed(first_, new_axis_);
+    Selection placed = selection.placed(first_, new_axis_);
     if (run.parts.size() == 1) return placed;
     uint64_t rows = 0;
     for (const Part& part : run.parts) rows += new_axis_ ? 1 : part.selection->bounds().size[0];
