@@ -18,7 +18,7 @@ from sds.client.export.variables import (
     Variable,
     dimensions_of,
     dtype_of,
-    look_up,
+    find_named,
     names_in,
     opened,
     values_of,
@@ -58,7 +58,7 @@ def _is_time(variable: Variable) -> bool:
 
 def _bounds_of(variable: Variable, variables: dict[bytes, Variable]) -> list[Variable]:
     data = variable.original
-    found = [look_up(data, name) for key in ("bounds", "climatology") for name in names_in(data, key)]
+    found = [find_named(data, name) for key in ("bounds", "climatology") for name in names_in(data, key)]
     return [other for other in variables.values() if any(other.original == each for each in found)]
 
 
@@ -128,7 +128,7 @@ def _new_dimension(
 
 def _add_lone_time(main: Variable, variables: dict[bytes, Variable]) -> None:
     """A file of one step often has a time that its variables do not name."""
-    time = look_up(main.original, b"time")
+    time = find_named(main.original, b"time")
     if time is not None and time.size == 1:
         for path, variable in with_companions([time]).items():
             variables.setdefault(path, variable)

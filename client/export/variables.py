@@ -127,7 +127,7 @@ def variable_at(file: h5py.File, path: bytes) -> h5py.Dataset | None:
     return found if isinstance(found, h5py.Dataset) and found.shape is not None else None
 
 
-def look_up(user: h5py.Dataset, name: bytes) -> h5py.Dataset | None:
+def find_named(user: h5py.Dataset, name: bytes) -> h5py.Dataset | None:
     """As CF does: from the user's group upward."""
     paths = (posixpath.normpath(posixpath.join(group, name)) for group in groups_above(path_of(user)))
     return next((found for path in paths if (found := variable_at(user.file, path)) is not None), None)
@@ -259,6 +259,6 @@ def with_companions(wanted: Sequence[h5py.Dataset]) -> dict[bytes, Variable]:
         found[path] = Variable(path, data, dimensions_of(data))
         others = [variable_at(data.file, dimension.path) for dimension in found[path].dimensions]
         others = [other for other in others if other is not None and is_dimension(other)]
-        others += [look_up(data, name) for key in _NAMING_ATTRIBUTES for name in names_in(data, key)]
+        others += [find_named(data, name) for key in _NAMING_ATTRIBUTES for name in names_in(data, key)]
         waiting += [other for other in others if other is not None]
     return found

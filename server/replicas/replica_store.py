@@ -21,7 +21,7 @@ from sds.server.catalog import Catalog, dataset_key, replica_key
 from sds.server.file_system import FileSystem
 from sds.server.replicas import folders
 from sds.server.replicas.routes import Routes
-from sds.server.replicas.status import looked_at
+from sds.server.replicas.status import with_status
 from sds.server.settings import Settings
 
 CHANGED = "its source has changed"
@@ -157,7 +157,7 @@ class ReplicaStore:
         """
         reviewed, rerouted = [], []
         for listed in replicas:
-            seen, key = looked_at(listed), replica_key(listed)
+            seen, key = with_status(listed), replica_key(listed)
             with self._lock:
                 if (replica := self._catalog.replicas.get(key)) is None:
                     continue

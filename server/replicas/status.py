@@ -12,7 +12,7 @@ from sds.server.access import ACCESS
 from sds.server.replicas.freshness import State, by_path, state_of
 
 
-def looked_at(replica: Replica) -> Replica:
+def with_status(replica: Replica) -> Replica:
     """What its sources say of it now, with no manifest. A merged replica is of use while one step is."""
     seen_in = by_path(replica.folders)
     states = {source.path: state_of(source, seen_in) for source in sources_of(replica.manifest)}
@@ -39,7 +39,7 @@ def looked_at(replica: Replica) -> Replica:
 
 def observed(replica: Replica) -> Replica:
     """As a review would leave it, but nothing is written."""
-    seen = looked_at(replica)
+    seen = with_status(replica)
     seen.manifest.CopyFrom(replica.manifest)
     seen.bytes, seen.created, seen.pinned = replica.bytes, replica.created, replica.pinned
     return seen

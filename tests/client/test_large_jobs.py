@@ -71,7 +71,7 @@ ASKED_AFTER_PAUSES = """
 
 @needs_fuse
 @pytest.mark.parametrize(("ranks", "asks_again"), [(1, True), (100_000, False)])
-def test_the_ranks_of_a_large_job_seldom_look_for_a_route(site, maps, ranks, asks_again):
+def test_the_ranks_of_a_large_job_seldom_check_for_a_route(site, maps, ranks, asks_again):
     with mounted(site.home.root, site.folder / "mount") as slow:
         told = {"SDS_HOME": str(slow.mount), "PMI_RANK": "0", "PMI_SIZE": str(ranks)}
         printed = site.plain(python(ASKED_AFTER_PAUSES, maps), **site.preloaded() | told).stdout
