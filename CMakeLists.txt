@@ -49,7 +49,7 @@ add_library(core OBJECT ${core_sources} ${generated}/proto/messages.h)
 target_include_directories(core PUBLIC ${CMAKE_SOURCE_DIR})
 target_include_directories(core SYSTEM PUBLIC ${generated})
 target_compile_options(core PRIVATE ${warnings})
-set_source_files_properties(core/src/codecs/lanes.cc core/src/kernels/sorting.cc core/src/kernels/unshuffle.cc
+set_source_files_properties(core/src/codecs/lanes.cc core/src/kernels/sorting.cc core/src/filters/bitshuffle.cc
   PROPERTIES COMPILE_OPTIONS -O3)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(core/src/kernels/checksum_avx2.cc PROPERTIES COMPILE_OPTIONS "-O3;-mavx2")

@@ -5,16 +5,9 @@ from bench import HERE, Bench, print_table, verdict
 
 def main(bench: Bench) -> None:
     program, root = bench.folder / "deinterleave", HERE.parent
-    bench.run(
-        "g++",
-        "-std=c++20",
-        "-O3",
-        f"-I{root}",
-        HERE / "deinterleave.cc",
-        root / "build/cmake/CMakeFiles/core.dir/core/src/kernels/transpose.cc.o",
-        "-o",
-        program,
-    )
+    kernel, compile_ = program.with_suffix(".o"), ["g++", "-std=c++20", f"-I{root}"]
+    bench.run(*compile_, "-O2", "-DNDEBUG", "-c", root / "core/src/kernels/transpose.cc", "-o", kernel)
+    bench.run(*compile_, "-O3", HERE / "deinterleave.cc", kernel, "-o", program)
     rows = []
     for line in bench.run(program).splitlines():
         width, fields, *speeds = line.split()

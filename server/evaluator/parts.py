@@ -16,14 +16,7 @@ class Parts:
     def __init__(self, home: Home, settings: Settings, catalog: Catalog) -> None:
         self.home, self.settings = home, settings
         self.file_system = FileSystem(home.replicas, settings)
-        self.store = ReplicaStore(
-            home,
-            catalog,
-            self.file_system,
-            settings.tile_cache,
-            settings.keep_unreachable_days,
-            settings.append_only_folders,
-        )
+        self.store = ReplicaStore(home, catalog, self.file_system, settings)
         self.analyzer = Analyzer(catalog, home.spool, settings.half_life_days * 86400)
         self.organizer = Organizer(catalog, settings, self.file_system, self.store, home)
         self.carrier = Carrier(self.store, self.analyzer, settings.append_only_folders)

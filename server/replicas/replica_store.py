@@ -37,19 +37,10 @@ def _about(replica: Replica, reason: str = "") -> dict[str, str]:
 class ReplicaStore:
     """A replica is whole before the catalog has it, and in the catalog before a route names it."""
 
-    def __init__(
-        self,
-        home: Home,
-        catalog: Catalog,
-        file_system: FileSystem,
-        tile_cache_bytes: int,
-        keep_unreachable_days: float = Settings.keep_unreachable_days,
-        append_only: Sequence[bytes] = (),
-    ) -> None:
-        self._home, self._catalog = home, catalog
-        self._keep_unreachable_days = keep_unreachable_days
+    def __init__(self, home: Home, catalog: Catalog, file_system: FileSystem, settings: Settings) -> None:
+        self._home, self._catalog, self._settings = home, catalog, settings
         self._lock = threading.RLock()
-        self.routes = Routes(home, catalog, file_system, tile_cache_bytes, self._lock, append_only)
+        self.routes = Routes(home, catalog, file_system, settings, self._lock)
 
     def replicas(self) -> list[Replica]:
         return self._catalog.replicas.rows()
@@ -206,7 +197,7 @@ class ReplicaStore:
             return CHANGED
         if not self.is_in_place(reviewed):
             return "its files are gone"
-        days = self._keep_unreachable_days
+        days = self._settings.keep_unreachable_days
         if reviewed.unreachable_since and time.time() - reviewed.unreachable_since > days * 86400:
             return f"its source has been unreachable for more than {days:g} days"
         return ""

@@ -15,6 +15,7 @@ from sds.proto.replica_pb2 import EarlierReplica, Manifest, Route
 from sds.server.catalog import MERGED, ONLY, Catalog, source_key
 from sds.server.file_system import FileSystem
 from sds.server.replicas import folders
+from sds.server.settings import Settings
 
 
 def _may_outlast_changes(manifest: Manifest) -> bool:
@@ -29,13 +30,12 @@ class Routes:
         home: Home,
         catalog: Catalog,
         file_system: FileSystem,
-        tile_cache_bytes: int,
+        settings: Settings,
         lock: "threading.RLock",
-        append_only: Sequence[bytes],
     ) -> None:
-        self._append_only = append_only
+        self._append_only = settings.append_only_folders
         self._home, self._catalog, self._file_system, self._lock = home, catalog, file_system, lock
-        self._terms = Route(tile_cache_bytes=tile_cache_bytes)
+        self._terms = Route(tile_cache_bytes=settings.tile_cache)
 
     def _route_path(self, source: Source) -> Path:
         return self._home.routes / native.route_name(source.SerializeToString())

@@ -13,8 +13,8 @@
 #include <sstream>
 
 #include "core/src/formats/wire.h"
-#include "core/src/kernels/hdf5_checksums.h"
 #include "core/src/original/source_store.h"
+#include "core/src/parsers/hdf5/metadata.h"
 
 namespace {
 

@@ -29,7 +29,7 @@ NO_JOBS = 'launcher = "false"\nretries = 0\n'
 
 
 def store_of(site, catalog):
-    return ReplicaStore(site.home, catalog, FileSystem(site.home.replicas, Settings()), Settings().tile_cache)
+    return ReplicaStore(site.home, catalog, FileSystem(site.home.replicas, Settings()), Settings())
 
 
 def drop_reasons(site):

@@ -142,7 +142,7 @@ class Site:
         with self.catalog() as catalog:
             settings = Settings(partitioning=partitioning)
             file_system = FileSystem(self.home.replicas, settings)
-            store = ReplicaStore(self.home, catalog, file_system, settings.tile_cache)
+            store = ReplicaStore(self.home, catalog, file_system, settings)
             organizer = Organizer(catalog, settings, file_system, store, self.home)
             events = list(organizer.build(tasks, JobOptions(ranks=ranks, memory_bytes=memory)))
         problems = [event.problem for event in events if event.problem]

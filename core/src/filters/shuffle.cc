@@ -1,13 +1,17 @@
 #include "core/src/filters/filter.h"
-#include "core/src/kernels/unshuffle.h"
+#include "core/src/kernels/transpose.h"
 
 namespace sds {
 namespace {
 
-void undo_shuffle(FilterParameters element_bytes, Bytes stored, std::span<std::byte> to,
-                  Decoder& /*decoder*/) {
+// The first byte of every element, then the second, and so on. Bytes past the last whole element stay.
+void undo_shuffle(FilterParameters parameters, Bytes stored, std::span<std::byte> to, Decoder& /*decoder*/) {
   require_decodable(stored.size() == to.size());
-  unshuffle_bytes(stored.data(), to.data(), to.size(), element_bytes[0]);
+  const size_t width = parameters[0];
+  const size_t elements = to.size() / width;
+  const size_t shuffled = elements > 1 && width > 1 ? elements * width : 0;
+  if (shuffled > 0) transpose(stored.data(), elements, to.data(), width, width, elements, 1);
+  std::ranges::copy(stored.subspan(shuffled), to.begin() + shuffled);
 }
 
 const Registered<Filter> kShuffleFilter({.number = Filter::kShuffle,

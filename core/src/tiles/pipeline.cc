@@ -30,11 +30,6 @@ void Pipeline::read(TileStore& store, const Selection& selection, std::span<cons
   keep_reader(std::move(reader));
 }
 
-void Pipeline::read(TileStore& store, const Selection& selection, std::span<const Target> targets,
-                    std::byte* to) {
-  read(store, selection, targets, to, nullptr);
-}
-
 void Pipeline::read(const Replica& replica, const Selection& selection, std::span<const Target> targets,
                     std::byte* to) {
   ReplicaStore store(replica, *files_);

@@ -16,7 +16,8 @@ class Pipeline {
 
   // Loads only the fields that the targets need. What the tiles do not hold is left alone. On Damaged or
   // std::system_error a part of `to` may have been written.
-  void read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to);
+  void read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to,
+            const TileReader::Fetching& fetching = nullptr);
   void read(const Replica& replica, const Selection& selection, std::span<const Target> targets,
             std::byte* to);
   void close_files();
@@ -34,8 +35,6 @@ class Pipeline {
  private:
   std::unique_ptr<TileReader> take_reader();
   void keep_reader(std::unique_ptr<TileReader> reader);
-  void read(TileStore& store, const Selection& selection, std::span<const Target> targets, std::byte* to,
-            const TileReader::Fetching& fetching);
 
   Home* const home_;
   TileCache cache_;

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cstring>
 
-#include "core/src/kernels/hdf5_checksums.h"
 #include "core/src/os/lock.h"
 
 namespace sds {
@@ -35,6 +34,32 @@ uint64_t Cursor::address() {
 bool Cursor::next_is(std::string_view signature) const {
   return rest_.size() >= signature.size() &&
          std::memcmp(rest_.data(), signature.data(), signature.size()) == 0;
+}
+
+uint32_t lookup3(Bytes data) {
+  const uint32_t seed = 0xdeadbeef + static_cast<uint32_t>(data.size());
+  uint32_t state[3] = {seed, seed, seed};
+  while (!data.empty()) {
+    uint32_t words[3] = {};
+    const size_t taken = std::min(data.size(), sizeof words);
+    std::memcpy(words, data.data(), taken);
+    data = data.subspan(taken);
+    for (int i = 0; i < 3; ++i) state[i] += words[i];
+    int round = 0;
+    if (data.empty()) {
+      for (const int bits : {14, 11, 25, 16, 4, 14, 24}) {
+        const uint32_t other = state[++round % 3];
+        state[(round + 1) % 3] = (state[(round + 1) % 3] ^ other) - std::rotl(other, bits);
+      }
+    } else {
+      for (const int bits : {4, 6, 8, 16, 19, 4}) {
+        uint32_t& other = state[(round + 2) % 3];
+        state[round % 3] = (state[round % 3] - other) ^ std::rotl(other, bits);
+        other += state[++round % 3];
+      }
+    }
+  }
+  return state[2];
 }
 
 Bytes checked_block(Bytes block) {

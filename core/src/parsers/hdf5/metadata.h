@@ -43,6 +43,8 @@ class Cursor {
   const FileFormat& format_;
 };
 
+// Bob Jenkins's lookup3 with a seed of 0, which guards metadata.
+uint32_t lookup3(Bytes data);
 // The block without the checksum at its end.
 Bytes checked_block(Bytes block);
 
