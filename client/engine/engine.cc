@@ -15,11 +15,11 @@ class Engine {
 
   int read(Hdf5& hdf5, const Call& call);
   void note_write(Hdf5& hdf5, Id dataset) { registry_.writes.note(hdf5, dataset); }
-  void before_exit() { path_.finish_at_exit(); }
+  void trace_afterwards(Hdf5& hdf5, const Call& call, double seconds);
+  ReadPath& path() { return path_; }
 
  private:
   int read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads);
-  void trace_afterwards(Hdf5& hdf5, const Call& call, double seconds);
   void trace(DatasetRead& read, bool has_failed, double time);
 
   ReadPath path_{Environment::read()};
@@ -27,11 +27,6 @@ class Engine {
 };
 
 Engine* Engine::instance;
-
-constexpr double kSurelySlowSeconds = 0.011;  // more than one tick of the coarse clock
-
-// An identifier has its kind in the first 8 bits, and a serial number in the last ones.
-uint64_t key_of(const Hdf5& hdf5, Id dataset) { return dataset ^ hdf5.epoch() << 40; }
 
 // A read of another size than usual may be the slow one that a candidate is for.
 bool has_usual_size(const Hdf5& hdf5, Id space, uint64_t elements) {
@@ -79,7 +74,7 @@ void Engine::trace(DatasetRead& read, bool has_failed, double time) {
     std::tie(part.outcome.from, part.served_by, part.selection) =
         std::tuple(Outcome::From::kLibrary, nullptr, nullptr);
   } else if (read.is_skipped && Sampler::is_quick(part.seconds)) {
-    return path_.trace_repeat(part, key_of(*read.hdf5, read.arguments.dataset), time);
+    return path_.trace_repeat(part, streak_key(read.hdf5->library, read.arguments.dataset), time);
   } else {
     read.understand_selection();
   }
@@ -143,16 +138,12 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
 }
 
 void Engine::trace_afterwards(Hdf5& hdf5, const Call& call, double seconds) {
-  const int errno_before = errno;
   DatasetRead read;
   std::tie(read.hdf5, read.arguments, read.collective, read.is_skipped) =
       std::tuple(&hdf5, arguments_of(call, 0), false, false);
   read.time = now() - (read.part.seconds = seconds);
-  fault_of([&] {
-    read.identify(registry_);
-    trace(read, false, now());
-  });
-  errno = errno_before;
+  read.identify(registry_);
+  trace(read, false, now());
 }
 
 int Engine::read(Hdf5& hdf5, const Call& call) {
@@ -162,19 +153,9 @@ int Engine::read(Hdf5& hdf5, const Call& call) {
       return call.forward(call, call.memory_spaces, call.file_spaces);
     return read(hdf5, call, several);
   }
-  const uint64_t key = key_of(hdf5, call.datasets[0]);
-  UntimedReads& untimed = path_.untimed(key);
-  const double began = UntimedReads::coarse_now();
-  if (call.queued || !untimed.allows(key, began) ||
-      !has_usual_size(hdf5, call.file_spaces[0], untimed.elements)) {
-    path_.end_untimed(key);
-    DatasetRead single;
-    return read(hdf5, call, {&single, 1});
-  }
-  const int status = call.forward(call, call.memory_spaces, call.file_spaces);
-  const double seconds = UntimedReads::coarse_now() - began;
-  status < 0 || seconds < kSurelySlowSeconds ? void(++untimed.reads) : trace_afterwards(hdf5, call, seconds);
-  return status;
+  path_.end_streak(streak_key(call.library, call.datasets[0]));
+  DatasetRead single;
+  return read(hdf5, call, {&single, 1});
 }
 
 int read_entry(const Call& call) {
@@ -194,20 +175,33 @@ void write_entry(void* library, size_t count, const Id* datasets) {
   errno = errno_before;
 }
 
-__attribute__((constructor)) void start() {
-  try {
-    Engine::instance = new Engine;
-  } catch (const std::exception&) {  // then every call is passed on
-  }
+bool selects_entry(void* library, Id space, uint64_t elements) {
+  return has_usual_size(Hdf5::of(library), space, elements);  // a streak's library is known already
+}
+
+void slow_read_entry(const Call& call, double seconds) {
+  const int errno_before = errno;
+  fault_of([&] { Engine::instance->trace_afterwards(Hdf5::of(call.library), call, seconds); });
+  errno = errno_before;
 }
 
 __attribute__((destructor)) void exit_entry() {
-  if (Engine::instance != nullptr) Engine::instance->before_exit();
+  if (Engine::instance != nullptr) Engine::instance->path().finish_at_exit();
 }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default")))
-const EngineEntry sds_engine_entry = {read_entry, write_entry, exit_entry};
+extern "C" {
+__attribute__((visibility("default"))) constinit EngineEntry sds_engine_entry = {
+    read_entry, write_entry, exit_entry, nullptr, selects_entry, slow_read_entry};
+}
+
+__attribute__((constructor)) static void start_engine() {
+  if (fault_of([] { Engine::instance = new Engine; })) return;  // then every call is passed on
+  sds_engine_entry.streaks = Engine::instance->path().streaks.data();
+  pthread_atfork(nullptr, nullptr, [] {  // the parent reports their reads
+    for (Streak& streak : Engine::instance->path().streaks) streak.allowed = streak.reads = 0;
+  });
+}
 
 }  // namespace sds

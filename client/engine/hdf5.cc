@@ -15,7 +15,7 @@ int end_epoch(const char* /*name*/, size_t /*size*/, void* value) {
 
 }  // namespace
 
-Hdf5::Hdf5(void* library) : library_(library) {
+Hdf5::Hdf5(void* library) : library(library) {
 #define SDS_FIND(Result, name, ...) name = reinterpret_cast<decltype(name)>(dlsym(library, #name));
 #define SDS_REQUIRE(Result, name, ...) complete = complete && (name) != nullptr;
   bool complete = true;
@@ -31,7 +31,7 @@ Hdf5::Hdf5(void* library) : library_(library) {
 
 Hdf5& Hdf5::of(void* library) {
   for (Hdf5* known = libraries.load(std::memory_order_acquire); known != nullptr; known = known->next_) {
-    if (known->library_ == library) return *known;
+    if (known->library == library) return *known;
   }
   auto* added = new Hdf5(library);  // a thread that races this one makes a harmless twin
   added->next_ = libraries.load();

@@ -163,6 +163,8 @@ class Hdf5 {
   SDS_HDF5_OPTIONAL(SDS_DECLARE)
 #undef SDS_DECLARE
 
+  void* const library;  // as a Call has it
+
   bool supported() const { return version_ >= 110; }
   bool has_packed_space() const { return version_ >= 113; }
 
@@ -174,7 +176,6 @@ class Hdf5 {
  private:
   explicit Hdf5(void* library);
 
-  void* library_;
   Hdf5* next_ = nullptr;
   unsigned version_ = 0;  // 100 times the major plus the minor; 0 if a required function is missing
   std::atomic<uint64_t> epoch_ = 0;

@@ -29,7 +29,17 @@ struct EngineEntry {
   int (*read)(const Call& call);
   void (*before_write)(void* library, size_t count, const Id* datasets);
   void (*before_exit)();  // safe in a signal handler and after vfork
+
+  // The shim passes the reads of a streak on by itself, as even the calls into the engine would show.
+  struct Streak* streaks;  // null if there is no engine
+  bool (*selects)(void* library, Id space, uint64_t elements);
+  void (*trace_slow_read)(const Call& call, double seconds);  // which has just ended a streak
 };
+
+// An identifier has its serial number in the last bits.
+inline uint64_t streak_key(const void* library, Id dataset) {
+  return dataset + (reinterpret_cast<uintptr_t>(library) << 16);
+}
 
 constexpr const char* kEngineFile = "libsds_engine.so";
 constexpr const char* kEngineSymbol = "sds_engine_entry";

@@ -84,7 +84,7 @@ void remember(const void* address, const char* name, const Target& target) {
   }
 }  // NOLINT(clang-analyzer-unix.Malloc): the list owns it
 
-Target resolve(const void* site, const char* name, Id dataset) {
+[[gnu::noinline]] Target resolve(const void* site, const char* name, Id dataset) {
   const link_map* caller = object_at(site);
   const link_map* hdf5 = caller != nullptr ? hdf5_bound_to(caller) : nullptr;
   if (hdf5 == nullptr) hdf5 = hdf5_below(caller);

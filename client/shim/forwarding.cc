@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <atomic>
 #include <climits>
 #include <cstdio>
 #include <cstring>
@@ -11,7 +10,6 @@ namespace sds {
 namespace {
 
 constexpr EngineEntry kNoEngine = {pass_through, [](void*, size_t, const Id*) {}, [] {}};
-std::atomic<const EngineEntry*> loaded_engine;
 
 const EngineEntry* load_engine() {
   Dl_info shim;
@@ -34,7 +32,5 @@ const EngineEntry& engine() {
   if (entry == nullptr) loaded_engine.store(entry = load_engine(), std::memory_order_release);
   return *entry;
 }
-
-const EngineEntry* engine_if_loaded() { return loaded_engine.load(std::memory_order_acquire); }
 
 }  // namespace sds

@@ -20,7 +20,7 @@ int intercept(const void* site, const char* name, const Call& call, const Invoke
 }
 
 [[noreturn]] void leave(int status) {
-  if (const EngineEntry* entry = engine_if_loaded()) entry->before_exit();
+  if (const EngineEntry* entry = loaded_engine) entry->before_exit();
   if (next_exit != nullptr) next_exit(status);
   for (;;) syscall(SYS_exit_group, status);
 }
@@ -35,8 +35,9 @@ auto as_real(int (* /*intercepting*/)(const void*, Arguments...), void* real) {
   return reinterpret_cast<int (*)(Arguments...)>(real);
 }
 
-[[gnu::noinline]] int read_at(const void* site, Id dataset, Id type, Id memory_space, Id file_space,
-                              Id transfer, void* buffer) {
+// Each frame between the program and HDF5 costs a quick read 0.4%, so its importers have a copy each.
+[[gnu::always_inline]] inline int read_at(const void* site, Id dataset, Id type, Id memory_space,
+                                          Id file_space, Id transfer, void* buffer) {
   return read_one(find_hdf5(site, "H5Dread", dataset), dataset, type, memory_space, file_space, transfer,
                   buffer);
 }

@@ -227,3 +227,21 @@ def test_a_long_streak_of_small_reads_is_counted_in_full_and_does_not_hide_a_slo
     column, small = sorted(site.listed("patterns"), key=lambda pattern: pattern["reads"])
     assert (done.report["reads"], small["reads"], column["redirected"]) == (5001, 5000, 1)
     assert "calls: line along axis 1" in small["pattern"]
+
+
+def test_a_streak_with_no_replica_is_counted_once_across_forks_and_a_slow_read_in_it_is_traced(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["data"] = np.zeros((20_000, 5000), "u1")
+    code = """
+        data = h5py.File("a.h5")["data"]
+        for turn in range(1, 3001):
+            data[0, turn : turn + 4]
+            if turn % 700 == 0 and os.fork() == 0:
+                [data[0, x : x + 4] for x in range(50)]
+                os._exit(0)
+        data[:, ::2]
+        [os.wait() for _ in range(4)]
+    """
+    done = site.run(python(code), route="auto")
+    slow, small = sorted(site.listed("patterns"), key=lambda pattern: pattern["reads"])
+    assert (done.report["reads"], small["reads"], slow["reads"]) == (3201, 3200, 1)

@@ -1,5 +1,7 @@
 #include "core/src/reading/read_path.h"
 
+#include <utility>
+
 #include "core/src/os/lock.h"
 #include "core/src/os/threads.h"
 #include "core/src/reading/log.h"
@@ -38,40 +40,41 @@ void ReadPath::count(const OpenArray* array, std::string_view path, const Outcom
 }
 
 void ReadPath::trace_repeat(const Part& part, uint64_t key, double time) {
-  std::shared_ptr<OpenArray> replaced = part.array;  // it is let go after the lock
+  std::shared_ptr<OpenArray> replaced;  // it is let go after the lock
   const Lock lock;
   const Outcome outcome{.reason = part.array->last_reason()};
   count(part.array.get(), {}, outcome, part.seconds);
   spool_.will_change(part.array);
   part.array->repeat_last(1, part.seconds);
-  UntimedReads& next = untimed(key);
-  count_untimed(next);
-  next.array.swap(replaced);
-  std::tie(next.key, next.forks, next.elements, next.tick, next.began, next.seconds_each) = std::tuple(
-      key, fork_depth(), part.skippable_elements.value_or(0), UntimedReads::coarse_now(), time, part.seconds);
+  count_streak(key % kStreaks);
+  replaced = std::exchange(streak_starts_[key % kStreaks], {part.array, time, part.seconds}).array;
+  Streak& next = streaks[key % kStreaks];
+  std::tie(next.key, next.elements, next.tick) =
+      std::tuple(key, part.skippable_elements.value_or(0), Streak::coarse_now());
   next.allowed = RefusalTable::is_refusal(outcome.reason) ? 0 : part.array->sampler.untimed_allowance();
 }
 
-// It allocates nothing. After a fork, the parent reports them.
-void ReadPath::count_untimed(UntimedReads& untimed) {
-  untimed.allowed = 0;
-  const uint64_t reads = untimed.reads.exchange(0);
-  if (reads == 0 || untimed.forks != fork_depth()) return;
-  spool_.count({.reason = untimed.array->last_reason()}, reads * untimed.seconds_each, reads);
-  spool_.will_change(untimed.array, 0);
-  untimed.array->repeat_last(reads, reads * untimed.seconds_each);
-  untimed.array->sampler.check_pace(reads, now() - untimed.began);
+// It allocates nothing.
+void ReadPath::count_streak(size_t place) {
+  streaks[place].allowed = 0;
+  const uint64_t reads = streaks[place].reads.exchange(0);
+  if (reads == 0) return;
+  const auto& [array, began, seconds_each] = streak_starts_[place];
+  spool_.count({.reason = array->last_reason()}, reads * seconds_each, reads);
+  spool_.will_change(array, 0);
+  array->repeat_last(reads, reads * seconds_each);
+  array->sampler.check_pace(reads, now() - began);
 }
 
-void ReadPath::end_untimed(uint64_t key) {
-  if (untimed(key).reads == 0) return;
+void ReadPath::end_streak(uint64_t key) {
+  if (streaks[key % kStreaks].reads == 0) return;
   const Lock lock;
-  count_untimed(untimed(key));
+  count_streak(key % kStreaks);
 }
 
 void ReadPath::finish_at_exit() noexcept {
   if (!spool_.lock_at_exit()) return;
-  for (UntimedReads& each : untimed_) count_untimed(each);
+  for (size_t place = 0; place < kStreaks; ++place) count_streak(place);
   shared_state_mutex().unlock();
   spool_.flush(Spool::Occasion::kExit);
 }
@@ -97,7 +100,7 @@ bool ReadPath::trace(const Request& request, double time, std::string_view path)
     }
     flush_due =
         full || spool_.is_flush_due(time, Sampler::is_quick(time - request.time), part.is_delivered());
-    for (size_t i = 0; flush_due && i < untimed_.size(); ++i) count_untimed(untimed_[i]);
+    for (size_t place = 0; flush_due && place < kStreaks; ++place) count_streak(place);
     sweep_due = last_sweep_ > 0 && resources_.pace.is_check_due(last_sweep_, time);
     if (sweep_due || last_sweep_ == 0) last_sweep_ = time;
   }

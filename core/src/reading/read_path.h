@@ -2,8 +2,9 @@
 // opens sources, which find their routes and candidates, and it traces each request once that is served.
 #pragma once
 
-#include "core/src/reading/untimed_reads.h"
+#include "core/src/reading/open_array.h"
 #include "core/src/tracing/spool.h"
+#include "core/src/tracing/streak.h"
 
 namespace sds {
 
@@ -26,9 +27,8 @@ class ReadPath {
   bool trace(const Request& request, double time, std::string_view path = {});
   // For a quick read that its array has allowed to be skipped. The next ones with this key may go untimed.
   void trace_repeat(const Part& part, uint64_t key, double time);
-  UntimedReads& untimed(uint64_t key) { return untimed_[key % untimed_.size()]; }
-  // Has to come before a read that `untimed` does not allow.
-  void end_untimed(uint64_t key);
+  // Has to come before a read with this key that is not part of a streak.
+  void end_streak(uint64_t key);
   // For a caller that has described its read by itself. A table with no rows is only counted.
   void trace(const Dataset* table, const Pattern& pattern, const Outcome& outcome);
   // Counts the caller's own records of what it has opened. Needs the lock.
@@ -44,15 +44,23 @@ class ReadPath {
   // The same, where it may be in a signal handler or in the child of a vfork.
   void finish_at_exit() noexcept;
 
+  std::array<Streak, kStreaks> streaks;  // the child of a fork has to clear them
+
  private:
+  struct StreakStart {
+    std::shared_ptr<OpenArray> array;
+    double time = 0;
+    double seconds_each = 0;
+  };
+
   void count(const OpenArray* array, std::string_view path, const Outcome& outcome, double seconds);
-  void count_untimed(UntimedReads& untimed);
+  void count_streak(size_t place);
   void let_dropped_replicas_go();
 
   Resources resources_;
   Spool spool_;
   std::unordered_map<uint64_t, std::shared_ptr<OpenSource>> sources_;
-  std::array<UntimedReads, 8> untimed_;
+  std::array<StreakStart, kStreaks> streak_starts_;
   size_t bytes_ = 0;
   double last_sweep_ = 0;
 };

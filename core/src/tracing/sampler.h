@@ -47,10 +47,10 @@ class Sampler {
 
  private:
   static constexpr double kStreak = 64;
-  static constexpr uint64_t kBurst = 8;
+  static constexpr uint64_t kBurst = 4;
   static constexpr double kSkippedSeconds = 0.01;
 
-  uint64_t period() const { return std::clamp<uint64_t>(std::bit_floor(reads_), 128, 1024); }
+  uint64_t period() const { return std::clamp<uint64_t>(std::bit_floor(reads_), 128, 4096); }
 
   double streak_ = 0;
   double last_time_ = -HUGE_VAL;
