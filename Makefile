@@ -28,8 +28,10 @@ demo: setup
 
 # Linting and downloading leave a core idle. Tests often wait, so there are more at once than two cores would take,
 # and clang-tidy gets what time is left.
-test: setup debian-test
-	$(MAKE) --no-print-directory --jobs 2 --output-sync quick-lint parallel-hdf5 $(RELEASED)
+test: debian
+	$(MAKE) --no-print-directory --jobs 2 --output-sync debian-test .venv/dependencies parallel-hdf5
+	$(MAKE) --no-print-directory setup
+	$(MAKE) --no-print-directory --jobs 2 --output-sync quick-lint $(RELEASED)
 	nice -n 19 scripts/tidy >build/tidy.log 2>&1 & tidy=$$!; \
 	$(PYTEST) -n $$(( $$(nproc) < 3 ? 3 : 4 )) --dist loadgroup; status=$$?; \
 	wait $$tidy || { cat build/tidy.log; exit 1; }; exit $$status

@@ -1,6 +1,7 @@
 """Archives of netCDF files, and what it means for SDS to open one as xarray does."""
 
 import pickle
+import textwrap
 import warnings
 
 import netCDF4
@@ -39,9 +40,7 @@ def write_days(folder, count, **options):
 def program(code, files="days/*.nc"):
     """`open_it()` uses the backend under SDS, and xarray alone otherwise."""
     opening = f"""
-import gc; gc.disable()  # a fifth of the time would go to scanning the modules
 import hashlib, xarray as xr, dask.array
-gc.freeze(); gc.enable()
 def open_it(files={files!r}, **options):
     if "LD_PRELOAD" in os.environ:
         return xr.open_dataset(files, engine="sds", **options)
@@ -49,9 +48,7 @@ def open_it(files={files!r}, **options):
 def show(*arrays):
     print([(each.shape, hashlib.sha256(np.ascontiguousarray(each)).hexdigest()[:12]) for each in arrays])
 """
-    command = python(code)
-    command[2] = command[2].replace("\n", opening, 1)
-    return command
+    return python(opening + textwrap.dedent(code))
 
 
 def said_and(call):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -49,7 +50,10 @@ def _difference(done, expected):
 
 
 def python(code, *arguments):
-    return [sys.executable, "-c", "import sys, os, h5py, numpy as np\n" + textwrap.dedent(code), *arguments]
+    # A third of the time of importing xarray would go to scanning its modules for garbage.
+    without_collection = r"import gc; gc.disable(); \g<0>; gc.freeze(); gc.enable()"
+    code = re.sub(r"(?m)^import [\w., ]*xarray as xr[\w., ]*$", without_collection, textwrap.dedent(code))
+    return [sys.executable, "-c", "import sys, os, h5py, numpy as np\n" + code, *arguments]
 
 
 class Site:
