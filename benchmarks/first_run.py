@@ -30,8 +30,8 @@ CASES = {
     "stations": Case(inputs.year, "stations", 3),
     "frames": Case(inputs.year, "frames", 2),
     "one chunk": Case(inputs.one_chunk, "50 maps", 20),
-    "small reads, contiguous": Case(inputs.cube, "small reads", 0.95, warm=True),
-    "small reads, gzip": Case(inputs.climate, "small reads", 0.95, warm=True),
+    "small reads, contiguous": Case(inputs.cube, "small reads", 0.97, warm=True),
+    "small reads, gzip": Case(inputs.climate, "small reads", 0.97, warm=True),
     "whole, contiguous": Case(inputs.cube, "whole", 0.95),
 }
 
@@ -48,7 +48,8 @@ def _timed(bench: Bench, case: Case, path: Path, program: str, under_sds: bool, 
 def _row(bench: Bench, name: str, case: Case, path: Path) -> list[str]:
     ways = [(case.program, False), (case.program, True), *[(case.peer, False)] * bool(case.peer)]
     readers = [partial(_timed, bench, case, path, *way) for way in ways]
-    plain, sds, *peer = side_by_side(name, readers, range(bench.repeats * (3 if case.warm else 1)))
+    runs = bench.repeats * (20 if case.warm else 1)  # the warm cases differ by less than two runs do
+    plain, sds, *peer = side_by_side(name, readers, range(runs))
     against_peer = f"{case.peer}: {seconds_text(peer[0])}, {peer[0] / sds:.2f}x" if peer else ""
     ratio = against_target(plain / sds, case.target)
     return [name, seconds_text(plain), seconds_text(sds), *ratio, against_peer]
@@ -60,5 +61,6 @@ def main(bench: Bench) -> None:
         path = bench.input(case.make)
         with bench.slowfs(path.parent) if case.slow else nullcontext(path.parent) as folder:
             rows.append(_row(bench, name, case, folder / path.name))
-    print(f"The first run, with an empty home. Medians of {bench.repeats} seeds. All digests match.\n")
+    medians = f"Medians of {bench.repeats} seeds, and of 20 times as many where warm."
+    print(f"The first run, with an empty home. {medians} All digests match.\n")
     print_table(["case", "plain", "SDS", "ratio", "target", "", "peer"], rows)
