@@ -22,6 +22,7 @@ struct Job {
   std::shared_ptr<const TileStore> store;  // these two from the loading to the decoding
   std::unique_ptr<std::byte[]> stored;
   TileCache::Data data;
+  uint64_t number = 0;  // in the order of the requests
 };
 using State = Job::State;
 using Jobs = std::deque<std::shared_ptr<Job>>;
@@ -38,12 +39,25 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     for (const auto& job : added) {
       if (find(job->key) != jobs_.end()) continue;
       bytes_ += job->tile.bytes;
+      job->number = ++jobs_added_;
       jobs_.push_back(job);
     }
     for (; bytes_ > most_bytes; jobs_.pop_front()) {
       bytes_ -= jobs_.front()->tile.bytes;
       added.push_back(jobs_.front());  // the caller lets it go after the lock
     }
+  }
+
+  // Tiles that were requested just now are still on their way, so they wait while enough others are at hand.
+  // Those that the reads have passed by do not count.
+  bool should_load(uint64_t store) const {
+    size_t requested = 0;
+    size_t at_hand = 0;
+    for (const auto& job : jobs_) {
+      if (job->key.store != store || job->number < last_taken_) continue;
+      ++(job->state == State::kRequested ? requested : at_hand);
+    }
+    return 2 * at_hand < requested;
   }
 
   // False if there is no other tile to load, or none that is likely to be ready.
@@ -73,6 +87,7 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     std::shared_ptr<Job> job = std::move(*found);
     jobs_.erase(found);
     bytes_ -= job->tile.bytes;
+    last_taken_ = job->number;
     behind_ = behind_ || job->state == State::kLoaded || job->state == State::kDecoding;
     for (Decoder decoder; job->state == State::kDecoding;) {
       if (!decode_next(guard, decoder)) has_result_.wait(guard);
@@ -142,6 +157,8 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
 
   Jobs jobs_;
   uint64_t bytes_ = 0;
+  uint64_t jobs_added_ = 0;
+  uint64_t last_taken_ = 0;
   size_t threads_ = 0;
   bool behind_ = false;  // a read came before its tile was decoded
   std::condition_variable has_work_;
@@ -169,7 +186,8 @@ void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint
 void Prefetcher::load(const std::shared_ptr<const TileStore>& store) {
   if (!used_) return;
   Guard guard(shared_state_mutex());
-  while (queue_->fork_depth == fork_depth() && queue_->load_next(guard, store)) {
+  if (queue_->fork_depth != fork_depth() || !queue_->should_load(store->id)) return;
+  while (queue_->load_next(guard, store)) {
   }
 }
 
