@@ -22,6 +22,7 @@ void translate_system_error(const std::exception_ptr& thrown, void* /*payload*/)
 NB_MODULE(native, m) {  // NOLINT(performance-unnecessary-value-param)
   const nanobind::exception<sds::Damaged> damaged(m, "DamagedError");
   nanobind::register_exception_translator(sds::translate_system_error);
+  nanobind::set_leak_warnings(false);  // what a program still holds at its exit must not make us print
   sds::bind_storage(m);
   sds::bind_virtual_datasets(m);
   sds::bind_reading(m);

@@ -242,3 +242,15 @@ def test_strings_of_a_file_that_the_program_has_open_are_left_to_xarray(site):
     """
     done = site.compare(python(HELPERS + code), "auto")
     assert "conflicting values" in done.stdout and done.report["open_mfdataset"] == {"failed": 1}
+
+
+def test_a_dataset_that_outlives_the_interpreter_ends_in_silence(site):
+    write_days(site.folder / "days", 3)
+    code = """
+    import ctypes
+    held = xr.open_mfdataset(days)
+    print(held.t.values.sum())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))  # as a library that never lets go of it
+    """
+    done = site.compare(python(HELPERS + code), "auto")
+    assert done.report["open_mfdataset"] == {"served": 1}
