@@ -17,8 +17,9 @@ _DATE_FIELDS = ("year", "month", "day", "hour", "minute", "second", "microsecond
 def pack_dtype(dtype: Dtype) -> pb.Dtype:
     if not isinstance(dtype, np.dtype) or dtype.kind == "T":
         raise TooIntricateError
-    metadata = None if dtype.metadata is None else dict(dtype.metadata)
-    return pb.Dtype(description=dtype_text(dtype), metadata=pack(metadata))
+    message = pb.Dtype(description=dtype_text(dtype))
+    _put(None if dtype.metadata is None else dict(dtype.metadata), message.metadata)
+    return message
 
 
 def unpack_dtype(message: pb.Dtype) -> Dtype:
@@ -59,31 +60,37 @@ def unpack_variable(message: pb.Variable, data: Any) -> xr.Variable:
     return xr.Variable(tuple(message.dims), data, unpack(message.attrs), unpack(message.encoding))
 
 
+def _put(value: Any, message: pb.Value) -> None:
+    """In place, which is quicker than making a message of each item and copying it."""
+    kind = type(value)
+    if kind in (bool, float, str, bytes) or (kind is int and value.bit_length() < 64):
+        setattr(message, kind.__name__, value)
+    elif kind in (list, tuple, set) or (kind is dict and all(type(key) is str for key in value)):
+        (items := getattr(message, kind.__name__)).SetInParent()
+        items.keys.extend(value if kind is dict else ())
+        for each in value.values() if kind is dict else value:
+            _put(each, items.values.add())
+    elif kind is np.ndarray:
+        message.array.CopyFrom(pack_array(value))
+    elif isinstance(value, np.generic):
+        message.scalar.CopyFrom(pack_array(np.array(value)))
+    elif isinstance(value, np.dtype):
+        message.dtype.CopyFrom(pack_dtype(value))
+    elif value is str:
+        message.str_type = True
+    elif (cftime := sys.modules.get("cftime")) and isinstance(value, cftime.datetime):
+        date = message.date
+        date.cftime_class, date.calendar = kind.__name__, value.calendar
+        date.has_year_zero = value.has_year_zero
+        date.fields.extend(getattr(value, name) for name in _DATE_FIELDS)
+    elif value is not None:
+        raise TooIntricateError
+
+
 def pack(value: Any) -> pb.Value:
     """Raises TooIntricateError for what would not come back the same."""
-    kind = type(value)
-    if value is None:
-        return pb.Value()
-    if kind in (bool, float, str, bytes) or (kind is int and value.bit_length() < 64):
-        return pb.Value(**{kind.__name__: value})
-    if kind in (list, tuple, set):
-        fields: dict[str, Any] = {kind.__name__: pb.Items(values=map(pack, value))}
-        return pb.Value(**fields)
-    if kind is dict and all(type(key) is str for key in value):
-        return pb.Value(dict=pb.Items(keys=list(value), values=map(pack, value.values())))
-    if kind is np.ndarray:
-        return pb.Value(array=pack_array(value))
-    if isinstance(value, np.generic):
-        return pb.Value(scalar=pack_array(np.array(value)))
-    if isinstance(value, np.dtype):
-        return pb.Value(dtype=pack_dtype(value))
-    if value is str:
-        return pb.Value(str_type=True)
-    if (cftime := sys.modules.get("cftime")) and isinstance(value, cftime.datetime):
-        date = pb.Date(cftime_class=kind.__name__, calendar=value.calendar, has_year_zero=value.has_year_zero)
-        date.fields.extend(getattr(value, name) for name in _DATE_FIELDS)
-        return pb.Value(date=date)
-    raise TooIntricateError
+    _put(value, message := pb.Value())
+    return message
 
 
 @cache

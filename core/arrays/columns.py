@@ -16,6 +16,7 @@ Dtype = np.dtype[Any]
 _BOUND_WORDS = (3, 4, 6)  # minimum, maximum and flags, among the eight words of an index record
 
 
+@lru_cache(256)
 def dtype_text(dtype: Dtype) -> str:
     return repr(dtype_to_descr(np.lib.format.drop_metadata(dtype)))
 
