@@ -245,3 +245,18 @@ def test_a_streak_with_no_replica_is_counted_once_across_forks_and_a_slow_read_i
     done = site.run(python(code), route="auto")
     slow, small = sorted(site.listed("patterns"), key=lambda pattern: pattern["reads"])
     assert (done.report["reads"], small["reads"], slow["reads"]) == (3201, 3200, 1)
+
+
+@pytest.mark.parametrize("slow", ["data", "file['data']"])
+def test_the_reads_of_a_streak_are_not_counted_as_the_slow_read_that_ends_it(site, slow):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file["data"] = np.zeros((20_000, 5000), "u1")
+    code = f"""
+        data = (file := h5py.File("a.h5"))["data"]
+        for _ in range(4):
+            for turn in range(20_000):
+                data[0, turn % 4000 : turn % 4000 + 4]
+            {slow}[:, ::2]
+    """
+    site.run(python(code), route="never")
+    assert sorted(pattern["reads"] for pattern in site.listed("patterns")) == [4, 80_000]

@@ -88,6 +88,9 @@ bool ReadPath::trace(const Request& request, double time, std::string_view path)
     count(part.array.get(), path, part.outcome, part.seconds);
     remember(part);
     if (part.array && part.selection != nullptr && part.selection->elements() > 0) {
+      for (size_t place = 0; place < kStreaks; ++place) {  // they repeat the pattern before this one
+        if (streak_starts_[place].array == part.array) count_streak(place);
+      }
       spool_.will_change(part.array);
       charge(part.array->observe(request, part, spool_.process()));
     }
