@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/engine/dataset_read.h"
+#include "client/engine/process.h"
 
 namespace sds {
 namespace {
@@ -190,6 +191,8 @@ __attribute__((destructor)) void exit_entry() {
 }
 
 }  // namespace
+
+ReadPath* process_read_path() { return Engine::instance != nullptr ? &Engine::instance->path() : nullptr; }
 
 extern "C" {
 __attribute__((visibility("default"))) constinit EngineEntry sds_engine_entry = {
