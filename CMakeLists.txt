@@ -24,11 +24,11 @@ if(SDS_FUZZ)
 endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-foreach(header db.h hwy/highway.h xxhash.h)
+foreach(header db.h hwy/highway.h libaec.h xxhash.h)
   string(MAKE_C_IDENTIFIER ${header} folder)
   find_path(${folder} ${header})
   if(NOT ${folder})
-    message(FATAL_ERROR "${header} is missing. On Debian: apt-get install libdb5.3-dev libhwy-dev libxxhash-dev")
+    message(FATAL_ERROR "${header} is missing. On Debian: apt-get install libaec-dev libdb5.3-dev libhwy-dev libxxhash-dev")
   endif()
   include_directories(SYSTEM ${${folder}})
 endforeach()
@@ -57,13 +57,33 @@ endif()
 
 # Static and hidden, so that they neither displace a program's own copies nor bind to those. Where there is no
 # archive, as in conda, the environment's shared library is the program's too.
-foreach(solver zstd lz4 deflate)
+foreach(solver zstd lz4 deflate aec)
   find_library(${solver}_archive NAMES lib${solver}.a ${solver})
   if(NOT ${solver}_archive)
-    message(FATAL_ERROR "lib${solver}.a is missing. On Debian: apt-get install libzstd-dev liblz4-dev libdeflate-dev")
+    message(FATAL_ERROR "lib${solver}.a is missing. On Debian: apt-get install lib${solver}-dev")
   endif()
   target_link_libraries(core PUBLIC ${${solver}_archive})
 endforeach()
+
+# Debian 12 has no c-blosc2, so it comes from its makers' wheel. Linking it into one object hides the zstd and LZ4 that it
+# brings from ours. Its calls that read the environment or load plugins go to stand-ins in blosc_chunk.cc.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(*u.find_spec('blosc2').submodule_search_locations, end='')"
+  OUTPUT_VARIABLE blosc2_package COMMAND_ERROR_IS_FATAL ANY)
+file(COPY ${blosc2_package}/include/ DESTINATION ${generated})
+file(GLOB blosc2_archive ${blosc2_package}/lib*/libblosc2.a)
+file(COPY_FILE ${blosc2_archive} ${generated}/libblosc2.a ONLY_IF_DIFFERENT)
+add_custom_command(
+  OUTPUT libprivate_blosc2.a
+  COMMAND ${CMAKE_LINKER} -r -u b2nd_from_schunk ${generated}/libblosc2.a -o blosc2.o
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=blosc2_* --keep-global-symbol=b2nd_* --strip-unneeded
+    --redefine-sym getenv=sds_no_getenv --redefine-sym dlopen=sds_no_dlopen --redefine-sym popen=sds_no_popen blosc2.o
+  COMMAND ${CMAKE_AR} rcs libprivate_blosc2.a blosc2.o
+  DEPENDS ${generated}/libblosc2.a
+  VERBATIM)
+target_sources(core PRIVATE ${CMAKE_BINARY_DIR}/libprivate_blosc2.a)
+target_link_libraries(core PUBLIC ${CMAKE_BINARY_DIR}/libprivate_blosc2.a)
+
 target_link_libraries(core PUBLIC pthread dl)  # apart from libc before glibc 2.34
 target_link_options(core PUBLIC LINKER:--exclude-libs,ALL)
 

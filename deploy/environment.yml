@@ -10,6 +10,7 @@ dependencies:
   - cxx-compiler
   - cmake
   - ninja
+  - libaec
   - libdb
   - libdeflate
   - libhwy

@@ -1,19 +1,21 @@
 """The conformance suite of filters. Each that SDS knows has its settings in support/originals.py."""
 
+import ctypes
 import itertools
 import os
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 
 from sds.core import native
 from sds.server.inspection import inspect
-from support.originals import ATTEMPT, DECODED_FILTERS, compare_all
+from support.originals import ATTEMPT, DECODED_FILTERS, compare_all, with_property
 from support.site import python
 
 VALUES = np.arange(4000, dtype="i4").reshape(40, 100) // 3
-UNCHECKED = ("shuffle alone", "zstd", "bitshuffle none")  # HDF5 notices nothing
+UNCHECKED = ("shuffle alone", "zstd", "bitshuffle none", "scale-offset alone")  # HDF5 notices nothing
 
 
 @pytest.fixture
@@ -38,6 +40,8 @@ def test_a_program_gets_hdf5s_bytes(site):
         for (name, options), dtype, chunk in itertools.product(
             DECODED_FILTERS.items(), ["u1", ">i2", "f4", "f8", "S3", "c16"], [(67, 101), (1, 5)]
         ):
+            if name.startswith(("szip", "scale-offset")):  # only for some types, and tested below
+                continue
             raw = rng.integers(0, 4, (70 if chunk[0] > 1 else 3, 110 * np.dtype(dtype).itemsize), "u1")
             raw[1], raw[2] = 255, rng.integers(0, 256, raw.shape[1])  # a checksum's extreme, and noise
             file.create_dataset(f"{name} {dtype} {chunk}", data=raw.view(dtype), chunks=chunk, **options)
@@ -45,12 +49,12 @@ def test_a_program_gets_hdf5s_bytes(site):
     compare_all(site, "a.h5", count)
 
 
-def read_as_a_job(path, name):
-    found = np.empty_like(VALUES)
+def read_as_a_job(path, name, like=VALUES):
+    found = np.empty_like(like)
     with path.open("rb") as file:
         dataset = inspect(bytes(path), os.fsencode(name)).SerializeToString()
         native.BlockReader(dataset, native.LocalFile(file.fileno())).read(
-            [(0, 1, side, 1) for side in VALUES.shape], found.view("u1")
+            [(0, 1, side, 1) for side in like.shape], found.view("u1")
         )
     return found
 
@@ -58,6 +62,109 @@ def read_as_a_job(path, name):
 def test_a_job_gets_them_too(each_filter):
     for name in DECODED_FILTERS:
         assert (read_as_a_job(each_filter, name) == VALUES).all(), name
+
+
+def assert_decoded_as_by_hdf5(path):
+    with h5py.File(path) as file:
+        expected = {name: data[...] for name, data in file.items()}
+        for name, data in file.items():
+            assert data.id.get_chunk_info(0).filter_mask == 0, f"{name} did not go through its filters"
+    for name, values in expected.items():
+        assert read_as_a_job(path, name, values).tobytes() == values.tobytes(), name
+
+
+def test_lzf_matches_of_every_distance_and_length(tmp_path):
+    rng = np.random.default_rng(0)
+    distances, lengths = [*range(1, 20), 255, 8000], [*range(3, 20), 263, 264, 600]
+    repeats = [np.resize(rng.integers(256, size=d), d + n) for d, n in itertools.product(distances, lengths)]
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for at in range(20):  # a chunk's last bytes are decoded with more care
+            values = np.concatenate([np.zeros(3000), *repeats[at::20], repeats[21 * at - 1]]).astype("u1")
+            file.create_dataset(str(at), data=values, chunks=values.shape, compression="lzf")
+    assert_decoded_as_by_hdf5(tmp_path / "a.h5")
+
+
+def test_szip_with_each_type_coding_and_padding(tmp_path):
+    values = np.random.default_rng(0).poisson(1, (9, 200))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for case in itertools.product(
+            ["u1", "<i2", ">u2", "<f4", ">i4", "f8"], ["ec", "nn"], [8, 10, 32], [(9, 160), (7, 45), (9, 13)]
+        ):
+            dtype, coding, pixels, chunk = case
+            options = {"compression": "szip", "compression_opts": (coding, pixels), "chunks": chunk}
+            file.create_dataset(str(case), data=values.astype(dtype), **options)
+        for bits in 9, 12, 20:
+            narrow = (h5py.h5t.STD_U16LE if bits < 16 else h5py.h5t.STD_U32BE).copy()
+            narrow.set_precision(bits)
+            file.create_dataset(str(bits), data=values, dtype=h5py.Datatype(narrow), compression="szip")
+    assert_decoded_as_by_hdf5(tmp_path / "a.h5")
+
+
+def test_scale_offset_with_each_type_width_and_fill_value(tmp_path):
+    rng = np.random.default_rng(0)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for order, kind, fill in itertools.product("<>", ["u1", "i1", "i2", "u4", "u8", "i8"], [None, 0, 7]):
+            limits = np.iinfo(kind)
+            values = np.empty((limits.bits - 1, 37), order + kind)
+            for bits, row in enumerate(values):  # each row is a chunk
+                least = int(rng.integers(limits.min, limits.max - 2**bits, dtype=kind))
+                row[:] = rng.integers(least, least + 2**bits, row.size, dtype=kind)
+                row[:: bits + 1] = least if fill is None else fill
+            for bits in 0, 5, limits.bits:
+                options = {"chunks": (1, 37), "scaleoffset": bits, **fill_value(fill)}
+                file.create_dataset(f"{order}{kind} {fill} {bits}", data=values, **options)
+        for dtype, fill, digits in itertools.product(["<f4", ">f4", "<f8", ">f8"], [None, -9.5], [0, 1, 3, 7]):
+            values = rng.normal(3, [[0], [0.01], [1], [10]], (4, 101)).astype(dtype)
+            values[1:, ::9] = fill or 0
+            options = {"chunks": (1, 101), "scaleoffset": digits, **fill_value(fill)}
+            file.create_dataset(f"{dtype} {fill} {digits}", data=values, **options)
+    assert_decoded_as_by_hdf5(tmp_path / "a.h5")
+
+
+def fill_value(value):
+    """With None, it is not defined."""
+    if value is not None:
+        return {"fillvalue": value}
+    kind = ctypes.c_int64(h5py.h5t.NATIVE_INT32.id)
+    return {"dcpl": with_property(h5py.h5p.DATASET_CREATE, "H5Pset_fill_value", kind, None)}
+
+
+def test_scale_offset_in_front_of_each_compressor(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name in "deflate shuffled", "zstd", "lz4", "lzf", "szip", "blosc lz4", "blosc2 zstd":
+            values = (VALUES // 500).astype("u1")
+            file.create_dataset(name, data=values, chunks=(20, 100), scaleoffset=0, **DECODED_FILTERS[name])
+    assert_decoded_as_by_hdf5(tmp_path / "a.h5")
+
+
+def test_blosc_with_each_codec_and_filter(tmp_path):
+    values = np.random.default_rng(0).poisson(0.1, (3, 150, 310)).astype("i4")
+    values[1], values[2, :140] = 0, 7  # Blosc2 has forms of its own for these
+    codecs = "blosclz", "lz4hc", "zlib", "zstd"
+    settings = [hdf5plugin.Blosc(codec, 1, shuffle) for codec in codecs for shuffle in range(3)]
+    settings += [hdf5plugin.Blosc2(codec, 1, step) for codec in codecs for step in range(4)]
+    settings.append(hdf5plugin.Blosc2(clevel=0))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for number, options in enumerate(settings):
+            file.create_dataset(f"{number} boxes", data=values, chunks=(1, 139, 301), **options)
+            file.create_dataset(f"{number} row", data=values.ravel(), chunks=(46_501,), **options)
+    assert_decoded_as_by_hdf5(tmp_path / "a.h5")
+
+
+def test_what_pytables_writes_is_decoded(site):
+    write = """
+        import tables
+        values = np.arange(120_000).reshape(30, 40, 100) // 7
+        rows = np.rec.fromarrays([values.ravel(), values.ravel() / 2, values.ravel().astype("S300")])[:3000]
+        with tables.open_file("a.h5", "w") as file:
+            for number, name in enumerate(["blosc", "blosc:zstd", "blosc2", "blosc2:lz4"]):
+                options = {"filters": tables.Filters(5, name, bitshuffle=number % 2, fletcher32=number == 1)}
+                file.create_carray("/", f"carray{number}", obj=values, chunkshape=(21, 33, 70), **options)
+                file.create_earray("/", f"earray{number}", obj=values.ravel(), **options)
+                file.create_table("/", f"table{number}", obj=rows, **options)
+    """
+    site.plain(python(write))
+    compare_all(site, "a.h5", 12)
 
 
 @pytest.mark.parametrize("kept", [1, 3, -1])

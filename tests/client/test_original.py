@@ -82,7 +82,7 @@ def test_filters_in_any_order_and_chunks_that_skipped_some(site):
     compare_all(site, "a.h5", 6)
 
 
-@pytest.mark.parametrize("options", ["compression='lzf'", "scaleoffset=0", "**hdf5plugin.Blosc()"])
+@pytest.mark.parametrize("options", ["**hdf5plugin.BZip2()", "**hdf5plugin.Blosc('snappy')"])
 def test_other_filters_are_left_to_hdf5(site, options):
     # In a process of its own: in this one, netCDF4 may have pointed HDF5 to plugins for another library.
     site.plain(

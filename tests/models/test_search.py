@@ -60,7 +60,7 @@ def test_traced_times_scale_a_pattern_and_refine_the_cost_of_decoding():
     [
         ({}, 3, 100),
         ({"chunk": (1, 256, 512), "filters": [2, 1]}, 3, 100),
-        ({"chunk": (1, 256, 512), "filters": [32000]}, 1, 1),  # only HDF5 decodes LZF
+        ({"chunk": (1, 256, 512), "filters": [307]}, 1, 1),  # only HDF5 decodes bzip2
     ],
 )
 def test_a_replica_is_compared_with_the_original_as_sds_reads_it(storage, least_gain, most_gain):

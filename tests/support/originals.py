@@ -24,6 +24,12 @@ DECODED_FILTERS = {
         for name in ("none", "lz4", "zstd")
         for block in (0, 64)
     },
+    "lzf": {"compression": "lzf"},
+    "szip": {"compression": "szip", "compression_opts": ("nn", 4)},
+    "blosc lz4": hdf5plugin.Blosc("lz4"),
+    "blosc2 zstd": hdf5plugin.Blosc2("zstd"),
+    "scale-offset alone": {"scaleoffset": 0},
+    "scale-offset deflated": {"scaleoffset": 0, "shuffle": True, "compression": 1},
 }
 READ_ALL = """
     import hashlib, hdf5plugin

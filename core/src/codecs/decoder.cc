@@ -1,10 +1,12 @@
 #include "core/src/codecs/decoder.h"
 
+#include <blosc2.h>
 #include <libdeflate.h>
 #include <lz4.h>
 #include <zstd.h>
 
 #include <cstring>
+#include <mutex>
 
 #include "core/src/kernels/transpose.h"
 #include "core/src/os/file.h"
@@ -31,21 +33,36 @@ void Decoder::Free::operator()(libdeflate_decompressor* context) const {
   libdeflate_free_decompressor(context);
 }
 
+void Decoder::Free::operator()(blosc2_context_s* context) const { blosc2_free_ctx(context); }
+
+blosc2_context_s* Decoder::blosc_context(size_t block_bytes) {
+  static std::once_flag once;  // unlike the guard of a static, it is not left locked in a forked child
+  std::call_once(once, blosc2_init);
+  blosc_block_bytes_ = std::max(blosc_block_bytes_, block_bytes);
+  return created(blosc_, [] { return blosc2_create_dctx(BLOSC2_DPARAMS_DEFAULTS); });
+}
+
 void Decoder::expand(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to) {
+  require(expand_within(solver, stored, to) == to.size());
+}
+
+size_t Decoder::expand_within(Solver solver, std::span<const std::byte> stored, std::span<std::byte> to) {
+  size_t filled = SIZE_MAX;  // the libraries' error codes are as large, when unsigned
   switch (solver) {
     case Solver::kLz4:
-      return require(LZ4_decompress_safe(reinterpret_cast<const char*>(stored.data()),
-                                         reinterpret_cast<char*>(to.data()), stored.size(),
-                                         to.size()) == static_cast<int>(to.size()));
+      filled = LZ4_decompress_safe(reinterpret_cast<const char*>(stored.data()),
+                                   reinterpret_cast<char*>(to.data()), stored.size(), to.size());
+      break;
     case Solver::kZstd:
-      return require(ZSTD_decompressDCtx(created(zstd_, ZSTD_createDCtx), to.data(), to.size(), stored.data(),
-                                         stored.size()) == to.size());
+      filled = ZSTD_decompressDCtx(created(zstd_, ZSTD_createDCtx), to.data(), to.size(), stored.data(),
+                                   stored.size());
+      break;
     case Solver::kDeflate:
-      return require(libdeflate_zlib_decompress(created(deflate_, libdeflate_alloc_decompressor),
-                                                stored.data(), stored.size(), to.data(), to.size(),
-                                                nullptr) == LIBDEFLATE_SUCCESS);
+      require(libdeflate_zlib_decompress(created(deflate_, libdeflate_alloc_decompressor), stored.data(),
+                                         stored.size(), to.data(), to.size(), &filled) == LIBDEFLATE_SUCCESS);
   }
-  require(false);
+  require(filled <= to.size());
+  return filled;
 }
 
 void Decoder::decode(const Encoding& encoding, std::span<const std::byte> stored, const Lanes& lanes,

@@ -47,14 +47,13 @@ void unshuffle_bits(const std::byte* from, std::byte* to, size_t elements, size_
 
 // Blocks are shuffled one by one, and framed as in the LZ4 filter if they are compressed. The elements past
 // the last multiple of 8 follow as they are.
-void undo_bitshuffle(FilterParameters parameters, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
+size_t undo_bitshuffle(FilterParameters parameters, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
   const uint64_t element_bytes = parameter(parameters, kElementBytes);
   const uint32_t compressor = parameter(parameters, kCompressor);
   uint64_t block = parameter(parameters, kBlockElements);
-  if (compressor != kUncompressed) {
-    require_decodable(take_big_endian(stored, 8) == to.size());
-    block = take_big_endian(stored, 4) / element_bytes;
-  }
+  const uint64_t total = compressor == kUncompressed ? stored.size() : take_big_endian(stored, 8);
+  to = room_for(total, to);
+  if (compressor != kUncompressed) block = take_big_endian(stored, 4) / element_bytes;
   if (block == 0) block = std::max<uint64_t>(128, 8192 / element_bytes / 8 * 8);
   require_decodable(block % 8 == 0 && to.size() % element_bytes == 0);
   for (uint64_t elements = 0; (elements = std::min(block, to.size() / element_bytes / 8 * 8)) > 0;) {
@@ -70,12 +69,10 @@ void undo_bitshuffle(FilterParameters parameters, Bytes stored, std::span<std::b
   }
   require_decodable(stored.size() == to.size());
   std::copy(stored.begin(), stored.end(), to.begin());
+  return total;
 }
 
-const Registered<Filter> kBitshuffleFilter({32008, undo_bitshuffle, accepts_bitshuffle,
-                                            [](FilterParameters all) {
-                                              return parameter(all, kCompressor) != kUncompressed;
-                                            }});
+const Registered<Filter> kBitshuffleFilter({32008, undo_bitshuffle, accepts_bitshuffle});
 
 }  // namespace
 }  // namespace sds

@@ -3,8 +3,8 @@
 namespace sds {
 namespace {
 
-void undo_deflate(FilterParameters /*level*/, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
-  decoder.expand(Solver::kDeflate, stored, to);
+size_t undo_deflate(FilterParameters /*level*/, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
+  return decoder.expand_within(Solver::kDeflate, stored, to);
 }
 
 const Registered<Filter> kDeflateFilter({Filter::kDeflate, undo_deflate, [](FilterParameters level) {

@@ -1,5 +1,8 @@
 #include "core/src/filters/filter.h"
 
+#include <bit>
+#include <cstring>
+
 #include "core/src/os/file.h"
 
 namespace sds {
@@ -21,50 +24,59 @@ uint64_t take_big_endian(Bytes& stored, size_t bytes) {
   return value;
 }
 
+uint64_t take_little_endian(Bytes& stored, size_t bytes) {
+  uint64_t value = 0;
+  std::memcpy(&value, take_front(stored, bytes).data(), bytes);
+  return value;
+}
+
+std::span<std::byte> room_for(uint64_t bytes, std::span<std::byte> to) {
+  require_decodable(bytes <= to.size());
+  return to.first(bytes);
+}
+
 const Filter* Filter::numbered(uint64_t number) {
   return Registered<Filter>::find([&](const Filter& filter) { return filter.number == number; });
 }
 
 std::optional<FilterChain> FilterChain::of(const Dims& numbers, FilterParameters parameters) {
   FilterChain chain;
-  int compressors = 0;  // between two, the size would not be known
   for (const uint64_t number : numbers) {
     const Filter* filter = Filter::numbered(number);
     if (filter == nullptr || parameters.empty() || parameters[0] >= parameters.size()) return std::nullopt;
     const FilterParameters own = parameters.subspan(1, parameters[0]);
     parameters = parameters.subspan(1 + own.size());
-    if (!filter->accepts(own) || (filter->compresses(own) && ++compressors > 1)) return std::nullopt;
+    if (!filter->accepts(own)) return std::nullopt;
     chain.filters_.emplace_back(filter, own);
   }
   return chain;
 }
 
-void FilterChain::undo(uint32_t skipped, Bytes stored, std::span<std::byte> to, Decoder& decoder) const {
-  const auto was_applied = [&](size_t i) { return (skipped >> i & 1) == 0; };
+double FilterChain::undo(uint32_t skipped, Bytes stored, std::span<std::byte> to, Decoder& decoder,
+                         const ChunkPart* part) const {
+  // Between two filters the size is not known. None adds more than this to data that it cannot shrink.
+  const size_t most_between = to.size() + to.size() / 8 + 1024;
+  const auto first_applied = static_cast<size_t>(std::countr_one(skipped));
   size_t stage = 0;
-  for (size_t i = filters_.size(); i-- > 0;) {
-    if (!was_applied(i)) continue;
+  for (size_t i = filters_.size(); i-- > first_applied;) {
+    if ((skipped >> i & 1) != 0) continue;
     const auto& [filter, parameters] = filters_[i];
     if (filter->checksum_bytes > 0) {
       filter->undo(parameters, stored, {}, decoder);
       stored = take_front(stored, stored.size() - filter->checksum_bytes);
-      continue;
+    } else if (i > first_applied) {
+      const std::span result(decoder.stages[stage++ % 2].reserve(most_between), most_between);
+      stored = result.first(filter->undo(parameters, stored, result, decoder));
+    } else if (part != nullptr && filter->undo_part != nullptr) {
+      return filter->undo_part(parameters, stored, to, *part, decoder);
+    } else {
+      require_decodable(filter->undo(parameters, stored, to, decoder) == to.size());
+      return 1;
     }
-    uint64_t bytes = to.size();
-    bool last = true;
-    for (size_t earlier = 0; earlier < i; ++earlier) {
-      if (!was_applied(earlier)) continue;
-      last = false;
-      bytes += filters_[earlier].first->checksum_bytes;
-    }
-    if (last) return filter->undo(parameters, stored, to, decoder);
-    if (!filter->compresses(parameters)) bytes = stored.size();
-    const std::span result(decoder.stages[stage++ % 2].reserve(bytes + 1), bytes);
-    filter->undo(parameters, stored, result, decoder);
-    stored = result;
   }
   require_decodable(stored.size() == to.size());
   std::copy(stored.begin(), stored.end(), to.begin());
+  return 1;
 }
 
 }  // namespace sds

@@ -3,8 +3,8 @@
 namespace sds {
 namespace {
 
-void undo_zstd(FilterParameters /*level*/, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
-  decoder.expand(Solver::kZstd, stored, to);
+size_t undo_zstd(FilterParameters /*level*/, Bytes stored, std::span<std::byte> to, Decoder& decoder) {
+  return decoder.expand_within(Solver::kZstd, stored, to);
 }
 
 const Registered<Filter> kZstdFilter({32015, undo_zstd});

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/src/os/control_groups.h"
 #include "core/src/os/file.h"
