@@ -7,6 +7,7 @@ from pathlib import Path
 
 import archives
 import builds
+import cases
 import changes
 import compression
 import deinterleave
@@ -23,6 +24,7 @@ import startup
 import threads
 import whole_programs
 from bench import Bench
+from cases_programs import CASES
 from workloads import WORKLOADS
 
 BY_DEFAULT = ["programs", "overhead", "startup"]
@@ -31,6 +33,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "peers": whole_programs.peers,
     "reads": lambda bench: reads.main(bench, list(WORKLOADS)),
     "first-run": first_run.main,
+    "cases": cases.main,
     "archives": archives.main,
     "changes": changes.main,
     "builds": builds.main,
@@ -58,7 +61,7 @@ def main() -> None:
         nargs="*",
         metavar="NAME",
         default=BY_DEFAULT,
-        help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS])}",
+        help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS, *CASES])}",
     )
     parser.add_argument(
         "--folder", type=Path, help="keep the inputs here, on the storage to be measured (up to 40 GB)"
@@ -66,7 +69,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     names = arguments.names
-    if unknown := set(names) - {*WORKLOADS, *SECTIONS}:
+    if unknown := set(names) - {*WORKLOADS, *SECTIONS, *filter(cases.named, names)}:
         parser.error(f"there is no benchmark named {unknown.pop()}")
     Path("build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir="build") as temporary:  # not /tmp, which may be in memory
@@ -75,6 +78,8 @@ def main() -> None:
         bench = Bench(folder, arguments.repeats)
         if workloads := [name for name in names if name in WORKLOADS]:
             reads.main(bench, workloads)
+        if chosen := [case for name in names for case in cases.named(name)]:
+            cases.main(bench, chosen)
         for name in names:
             if name in SECTIONS:
                 SECTIONS[name](bench)
