@@ -66,7 +66,7 @@ foreach(solver zstd lz4 deflate aec)
 endforeach()
 
 # Debian 12 has no c-blosc2, so it comes from its makers' wheel. Linking it into one object hides the zstd and LZ4 that it
-# brings from ours. Its calls that read the environment or load plugins go to stand-ins in blosc_chunk.cc.
+# brings from ours. Its calls that read the environment or reach plugins go to stand-ins in blosc_chunk.cc.
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(*u.find_spec('blosc2').submodule_search_locations, end='')"
   OUTPUT_VARIABLE blosc2_package COMMAND_ERROR_IS_FATAL ANY)
@@ -76,8 +76,8 @@ file(COPY_FILE ${blosc2_archive} ${generated}/libblosc2.a ONLY_IF_DIFFERENT)
 add_custom_command(
   OUTPUT libprivate_blosc2.a
   COMMAND ${CMAKE_LINKER} -r -u b2nd_from_schunk ${generated}/libblosc2.a -o blosc2.o
-  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=blosc2_* --keep-global-symbol=b2nd_* --strip-unneeded
-    --redefine-sym getenv=sds_no_getenv --redefine-sym dlopen=sds_no_dlopen --redefine-sym popen=sds_no_popen blosc2.o
+    --wrap=getenv --wrap=dlopen --wrap=popen --wrap=register_codecs --wrap=register_filters --wrap=zfp_getcell
+  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=blosc2_* --keep-global-symbol=b2nd_* --strip-unneeded blosc2.o
   COMMAND ${CMAKE_AR} rcs libprivate_blosc2.a blosc2.o
   DEPENDS ${generated}/libblosc2.a
   VERBATIM)

@@ -113,7 +113,9 @@ def test_scale_offset_with_each_type_width_and_fill_value(tmp_path):
             for bits in 0, 5, limits.bits:
                 options = {"chunks": (1, 37), "scaleoffset": bits, **fill_value(fill)}
                 file.create_dataset(f"{order}{kind} {fill} {bits}", data=values, **options)
-        for dtype, fill, digits in itertools.product(["<f4", ">f4", "<f8", ">f8"], [None, -9.5], [0, 1, 3, 7]):
+        for dtype, fill, digits in itertools.product(
+            ["<f4", ">f4", "<f8", ">f8"], [None, -9.5], [0, 1, 3, 7]
+        ):
             values = rng.normal(3, [[0], [0.01], [1], [10]], (4, 101)).astype(dtype)
             values[1:, ::9] = fill or 0
             options = {"chunks": (1, 101), "scaleoffset": digits, **fill_value(fill)}

@@ -2,15 +2,24 @@
 
 #include <blosc2.h>
 
-// c-blosc2 is linked to these. The program's settings would have it print and start threads, and the bytes of
-// a chunk could have it look for plugins.
-extern "C" {
-char* sds_no_getenv(const char* /*name*/) { return nullptr; }
-void* sds_no_dlopen(const char* /*path*/, int /*flags*/) { return nullptr; }
-FILE* sds_no_popen(const char* /*command*/, const char* /*mode*/) { return nullptr; }
-}
-
 namespace sds {
+
+// c-blosc2 is linked to these stand-ins. The program's settings would have it print and start threads, and the
+// bytes of a chunk could have it look for plugins. Those that it brings are left out too.
+char* blosc_getenv(const char* name) asm("__wrap_getenv");
+void* blosc_dlopen(const char* path, int flags) asm("__wrap_dlopen");
+FILE* blosc_popen(const char* command, const char* mode) asm("__wrap_popen");
+void blosc_register_codecs() asm("__wrap_register_codecs");
+void blosc_register_filters() asm("__wrap_register_filters");
+int blosc_zfp_getcell() asm("__wrap_zfp_getcell");
+
+char* blosc_getenv(const char* /*name*/) { return nullptr; }
+void* blosc_dlopen(const char* /*path*/, int /*flags*/) { return nullptr; }
+FILE* blosc_popen(const char* /*command*/, const char* /*mode*/) { return nullptr; }
+void blosc_register_codecs() {}
+void blosc_register_filters() {}
+int blosc_zfp_getcell() { return BLOSC2_ERROR_CODEC_SUPPORT; }
+
 namespace {
 
 constexpr uint64_t kBloscUnsplit = 0x10;
