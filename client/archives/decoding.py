@@ -146,6 +146,11 @@ def plan_decoding(
     return _by_kind(dtype, attrs)
 
 
+def no_decoding(dtype: pb.Dtype) -> pb.Decoding:
+    """For one step, whose values stay as they are stored."""
+    return pb.Decoding(dtype=dtype, attrs=[pack({})], kinds=[0], is_unpacked_by_sds=True)
+
+
 def _by_kind(dtype: Dtype, attrs: Sequence[Attrs]) -> pb.Decoding:
     numbers: dict[bytes, int] = {}
     kinds = [numbers.setdefault(pack(each).SerializeToString(), len(numbers)) for each in attrs]

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from netCDF4 import VLType
-from xarray.backends import AbstractDataStore, BackendArray, NetCDF4BackendEntrypoint
+from xarray.backends import AbstractDataStore, BackendArray
 from xarray.core import indexing
 
 from sds.client.archives import memory
@@ -53,6 +52,11 @@ class _Values:
         return digest
 
 
+def is_for_read_path(variable: pb.Variable) -> bool:
+    is_array = bool(variable.shape) and all(variable.shape) and variable.dims[:] != [variable.name]
+    return is_array and unpack_dtype(variable.dtype).kind in "iuf"
+
+
 class _RawArray(BackendArray):
     def __init__(self, file: "File", variable: pb.Variable) -> None:
         self._file, self._name = file, variable.name
@@ -68,9 +72,10 @@ class File(AbstractDataStore):
     decoded: xr.Dataset
 
     def __init__(self, source: Source, record: pb.File | None, values: _Values) -> None:
-        self.path, self._source, self._values = source.path, source, values
+        self.path, self.source, self._values = source.path, source, values
         self.known = record if record is not None and record.identity[:] == source.identity else None
         self.has_news = False
+        self.is_checked = False  # it is known to hold all of its data
         self.last_use = 0  # by which xarray's file cache would order it
         self._raw: dict[str, xr.Variable] = {}
 
@@ -93,29 +98,27 @@ class File(AbstractDataStore):
     def _describe(self) -> pb.File:
         from sds.client.archives.storage import describe_storage
 
-        if not NetCDF4BackendEntrypoint().guess_can_open(self.path):
-            raise TooIntricateError  # for xarray to choose an engine
         self.has_news = True
         if not shows_mapped_writes(self.path):
-            self._source.identity = None
-        with self._source.opened() as file:
-            stored = file.store.ds.variables.values()
-            if any(isinstance(each.datatype, VLType) and each.dtype is not str for each in stored):
-                raise TooIntricateError  # xarray announces numbers for these, and then gives arrays
-            arrays = {
-                name: v
-                for name, v in file.variables.items()
-                if v.ndim and v.size and v.dtype.kind in "iuf" and v.dims != (name,)
-            }
-            return pb.File(
+            self.source.identity = None
+        group = self.source.group
+        with self.source.opened() as file:
+            if not file.can_be_recorded(group):
+                raise TooIntricateError
+            store, variables = file.store(group), file.variables(group)
+            record = pb.File(
                 path=os.fsencode(self.path),
-                identity=self._source.identity,
-                variables=[pack_variable(*each) for each in file.variables.items()],
-                attrs=pack(dict(file.store.get_attrs())),
-                encoding=pack(file.store.get_encoding()),
-                # Under netCDF4's lock, as h5py may share its HDF5.
-                storage=describe_storage(self.path, self._source.group or "", arrays),
+                identity=self.source.identity,
+                variables=[pack_variable(*each) for each in variables.items()],
+                attrs=pack(dict(store.get_attrs())),
+                encoding=pack(store.get_encoding()),
             )
+            arrays = list(filter(is_for_read_path, record.variables))
+            # Under netCDF4's lock, as h5py may share its HDF5.
+            record.MergeFrom(
+                pb.File(storage=describe_storage(self.path, group or "", arrays, self.is_checked))
+            )
+        return record
 
     def read(self, name: str, key: tuple[int | slice, ...]) -> Array:
         variable, digests = self.variables[name], self.record.digests
@@ -128,8 +131,8 @@ class File(AbstractDataStore):
             elements = prod(len(each) for each in taken if isinstance(each, range))
             if elements * unpack_dtype(variable.dtype).itemsize > self._values.room:
                 raise TooIntricateError
-            with self._source.opened() as file:
-                stored = file.variables[name]
+            with self.source.opened() as file:
+                stored = file.variables(self.source.group)[name]
                 # HDF5 remembers through which opening strings were last read. If that is closed while another
                 # stays, as ours is when xarray has to take over, the next opening crashes.
                 if stored.dtype.hasobject and file.is_shared:
@@ -155,7 +158,7 @@ class File(AbstractDataStore):
 
     def release(self) -> None:
         """This object is in a cycle, and would keep the file open for long."""
-        del self._source
+        del self.source
 
 
 def _key_of(folder: Path, group: str | None) -> bytes:

@@ -32,16 +32,27 @@ def record_bug(error: Exception) -> None:
     record("internal_error", f" traceback={''.join(format_exception(error))!a}")
 
 
+def as_xarrays(function: "Function", original: "Function") -> "Function":
+    """xarray lays a warning to the first caller outside its folder, which must stay the program."""
+    from functools import wraps
+
+    function.__code__ = function.__code__.replace(co_filename=f"{sys.modules['xarray'].__path__[0]}/<sds>")
+    return wraps(original)(function)
+
+
 def _serving_archives(original: "Function") -> "Function":
     def open_mfdataset(*arguments: "Any", **options: "Any") -> "Any":
-        try:
-            from sds.client.archives.unchanged import open_if_safe
+        from contextlib import ExitStack
 
-            if (opened := open_if_safe(original, arguments, options)) is not None:
-                return opened
-        except Exception as error:
-            record_bug(error)
-        return original(*arguments, **options)
+        with ExitStack() as call:
+            try:
+                from sds.client.archives.unchanged import open_if_safe
+
+                if (opened := open_if_safe(original, arguments, options, call)) is not None:
+                    return opened
+            except Exception as error:
+                record_bug(error)
+            return original(*arguments, **options)
 
     return open_mfdataset
 
@@ -62,15 +73,11 @@ def _noting_sources(original: "Function") -> "Function":
 
 
 def _wrap(xarray: "ModuleType") -> None:
-    from functools import wraps
-
     for name, wrapped in ("open_mfdataset", _serving_archives), ("open_dataset", _noting_sources):
         if (original := getattr(xarray, name, None)) is not None:
-            function = wrapped(original)
-            # xarray lays a warning to the first caller outside its folder, which must stay the program.
-            function.__code__ = function.__code__.replace(co_filename=f"{xarray.__path__[0]}/<sds>")
+            function = as_xarrays(wrapped(original), original)
             for module in xarray, sys.modules[original.__module__]:  # pickle finds it in the second
-                vars(module)[name] = wraps(original)(function)
+                vars(module)[name] = function
 
 
 class _Finder:

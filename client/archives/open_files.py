@@ -1,131 +1,45 @@
-"""Keeps a file open in netCDF4's own HDF5, which then refuses writers as it does under plain xarray.
+"""A file that is open as one of xarray's engines would hold it. All here needs xarray's lock for netCDF4."""
 
-A descriptor or a lock of our own would not do: HDF5 truncates a file first and locks it afterwards, and
-spares only those that it has open itself. netCDF4 takes over ten times as long as HDF5 to open a file, and
-reads 4 MB of it, so it comes in only when it has to read.
-
-Everything here needs xarray's lock for netCDF4.
-"""
-
-import ctypes
-import mmap
-import os
-import threading
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache, cached_property
-from pathlib import Path
 from typing import Any, Literal
 
-import netCDF4
-import numpy as np
 import xarray as xr
-from xarray.backends import NetCDF4DataStore
-
-from sds.client.archives.identities import unavailable_among
-from sds.core import native
-
-_Id = ctypes.c_int64
-_DEFAULT = _Id(0)
-_READ_ONLY, _DATASETS = 0, 2
-_TABLE_BYTES = 560 << 10  # of HDF5's metadata cache, which it clears for each file
-_MADV_POPULATE_WRITE = 23
 
 
-@cache
-def _hdf5() -> ctypes.PyDLL | None:
-    """None if netCDF opens files with other than the default properties, which two opens must agree on."""
-    version = tuple(map(int, netCDF4.__netcdf4libversion__.split(".")[:2]))
-    if version >= (4, 9) and "HDF5_DRIVER" not in os.environ:
-        with suppress(OSError, AttributeError):
-            library = ctypes.PyDLL(vars(netCDF4)["_netCDF4"].__file__)  # and what it is linked to
-            library.H5Fopen.restype = _Id
-            library.nc_initialize()
-            return library
-    return None
+class OpenFile(ABC):
+    """Raises what the engine would. xarray's file manager passes a mode once it has been pickled."""
 
-
-def _map_next_table(library: ctypes.PyDLL) -> None:
-    """Page faults are most of HDF5's time to open a file. `malloc` hands it these pages, mapped at once."""
-    block = np.empty(_TABLE_BYTES, np.uint8)
-    library.madvise(
-        ctypes.c_void_p(block.ctypes.data & -mmap.PAGESIZE),
-        ctypes.c_size_t(_TABLE_BYTES),
-        _MADV_POPULATE_WRITE,
-    )
-
-
-def has_filter(number: int) -> bool:
-    return (hdf5 := _hdf5()) is not None and hdf5.H5Zfilter_avail(number) > 0
-
-
-class OpenFile:
-    """Raises what netCDF4 would. xarray's file manager passes a mode once it has been pickled."""
-
-    def __init__(self, path: str, group: str | None, mode: Literal["r"]) -> None:
-        self._path, self._group, self._id = path, group, -1
+    def __init__(self, path: str, mode: Literal["r"]) -> None:
+        self._path = path
         self.descriptor = -1  # HDF5's
-        self.is_shared = False  # another Dataset of netCDF4's had it open before `store` did
-        self._dataset: Any = None
-        self._content: mmap.mmap | None = None
-        if hdf5 := _hdf5():
-            hdf5.H5Eset_auto2(_DEFAULT, None, None)  # as netCDF does, but only for one thread
-            _map_next_table(hdf5)
-            self._id = hdf5.H5Fopen(os.fsencode(path), _READ_ONLY, _DEFAULT)
-        if hdf5 and self._id >= 0:
-            handle, intent = ctypes.POINTER(ctypes.c_int)(), ctypes.c_uint()
-            hdf5.H5Fget_vfd_handle(_Id(self._id), _DEFAULT, ctypes.byref(handle))
-            hdf5.H5Fget_intent(_Id(self._id), ctypes.byref(intent))
-            self.descriptor, self.is_being_written = handle[0], intent.value != _READ_ONLY
-            self._size = os.fstat(self.descriptor).st_size
-        else:  # as for netCDF-3
-            self._dataset = netCDF4.Dataset(path)
-            self.is_being_written = bool(unavailable_among([path]))
+        self.is_being_written = False
+        self.is_shared = False  # another reader had its variables open before `store` was first called
+        self._variables: dict[str | None, Mapping[str, xr.Variable]] = {}
 
-    def _open_in_netcdf4(self) -> Any:
-        """The file that HDF5 has, whatever is at its path now."""
-        status, name = os.fstat(self.descriptor), self._path
-        with suppress(OSError):
-            name = str(Path(f"/proc/self/fd/{self.descriptor}").readlink())
-        for each in self._path, name:
-            try:
-                is_there = os.path.samestat(status, Path(each).stat()) and os.access(each, os.R_OK)
-            except OSError:
-                continue
-            # netCDF opens and closes a path once more, which drops such a lock.
-            if is_there and (
-                self.is_being_written or not native.has_posix_lock(self.descriptor, status.st_ino)
-            ):
-                if status.st_size != self._size:  # HDF5 would refuse what lies past the end that it knows
-                    self._close_in_hdf5()
-                return netCDF4.Dataset(each)
-        self._content = mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ)
-        return netCDF4.Dataset(f"{self._path}-gone", memory=self._content)
+    @staticmethod
+    @abstractmethod
+    def has_filter(number: int) -> bool: ...
 
-    @cached_property
-    def store(self) -> NetCDF4DataStore:
-        if self._dataset is None:
-            if self._id >= 0 and (hdf5 := _hdf5()):
-                self.is_shared = hdf5.H5Fget_obj_count(_Id(self._id), _DATASETS) > 0
-            self._dataset = self._open_in_netcdf4() if self._id >= 0 else netCDF4.Dataset(self._path)
-        return NetCDF4DataStore(self._dataset, self._group, lock=threading.RLock())
+    @abstractmethod
+    def store(self, group: str | None) -> Any:
+        """xarray's own. The first call is slow, since only it brings in the engine's library."""
 
-    @cached_property
-    def variables(self) -> Mapping[str, xr.Variable]:
-        variables: Mapping[str, xr.Variable] = self.store.get_variables()
-        return variables
+    @abstractmethod
+    def can_be_recorded(self, group: str | None) -> bool:
+        """Whether the store's variables and attributes tell all that xarray would make of the group."""
 
-    def _close_in_hdf5(self) -> None:
-        if self._id >= 0 and (hdf5 := _hdf5()):
-            hdf5.H5Fclose(_Id(self._id))
-        self._id = -1
+    @abstractmethod
+    def close(self) -> None: ...
 
-    def close(self) -> None:
-        try:
-            if self._dataset is not None:
-                self._dataset.close()
-        finally:
-            self._close_in_hdf5()
-            if self._content is not None:
-                with suppress(BufferError):  # if netCDF4 failed to open it
-                    self._content.close()
+    def variables(self, group: str | None) -> Mapping[str, xr.Variable]:
+        if group not in self._variables:
+            self._variables[group] = self.store(group).get_variables()
+        return self._variables[group]
+
+
+def opener_of(engine: str) -> type[OpenFile]:
+    """A program may have only one of the libraries."""
+    from sds.client.archives.netcdf4_files import Netcdf4File
+
+    return Netcdf4File

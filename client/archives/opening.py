@@ -24,7 +24,7 @@ from sds.client.archives.errors import UnavailableError, library_may_refuse
 from sds.client.archives.identities import unavailable_among
 from sds.client.archives.libraries import libraries_text
 from sds.client.archives.messages import unpack, unpack_array, unpack_variable
-from sds.client.archives.options import text_of
+from sds.client.archives.options import settings_text, text_of
 from sds.client.archives.sources import Source, are_unchanged, open_in_turn, sources_of
 from sds.client.archives.steps import read_path
 from sds.client.archives.verdicts import is_proven
@@ -34,10 +34,7 @@ _NEVER = 1 << 30
 
 
 def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> bytes:
-    settings = {
-        name: value for name, value in xr.get_options().items() if not name.startswith(("display_", "cmap_"))
-    }
-    circumstances = [libraries_text(), text_of(settings)]
+    circumstances = [libraries_text(), settings_text()]
     if chunks is not None:
         import dask.array
 
@@ -139,7 +136,7 @@ def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any =
     """
     if unavailable_among(paths):
         raise UnavailableError
-    sources = sources_of(paths, options.get("group"))
+    sources = sources_of(paths, options.get("group"), options.get("engine") or "netcdf4")
     try:
         return _dataset(sources, options, chunks)
     except BaseException:

@@ -68,7 +68,7 @@ OPEN_MFDATASET = BACKEND | {
     "engine": _is_engine,
     "errors": _one_of("raise"),
     "parallel": _one_of(False, True),
-    "preprocess": _one_of(None),
+    "preprocess": lambda value: value is None or callable(value),
 }
 
 
@@ -83,3 +83,9 @@ def text_of(value: Any) -> str:
     if isinstance(value, set):
         return f"set{sorted(value)}"
     return type(value).__name__ + text_of(vars(value)) if hasattr(value, "__dict__") else repr(value)
+
+
+def settings_text() -> str:
+    """xarray's options that may bear on a Dataset."""
+    settings = xr.get_options().items()
+    return text_of({name: value for name, value in settings if not name.startswith(("display_", "cmap_"))})

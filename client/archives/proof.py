@@ -170,7 +170,34 @@ def _order(paths: list[str]) -> None:
         _require(ours == left_open(xr.open_mfdataset(many, **options)), "other files are left open")
 
 
-_WAYS = {"backend": _backend, "open_mfdataset": _open_mfdataset, "slices": _slices, "order": _order}
+def _preprocess(paths: list[str]) -> None:
+    from sds.client.archives.unchanged import open_if_safe
+
+    plain: Any = getattr(xr.open_mfdataset, "__wrapped__", xr.open_mfdataset)
+
+    def assisted(**options: Any) -> Any:
+        with ExitStack() as call:
+            open_if_safe(plain, [many], options, call)
+            return plain(many, **options)
+
+    many = [shutil.copy(paths[0], f"{paths[0]}.{number}.copy") for number in range(8)]
+    time.sleep(0.15)
+    options: dict[str, Any] = _NESTED | {
+        "data_vars": "minimal",
+        "chunks": -1,
+        "drop_variables": ["label", "packed", "ends"],
+    }
+    options["preprocess"] = lambda each: each.assign(twice=2 * each.fixed)
+    _compare(partial(assisted, **options), partial(plain, many, **options), many, lazily=True)
+
+
+_WAYS = {
+    "backend": _backend,
+    "open_mfdataset": _open_mfdataset,
+    "slices": _slices,
+    "order": _order,
+    "preprocess": _preprocess,
+}
 
 
 def _proven_in(folder: Path) -> list[str]:

@@ -17,7 +17,7 @@ import dask.array
 import numpy as np
 import xarray as xr
 from dask.callbacks import Callback
-from xarray.core.indexing import DaskIndexingAdapter
+from xarray.core.indexing import DaskIndexingAdapter, ImplicitToExplicitIndexingAdapter
 from xarray.namedarray.daskmanager import DaskManager
 
 from sds.client.archives.cache_order import CacheOrder
@@ -48,7 +48,7 @@ def _or_left_to_dask() -> Iterator[None]:
         record_bug(error)
 
 
-def _are_tasks_wanted() -> bool:
+def are_tasks_wanted() -> bool:
     """By workers, or by a progress bar or a profiler."""
     client = getattr(sys.modules.get("distributed"), "Client", None)
     scheduler = dask.config.get("scheduler", None)
@@ -63,7 +63,7 @@ def _mark_of(array: Any) -> _Mark | None:
 
 def read_at_once(array: Any) -> Array | None:
     """None if it is for dask's tasks to read, and to raise what goes wrong."""
-    if (mark := _mark_of(array)) is None or _are_tasks_wanted():
+    if (mark := _mark_of(array)) is None or are_tasks_wanted():
         return None
     if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
         with _or_left_to_dask():
@@ -125,9 +125,15 @@ def note_source(array: Any, lazy: xr.Variable, order: CacheOrder | None = None) 
         _mark(array, lazy, order)
 
 
+def lazy_array_behind(array: Any) -> Any:
+    """`open_dataset` leaves it in dask's graph. None for an array that was loaded or calculated since."""
+    name = f"original-{array.name}"
+    original = array.dask.layers[name].get(name) if name in array.dask.layers else None
+    return original.array if isinstance(original, ImplicitToExplicitIndexingAdapter) else None
+
+
 def note_sources(dataset: xr.Dataset) -> None:
-    """`dataset` has just come from `open_dataset`, which leaves each lazy array in dask's graph."""
+    """`dataset` has just come from `open_dataset`."""
     for variable in dataset.variables.values():
-        original = variable.chunks and variable.data.dask.get(f"original-{variable.data.name}")
-        if (lazy := getattr(original, "array", None)) is not None:  # else it was loaded at the open
+        if variable.chunks and (lazy := lazy_array_behind(variable.data)) is not None:
             note_source(variable.data, xr.Variable(variable.dims, lazy, encoding=variable.encoding))

@@ -13,7 +13,7 @@ from xarray.backends import CachingFileManager
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from sds.client.archives.identities import has_settled, identities_of, unavailable_among
-from sds.client.archives.open_files import OpenFile, has_filter
+from sds.client.archives.open_files import OpenFile, opener_of
 from sds.client.archives.selections import Key
 from sds.core.arrays.columns import Array, Dtype
 
@@ -23,15 +23,17 @@ _is_only_checking = ContextVar("is_only_checking", default=False)
 class Source:
     """Its file closes with the last reference to it, and opens again on need."""
 
-    def __init__(self, path: str, group: str | None, identity: list[int] | None, label: object) -> None:
-        self.path, self.group, self._label = path, group, label
-        self.identity = identity  # None if it may miss a write: then only netCDF4 reads the file
+    def __init__(
+        self, path: str, group: str | None, engine: str, identity: list[int] | None, label: object
+    ) -> None:
+        self.path, self.group, self.engine, self._label = path, group, engine, label
+        self.identity = identity  # None if it may miss a write: then only the engine reads the file
         self.last_descriptor = -1  # which may be another file's by now
 
     @cached_property
     def _manager(self) -> CachingFileManager[OpenFile]:
         return CachingFileManager(
-            OpenFile, self.path, self.group, mode="r", lock=NETCDF4_PYTHON_LOCK, manager_id=self._label
+            opener_of(self.engine), self.path, mode="r", lock=NETCDF4_PYTHON_LOCK, manager_id=self._label
         )
 
     @contextmanager
@@ -55,26 +57,32 @@ class Source:
             else:
                 indexers += [xr.Variable("point", column) for column in each.T] if each.ndim == 2 else [each]
         with self.opened() as file:
-            values = np.asarray(file.variables[name][tuple(indexers)].values)
+            values = np.asarray(file.variables(self.group)[name][tuple(indexers)].values)
         self._check(name, values.shape == tuple(map(len, key)) and np.can_cast(values.dtype, dtype))
         return values
 
     def read_decoded(self, name: str, decoders: Mapping[str, Any], shape: tuple[int, ...]) -> Array:
         with self.opened() as file:
-            dataset = xr.open_dataset(file.store, engine="store", create_default_indexes=False, **decoders)
+            store = file.store(self.group)
+            dataset = xr.open_dataset(store, engine="store", create_default_indexes=False, **decoders)
             values: Array = dataset.variables[name].values
         self._check(name, values.ndim == len(shape) and all(np.greater_equal(values.shape, shape)))
         corner: Any = (*map(slice, shape), ...)  # the file may have grown
         return np.asarray(values[corner])
 
+    def can_decode(self, filters: Sequence[int]) -> bool:
+        """Where the engine cannot, the read has to fail."""
+        with NETCDF4_PYTHON_LOCK:
+            return all(map(opener_of(self.engine).has_filter, filters))
+
     def close(self) -> None:
         self._manager.close()
 
 
-def sources_of(paths: Sequence[str], group: str | None) -> list[Source]:
+def sources_of(paths: Sequence[str], group: str | None, engine: str) -> list[Source]:
     label = os.urandom(16)  # which a pickled copy shares, and with it the open file
     return [
-        Source(path, group, each.tolist() if has_settled(each) else None, (label, number))
+        Source(path, group, engine, each.tolist() if has_settled(each) else None, (label, number))
         for number, (path, each) in enumerate(zip(paths, identities_of(paths), strict=True))
     ]
 
@@ -90,7 +98,7 @@ def only_checking(is_wanted: bool) -> Iterator[None]:
 
 
 def open_in_turn(sources: Sequence[Source]) -> list[int]:
-    """Leaves open the files that xarray would after reading these. Returns those that only netCDF4 may read.
+    """Leaves open the files that xarray would after reading these. Returns those that SDS may not read.
 
     Files that would be pushed out of the cache again are only checked.
     """
@@ -109,9 +117,3 @@ def open_in_turn(sources: Sequence[Source]) -> list[int]:
 def are_unchanged(sources: Sequence[Source]) -> bool:
     now: list[list[int]] = identities_of([each.path for each in sources]).tolist()
     return [each.identity for each in sources] == now
-
-
-def can_decode(filters: Sequence[int]) -> bool:
-    """Where netCDF4 cannot, the read has to fail."""
-    with NETCDF4_PYTHON_LOCK:
-        return all(map(has_filter, filters))

@@ -15,7 +15,7 @@ from sds.client.archives import selections
 from sds.client.archives.decoding import Decoding
 from sds.client.archives.messages import unpack_dtype
 from sds.client.archives.selections import Indices, Key
-from sds.client.archives.sources import Source, can_decode, open_in_turn
+from sds.client.archives.sources import Source, open_in_turn
 from sds.client.running.preload import settings_of
 from sds.core import native
 from sds.core.arrays.columns import Array, Dtype
@@ -65,7 +65,7 @@ class Steps:
                 path, number, self._plan.new_axis, self._plan.storage.descriptions, paths
             )
             trusted = np.array([source.identity is not None for source in self._sources])
-            self._opened = path, archive, trusted & can_decode(self._plan.storage.filters)
+            self._opened = path, archive, trusted & self._sources[0].can_decode(self._plan.storage.filters)
         return self._opened
 
     def _parts(self, rows: Indices, may_stride: bool) -> Array:

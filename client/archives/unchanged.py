@@ -4,6 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from glob import glob
 from importlib.util import find_spec
 from typing import Any
@@ -48,16 +49,22 @@ def _obstacle(options: Mapping[str, Any], known: Mapping[str, Check], way: str) 
     return None if is_proven(way) else "unproven_version"
 
 
-def _open(options: dict[str, Any]) -> xr.Dataset | str:
-    """Or why not."""
-    given = options.pop("paths")
-    if obstacle := _obstacle(options, OPEN_MFDATASET, "open_mfdataset"):
+def _open(options: dict[str, Any], call: ExitStack | None) -> xr.Dataset | str | None:
+    """Or why not. None if SDS will assist xarray, and record the outcome when `call` is closed."""
+    given, has_preprocess = options.pop("paths"), options.get("preprocess") is not None
+    if obstacle := _obstacle(options, OPEN_MFDATASET, "preprocess" if has_preprocess else "open_mfdataset"):
         return obstacle
     if not (paths := _paths(given)):
         return "argument_paths"
-    from sds.client.archives.opening import open_archive
-
     try:
+        if has_preprocess:
+            from sds.client.archives.preprocessing import assist
+
+            assert call is not None
+            assist(paths, call)
+            return None
+        from sds.client.archives.opening import open_archive
+
         used = {name: value for name, value in options.items() if name in BACKEND}
         return open_archive(paths, used, options.get("chunks") or {})
     except LeftToXarrayError as refusal:
@@ -65,16 +72,19 @@ def _open(options: dict[str, Any]) -> xr.Dataset | str:
 
 
 def open_if_safe(
-    original: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+    original: Callable[..., Any],
+    arguments: Sequence[Any],
+    options: Mapping[str, Any],
+    call: ExitStack | None = None,
 ) -> xr.Dataset | None:
-    """In place of `open_mfdataset`."""
+    """In place of `open_mfdataset`. If it gives None, `original` is to be called before `call` is closed."""
     try:
         bound = inspect.signature(original).bind(*arguments, **options).arguments
     except TypeError:  # for Python to raise in its own words
         return None
     more = bound.pop("kwargs", {})
-    opened = _open(bound | more)
-    record(opened if isinstance(opened, str) else "served")
+    if (opened := _open(bound | more, call)) is not None:
+        record(opened if isinstance(opened, str) else "served")
     return None if isinstance(opened, str) else opened
 
 

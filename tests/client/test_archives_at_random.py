@@ -76,7 +76,10 @@ class Pair:
             has_warnings = line.startswith("keep(") and not (
                 "parallel=True" in line and isinstance(plain["result"], str)
             )
-            for part in ("result", "warnings") if has_warnings else ("result",):
+            if "parallel=True" in line and ours:
+                for each in plain, ours:
+                    each["seen"].sort(key=json.dumps)
+            for part in ("result", "warnings", "seen") if has_warnings else ("result",):
                 theirs, mine = json.dumps(plain[part]), json.dumps(ours[part]) if ours else "a crash"
                 if theirs != mine:
                     has_failed = plain["result"] in ("unreadable", "failed")
@@ -161,7 +164,8 @@ def test_each_value_of_each_keyword_on_a_first_and_a_second_run(pair, way):
     if way != "open_dataset":  # of which nothing is remembered
         pair.start("sds", way, again := lines[: 2 * len(served)], "original")
         runs.append(pair.compare(again, expected[: len(again)], pair.finish("sds")))
-        assert not [given for given, log in zip(served, runs[1][::2], strict=True) if "source=" in log]
+        have_read = [given for given, log in zip(served, runs[1][::2], strict=True) if "source=" in log]
+        assert all("watched" in given for given in have_read)
     for logs in runs:
         for given, opened, read in zip(served + left, logs[::2], logs[1::2], strict=False):
             reads = read.count('dataset="/a"')
@@ -170,6 +174,28 @@ def test_each_value_of_each_keyword_on_a_first_and_a_second_run(pair, way):
             if way == "open_dataset" and not given.startswith("chunks"):
                 assert (reads == 1) == (given in served), given  # or one for each of dask's tasks
             assert reads or given in left, given
+
+
+def test_with_preprocess_equal_variables_are_read_of_the_first_and_of_changed_files_only(pair):
+    (folder := pair.folder("plain", "equal")).mkdir(parents=True)
+    for day in range(4):
+        variables = {"depth": ("x", [np.nan, 1]), "t": ("time", [day])}
+        xr.Dataset(variables, {"time": [day]}).to_netcdf(folder / f"{day}.nc")
+    shutil.copytree(folder, pair.folder("sds", "equal"))
+    line = opening(
+        "open_mfdataset", "p", "'*.nc'", ["preprocess=watched(xr.Dataset.copy), data_vars='minimal'"]
+    )
+
+    def reads_at_open():
+        settle()
+        return pair.run("equal", [line, "read('p')"], "original")[0].count('dataset="/depth"')
+
+    assert [reads_at_open(), reads_at_open()] == [4, 1]
+    for place in 0, 1:  # it fills a gap, and then conflicts
+        for side in "plain", "sds":
+            with netCDF4.Dataset(pair.folder(side, "equal") / "2.nc", "a") as file:
+                file["depth"][place] = 2
+        assert [reads_at_open(), reads_at_open()] == [2, 2]
 
 
 def test_random_runs_of_steps_where_merged_replicas_overlap(pair):
@@ -236,4 +262,4 @@ def test_random_programs(pair):
             print(f"\nSeed {seed}:\n{difference}")
     print(f"Seeds {first} to {seed - 1}: {dict(pair.outcomes)}, {pair.replica_reads} reads from replicas")
     assert not differences, f"seeds {list(differences)} differ"
-    assert pair.outcomes["served"] > pair.outcomes.total() / 3
+    assert pair.outcomes["served"] > (pair.outcomes.total() - pair.outcomes["argument_preprocess"]) / 3

@@ -45,6 +45,18 @@ OPENING = {
     "inline_array": ([], ["True"]),
     "lock": ([], ["False"]),
 }
+PREPROCESSING = [
+    f"watched({function}), data_vars='minimal'{more}"
+    for function, more in [
+        ("lambda each: each.drop_vars('label', errors='ignore')", ""),
+        ("lambda each: each.rename(y='row').assign_attrs(new=1)", ", compat='equals'"),
+        ("lambda each: each.isel(y=slice(3))", ", compat='broadcast_equals'"),
+        ("lambda each: each.assign(twice=2 * each.b, corner=each.b[0].drop_vars('y', errors='ignore'))", ""),
+        ("look_at", ", compat='no_conflicts', coords='minimal'"),
+        ("with_own_tasks", ""),
+        ("with_gaps", ""),
+    ]
+]
 KEYWORDS = {
     "backend": DECODING | COMBINING,
     "open_dataset": DECODING | OPENING | {"cache": (["True", "False"], [])},
@@ -56,7 +68,10 @@ KEYWORDS = {
         "cache": ([], ["True"]),
         "errors": (["'raise'"], ["'warn'", "'ignore'"]),
         "parallel": (["True", "False"], []),
-        "preprocess": (["None"], ["lambda each: each.isel(y=slice(3))"]),
+        "preprocess": (
+            ["None", *PREPROCESSING],
+            ["watched(lambda each: each.load())", "watched(lambda each: each.missing)", "'a word'"],
+        ),
     },
 }
 
@@ -86,6 +101,8 @@ class Programs:
         chosen, arguments = self._random.sample(sorted(KEYWORDS[way]), self._random.randrange(4)), []
         if self._has_no_order and way != "open_dataset":
             arguments.append("combine='nested', concat_dim='time', join='override'")
+        if way == "open_mfdataset" and self._random.random() < 0.25:
+            chosen.insert(0, "preprocess")
         for keyword in chosen:
             served, left = KEYWORDS[way][keyword]
             values = served if self._random.random() < 0.9 else left

@@ -28,6 +28,7 @@ from support.random_archives import random_indexers
 
 IS_UNDER_SDS = "SDS_OPEN_MFDATASET" in os.environ
 datasets, writers = {}, []
+seen = []  # by the program's own functions, in one line
 _other = None  # the pipe to another process
 
 
@@ -53,6 +54,42 @@ def describe(dataset, chunks=True):
 def keep(name, dataset):
     datasets[name] = dataset
     return describe(dataset)
+
+
+def watched(function):
+    """As `preprocess`, it notes all that it is given."""
+
+    def preprocess(dataset):
+        lazy = {name: each._in_memory for name, each in dataset.variables.items()}
+        seen.append(
+            [describe(dataset), lazy, [each.chunks and each.data.name[:13] for each in dataset.values()]]
+        )
+        return function(dataset)
+
+    return preprocess
+
+
+def look_at(dataset):
+    seen.append({name: _values(each.values) for name, each in dataset.variables.items()})
+    return dataset
+
+
+def _noted(block):
+    seen.append("a task")
+    return block
+
+
+def with_own_tasks(dataset):
+    """They must run as often as without SDS."""
+    name = f"own-{Path(dataset.encoding['source']).name}"
+    own = dask.array.ones(3).map_blocks(_noted, name=name, meta=np.ones(0))
+    return dataset.assign(own=("place", own))
+
+
+def with_gaps(dataset):
+    """Each file has other ones, which the next files fill."""
+    number = sum(Path(dataset.encoding["source"]).name.encode())
+    return dataset.assign(gaps=("place", dask.array.where(dask.array.arange(4) == number % 4, 1.0, np.nan)))
 
 
 def keep_backend(name, paths, **options):
@@ -193,6 +230,7 @@ def _has_gaps(dataset):
 def _outcome_of(line):
     log = Path(os.environ["SDS_LOG"])
     log.write_text("")
+    seen.clear()
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             result = eval(line, globals())
@@ -200,7 +238,7 @@ def _outcome_of(line):
             result = f"{type(error).__name__}: {error}"
     gc.collect()  # else it is chance when a failed call's files close
     said = {f"{each.category.__name__}: {each.message}" for each in caught}
-    text = json.dumps({"result": result, "warnings": sorted(said)}, default=repr)
+    text = json.dumps({"result": result, "warnings": sorted(said), "seen": seen}, default=repr)
     outcome = json.loads(re.sub(r"0x[0-9a-f]+", "0x", text.replace(str(Path.cwd()), "")))
     return outcome | {"log": log.read_text(), "has_gaps": any(map(_has_gaps, datasets.values()))}
 
@@ -242,6 +280,7 @@ def main():
     if IS_UNDER_SDS:
         for module in pkgutil.iter_modules(importlib.import_module("sds.client.archives").__path__):
             importlib.import_module(f"sds.client.archives.{module.name}")
+        sys.modules["sds.client.archives.merging"]._FEWEST_REMEMBERED = 2
     gc.freeze()
     for line in sys.stdin:
         status = os.waitpid(_fork(lambda: _run(json.loads(line))), 0)[1]  # noqa: B023
