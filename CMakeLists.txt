@@ -70,16 +70,17 @@ endforeach()
 execute_process(
   COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(*u.find_spec('blosc2').submodule_search_locations, end='')"
   OUTPUT_VARIABLE blosc2_package COMMAND_ERROR_IS_FATAL ANY)
-file(COPY ${blosc2_package}/include/ DESTINATION ${generated})
+file(COPY ${blosc2_package}/include DESTINATION ${CMAKE_BINARY_DIR}/blosc2)
+target_include_directories(core SYSTEM PRIVATE ${CMAKE_BINARY_DIR}/blosc2/include)
 file(GLOB blosc2_archive ${blosc2_package}/lib*/libblosc2.a)
-file(COPY_FILE ${blosc2_archive} ${generated}/libblosc2.a ONLY_IF_DIFFERENT)
+file(COPY_FILE ${blosc2_archive} ${CMAKE_BINARY_DIR}/blosc2/libblosc2.a ONLY_IF_DIFFERENT)
 add_custom_command(
   OUTPUT libprivate_blosc2.a
-  COMMAND ${CMAKE_LINKER} -r -u b2nd_from_schunk ${generated}/libblosc2.a -o blosc2.o
+  COMMAND ${CMAKE_LINKER} -r -u b2nd_from_schunk ${CMAKE_BINARY_DIR}/blosc2/libblosc2.a -o blosc2.o
     --wrap=getenv --wrap=dlopen --wrap=popen --wrap=register_codecs --wrap=register_filters --wrap=zfp_getcell
   COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=blosc2_* --keep-global-symbol=b2nd_* --strip-unneeded blosc2.o
   COMMAND ${CMAKE_AR} rcs libprivate_blosc2.a blosc2.o
-  DEPENDS ${generated}/libblosc2.a
+  DEPENDS ${CMAKE_BINARY_DIR}/blosc2/libblosc2.a
   VERBATIM)
 target_sources(core PRIVATE ${CMAKE_BINARY_DIR}/libprivate_blosc2.a)
 target_link_libraries(core PUBLIC ${CMAKE_BINARY_DIR}/libprivate_blosc2.a)
