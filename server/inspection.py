@@ -19,7 +19,6 @@ from sds.core.arrays.packing import packed_by
 from sds.core.arrays.parsers import arrays_in
 from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError, UnreadableError
-from sds.core.text.causes import classic_text
 from sds.core.text.wording import dataset_text, name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member, Source
 from sds.server.access import ACCESS
@@ -38,19 +37,16 @@ def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
     shown, file_path = name_text(path), Path(os.fsdecode(path))
     try:
         if not stat.S_ISREG(file_path.stat().st_mode):
-            raise SdsError(f"{shown} is not a regular file; name an HDF5 or netCDF-4 file")
+            raise SdsError(f"{shown} is not a regular file; name an HDF5 or netCDF file")
         with file_path.open("rb") as raw:
             return arrays_in(raw.fileno())
     except OSError as error:
         raise UnreadableError(f"cannot open {shown}: {error.strerror}; check the path") from error
 
 
-def require_hdf5(path: bytes) -> None:
-    shown = name_text(path)
-    if _classic_variables(path) is not None:
-        raise SdsError(classic_text(path))
-    if not h5py.is_hdf5(path):
-        raise SdsError(f"{shown} is not an HDF5 file; SDS works on HDF5 and netCDF-4")
+def require_known_format(path: bytes) -> None:
+    if _classic_variables(path) is None and not h5py.is_hdf5(path):
+        raise SdsError(f"{name_text(path)} is not an HDF5 file, nor netCDF-3; SDS works on HDF5 and netCDF")
 
 
 def _opened(path: bytes) -> h5py.File:
@@ -60,7 +56,7 @@ def _opened(path: bytes) -> h5py.File:
             raise OSError("it is no regular file")  # HDF5 would wait for a pipe's writer
         return h5py.File(path, "r", locking=False)  # a lock would keep the file's writer out
     except OSError as error:
-        require_hdf5(path)
+        require_known_format(path)
         raise UnreadableError(
             f"HDF5 cannot open {name_text(path)} ({error}); check that it is whole and closed"
         ) from error
@@ -327,23 +323,21 @@ def _inspect_in(
     return inspect(home, name, address, folders=folders)
 
 
-def inspect(
-    path: bytes, name: bytes, address: int | None = None, classic: bool = False, folders: Sequence[bytes] = ()
-) -> Dataset:
-    """The dataset at this address or, with none, of this name. With `classic`, the file may be netCDF-3.
+def inspect(path: bytes, name: bytes, address: int | None = None, folders: Sequence[bytes] = ()) -> Dataset:
+    """The dataset at this address or, with none, of this name.
 
     An external link makes another file the source. `folders` may hold a virtual dataset's files.
     """
-    if classic and (variables := _classic_variables(path)) is not None:
+    if (variables := _classic_variables(path)) is not None:
         return _classic_variable(path, variables, name)
     with _opened(path) as file:
         return _inspect_in(file, name, address, folders)
 
 
 @contextmanager
-def inspector(path: bytes, classic: bool) -> Iterator[Callable[[bytes], list[Dataset]]]:
+def inspector(path: bytes) -> Iterator[Callable[[bytes], list[Dataset]]]:
     """Keeps the file open, to find the datasets of several names, which may have * in them."""
-    if classic and (variables := _classic_variables(path)) is not None:
+    if (variables := _classic_variables(path)) is not None:
         yield lambda name: [_classic_variable(path, variables, name)]
         return
     with _opened(path) as file:

@@ -92,13 +92,11 @@ class Service(SdsServicer):
             context.abort(code, _shortened(error_text(self._home, error)))
 
     def _require_existing(self, scope: Scope) -> None:
-        from sds.server.inspection import require_hdf5
+        from sds.server.inspection import require_known_format
 
-        self._analyzer.take_in()
-        read_by_xarray = {u.dataset.source.path for u in self._analyzer.usages() if u.dataset.format}
         for root in scope.roots:
-            if root not in read_by_xarray and not Path(os.fsdecode(root)).is_dir():
-                require_hdf5(root)
+            if not Path(os.fsdecode(root)).is_dir():
+                require_known_format(root)
 
     def _stream(self, work: Work, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
         with self._answering(context):

@@ -12,6 +12,8 @@
 
 namespace sds {
 
+// Loads the engine. Null if it cannot.
+const void* engine_symbol(const char* name);
 const EngineEntry& engine();
 // Null until it has been needed.
 inline constinit std::atomic<const EngineEntry*> loaded_engine = nullptr;

@@ -4,6 +4,8 @@
 
 #include <cstddef>
 
+#include "client/shim/loaded_library.h"
+
 namespace sds {
 
 constexpr size_t kMaxImporters = 48;  // later ones are told by their return addresses
@@ -16,7 +18,7 @@ struct Intercepted {
   void* (*for_importer)(size_t number);
 };
 
-// Of the library at this address, which is relocated and has not run yet. The loader's lock is held.
-void bind_imports(const void* address, const Intercepted* functions, size_t count);
+// The library is relocated and has not run yet. The loader's lock is held.
+void bind_imports(const LoadedLibrary& library, const Intercepted* functions, size_t count);
 
 }  // namespace sds

@@ -8,6 +8,7 @@
 
 #include "client/shim/forwarding.h"
 #include "client/shim/importers.h"
+#include "client/shim/netcdf.h"
 
 namespace sds {
 namespace {
@@ -176,7 +177,9 @@ SDS_EXPORT void __gmon_start__() {  // NOLINT(bugprone-reserved-identifier)
                                    {"H5Dwrite_multi", for_importer<write_multi_at>},
                                    {"H5Dwrite_chunk", for_importer<write_chunk_at>},
                                    {"H5Dset_extent", for_importer<set_extent_at>}};
-  bind_imports(__builtin_return_address(0), functions, std::size(functions));
+  const LoadedLibrary library(__builtin_return_address(0));
+  bind_imports(library, functions, std::size(functions));
+  intercept_netcdf3(library);
 }
 
 // Workers of multiprocessing leave this way, which runs no destructor.

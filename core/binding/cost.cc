@@ -3,6 +3,7 @@
 #include "core/binding/common.h"
 #include "core/src/cost/climb.h"
 #include "core/src/cost/direct_reads.h"
+#include "core/src/cost/netcdf3_reads.h"
 #include "core/src/filters/filter.h"
 #include "core/src/formats/index.h"
 
@@ -118,7 +119,9 @@ class Workload {
         !std::all_of(dataset_.filters.begin(), dataset_.filters.end(), Filter::numbered))
       return by_hdf5;
     if (pattern.pieces <= 1) {
-      if (is_faster_directly(dataset_, Selection(mean_access(pattern).piece), false)) return by_sds;
+      const Selection selection(mean_access(pattern).piece);
+      const bool waits = dataset_.format != 0 && gains_from_batching(dataset_, selection);  // as it is cold
+      if (is_faster_directly(dataset_, selection, waits)) return by_sds;
       if (dataset_.filters.empty()) return by_hdf5;
     }
     return mean_seconds(by_sds, pattern).cold() < mean_seconds(by_hdf5, pattern).cold() ? by_sds : by_hdf5;

@@ -19,7 +19,7 @@ def note_refusals(table: Table[Refusals], traces: Sequence[Trace], traced: float
     for trace in traces:
         ranks = max(1, trace.ranks_stood_for)
         for each in (each for each in trace.refusals if isfinite(each.reads + each.seconds)):
-            empty = Refusal(path=each.path, dataset=each.dataset, reason=each.reason, classic=each.classic)
+            empty = Refusal(path=each.path, dataset=each.dataset, reason=each.reason)
             total = by_path.setdefault(each.path, {}).setdefault(each.reason, empty)
             total.reads += ranks * each.reads
             total.seconds += ranks * each.seconds

@@ -228,7 +228,7 @@ def _find_all(request: ReorganizeRequest, problems: list[str], fetch: _Fetch) ->
     for number, file in enumerate(request.files):
         if number == 1 and files_filled_by(each for datasets in found for each in datasets.values()):
             fetch(request.files[1:])  # they are likely to be like the first
-        with _noting(problems), inspector(file, classic=len(request.files) > 1) as find:
+        with _noting(problems), inspector(file) as find:
             for pattern, datasets in zip(request.datasets, found, strict=True):
                 with _noting(problems):
                     datasets |= {dataset_key(each): each for each in find(pattern)}

@@ -28,7 +28,7 @@ def _inspected(path: bytes, name: bytes, folders: Sequence[bytes] = ()) -> Datas
     from sds.server.inspection import inspect
 
     try:
-        return inspect(path, name, classic=True, folders=folders)
+        return inspect(path, name, folders=folders)
     except SdsError:
         return None  # the file may come back, and otherwise its patterns fade
 

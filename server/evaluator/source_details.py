@@ -13,9 +13,7 @@ _MAX_REMEMBERED = 10_000
 def inspected(traced: Dataset) -> Dataset:
     from sds.server.inspection import inspect  # most commands need no HDF5
 
-    return inspect(
-        traced.source.path, traced.name, traced.address, classic=True, folders=traced.mapped.folders
-    )
+    return inspect(traced.source.path, traced.name, traced.address, folders=traced.mapped.folders)
 
 
 def sampled(dataset: Dataset, storage_bytes_per_second: float) -> SourceDetails:

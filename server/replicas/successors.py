@@ -56,7 +56,7 @@ class Successors:
             if refusal := ACCESS.refusal(path):
                 raise UnreadableError(refusal)
             try:
-                yield inspect(path, dataset.name, classic=True)
+                yield inspect(path, dataset.name)
             except UnreadableError:
                 raise
             except SdsError:

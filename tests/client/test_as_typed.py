@@ -137,7 +137,7 @@ def test_a_glob_or_a_folder_of_netcdf_3_files_is_like_their_names(site):
     for files in (names, ["old"]):
         assert "Found" in site.sds("reorganize", *files, "--dataset", "data").stdout
     hint = "hint", "--dataset", "data", "--shape", "1"
-    assert site.sds(*hint, "old/c*.nc", status=1).stderr == site.sds(*hint, *names, status=1).stderr
+    assert site.sds(*hint, "old/c*.nc").stdout == site.sds(*hint, *names).stdout
     h5py.File(site.folder / "old/new.nc", "w").close()
     assert len(site.listed("replicas", "old/*.nc")) == 1
     assert "Dropped" in site.sds("drop", "old/new.nc", *names).stdout

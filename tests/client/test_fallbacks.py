@@ -1,7 +1,6 @@
 """What SDS leaves to HDF5, and the reasons that it gives."""
 
 import h5py
-import netCDF4
 import numpy as np
 import pytest
 
@@ -43,9 +42,7 @@ def test_datasets_that_cannot_be_replicated(site, awkward, name, reason, refusal
     assert refusal in site.refusal("reorganize", awkward, "--dataset", name)
 
 
-def test_an_empty_dataset_and_netcdf3_are_refused(site, awkward):
-    netCDF4.Dataset(site.folder / "classic.nc", "w", format="NETCDF3_CLASSIC").close()
-    assert "netCDF-3" in site.refusal("reorganize", "classic.nc", "--dataset", "x")
+def test_an_empty_dataset_is_refused(site, awkward):
     assert "empty" in site.refusal("reorganize", awkward, "--dataset", "empty")
 
 

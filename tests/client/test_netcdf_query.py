@@ -129,7 +129,7 @@ def test_the_command_decodes_and_expands_the_home_folder(stations, site):
 
 def test_commands_take_and_show_netcdf_names(site):
     path = write_stations(site.folder / "a.nc")
-    with inspection.inspector(bytes(path), classic=False) as find:
+    with inspection.inspector(bytes(path)) as find:
         assert [each.name for each in find(b"x*")] == [b"/_nc4_non_coord_x"]
         with pytest.raises(SdsError, match=r"has no dataset /r\*"):
             find(b"r*")

@@ -1,14 +1,12 @@
-// netCDF-3: CDF-1, 2 and 5. A variable's bytes lie where the header says, and each record is a chunk.
+#include "core/src/parsers/netcdf3.h"
+
 #include "core/src/kernels/checksum.h"
-#include "core/src/parsers/parser.h"
 
 namespace sds {
 namespace {
 
 constexpr uint32_t kNetcdf3Format = 1;
-constexpr uint64_t kHeaderReadBytes = 16 << 10;
-constexpr std::string_view kNetcdf3Types[] = {"'|i1'", "'|S1'", "'>i2'", "'>i4'", "'>f4'", "'>f8'",
-                                              "'|u1'", "'>u2'", "'>u4'", "'>i8'", "'>u8'"};
+constexpr uint64_t kHeaderReadBytes = 8 << 10;  // as libnetcdf reads
 
 uint64_t padded(uint64_t bytes) { return ceil_div(bytes, 4) * 4; }
 
@@ -68,59 +66,14 @@ class Netcdf3Header {
   std::string buffer_;
 };
 
-// Variables that are empty, have too many axes, or go on past the file's end are left out.
 std::optional<std::vector<Dataset>> list_netcdf3(const Storage& storage, const Source& source) {
-  Netcdf3Header header(storage, source.size);
-  if (source.size < 3 || header.take(3) != "CDF") return std::nullopt;
-  const uint64_t version = header.number(1);
-  require_format(version == 1 || version == 2 || version == 5);
-  header.count_bytes = version == 5 ? 8 : 4;
-  const uint64_t records = header.number(header.count_bytes);
-  std::vector<uint64_t> sides;  // 0 for the records
-  for (uint64_t left = header.items(); left > 0; --left) {
-    header.name();
-    sides.push_back(header.number(header.count_bytes));
+  if (source.size < 3 || Netcdf3Header(storage, 3).take(3) != "CDF") return std::nullopt;
+  const Netcdf3Variables variables(storage, source);
+  std::vector<Dataset> listed;
+  for (size_t number = 0; number < variables.size(); ++number) {
+    if (const std::optional<Dataset> variable = variables.describe(number)) listed.push_back(*variable);
   }
-  header.skip_attributes();
-
-  std::vector<Dataset> variables;
-  std::vector<uint64_t> in_record;
-  for (uint64_t left = header.items(); left > 0; --left) {
-    Dataset variable{{.source = source, .format = kNetcdf3Format, .name = "/" + header.name()}};
-    const uint64_t rank = header.count();
-    bool has_records = false;
-    double chunk_bytes = 1;
-    for (uint64_t axis = 0; axis < rank; ++axis) {
-      const uint64_t dimension = header.count();
-      require_format(dimension < sides.size() && (axis == 0 || sides[dimension] > 0));
-      has_records = has_records || sides[dimension] == 0;
-      chunk_bytes *= std::max<uint64_t>(1, sides[dimension]);
-      if (rank <= kMaxRank) variable.shape.push_back(std::max<uint64_t>(1, sides[dimension]));
-    }
-    header.skip_attributes();
-    variable.dtype = header.type();
-    variable.element_bytes = variable.dtype[3] - '0';
-    header.number(header.count_bytes);  // its size, which may have overflowed
-    variable.address = header.number(version == 1 ? 4 : 8);
-    chunk_bytes *= variable.element_bytes;
-    require_format(chunk_bytes < 0x1p53);
-    if (has_records) in_record.push_back(chunk_bytes);
-    if (rank > kMaxRank || (has_records && records == 0)) continue;
-    if (rank == 0) variable.shape.push_back(1);
-    if (has_records) variable.chunk = variable.shape, variable.shape[0] = records;
-    variable.max_shape = variable.shape;
-    variable.stored_bytes = product(variable.shape) * variable.element_bytes;
-    variables.push_back(variable);
-  }
-  uint64_t record_bytes = 0;
-  for (const uint64_t bytes : in_record)
-    require_format((record_bytes += in_record.size() == 1 ? bytes : padded(bytes)) < kMaxDatasetBytes);
-  for (Dataset& variable : variables) variable.chunk_stride = record_bytes;
-  std::erase_if(variables, [&](const Dataset& variable) {
-    const double before_last = variable.chunk.empty() ? 0 : (records - 1.0) * record_bytes;
-    return before_last + variable.address + variable.chunk_bytes() > source.size;
-  });
-  return variables;
+  return listed;
 }
 
 struct RecordIndex final : ChunkIndex {
@@ -150,4 +103,58 @@ std::unique_ptr<const ChunkIndex> open_records(const Storage& /*storage*/, const
 const Registered<Parser> kNetcdf3Parser({kNetcdf3Format, open_records, list_netcdf3});
 
 }  // namespace
+
+Netcdf3Variables::Netcdf3Variables(const Storage& storage, const Source& source) : source_(source) {
+  Netcdf3Header header(storage, source.size);
+  require_format(header.take(3) == "CDF");
+  const uint64_t version = header.number(1);
+  require_format(version == 1 || version == 2 || version == 5);
+  header.count_bytes = version == 5 ? 8 : 4;
+  records_ = header.number(header.count_bytes);
+  std::vector<uint64_t> sides;
+  for (uint64_t left = header.items(); left > 0; --left) {
+    header.name();
+    sides.push_back(header.number(header.count_bytes));
+  }
+  header.skip_attributes();
+
+  std::vector<uint64_t> in_record;
+  for (uint64_t left = header.items(); left > 0; --left) {
+    Variable& variable = variables_.emplace_back(Variable{header.name()});
+    double chunk_bytes = 1;
+    for (uint64_t axis = 0, rank = header.count(); axis < rank; ++axis) {
+      const uint64_t dimension = header.count();
+      require_format(dimension < sides.size() && (axis == 0 || sides[dimension] > 0));
+      chunk_bytes *= std::max<uint64_t>(1, variable.sides.emplace_back(sides[dimension]));
+    }
+    header.skip_attributes();
+    variable.dtype = header.type();
+    header.number(header.count_bytes);  // its size, which may have overflowed
+    variable.address = header.number(version == 1 ? 4 : 8);
+    chunk_bytes *= variable.dtype[3] - '0';
+    require_format(chunk_bytes < 0x1p53);
+    if (!variable.sides.empty() && variable.sides[0] == 0) in_record.push_back(chunk_bytes);
+  }
+  for (const uint64_t bytes : in_record)
+    require_format((record_bytes_ += in_record.size() == 1 ? bytes : padded(bytes)) < kMaxDatasetBytes);
+}
+
+std::optional<Dataset> Netcdf3Variables::describe(size_t number) const {
+  const auto& [name, sides, dtype, address] = variables_.at(number);
+  const bool has_records = !sides.empty() && sides[0] == 0;
+  if (sides.size() > kMaxRank || (has_records && records_ == 0)) return std::nullopt;
+  Dataset variable{{.source = source_, .format = kNetcdf3Format, .address = address, .name = "/" + name}};
+  for (const uint64_t side : sides) variable.shape.push_back(std::max<uint64_t>(1, side));
+  if (sides.empty()) variable.shape.push_back(1);
+  if (has_records) variable.chunk = variable.shape, variable.shape[0] = records_;
+  variable.max_shape = variable.shape;
+  variable.dtype = dtype;
+  variable.element_bytes = dtype[3] - '0';
+  variable.stored_bytes = product(variable.shape) * variable.element_bytes;
+  variable.chunk_stride = record_bytes_;
+  const double before_last = has_records ? (records_ - 1.0) * record_bytes_ : 0;
+  if (before_last + address + variable.chunk_bytes() > source_.size) return std::nullopt;
+  return variable;
+}
+
 }  // namespace sds
