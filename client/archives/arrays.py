@@ -101,9 +101,20 @@ class _Taken:
         return result
 
 
+class _Repeated:
+    def __init__(self, plan: pb.Plan, sources: Sources, decoders: Decoders) -> None:
+        self._part = _part(plan.parts[0], sources, decoders)
+        self.joined_axis = self._part.joined_axis + 1
+
+    def read(self, key: Key, dtype: Dtype) -> Array:
+        values = self._part.read(key[1:], dtype)[None]
+        return values if len(key[0]) == 1 else values.repeat(len(key[0]), 0)
+
+
 _KINDS: dict[str | None, Callable[[pb.Plan, Sources, Decoders], Part]] = {
     "steps": Steps,
     "joined": _Joined,
+    "repeated": _Repeated,
     "taken": _Taken,
     "values": _Values,
     "remembered": _Remembered,

@@ -10,12 +10,16 @@ from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
 
-def _paths(given: Any) -> list[str]:
+def _paths(given: Any) -> list[Any]:
     """A name that exists is never taken as a glob."""
     from sds.client.archives.unchanged import absolute
 
-    paths = []
-    for name in map(absolute, [given] if isinstance(given, str | os.PathLike) else given):
+    paths: list[Any] = []
+    for each in [given] if isinstance(given, str | os.PathLike) else given:
+        if isinstance(each, list):
+            paths.append(_paths(each))
+            continue
+        name = absolute(each)
         is_glob = any(mark in name for mark in "*?[") and not os.path.lexists(name)
         paths += sorted(glob(name, recursive=True)) if is_glob else [name]  # noqa: PTH207
     if not paths:
@@ -35,7 +39,7 @@ class ComputedArray(BackendArray):
         )
 
 
-def _through_dask(paths: list[str], options: Mapping[str, Any]) -> xr.Dataset:
+def _through_dask(paths: list[Any], options: Mapping[str, Any]) -> xr.Dataset:
     open_mfdataset = getattr(xr.open_mfdataset, "__wrapped__", xr.open_mfdataset)  # not the one of `sds run`
     dataset = open_mfdataset(paths, engine="netcdf4", **options)
     for variable in dataset.variables.values():
@@ -60,6 +64,7 @@ class SdsBackend(BackendEntrypoint):
     def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
         """Takes the arguments of `xarray.open_mfdataset`."""
         from sds.client.archives.errors import LeftToXarrayError
+        from sds.client.archives.nesting import flattened, nesting_of
         from sds.client.archives.options import BACKEND, unknown_among
         from sds.client.archives.verdicts import is_proven
 
@@ -68,7 +73,7 @@ class SdsBackend(BackendEntrypoint):
             from sds.client.archives.opening import open_archive
 
             try:
-                return open_archive(paths, options)
+                return open_archive(flattened(paths), options | nesting_of(paths))
             except LeftToXarrayError as refusal:
                 cause = str(refusal)
         try:

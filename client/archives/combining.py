@@ -2,7 +2,8 @@
 
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, cast
 
@@ -14,8 +15,9 @@ from sds.client.archives.decoding import plan_decoding
 from sds.client.archives.errors import RefusedError, TooIntricateError, library_may_refuse
 from sds.client.archives.files import File
 from sds.client.archives.messages import pack, pack_array, pack_variable, unpack_dtype
+from sds.client.archives.nesting import nested
 from sds.client.archives.options import COMBINING
-from sds.client.archives.symbols import Patched, Stored, Symbol, Taken
+from sds.client.archives.symbols import Patched, Repeated, Stored, Symbol, Taken
 from sds.core.arrays.columns import Array
 from sds.proto import archive_pb2 as pb
 
@@ -28,10 +30,10 @@ def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Datas
     combine: Callable[..., xr.Dataset] = xr.combine_nested
     if given.pop("combine", "by_coords") == "by_coords":
         combine = cast("Callable[..., xr.Dataset]", xr.combine_by_coords)
-        if given.pop("concat_dim") is not None:
+        if given.pop("concat_dim") is not None or "nesting" in options:
             raise TooIntricateError  # for xarray to refuse in its own words
     with library_may_refuse():
-        return combine(datasets, **given)
+        return combine(nested(datasets, options["nesting"]) if "nesting" in options else datasets, **given)
 
 
 def _is_lazy(file: File, name: str) -> bool:
@@ -49,6 +51,7 @@ class Combiner:
     ) -> None:
         self._files, self._options, self._decoders = files, options, decoders
         self._has_warned = False
+        self._compared: set[Hashable] = set()
 
     def _decode(self, file: File) -> xr.Dataset:
         file.note_use()
@@ -59,6 +62,10 @@ class Combiner:
         file = self._files[origin.file]
         return origin.name in file.record.storage and not file.decoded.variables[origin.name].dtype.hasobject
 
+    def _load(self, name: Hashable, variable: xr.Variable) -> Array:
+        self._compared.add(name)
+        return variable.to_numpy()
+
     def _with_symbols(self, number: int) -> tuple[xr.Dataset, int]:
         """And the bytes of the variables whose values the recipe has to hold."""
         file = self._files[number]
@@ -68,7 +75,7 @@ class Combiner:
             if name not in dataset.dims and not self._is_for_read_path(origin):
                 eager_bytes += variable.nbytes
             if variable.ndim and variable.size and name not in dataset.xindexes and _is_lazy(file, str(name)):
-                load = variable.copy(deep=False).to_numpy
+                load = partial(self._load, name, variable.copy(deep=False))
                 variable.data = Symbol(origin, variable.shape, variable.dtype, load)
         return dataset, eager_bytes
 
@@ -94,6 +101,8 @@ class Combiner:
         try:
             return _combine(list(datasets), self._options)
         except (RefusedError, TooIntricateError) as error:
+            if "nesting" in self._options:  # the first few files are no archive of their own
+                raise
             raise RefusedError(self._culprit(list(datasets), error)) from error
 
     def _steps(self, symbols: Sequence[Symbol]) -> pb.Plan:
@@ -139,6 +148,8 @@ class Combiner:
             return self._remembered(origin, array.shape)
         if isinstance(origin, Patched):
             return pb.Plan(values=pack_array(origin.values), parts=map(self._plan, origin.parts))
+        if isinstance(origin, Repeated):
+            return pb.Plan(repeated=True, parts=[self._plan(origin.part)])
         if isinstance(origin, Taken):
             indices = (
                 origin.indices % origin.part.shape[origin.axis] if origin.fill is None else origin.indices
@@ -191,7 +202,7 @@ class Combiner:
             while_decoding, self._has_warned = len(caught), bool(caught)
             model = combined = self._combined()
             order = self._in_order_of_use()
-            sizes = {} if chunks is None else chunks_end_to_end(self._files, combined, chunks)
+            sizes = {} if chunks is None else chunks_end_to_end(self._files, combined, chunks, self._compared)
             if sizes is None:
                 del caught[while_decoding:]
                 model, order = self._chunked(chunks), self._in_order_of_use()

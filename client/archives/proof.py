@@ -32,6 +32,7 @@ _OPTIONS: list[dict[str, Any]] = [
     {"decode_coords": "all", "decode_times": xr.coders.CFDatetimeCoder(use_cftime=True)} | _NESTED,
     {"combine": "nested", "concat_dim": "member", "join": "override"},
 ]
+_ENSEMBLE: dict[str, Any] = _NESTED | {"concat_dim": ["member", "time"], "join": "override", "chunks": -1}
 _SLICES: list[dict[str, Any]] = [{}, {"y": 1, "x": -2}, {"time": slice(None, 0, -1), "x": slice(1, None, 2)}]
 
 
@@ -130,6 +131,9 @@ def _open_mfdataset(paths: list[str]) -> None:
     for options in _OPTIONS:
         ours = partial(open_if_safe, xr.open_mfdataset, [paths], options)
         _compare(ours, partial(xr.open_mfdataset, paths, **options), paths, lazily=True)
+    members, options = [paths, paths[::-1]], _ENSEMBLE
+    ours = partial(open_if_safe, xr.open_mfdataset, [members], options)
+    _compare(ours, partial(xr.open_mfdataset, members, **options), paths, lazily=True)
 
 
 def _slices(paths: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -30,6 +31,11 @@ class Joined:
 
 
 @dataclass(frozen=True)
+class Repeated:
+    part: "Symbol"  # along a new first axis
+
+
+@dataclass(frozen=True)
 class Taken:
     axis: int
     indices: Array  # -1 where the part has none
@@ -45,7 +51,7 @@ class Patched:
 
 @dataclass(frozen=True, eq=False)
 class Symbol(NDArrayOperatorsMixin):
-    origin: Stored | Joined | Taken | Patched
+    origin: Stored | Joined | Repeated | Taken | Patched
     shape: tuple[int, ...]
     dtype: Dtype
     load: Callable[[], Any]
@@ -75,12 +81,15 @@ class Symbol(NDArrayOperatorsMixin):
         if shape == self.shape:
             return self
         origin = self.origin
-        was_repeated = isinstance(origin, Stored) and origin.repeats > 0
-        if not isinstance(origin, Stored) or shape[1:] != self.shape[was_repeated:] or not shape[0]:
+        was_repeated = isinstance(origin, Repeated) or (isinstance(origin, Stored) and origin.repeats > 0)
+        has_new_axis = shape[1:] == self.shape
+        if not shape[0] or not (has_new_axis or (was_repeated and shape[1:] == self.shape[1:])):
             raise TooIntricateError
-        return Symbol(
-            replace(origin, repeats=shape[0]), shape, self.dtype, lambda: np.broadcast_to(self.load(), shape)
-        )
+        if isinstance(origin, Stored) and has_new_axis != was_repeated:
+            origin = replace(origin, repeats=shape[0])
+        elif has_new_axis:
+            origin = Repeated(self)
+        return Symbol(origin, shape, self.dtype, lambda: np.broadcast_to(self.load(), shape))
 
     def transpose(self, order: Sequence[int]) -> "Symbol":
         if list(order) != list(range(self.ndim)):
@@ -147,10 +156,30 @@ def _comparison(function: Any, arguments: Any, options: Any) -> Any:
     return result
 
 
+def _members_of(part: Symbol | Array) -> list[Symbol]:
+    """The stored variables that it stacks on a new first axis. Empty if it is anything else."""
+    if not isinstance(part, Symbol) or not isinstance(part.origin, Joined) or part.origin.axis:
+        return []
+    members = []
+    for each in part.origin.parts:
+        if not isinstance(each, Symbol) or not isinstance(each.origin, Stored) or each.origin.repeats != 1:
+            return []
+        origin = replace(each.origin, repeats=0)
+        members.append(Symbol(origin, each.shape[1:], each.dtype, partial(_first_of, each)))
+    return members
+
+
+def _first_of(symbol: Symbol) -> Any:
+    return symbol.load()[0]
+
+
 def _concatenate(parts: Sequence[Symbol | Array], axis: int = 0) -> Symbol:
     others = {(*part.shape[:axis], 0, *part.shape[axis + 1 :]) for part in parts}
     if len(others) > 1:
         raise TooIntricateError  # for xarray to refuse in its own words
+    # An ensemble that was stacked step by step is read member by member, as each member is one series.
+    if axis == 1 and len(parts) > 1 and all(steps := list(map(_members_of, parts))):
+        return _concatenate([_concatenate(series)[None, ...] for series in zip(*steps, strict=True)])
     shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
     dtype = np.result_type(*{part.dtype for part in parts})
     return Symbol(Joined(axis, parts), shape, dtype, lambda: np.concatenate(_loaded(parts), axis))

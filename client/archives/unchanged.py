@@ -13,6 +13,7 @@ import xarray as xr
 
 from sds.client.archives.errors import LeftToXarrayError
 from sds.client.archives.hook import record
+from sds.client.archives.nesting import flattened, nesting_of
 from sds.client.archives.options import BACKEND, OPEN_DATASET, OPEN_MFDATASET, Check, unknown_among
 from sds.client.archives.verdicts import is_proven
 
@@ -27,10 +28,10 @@ def _is_local(given: Any) -> bool:
 
 
 def _paths(given: Any) -> list[str]:
-    """None unless they are a flat list of local files."""
+    """None unless they are lists of local files."""
     if isinstance(given, str):
         return sorted(glob(absolute(given))) if _is_local(given) else []  # noqa: PTH207
-    listed = given if isinstance(given, list | tuple) else [given]
+    listed = flattened(given) if isinstance(given, list | tuple) else [given]
     return list(map(absolute, listed)) if all(map(_is_local, listed)) else []
 
 
@@ -66,7 +67,7 @@ def _open(options: dict[str, Any], call: ExitStack | None) -> xr.Dataset | str |
         from sds.client.archives.opening import open_archive
 
         used = {name: value for name, value in options.items() if name in BACKEND}
-        return open_archive(paths, used, options.get("chunks") or {})
+        return open_archive(paths, used | nesting_of(given), options.get("chunks") or {})
     except LeftToXarrayError as refusal:
         return refusal.outcome
 

@@ -262,6 +262,7 @@ def test_the_unchanged_script_is_served_and_the_report_says_when_not(site):
     show(open_mfdataset(paths, {"time": 2}, engine="netcdf4", parallel=False))
     show(xr.open_mfdataset("days/*.nc", preprocess=lambda each: each.isel(lat=0)))
     show(xr.open_mfdataset([paths[:1], paths[1:2]], combine="nested", concat_dim=["time", "member"]))
+    show(xr.open_mfdataset([tuple(paths[:2])], combine="nested", concat_dim=["run", "time"]).isel(run=0))
     try:
         xr.open_mfdataset(["days/missing.nc"])
     except OSError as error:
@@ -273,7 +274,7 @@ def test_the_unchanged_script_is_served_and_the_report_says_when_not(site):
     """
     done = site.compare(python(UNCHANGED + code))
     reasons = {"argument_preprocess": 1, "argument_paths": 1, "file_unavailable": 1, "failed": 1}
-    assert done.report["open_mfdataset"] == {"served": 2} | reasons
+    assert done.report["open_mfdataset"] == {"served": 3} | reasons
     assert done.redirected >= 16 + 8
 
 

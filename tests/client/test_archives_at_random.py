@@ -24,7 +24,7 @@ import xarray as xr
 from support.originals import settle
 from support.random_archives import SCATTERINGS, has_no_order, write_archive, write_scattered
 from support.site import SDS, Site
-from support.xarray_programs import KEYWORDS, Programs, opening
+from support.xarray_programs import KEYWORDS, NESTINGS, Programs, opening
 
 pytestmark = pytest.mark.xdist_group("xarray at random")  # so that one worker pays for the imports
 
@@ -174,6 +174,41 @@ def test_each_value_of_each_keyword_on_a_first_and_a_second_run(pair, way):
             if way == "open_dataset" and not given.startswith("chunks"):
                 assert (reads == 1) == (given in served), given  # or one for each of dask's tasks
             assert reads or given in left, given
+
+
+def test_nested_lists_on_a_first_and_a_second_run(pair):
+    write_rich_archive(folder := pair.folder("plain", "nested"))
+    for number in range(2):
+        with netCDF4.Dataset(shutil.copy(folder / f"{number}.nc", folder / f"{number + 2}.nc"), "a") as file:
+            file["a"][...] += 7
+    shutil.copytree(folder, pair.folder("sds", "nested"))
+    members, steps = [["0.nc", "1.nc"], ["2.nc", "3.nc"]], [["0.nc", "2.nc"], ["1.nc", "3.nc"]]
+    three = "combine='nested', concat_dim=['run', 'member', 'time']"
+    served = [
+        ("open_mfdataset", members, NESTINGS[0]),
+        ("open_mfdataset", members, f"{NESTINGS[0]}, data_vars='different', compat='equals'"),
+        ("open_mfdataset", steps, f"{NESTINGS[1]}, chunks={{'y': 2}}"),
+        ("open_mfdataset", steps, NESTINGS[3]),
+        ("open_mfdataset", [members, members[::-1]], three),
+        ("backend", members, NESTINGS[0]),
+    ]
+    refused = [
+        ("open_mfdataset", members, "join='outer'"),
+        ("open_mfdataset", [members[0], ["2.nc"]], NESTINGS[0]),
+    ]
+    lines = [
+        line
+        for seed, (way, paths, given) in enumerate(served + refused)
+        for line in (opening(way, "p", repr(paths), [given]), f"read('p', {seed}), read('p', None, 'a')")
+    ]
+    settle()
+    pair.start("plain", "nested", lines)
+    expected = pair.finish("plain")
+    for _ in "first", "second":
+        pair.start("sds", "nested", lines, "original")
+        logs = pair.compare(lines, expected, pair.finish("sds"))
+        assert re.findall(r"open_mfdataset=(\w+)", "".join(logs)) == ["served"] * 5 + ["failed"] * 2
+    assert not any("source=" in log for log in logs[: 2 * len(served) : 2])
 
 
 def test_with_preprocess_equal_variables_are_read_of_the_first_and_of_changed_files_only(pair):

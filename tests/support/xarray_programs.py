@@ -76,6 +76,20 @@ KEYWORDS = {
 }
 
 
+# For lists of lists of files.
+NESTINGS = [
+    f"combine='nested', concat_dim={dims}, join={join!r}"
+    for dims, join in [
+        (["member", "time"], "override"),
+        (["time", "member"], "override"),
+        (["time", "member"], "outer"),
+        (["member", "run"], "override"),
+        ([None, "time"], "outer"),
+        (["time", "y"], "override"),
+    ]
+]
+
+
 def opening(way, name, paths, arguments):
     """`paths` and `arguments` are code."""
     if way == "backend":
@@ -99,7 +113,9 @@ class Programs:
 
     def _opening(self, way, name):
         chosen, arguments = self._random.sample(sorted(KEYWORDS[way]), self._random.randrange(4)), []
-        if self._has_no_order and way != "open_dataset":
+        if is_nested := way != "open_dataset" and self._random.random() < 0.25:
+            arguments.append(self._random.choice(NESTINGS))
+        elif self._has_no_order and way != "open_dataset":
             arguments.append("combine='nested', concat_dim='time', join='override'")
         if way == "open_mfdataset" and self._random.random() < 0.25:
             chosen.insert(0, "preprocess")
@@ -115,6 +131,10 @@ class Programs:
         paths = self._random.choice(
             [repr("*.nc"), repr("*.nc"), repr(self._files), f"tuple(map(Path, {some}))"]
         )
+        if is_nested:
+            width, files = self._random.randint(1, 3), self._files * self._random.choice([1, 1, 2])
+            starts = range(0, max(1, len(files) - width + 1), width)
+            paths = repr([files[start : start + width] for start in starts])
         return opening(way, name, repr(some[0]) if way == "open_dataset" else paths, arguments)
 
     def _reading(self, name):

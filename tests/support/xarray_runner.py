@@ -137,7 +137,9 @@ def read(name, seed=None, only=None):
 def step(dataset, number):
     """Of one variable, and so of one file."""
     a = dataset.a.reset_coords(drop=True)
-    return a.isel({dim: [number % a.sizes[dim]] for dim in {"time", "member"} & set(a.dims)}).to_dataset()
+    return a.isel(
+        {dim: [number % a.sizes[dim]] for dim in {"time", "member", "run"} & set(a.dims)}
+    ).to_dataset()
 
 
 def read_step(name, number):
