@@ -9,6 +9,9 @@ from h5py import h5p
 from support.compilers import link_flags
 from support.site import python
 
+# Importing netCDF4 points HDF5 to plugins that were built for another copy of it, which hdf5plugin leaves be.
+hdf5plugin.register(force=True)
+
 DECODED_FILTERS = {
     "deflate": {"compression": 1},
     "deflate shuffled": {"compression": 9, "shuffle": True},
@@ -30,6 +33,11 @@ DECODED_FILTERS = {
     "blosc2 zstd": hdf5plugin.Blosc2("zstd"),
     "scale-offset alone": {"scaleoffset": 0},
     "scale-offset deflated": {"scaleoffset": 0, "shuffle": True, "compression": 1},
+}
+# With blocks of 32 and of 4 KiB. Blosc2's second parameter is that size, and its last stands for zstd.
+BLOCKED_FILTERS = {
+    "blosc in blocks": hdf5plugin.Blosc("zstd", 1),
+    "blosc2 in blocks": {"compression": hdf5plugin.BLOSC2_ID, "compression_opts": (0, 4096, 0, 0, 1, 1, 5)},
 }
 READ_ALL = """
     import hashlib, hdf5plugin

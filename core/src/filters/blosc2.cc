@@ -12,6 +12,7 @@ namespace {
 
 enum Blosc2Parameter { kBlosc2TypeBytes = 2, kBlosc2ChunkBytes = 3, kBlosc2Codec = 6, kBlosc2Rank = 7 };
 constexpr size_t kMaxBlosc2Rank = 8;  // in the older plugins
+constexpr size_t kFrameHeaderLengthAt = 11;
 
 bool accepts_blosc2(FilterParameters parameters) {
   if (parameters.size() <= kBlosc2ChunkBytes) return false;
@@ -29,6 +30,7 @@ class Blosc2Frame {
         decoder_(decoder) {
     require_decodable(frame_->nbytes == static_cast<int64_t>(chunk_.bytes()) &&
                       frame_->chunksize == frame_->nbytes);
+    check_index(stored);
     const int layer = blosc2_meta_exists(frame_.get(), "b2nd");
     require_decodable(layer >= 0 || frame_->nmetalayers == 0);
     if (layer >= 0) read_shapes(parameters, *frame_->metalayers[layer]);
@@ -69,9 +71,18 @@ class Blosc2Frame {
     uint8_t* chunk = nullptr;
     bool is_copy = false;
     const int bytes = blosc2_schunk_get_lazychunk(frame_.get(), 0, &chunk, &is_copy);
-    require_decodable(bytes > 0);
+    require_decodable(bytes > 0 && (is_copy || bytes == frame_->cbytes));
     if (is_copy) copied_chunk_.reset(chunk);
     return std::as_bytes(std::span(chunk, bytes));
+  }
+
+  // After the chunk comes one that holds its offset. Older versions of the library are stricter about that.
+  void check_index(Bytes stored) const {
+    Bytes header = stored;
+    take_front(header, kFrameHeaderLengthAt);
+    take_front(stored, take_big_endian(header, 4) + frame_->cbytes);
+    const Bytes index = take_front(stored, BLOSC_EXTENDED_HEADER_LENGTH + sizeof(int64_t));
+    require_decodable(BloscChunk(BloscChunk::Format::kBlosc2, index, decoder_).bytes() == sizeof(int64_t));
   }
 
   void read_shapes(FilterParameters parameters, const blosc2_metalayer& layer) {

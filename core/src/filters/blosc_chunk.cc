@@ -4,8 +4,8 @@
 
 namespace sds {
 
-// c-blosc2 is linked to these stand-ins. The program's settings would have it print and start threads, and the
-// bytes of a chunk could have it look for plugins. Those that it brings are left out too.
+// c-blosc2 is linked to these stand-ins. The program's settings would have it print and start threads, and
+// the bytes of a chunk could have it look for plugins. Those that it brings are left out too.
 char* blosc_getenv(const char* name) asm("__wrap_getenv");
 void* blosc_dlopen(const char* path, int flags) asm("__wrap_dlopen");
 FILE* blosc_popen(const char* command, const char* mode) asm("__wrap_popen");
