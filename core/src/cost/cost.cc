@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/src/cost/coverage.h"
+#include "core/src/cost/netcdf3_reads.h"
 #include "core/src/filters/filter.h"
 #include "core/src/formats/index.h"
 
@@ -53,6 +54,20 @@ Cost contiguous_cost(const Placement& placement, const Access& access) {
   cost.features[Feature::SOURCE_RUNS] = wanted.count();
   // The sieve buffer is a cache of one read.
   cost.footprint = reads.count() == 1 && wanted.bytes < kSieveBytes ? 0 : HUGE_VAL;
+  return cost;
+}
+
+Cost netcdf3_cost(const Placement& placement, const Access& access) {
+  const bool direct = placement.direct_threads > 0;
+  const Runs wanted = netcdf3_runs(placement.dataset, access);
+  Runs reads = direct ? wanted : netcdf3_blocks(wanted);
+  if (direct) reads.join(kSourceGapBytes);
+  Cost cost;
+  Features& features = cost.features;
+  add_source_reads(features, reads, placement.striping);
+  if (!direct) features[Feature::SOURCE_READS] = features[Feature::SOURCE_BYTES] / kNetcdf3BlockBytes;
+  features[Feature::SOURCE_RUNS] = direct ? wanted.count() : netcdf3_copies(access, wanted);
+  cost.footprint = wanted.span() < kNetcdf3BlockBytes ? 0 : HUGE_VAL;  // libnetcdf keeps its last block
   return cost;
 }
 
@@ -197,8 +212,9 @@ void turn_direct(Cost& cost, const Placement& placement) {
 
 Cost cost_if_written(const Placement& placement, const Access& access) {
   if (placement.layout != nullptr) return replica_cost(placement, access);
-  Cost cost =
-      placement.dataset.chunk.empty() ? contiguous_cost(placement, access) : chunked_cost(placement, access);
+  Cost cost = placement.dataset.format != 0     ? netcdf3_cost(placement, access)
+              : placement.dataset.chunk.empty() ? contiguous_cost(placement, access)
+                                                : chunked_cost(placement, access);
   if (placement.direct_threads > 0) turn_direct(cost, placement);
   return cost;
 }
