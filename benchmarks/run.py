@@ -12,6 +12,7 @@ import changes
 import compression
 import deinterleave
 import evaluation
+import filters
 import first_run
 import large_jobs
 import merging
@@ -34,6 +35,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "reads": lambda bench: reads.main(bench, list(WORKLOADS)),
     "first-run": first_run.main,
     "cases": cases.main,
+    "filters": filters.main,
     "archives": archives.main,
     "changes": changes.main,
     "builds": builds.main,
