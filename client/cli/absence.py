@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
-from sds.client.running.classic_files import first_classic
 from sds.core import native
 from sds.core.home.paths import Home
-from sds.core.text.causes import classic_text, untrusted_text
+from sds.core.text.causes import untrusted_text
 
 
 def untrusted_home() -> str:
@@ -21,6 +19,4 @@ def why_no_reads(scope: Sequence[bytes]) -> str:
     if text := untrusted_home():
         return text
     text = f"No reads have been traced{' there' * bool(scope)}. Run a program with `sds run -- CMD`"
-    if classic := first_classic(Path(os.fsdecode(path)) for path in scope or [b"."]):
-        return f"{text}. If it is to read files {'there' if scope else 'here'}: {classic_text(classic)}."
     return f"{text}. If you have, `sds doctor -- CMD` searches for the cause."

@@ -11,18 +11,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sds.client.control.connection import connect
-from sds.client.running import preload
-from sds.client.running.classic_files import OpenFiles
+from sds.client.running import advice, preload
 from sds.client.running.counts import Counts
-from sds.client.running.summary import FELT_SHARE, blamed_classic, read_share
+from sds.client.running.summary import served_text
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.home.paths import Home
-from sds.core.text.causes import classic_text, refusal_texts, untrusted_text
+from sds.core.text.causes import refusal_texts, untrusted_text
 from sds.core.text.wording import count_text, seconds_text, share_text
 from sds.proto.service_pb2 import Finding, StatusRequest
-
-_POLL_SECONDS = 0.005  # between scans of the program's open files
 
 
 def _home(home: Home) -> Finding:
@@ -37,7 +34,42 @@ def _home(home: Home) -> Finding:
 
 def _no_reads(status: int) -> str:
     ended = f"it exited with {status}" if status else "it read no dataset"
-    return f"no H5Dread was intercepted: {ended}, or its HDF5 is linked statically or called through dlsym"
+    return (
+        f"no read was intercepted: {ended}, its HDF5 or netCDF is linked statically or called through dlsym, "
+        "or it reads with another library, such as scipy.io or PnetCDF"
+    )
+
+
+def _note(text: str) -> Finding:
+    return Finding(subject="Program", good=True, is_note=True, text=text)
+
+
+def _time_outside(counts: Counts, seconds: float) -> Iterator[str]:
+    share = advice.read_share(counts, seconds)
+    cause = advice.small_tasks(counts, seconds) or advice.tiny_reads(counts, seconds)
+    left_opens = advice.left_opens(counts)
+    if cause or share < advice.FELT_SHARE:
+        outside = f"{share_text(1 - share) if share >= 0.01 else 'over 99%'} of its time is outside the reads"
+        if cause or left_opens:
+            yield outside
+        elif counts.redirected or counts.traces.accelerated or counts.opens:
+            yield f"{outside} now, so SDS can gain little more; a profiler shows where that time goes"
+        else:
+            yield f"{outside}, where SDS cannot help; a profiler shows where it goes"
+    yield from filter(None, [*left_opens, cause])
+
+
+def run_findings(counts: Counts, seconds: float) -> Iterator[Finding]:
+    reads, share = counts.reads, advice.read_share(counts, seconds)
+    text = f"{count_text(reads, 'read')} took {share_text(share)} of {seconds_text(seconds)} under SDS"
+    yield Finding(subject="Program", good=True, text=f"it can be intercepted: {text}. {served_text(counts)}")
+    is_helped = sum(each.reads for each in counts.traces.refusals) < reads
+    for _, text in refusal_texts(counts.traces.refusals):
+        yield Finding(subject="Program", good=is_helped, is_note=is_helped, text=text)
+    without_replicas, text = advice.served_without_replicas(counts)
+    if without_replicas > 0:
+        yield _note(text)
+    yield from map(_note, _time_outside(counts, seconds))
 
 
 def _program(command: Sequence[str]) -> Iterator[Finding]:
@@ -48,32 +80,16 @@ def _program(command: Sequence[str]) -> Iterator[Finding]:
         raise SdsError(f"{program} is set-user-ID or set-group-ID, so the loader preloads nothing into it")
     with tempfile.TemporaryDirectory() as folder:
         variables = preload.variables(os.environ) | {"SDS_REPORT_FOLDER": folder}
-        seen, began = OpenFiles(), time.monotonic()
+        began = time.monotonic()
         try:
-            process = subprocess.Popen(command, env=os.environ | variables, stdout=sys.stderr)
+            status = subprocess.call(command, env=os.environ | variables, stdout=sys.stderr)
         except OSError as error:
             raise SdsError(f"cannot run {program}: {error.strerror}; check the command after --") from error
-        while process.poll() is None:
-            seen.scan(process.pid)
-            time.sleep(_POLL_SECONDS)
         seconds, counts = time.monotonic() - began, Counts(Path(folder))
-    classic = blamed_classic(counts, seconds, [*seen.paths, *map(Path, command[1:])])
-    if not (reads := counts.reads):
-        raise SdsError(classic_text(classic) if classic else _no_reads(process.returncode))
-    share = read_share(counts, seconds)
-    yield Finding(
-        subject="Program",
-        good=True,
-        text=f"its HDF5 can be intercepted: {count_text(reads, 'read')}, which took {share_text(share)} of "
-        f"{seconds_text(seconds)} under SDS",
-    )
-    is_helped = sum(each.reads for each in counts.traces.refusals) < reads
-    for _, text in refusal_texts(counts.traces.refusals):
-        yield Finding(subject="Program", good=is_helped, is_note=is_helped, text=text)
-    if share < FELT_SHARE:
-        elsewhere = "it spends its time outside the reads, where SDS cannot help; a profiler shows where"
-        text = classic_text(classic) if classic else elsewhere
-        yield Finding(subject="Program", good=True, is_note=True, text=text)
+    if not counts.reads and not counts.opens["served"]:
+        yield from map(_note, advice.left_opens(counts))
+        raise SdsError(_no_reads(status))
+    yield from run_findings(counts, seconds)
 
 
 def _server() -> list[Finding]:

@@ -13,6 +13,8 @@ from sds.core.errors import SdsError
 from sds.core.text.user_input import LEAST_BARE_MEMORY, typed_path, typed_size
 from sds.core.text.wording import name_text, names_text
 
+_NETCDF3_SIGNATURES = b"CDF\1", b"CDF\2", b"CDF\5"
+
 Paths = Annotated[
     list[Path] | None,
     typer.Argument(
@@ -21,7 +23,7 @@ Paths = Annotated[
         parser=typed_path,
     ),
 ]
-File = Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path, help="An HDF5 or netCDF-4 file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path, help="An HDF5 or netCDF file.")]
 Files = Annotated[
     list[Path],
     typer.Argument(
@@ -75,10 +77,11 @@ def _is_other_format(path: Path) -> bool:
     """Not so if it cannot be read, since the server then says why."""
     import h5py
 
-    from sds.client.running.classic_files import is_classic
-
     try:
-        return not path.is_file() or not (h5py.is_hdf5(path) or is_classic(path))
+        if not path.is_file():
+            return True
+        with path.open("rb") as file:
+            return file.read(4) not in _NETCDF3_SIGNATURES and not h5py.is_hdf5(path)
     except OSError:
         return False
 

@@ -100,7 +100,7 @@ def doctor(
         list[str] | None, typer.Argument(metavar="[-- CMD...]", help="A program to run once.")
     ] = None,
 ) -> None:
-    """Check the home, MPI and the scheduler, and whether a program's HDF5 can be intercepted."""
+    """Check the home, MPI and the scheduler, and where a program's time goes under SDS."""
     from sds.client.cli.doctor import findings
 
     good = True

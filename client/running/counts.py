@@ -10,16 +10,31 @@ class Counts:
     def __init__(self, folder: Path) -> None:
         self.traces = native.TraceSums()
         self.opens: Counter[str] = Counter()  # calls of open_mfdataset, by outcome
+        # The processor seconds of dask's small tasks, and the most bytes, by the change that spares them.
+        self.tasks: dict[str, tuple[float, float]] = {}
         self._lifetimes = defaultdict[str, float](float)  # by process
         for file in folder.glob("*"):  # nothing, if the command has removed the folder
             if file.suffix == ".xarray":
                 self.opens.update(word for line in file.read_text().splitlines() for word in line.split()[:1])
+            elif file.suffix == ".dask":
+                self._add_tasks(file.read_text())
             elif file.suffix == ".trace":
                 process = file.stem.partition("-")[2]
                 self._lifetimes[process] = max(self._lifetimes[process], self.traces.add(file.read_bytes()))
         self.fallbacks = +Counter(dict(zip(native.FALLBACK_NAMES, self.traces.outcomes, strict=True)))
         self.reads = self.fallbacks.total()
         self.redirected = self.fallbacks.pop("served", 0)
+
+    def _add_tasks(self, lines: str) -> None:
+        for line in lines.split("\n")[:-1]:  # the last may be unfinished
+            change, seconds, size = line.split()
+            seconds_before, size_before = self.tasks.get(change, (0, 0))
+            self.tasks[change] = seconds_before + float(seconds), max(size_before, float(size))
+
+    def refused(self, reason: str) -> int:
+        """How many reads with this fallback only the program's library could serve."""
+        number = native.FALLBACK_NAMES.index(reason)
+        return round(sum(each.reads for each in self.traces.refusals if each.reason == number))
 
     @property
     def processes(self) -> int:

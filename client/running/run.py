@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NoReturn
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _PASSED_ON = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")}
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD}
-_POLL_SECONDS = 0.05  # between scans of its open files; they grow with the time that it has run
 _SENT_BY_KERNEL = 0x80  # si_code of a terminal's signals, which the command gets by itself
 
 
@@ -59,14 +58,11 @@ def _start(command: Sequence[str], environment: Mapping[str, str]) -> int:
     return child
 
 
-def _supervise(child: int, scan: Callable[[int], None]) -> int:
+def _supervise(child: int) -> int:
     """The exit status, or minus the number of the signal that ended it."""
-    began = time.monotonic()
     while True:
-        received = signal.sigtimedwait(_AWAITED, _POLL_SECONDS + (time.monotonic() - began) / 20)
-        if received is None:
-            scan(child)
-        elif received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_KERNEL:
+        received = signal.sigwaitinfo(_AWAITED)
+        if received.si_signo != signal.SIGCHLD and received.si_code != _SENT_BY_KERNEL:
             os.kill(child, received.si_signo)
         ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
@@ -137,12 +133,10 @@ def run(command: Sequence[str], report: Path | None = None, summarize: bool | No
         began = time.monotonic()
         child = _start(command, environment | {"SDS_REPORT_FOLDER": str(folder)})
         # Imported while the command is at work already.
-        from sds.client.running.classic_files import OpenFiles
         from sds.client.running.counts import Counts
         from sds.client.running.summary import summary
 
-        seen = OpenFiles()
-        status = _supervise(child, seen.scan if summarize else lambda _: None)
+        status = _supervise(child)
         seconds, counts = time.monotonic() - began, Counts(folder)
     finally:
         with suppress(OSError):  # a process that was left in the background may still add to it
@@ -152,8 +146,7 @@ def run(command: Sequence[str], report: Path | None = None, summarize: bool | No
     if report:
         _write_report(counts, report, stream)
     if summarize and (counts.reads or status not in (126, 127)):  # else it has said that it cannot run
-        files = [*seen.paths, *map(Path, filter(os.path.isfile, command))]
-        line = summary(counts, seconds, files, has_failed=status != 0)
+        line = summary(counts, seconds, has_failed=status != 0)
         with suppress(OSError):  # the terminal may be gone
             _complain(line)
     _leave_like(status)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from sds.core import native
-from sds.core.text.wording import count_text, name_text, seconds_text
+from sds.core.text.wording import count_text, name_text, seconds_text, size_text
 
 if TYPE_CHECKING:  # `sds run` should not wait for protobuf
     from sds.proto.trace_pb2 import Refusal
@@ -26,12 +26,16 @@ CAUSES = {
     ),
     "external_storage": ("the data is stored outside the HDF5 file", "h5repack moves it in"),
     "open_for_writing": (
-        "the file is open for writing, and HDF5 may hold newer data than it does",
+        "the file is open for writing, and the library may hold newer data than it does",
         "open it read-only for these reads",
     ),
     "swmr": ("the file is open in SWMR mode", "open it plainly once its writer has finished"),
     "data_transform": ("the reads have a data transform", "apply that after reading"),
-    "other_driver": ("the file is open through another driver", "use HDF5's default driver, or MPI-IO"),
+    "other_driver": (
+        "the file is open in memory, through a file object that is no plain local file, or through a driver "
+        "such as family or split",
+        "open it as one local file, by its path",
+    ),
     "other_vol_connector": ("a VOL connector is in use", "unset HDF5_VOL_CONNECTOR"),
     "old_hdf5": ("the program's HDF5 is older than 1.10", "link it with a later one"),
     "event_set": ("the reads are asynchronous", "call H5Dread, or pass H5ES_NONE"),
@@ -65,6 +69,38 @@ CAUSES = {
     "home_not_answering": ("SDS_HOME did not answer", "check its storage"),
 }
 
+# The same for a call of open_mfdataset that SDS has left to xarray, by its outcome.
+OPEN_CAUSES = {
+    "argument_paths": ("its files are not named by local paths", "pass a glob or a list of local files"),
+    "argument_engine": ("SDS does not know its engine", 'pass engine="netcdf4"'),
+    "argument_preprocess": (
+        "its preprocess= has to run on each file",
+        "if you can, pass drop_variables= or select from the combined Dataset instead",
+    ),
+    "file_unavailable": ("a file is missing, unreadable or open for writing", "close any that is written"),
+    "data_in_other_files": (
+        "a file has a virtual dataset, external storage or an external link",
+        "open the files that hold the data",
+    ),
+    "unproven_version": (
+        "the installed xarray or dask has not passed SDS's check",
+        "`python -m sds.client.archives.proof` runs it",
+    ),
+    "failed": (
+        "the files combine in a way that SDS cannot record, or a library refused them",
+        "check that they have the same variables and grid",
+    ),
+    "library_missing": ("dask or netCDF4 is not installed", "install both"),
+    "routing_off": ("SDS_ROUTE is never", "unset it"),
+}
+
+# What spares a program dask's small tasks.
+_DASK_CHANGES = {
+    "load": "call .load() on the selection ({}) before you calculate with it",
+    "backend": 'use xarray.open_dataset(FILES, engine="sds") with no chunks=, which loads {} without dask',
+    "none": "SDS cannot shorten those, but larger chunks make fewer",
+}
+
 
 def untrusted_text(root: bytes) -> str:
     return (
@@ -74,17 +110,23 @@ def untrusted_text(root: bytes) -> str:
     )
 
 
-def classic_text(path: bytes) -> str:
-    return (
-        f"{name_text(path)} is netCDF-3, which is not read through HDF5; "
-        'read it with xarray and engine="sds", or convert it with nccopy -k nc4'
+def left_open_text(outcome: str, calls: int) -> str:
+    if outcome == "internal_error":  # which open_dataset and a selection may have too
+        return "SDS left work to xarray, because of a bug of its own; SDS_LOG=FILE gets the traceback"
+    argument = f"{outcome.removeprefix('argument_')}="
+    unknown = f"SDS does not know the whole effect of its {argument}", "leave that out if you can"
+    return "SDS left {} of open_mfdataset to xarray, because {}; {}".format(
+        count_text(calls, "call"), *OPEN_CAUSES.get(outcome, unknown)
     )
+
+
+def dask_text(change: str, seconds: float, size: float) -> str:
+    remedy = _DASK_CHANGES[change].format(size_text(size))
+    return f"dask's many small tasks took {seconds_text(seconds)} of processor time; {remedy}"
 
 
 def _refusal_text(same: list["Refusal | native.Refusal"]) -> str:
     heaviest = max(same, key=lambda each: (bool(each.path), each.seconds))  # past a limit, they have no path
-    if heaviest.classic:
-        return classic_text(heaviest.path)
     paths = {each.path for each in same}
     where = f" of {name_text(heaviest.path)}" * bool(heaviest.path)
     where += f":{name_text(heaviest.dataset)}" * bool(heaviest.dataset)
@@ -92,16 +134,15 @@ def _refusal_text(same: list["Refusal | native.Refusal"]) -> str:
     where += f" and {others}" * bool(where and len(paths) > 1)
     reads, seconds = sum(each.reads for each in same), sum(each.seconds for each in same)
     cause, remedy = CAUSES[_REASONS[heaviest.reason]]
-    return (
-        f"HDF5 kept {count_text(reads, 'read')}{where} ({seconds_text(seconds)}), because {cause}; {remedy}"
-    )
+    left = f"SDS left {count_text(reads, 'read')}{where} to the program's library ({seconds_text(seconds)})"
+    return f"{left}, because {cause}; {remedy}"
 
 
 def refusal_texts(refusals: Iterable["Refusal | native.Refusal"]) -> list[tuple[float, str]]:
     """One for each reason, with its seconds. The most time-consuming comes first."""
     by_reason = defaultdict(list)
     for refusal in refusals:
-        if _REASONS.get(refusal.reason) in CAUSES or refusal.classic:
+        if _REASONS.get(refusal.reason) in CAUSES:
             by_reason[refusal.reason].append(refusal)
     texts = ((sum(each.seconds for each in same), _refusal_text(same)) for same in by_reason.values())
     return sorted(texts, reverse=True)

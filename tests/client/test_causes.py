@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sds.client.archives.errors import LeftToXarrayError
 from sds.core import native
-from sds.core.text.causes import CAUSES
+from sds.core.text.causes import CAUSES, OPEN_CAUSES
 from sds.proto.trace_pb2 import Fallback, Trace
 from support.archives import write_days
 from support.data import read_series, write_maps
@@ -24,6 +25,7 @@ def test_every_reason_that_a_user_can_act_on_has_words():
     ordinary = {"SERVED", "NO_REPLICA", "ORIGINAL_IS_CHEAPER", "ROUTING_OFF", "OUTSIDE_REGION"}
     said_otherwise = {"EMPTY_DATASET", "INVALID_CALL", "UNTRUSTED_HOME"}
     assert set(Fallback.keys()) ^ set(map(str.upper, CAUSES)) == ordinary | said_otherwise
+    assert {each.outcome for each in LeftToXarrayError.__subclasses__()} <= set(OPEN_CAUSES)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,7 @@ def test_every_reason_that_a_user_can_act_on_has_words():
             ["maps.h5:/data", "open for writing", "read-only"],
         ),
         ("h5py.File('maps.h5', swmr=True)['data'][:, 1, 2]", ["maps.h5", "SWMR"]),
-        ("h5py.File('maps.h5', driver='core')['data'][:, 1, 2]", ["maps.h5", "default driver"]),
+        ("h5py.File('maps.h5', driver='core')['data'][:, 1, 2]", ["maps.h5", "by its path"]),
     ],
     ids=["virtual", "written", "swmr", "driver"],
 )
@@ -46,9 +48,9 @@ def test_refused_reads(site, code, words):
     with h5py.File(site.folder / "v.h5", "w") as file:
         file.create_virtual_dataset("data", layout)
     site.run(python(code), route="auto")
-    assert_named(site, "HDF5 kept 1 read", *words)
+    assert_named(site, "SDS left 1 read", *words)
     (site.folder / "elsewhere").mkdir()
-    assert "HDF5 kept" not in site.sds("explain", "elsewhere").stdout
+    assert "SDS left" not in site.sds("explain", "elsewhere").stdout
 
 
 def test_a_virtual_dataset_that_is_left_to_hdf5_is_promised_no_replica(site):
@@ -81,7 +83,7 @@ def test_refusals_of_many_files_take_one_line(site):
             file["names"] = ["a", "b"]
     site.run(python("[h5py.File(f'{n}.h5')['names'][...] for n in range(150)]"))
     (line, _) = site.sds("optimize").stdout.splitlines()
-    assert "HDF5 kept 150 reads" in line and "more files" in line
+    assert "SDS left 150 reads" in line and "more files" in line
 
 
 def test_an_untrusted_home(site, maps):

@@ -136,14 +136,13 @@ READ_WORDS = python("h5py.File('words.h5')['data'][...]")
     [
         (["true"], "", []),
         (["-q", "--", "true"], "", []),
-        (["--summary", "true", "old.nc"], "netCDF-3", ["sds.core.native"]),
+        (["--summary", "true"], "no read of", ["sds.core.native"]),
         (["--report=/dev/stderr", "--quiet", "true"], '"reads": 0', ["sds.core.native", "json"]),
-        (["--summary", "--report", "counts", "--", *READ_WORDS], "HDF5 kept", ["sds.core.native", "json"]),
+        (["--summary", "--report", "counts", "--", *READ_WORDS], "SDS left", ["sds.core.native", "json"]),
     ],
 )
 def test_run_imports_little(uncalibrated, arguments, words, needed):
     site = uncalibrated
-    (site.folder / "old.nc").write_bytes(b"CDF\1")
     with h5py.File(site.folder / "words.h5", "w") as file:
         file["data"] = ["word"]
     basics = "atexit, collections.abc, contextlib, fcntl, gc, pathlib, pwd, signal, threading, typing, zlib"
@@ -189,6 +188,6 @@ def test_run_leaves_no_folder_behind_and_needs_none(site):
 
 def test_doctor(site, maps):
     assert "can be intercepted: 3 reads" in site.sds("doctor", "--", *read_series(maps)).stdout
-    assert "no H5Dread was intercepted" in site.sds("doctor", "--", "true", status=1).stdout
+    assert "no read was intercepted" in site.sds("doctor", "--", "true", status=1).stdout
     site.configure('launcher = "true"')
     assert "PROBLEM  MPI" in site.sds("doctor", status=1).stdout

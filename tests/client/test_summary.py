@@ -10,9 +10,11 @@ import netCDF4
 import numpy as np
 import pytest
 
+from sds.client.cli.doctor import run_findings
 from sds.client.running.counts import Counts
 from sds.client.running.summary import summary as summary_of
 from sds.core import native
+from sds.core.text.causes import OPEN_CAUSES
 from sds.proto.trace_pb2 import Trace
 from support.archives import write_days
 from support.data import read_series
@@ -41,10 +43,10 @@ def summary(site, command, **options):
 
 def test_only_a_terminal_gets_it(served, maps):
     (line,) = on_a_terminal(served, "run", "--", *read_series(maps))
-    assert re.match(r"sds: 3 HDF5 reads took (\d+%|under 1%) of [\d.]+ m?s\. SDS served ", line)
+    assert re.match(r"sds: 3 reads took (\d+%|under 1%) of [\d.]+ m?s\. SDS served ", line)
     assert on_a_terminal(served, "run", "--quiet", "--", *read_series(maps)) == []
     assert served.sds("run", "--", *read_series(maps)).stderr == ""
-    assert "no HDF5 read was seen" in on_a_terminal(served, "run", "--", "false", status=1)[0]
+    assert "no read of HDF5 or netCDF was seen" in on_a_terminal(served, "run", "--", "false", status=1)[0]
     assert len(on_a_terminal(served, "run", "--", "no-such-program", status=127)) == 1
     assert len(on_a_terminal(served, "run", "--", SDS, "run", "--", *read_series(maps))) == 1
 
@@ -58,7 +60,7 @@ def folder(site, monkeypatch):
 
 
 def line_after(folder, seconds, has_failed=False):
-    return summary_of(Counts(folder), seconds, [], has_failed)
+    return summary_of(Counts(folder), seconds, has_failed)
 
 
 def write_trace(folder, process=1, lifetime=1, dataset=None, **pattern):
@@ -98,8 +100,7 @@ def test_it_has_only_measured_figures(folder):
         folder, seconds=1, redirected=2, redirected_seconds=0.05, accelerated=3, accelerated_seconds=0.2
     )
     assert line_after(folder, 4) == (
-        "10 HDF5 reads took 25% of 4 s. SDS served 5 of them (2 from replicas) in 250 ms. "
-        "Next: `sds optimize`."
+        "10 reads took 25% of 4 s. SDS served 5 of them (2 from replicas) in 250 ms. Next: `sds optimize`."
     )
 
 
@@ -107,14 +108,14 @@ def test_the_share_is_of_all_processes(folder):
     for process in range(4):
         write_trace(folder, process, lifetime=2, seconds=1, redirected=10, redirected_seconds=1)
     assert line_after(folder, 2) == (
-        "40 HDF5 reads took 50% of 2 s. SDS served 40 of them (40 from replicas) in 4 s across 4 processes."
+        "40 reads took 50% of 2 s. SDS served 40 of them (40 from replicas) in 4 s across 4 processes."
     )
 
 
 def test_time_elsewhere_and_a_failure_are_named(site, folder):
     write_trace(folder, seconds=0.5)
     assert line_after(folder, 100) == (
-        "10 HDF5 reads took under 1% of 100 s. SDS served none of them. "
+        "10 reads took under 1% of 100 s. SDS served none of them. "
         "The rest of the time goes elsewhere, where SDS cannot help."
     )
     assert "elsewhere" not in line_after(folder, 100, has_failed=True)
@@ -144,27 +145,61 @@ def test_it_names_what_is_in_the_way(site, maps):
     assert "chmod" in summary(site, read_series(maps))
 
 
-@pytest.mark.parametrize("named", [True, False], ids=["an argument", "held open"])
-def test_netcdf_3(site, named):
+def test_netcdf_3_counts_like_hdf5(site):
     with netCDF4.Dataset(site.folder / "old.nc", "w", format="NETCDF3_CLASSIC") as file:
         file.createDimension("x", 9)
         file.createVariable("data", "f4", ("x",))[:] = np.arange(9)
-    code = (
-        f"import netCDF4, time; f = netCDF4.Dataset('old.nc'); f['data'][:]; time.sleep({0 if named else 1})"
-    )
-    command = python(code, *["old.nc"] * named)
-    assert "old.nc is netCDF-3" in summary(site, command)
-    assert "nccopy" in site.sds("doctor", "--", *command, status=1).stdout
-    for words in (["optimize"], ["explain", "."], ["patterns"]):
-        assert "old.nc is netCDF-3" in site.sds(*words).stdout
+    line = summary(site, python("import netCDF4; netCDF4.Dataset('old.nc')['data'][:]"))
+    assert line.startswith("sds: 1 read took")
 
 
-def test_netcdf_3_in_another_folder_beside_a_little_hdf5(site, maps):
-    (site.folder / "data").mkdir()
-    netCDF4.Dataset(site.folder / "data/old.nc", "w", format="NETCDF3_CLASSIC").close()
-    code = "import netCDF4, time; f = netCDF4.Dataset('data/old.nc'); time.sleep(1)"
-    command = python(f"{code}; h5py.File(sys.argv[1])['data'][0]", maps)
-    assert "old.nc is netCDF-3" in summary(site, command)
-    for words in (["optimize"], ["explain"], ["doctor", "--", *command]):
-        text = site.sds(*words).stdout
-        assert "old.nc is netCDF-3" in text and "outside the reads" not in text
+def doctors_notes(folder, seconds):
+    return [each.text for each in run_findings(Counts(folder), seconds) if each.is_note]
+
+
+def test_it_says_why_an_archive_was_left_to_xarray(site, folder):
+    first, *_ = write_days(site.folder / "days", 3)
+    code = "import xarray as xr\nxr.open_mfdataset('days/*.nc', attrs_file=sys.argv[1])"
+    site.plain(python(code, first), **site.preloaded(), SDS_REPORT_FOLDER=str(folder))
+    for text in line_after(folder, 100), " ".join(doctors_notes(folder, 100)):
+        assert "SDS left 1 call of open_mfdataset to xarray, because" in text and "its attrs_file=;" in text
+        assert "cannot help" not in text
+
+
+@pytest.mark.parametrize("outcome", [*OPEN_CAUSES, "internal_error"])
+def test_the_reason_is_said_with_no_reads_too(folder, outcome):
+    (folder / "host-1.xarray").write_text(f"{outcome}\n")
+    assert OPEN_CAUSES.get(outcome, ["a bug"])[0] in line_after(folder, 1)
+
+
+def test_dasks_tasks_are_named_only_where_they_take_the_time(folder):
+    write_trace(folder, seconds=1)
+    (folder / "host-1.dask").write_text("load 2 4096\nbackend 1 9\nload 1 2048\nback")
+    words = "dask's many small tasks took 3 s of processor time; call .load() on the selection (4 KiB)"
+    assert words in line_after(folder, 5)
+    outside, tasks = doctors_notes(folder, 5)
+    assert outside == "80% of its time is outside the reads" and words in tasks
+    assert "dask" not in line_after(folder, 100)
+    write_trace(folder, seconds=4)
+    assert line_after(folder, 5).endswith("Next: `sds optimize`.") and not doctors_notes(folder, 5)
+
+
+@pytest.mark.parametrize(
+    ("datasets", "words"), [(1, "read what you need at once"), (2000, "a few large datasets")]
+)
+def test_tiny_reads(folder, datasets, words):
+    def write(seconds):
+        described = {"source": {"path": b"/a.h5"}, "shape": [9], "element_bytes": 1}
+        pattern = {"reads": 4000 / datasets, "seconds": seconds / datasets}
+        activities = [{"dataset": described | {"address": n}, "patterns": [pattern]} for n in range(datasets)]
+        trace = Trace(activities=activities, outcomes=[0, 4000], read_seconds=seconds)
+        (folder / "0-1.trace").write_bytes(native.seal(native.Format.TRACE, trace.SerializeToString()))
+
+    write(seconds=0.15)
+    outside, cause = doctors_notes(folder, 1)
+    assert outside == "85% of its time is outside the reads"
+    assert words in cause and words in line_after(folder, 1)
+    (outside,) = doctors_notes(folder, 100)
+    assert outside.startswith("over 99% of its time is outside the reads, where SDS cannot help")
+    write(seconds=0.8)
+    assert not doctors_notes(folder, 1)

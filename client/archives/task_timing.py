@@ -1,0 +1,153 @@
+"""Finds the computations whose time goes into dask's tasks themselves, and the change that would spare them.
+
+The thread that asks for a result only optimizes the graph and deals out tasks, while others read and
+calculate. So its share of the processor time tells how small the tasks are, at any speed or load.
+It is measured only while `sds run` or `sds doctor` is counting.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import cache, wraps
+from itertools import count
+from math import prod
+from typing import Any
+from weakref import WeakValueDictionary
+
+import dask.base
+import dask.threaded
+from dask.callbacks import Callback
+from dask.highlevelgraph import HighLevelGraph
+
+_LEAST_SCHEDULING_SHARE = 1 / 8  # the workers lose about twice as much again
+_SHARE_OF_MEMORY = 1 / 8  # NumPy makes copies
+_MOST_LOADED_BYTES = 256 << 20
+_SHORT_SECONDS = 0.1
+_SOURCE = "open_dataset-"
+_SELECTING = ("getitem-", "concatenate-", "transpose-")  # which stay lazy without dask
+
+_quick_to_load = WeakValueDictionary[str, Any]()  # layers, by name
+_backend_fits = True
+_last_change = "none", 0.0
+_computations = count()
+
+
+def note_quick_to_load(array: Any) -> None:
+    """SDS would read this dask array without tasks."""
+    _quick_to_load[array.name] = array.dask.layers[array.name]
+
+
+def _bytes_in(graph: HighLevelGraph, names: Iterable[str]) -> float:
+    described = (graph.layers[name].collection_annotations for name in names)
+    return sum(prod(each["shape"]) * each["dtype"].itemsize if each else float("inf") for each in described)
+
+
+def _upstream(graph: HighLevelGraph, results: Iterable[str], is_last: Callable[[str], bool]) -> set[str]:
+    """The layers that the results depend on, as far as those for which `is_last` holds."""
+    found, pending = set(), list(results)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += () if is_last(name) else graph.dependencies[name]
+    return found
+
+
+def _selections(graph: HighLevelGraph) -> set[str]:
+    """The layers that only pick values from the files."""
+    found = {name for name in graph.layers if name.startswith(_SOURCE)}
+    pending = list(found)
+    while pending:
+        for name in graph.dependents[pending.pop()] - found:
+            if name.startswith(_SELECTING) and graph.dependencies[name] <= found:
+                found.add(name)
+                pending.append(name)
+    return found
+
+
+def _is_mostly_from_files(graph: HighLevelGraph) -> bool:
+    roots = (name for name, inputs in graph.dependencies.items() if not inputs)
+    others = sum(len(graph.layers[name]) for name in roots if not name.startswith((_SOURCE, "original-")))
+    return others < _tasks_of(graph, _SOURCE)
+
+
+def _tasks_of(graph: HighLevelGraph, prefix: str) -> int:
+    return sum(len(layer) for name, layer in graph.layers.items() if name.startswith(prefix))
+
+
+def _needs_most_of(graph: HighLevelGraph, collections: Collection[Any], inputs: set[str]) -> bool:
+    """dask skips the chunks that a later selection drops. NumPy would calculate with all of them."""
+    later = _upstream(graph, _results_of(collections), inputs.__contains__) - inputs
+    if not any(name.startswith(("getitem-", "vindex-", "blocks-")) for name in later):
+        return True
+    culled = graph.cull([each.__dask_keys__() for each in collections])
+    return sum(_tasks_of(culled, name) for name in inputs) >= 0.8 * sum(len(graph.layers[n]) for n in inputs)
+
+
+def _results_of(collections: Collection[Any]) -> list[str]:
+    return [name for each in collections for name in each.__dask_layers__()]
+
+
+def _change_for(collections: Collection[Any]) -> tuple[str, float]:
+    """Its name in `sds.core.text.causes`, and the bytes that it would have the program hold."""
+    graphs = [each.__dask_graph__() for each in collections]
+    if not all(isinstance(each, HighLevelGraph) for each in graphs):
+        return "none", 0
+    if not _is_mostly_from_files(graph := HighLevelGraph.merge(*graphs)):
+        return "none", 0
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    changes = [
+        ("load", set() if Callback.active else set(_quick_to_load), _MOST_LOADED_BYTES),
+        ("backend", _selections(graph) if _backend_fits else set(), _SHARE_OF_MEMORY * memory),
+    ]
+    for change, loadable, most_bytes in changes:
+        needed = _upstream(graph, _results_of(collections), loadable.__contains__)
+        if any(name.startswith(_SOURCE) for name in needed - loadable):
+            continue
+        size = _bytes_in(graph, loaded := needed & loadable)
+        if size <= most_bytes and _needs_most_of(graph, collections, loaded):
+            return change, size
+    return "none", 0
+
+
+def _record(folder: str, collections: Collection[Any], seconds: float) -> None:
+    """Most short computations are taken to be like the one before, since examining a graph takes time too."""
+    global _last_change
+    if next(_computations) % 32 == 0 or seconds >= _SHORT_SECONDS:
+        _last_change = _change_for(collections)
+    with open(f"{folder}/{os.uname().nodename}-{os.getpid()}.dask", "a") as file:  # noqa: PTH123
+        file.write(f"{_last_change[0]} {seconds} {_last_change[1]}\n")
+
+
+@cache
+def _step_into_dask(folder: str) -> None:
+    """`compute` and `persist` begin by unpacking their arguments, and end by packing the results.
+
+    Timing from one to the other leaves both functions, their tracebacks and dask's callbacks as they are.
+    """
+    unpack_by_dask: Callable[..., Any] = dask.base.unpack_collections
+
+    @wraps(unpack_by_dask)
+    def unpack(*arguments: Any, **options: Any) -> Any:
+        collections, pack_by_dask = unpack_by_dask(*arguments, **options)
+        own_before, all_before = time.thread_time(), time.process_time()
+
+        def pack(results: Any) -> Any:
+            scheduling, seconds = time.thread_time() - own_before, time.process_time() - all_before
+            with suppress(Exception):  # advice is not worth an error
+                is_threaded = sys._getframe(1).f_locals.get("schedule") is dask.threaded.get
+                if is_threaded and scheduling >= _LEAST_SCHEDULING_SHARE * seconds:
+                    _record(folder, collections, seconds)
+            return pack_by_dask(results)
+
+        return collections, pack
+
+    dask.base.unpack_collections = unpack
+
+
+def time_tasks(folder: str, backend_fits: bool) -> None:
+    """After xarray has opened files with dask. `backend_fits` if `engine="sds"` could have opened them."""
+    global _backend_fits
+    _backend_fits &= backend_fits
+    _step_into_dask(folder)
