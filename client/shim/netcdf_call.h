@@ -58,6 +58,7 @@ struct NetcdfFile {
   QuickReads* quick;              // of each variable
   class OpenNetcdfFile* known;    // the engine's record, which owns those; null until the first read
   const NetcdfDispatch* library;  // with libnetcdf's own functions
+  double seconds;                 // that its first reads took, as the engine counts them
   int ncid;
   int mode;
   int descriptor;      // libnetcdf's own; -1 if it has none, or that was not found

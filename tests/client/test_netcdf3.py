@@ -110,6 +110,19 @@ def test_threads_a_fork_and_many_quick_reads(site, classic):
     assert (done.accelerated, done.report["reads"]) == (4 * 40, 4 * 40 + 10_000)
 
 
+def test_many_openings_with_a_small_read_each(site, classic):
+    """Most are only counted, but a read that gains is still seen."""
+    code = """
+for step in range(200):
+    print(library.get("var1_float", ncid := library.open(sys.argv[1]), 0, [[step % 40, 5, 7]], 1))
+    if step % 50 == 49:
+        strided(ncid)
+    library.nc.nc_close(ncid)
+"""
+    done = site.compare(with_library(code, classic), "auto")
+    assert (done.report["reads"], done.accelerated) == (204, 4)
+
+
 def test_the_shim_defines_no_function_of_netcdf(site):
     code = "import ctypes; print([hasattr(ctypes.CDLL(None), name) for name in ('nc_open', 'nc_get_vara')])"
     assert site.compare([sys.executable, "-c", code]).stdout == "[False, False]\n"

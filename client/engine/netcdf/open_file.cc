@@ -20,12 +20,12 @@ SharedArrays& shared_arrays() {
   return *arrays;
 }
 
+}  // namespace
+
 int inquire(const NetcdfFile& file, int varid, int* type, int* rank, int* dimensions) {
   return file.library->inq_var_all(file.ncid, varid, nullptr, type, rank, dimensions, {}, {}, {}, {}, {}, {},
                                    {}, {}, {}, {}, {}, {}, {});
 }
-
-}  // namespace
 
 OpenNetcdfFile::OpenNetcdfFile(ReadPath& path, NetcdfFile& file)
     : storage(std::make_shared<LocalFile>(file.descriptor)), read_path_(path), file_(file) {

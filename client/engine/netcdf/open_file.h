@@ -8,6 +8,9 @@
 
 namespace sds {
 
+// As nc_inq_var does.
+int inquire(const NetcdfFile& file, int varid, int* type, int* rank, int* dimensions);
+
 struct NetcdfVariable {
   Obstacle refusal;                       // why only libnetcdf can serve it
   std::shared_ptr<OpenArray> array = {};  // null if it is refused
