@@ -84,11 +84,21 @@ void DatasetRead::try_serving(Registry& registry) {
 
 void DatasetRead::check(const Replica* replica) {
   if (!is_in_file()) throw Refused(Fallback::OPEN_FOR_WRITING);
+  if (handle->object && part.array->array.source.is_known() &&
+      (hdf5->H5Iget_type(arguments.dataset) != h5::kDatasetId ||
+       handle->object->descriptor() != handle->storage->file.descriptor()))
+    throw Refused(Fallback::INVALID_CALL);  // one of them has been closed
   if (replica != nullptr && handle->mapped) handle->mapped->dataset().check(*replica);
 }
 
 Fetch DatasetRead::resolve(const Selection& selection) {
   return handle->mapped->dataset().resolve(*hdf5, arguments.dataset, selection);
+}
+
+LibraryChunks* DatasetRead::library_chunks() {
+  if (handle->location.parallel) return nullptr;  // HDF5 might wait for the other ranks
+  chunks_.emplace(*hdf5, arguments.dataset, part.array->array).is_fixed = handle->is_fixed;
+  return &*chunks_;
 }
 
 Obstacle DatasetRead::deliver(const Part& /*part*/, const Candidate& candidate, Fetcher& fetcher) {

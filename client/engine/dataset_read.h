@@ -1,6 +1,7 @@
 // One dataset's share of an intercepted call, as a request of one part.
 #pragma once
 
+#include "client/engine/chunks.h"
 #include "client/engine/delivery.h"
 #include "client/engine/registry.h"
 
@@ -17,6 +18,8 @@ class DatasetRead final : public Caller {
   void identify(Registry& registry, bool afresh = false);
   // Whether the part now has its selection.
   bool understand_selection();
+  // Whether the file's Python object has failed under SDS. Its exception is then the read's.
+  bool has_raised() const { return !part.failed.empty() && handle->object && FileObject::has_raised(); }
   Request request() { return {*this, {&part, 1}, time, members_.share(), members_.only(), collective}; }
 
   Hdf5* hdf5;
@@ -34,12 +37,14 @@ class DatasetRead final : public Caller {
   std::shared_ptr<const Storage> storage_of(const Part& /*part*/) override { return handle->storage; }
   void check(const Replica* replica) override;
   Fetch resolve(const Selection& selection) override;
+  LibraryChunks* library_chunks() override;
   Obstacle deliver(const Part& part, const Candidate& candidate, Fetcher& fetcher) override;
 
   std::optional<bool> understood_;  // whether `file_` is valid; unset until that is needed
   std::optional<bool> is_in_file_;
   Dataspace file_;
   MemberChoice members_;
+  std::optional<DatasetChunks> chunks_;
 };
 
 }  // namespace sds

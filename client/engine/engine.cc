@@ -123,7 +123,9 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
   errno = errno_before;
   int status = 0;
   double forwarded_seconds = 0;
-  if (served == 0 || collective || reads.size() > 1) {
+  if (std::ranges::any_of(reads, &DatasetRead::has_raised)) {
+    status = -1;
+  } else if (served == 0 || collective || reads.size() > 1) {
     status = served == 0 ? call.forward(call, call.memory_spaces, call.file_spaces)
                          : forward_rest(hdf5, call, reads);
     forwarded_seconds = -std::exchange(time, now());

@@ -32,6 +32,7 @@ constexpr int kObjectReference = 0;
 constexpr unsigned kReadOnly = 0;
 constexpr uint8_t kEncodedFileAccess[] = {0, 4, 0};  // a list with nothing set; its class is a variable
 constexpr uint8_t kEncodedTransfer[] = {0, 7, 0};
+constexpr int kSelectSet = 0;
 constexpr int kSelectOr = 1;
 
 // How every version of H5O_info_t begins. In a native file, the later versions' token is the address.
@@ -92,8 +93,10 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(size_t, H5Pget_buffer, Id, void**, void**) \
   X(int, H5Pget_chunk, Id, int, uint64_t*) \
   X(int, H5Pget_chunk_cache, Id, size_t*, size_t*, double*) \
+  X(int, H5Pget_chunk_opts, Id, unsigned*) \
   X(ssize_t, H5Pget_data_transform, Id, char*, size_t) \
   X(Id, H5Pget_driver, Id) \
+  X(void*, H5Pget_driver_info, Id) \
   X(int, H5Pget_external_count, Id) \
   X(int, H5Pget_filter2, Id, unsigned, unsigned*, size_t*, unsigned*, size_t, char*, unsigned*) \
   X(int, H5Pfill_value_defined, Id, int*) \
@@ -136,6 +139,9 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
 
 // Null where the version or the build lacks them.
 #define SDS_HDF5_OPTIONAL(X) \
+  X(int, H5Dget_chunk_storage_size, Id, const uint64_t*, uint64_t*) \
+  X(int, H5Dread_chunk, Id, Id, const uint64_t*, uint32_t*, void*) \
+  X(int, H5Dread_chunk2, Id, Id, const uint64_t*, uint32_t*, void*, size_t*) \
   X(int, H5Eget_auto1, void**, void**) \
   X(int, H5Eset_auto1, void*, void*) \
   X(int, H5Fget_mpi_atomicity, Id, void*) \

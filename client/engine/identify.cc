@@ -53,19 +53,32 @@ bool can_flush_unnoticed(const Hdf5& hdf5, Id file) {
          page_buffer_bytes == 0;
 }
 
-Obstacle find_descriptor(const Hdf5& hdf5, Id file, bool parallel, int& descriptor) {
-  if (parallel) {  // H5Fget_access_plist would duplicate the communicator, which is collective
-    descriptor = find_mpi_descriptor(hdf5, file);
-    return std::nullopt;
-  }
+// Nothing if the file has another driver than the default.
+std::optional<int> find_descriptor(const Hdf5& hdf5, Id file, bool parallel) {
+  // H5Fget_access_plist would duplicate the communicator, which is collective.
+  if (parallel) return find_mpi_descriptor(hdf5, file);
   const Owned access(hdf5, hdf5.H5Fget_access_plist(file));
   const Id driver = hdf5.H5Pget_driver(access);
   void* handle = nullptr;
   if (driver < 0 || hdf5.H5Pset_fapl_sec2(access) < 0 || hdf5.H5Pget_driver(access) != driver ||
       hdf5.H5Fget_vfd_handle(file, h5::kDefault, &handle) < 0 || handle == nullptr) {
-    return Fallback::OTHER_DRIVER;
+    return std::nullopt;
   }
-  descriptor = *static_cast<int*>(handle);
+  return *static_cast<int*>(handle);
+}
+
+Obstacle identify_version(const Hdf5& hdf5, Id file, bool parallel, FileIdentity& identity) {
+  struct stat status {};
+  std::string path = path_of(identity.descriptor);
+  if (path.empty() || fstat(identity.descriptor, &status) != 0 || !S_ISREG(status.st_mode))
+    return Fallback::UNKNOWN_FILE;
+  if (status.st_nlink == 0) return Fallback::SOURCE_CHANGED;
+  // HDF5 goes by the size that the file had when it was opened, and fails on what lies beyond.
+  if (uint64_t size = 0;
+      !identity.writable && !parallel && !identity.object &&
+      (hdf5.H5Fget_filesize(file, &size) < 0 || size != static_cast<uint64_t>(status.st_size)))
+    return Fallback::SOURCE_CHANGED;
+  identity.source = Source::of(std::move(path), status);
   return std::nullopt;
 }
 
@@ -151,18 +164,15 @@ Obstacle identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity
   if ((intent & h5::kSwmr) != 0) return Fallback::SWMR;
   identity.writable = (intent & h5::kReadWrite) != 0;
   if (identity.writable && (parallel || !can_flush_unnoticed(hdf5, file))) return Fallback::OPEN_FOR_WRITING;
-  if (const Obstacle obstacle = find_descriptor(hdf5, file, parallel, identity.descriptor)) return obstacle;
-  struct stat status {};
-  std::string path = path_of(identity.descriptor);
-  if (path.empty() || fstat(identity.descriptor, &status) != 0 || !S_ISREG(status.st_mode))
-    return Fallback::UNKNOWN_FILE;
-  if (status.st_nlink == 0) return Fallback::SOURCE_CHANGED;
-  // HDF5 goes by the size that the file had when it was opened, and fails on what lies beyond.
-  if (uint64_t size = 0;
-      !identity.writable && !parallel &&
-      (hdf5.H5Fget_filesize(file, &size) < 0 || size != static_cast<uint64_t>(status.st_size)))
-    return Fallback::SOURCE_CHANGED;
-  identity.source = Source::of(std::move(path), status);
+  if (const std::optional<int> descriptor = find_descriptor(hdf5, file, parallel)) {
+    identity.descriptor = *descriptor;
+    return identify_version(hdf5, file, parallel, identity);
+  }
+  if (identity.writable) return Fallback::OTHER_DRIVER;
+  identity.object = FileObject::of(hdf5, file);
+  identity.descriptor = identity.object ? identity.object->descriptor() : -1;
+  if (identity.descriptor < 0 || identify_version(hdf5, file, parallel, identity))
+    identity.source.path = given_path(hdf5, dataset);
   return std::nullopt;
 }
 

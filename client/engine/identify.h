@@ -5,7 +5,7 @@
 // H5Iget_name do. Those are asked of a second, serial opening of the file.
 #pragma once
 
-#include "client/engine/hdf5.h"
+#include "client/engine/file_object.h"
 #include "core/src/formats/contents.h"
 #include "core/src/reading/outcome.h"
 
@@ -18,8 +18,9 @@ struct Location {
 };
 
 struct FileIdentity {
-  Source source;
-  int descriptor = -1;  // HDF5's own, so it is valid for as long as a dataset of the file is open
+  Source source;  // it has only a path if there is no descriptor
+  int descriptor = -1;  // HDF5's own or the object's, so it is valid while a dataset of the file is open
+  std::optional<FileObject> object;
   bool writable = false;
 };
 

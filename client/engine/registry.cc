@@ -1,5 +1,6 @@
 #include "client/engine/registry.h"
 
+#include "client/engine/chunks.h"
 #include "client/engine/virtual/description.h"
 #include "core/src/formats/wire.h"
 #include "core/src/os/clock.h"
@@ -40,8 +41,8 @@ std::shared_ptr<const Handle> Registry::identify(Hdf5& hdf5, Id dataset, Id file
   const KnownFile file = file_of(hdf5, dataset, location.parallel, {epoch, location.file_number});
   const auto handle = std::make_shared<Handle>(
       file.source ? dataset_of(hdf5, dataset, file, location, file_space) : Handle{file.refusal});
-  std::tie(handle->storage, handle->writable, handle->location) =
-      std::tie(file.storage, file.writable, location);
+  std::tie(handle->storage, handle->object, handle->is_fixed, handle->writable, handle->location) =
+      std::tie(file.storage, file.object, file.is_fixed, file.writable, location);
   if (!handle->array) handle->path = file.path;
   const Lock lock;
   path_.charge(kEntryBytes + sizeof(Handle) +
@@ -53,7 +54,8 @@ Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool paralle
   if (const Lock lock; files_.contains(key) && !files_[key].writable) return files_[key];
   FileIdentity identity;
   KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr,
-                 std::make_shared<LocalFile>(identity.descriptor), identity.writable};
+                 std::make_shared<LocalFile>(identity.descriptor), identity.object,
+ identity.object && identity.object->is_fixed(), identity.writable};
   if (!file.refusal) file.source = path_.open(identity.source);
   if (!file.source || file.writable)
     file.path =
@@ -87,6 +89,10 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
                                   : describe_dataset(hdf5, dataset, array)};
   const bool is_virtual = is_undescribed_virtual(array);
   if (is_virtual && file.writable) return {Fallback::OPEN_FOR_WRITING};
+  // HDF5 would open the files behind a virtual dataset with the same driver.
+  if ((is_virtual && (file.object || !source.is_known())) ||
+      (!source.is_known() && !array.filters.empty() && !DatasetChunks::can_fetch(hdf5, dataset)))
+    return {Fallback::OTHER_DRIVER};
   std::vector<Mapping> mappings;
   if (is_virtual && !location.parallel)
     mappings = describe_virtual_dataset(hdf5, dataset, has_asked_for_shape, array);

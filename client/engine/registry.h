@@ -15,7 +15,9 @@ struct Handle {
   Obstacle refusal;                            // why only HDF5 can serve it
   std::shared_ptr<OpenArray> array = {};       // null if it was refused before that was found
   std::shared_ptr<MappedSources> mapped = {};  // if it is virtual, and is not refused
-  std::shared_ptr<const Storage> storage = {};
+  std::shared_ptr<const LocalFile> storage = {};
+  std::optional<FileObject> object = {};  // through which h5py reads it
+  bool is_fixed = false;                   // as that has it
   bool writable = false;
   Location location = {};
   std::shared_ptr<const std::string> path = {};  // of the file, if there is no array
@@ -40,6 +42,8 @@ class Registry {
     Obstacle refusal;
     std::shared_ptr<OpenSource> source;
     std::shared_ptr<const LocalFile> storage;
+    std::optional<FileObject> object;
+    bool is_fixed = false;
     bool writable = false;
     std::shared_ptr<const std::string> path = nullptr;  // only if it may be refused
   };

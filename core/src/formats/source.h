@@ -12,6 +12,8 @@ constexpr uint64_t kMaxDatasetBytes = uint64_t{1} << 60;
 // The device number is left out: it differs between the hosts that share a file system.
 struct Source : pb::Source {
   static Source of(std::string real_path, const struct stat& status);
+  // Otherwise only the caller's library can reach the bytes, and their version cannot be told.
+  bool is_known() const { return size != 0; }
   // Under whatever path.
   bool is_same_version(const Source& other) const;
   bool has_status(const struct stat& status) const { return is_same_version(of({}, status)); }

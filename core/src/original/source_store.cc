@@ -1,5 +1,7 @@
 #include "core/src/original/source_store.h"
 
+#include <utility>
+
 #include "core/src/cost/direct_reads.h"
 
 namespace sds {
@@ -109,6 +111,7 @@ void SourceStore::locate(std::span<const uint64_t> tiles, std::vector<StoredTile
       tile.length = raw ? tile.bytes : place.bytes;
       tile.raw = raw;
       tile.flags = place.skipped_filters;
+      if (decode_by_library) opened_->storage.start_reading(tile.offset, std::exchange(tile.length, 0));
     } else if (decodes && !array.fill_value.empty()) {
       tile.element = reinterpret_cast<const std::byte*>(array.fill_value.data());
     }
@@ -120,25 +123,38 @@ void SourceStore::decode(const StoredTile& tile, const std::byte* stored, std::b
                          Decoder& decoder) const {
   if (watch) watch(tile, stored);
   if (tile.raw) return;
+  if (decode_by_library) return decode_by_library(tiling.box_of(tile.number), to);
   if (!stored_->filters || tile.length == 0) throw Damaged("only its library can read a chunk");
   stored_->filters->undo(tile.flags, {stored, tile.length}, {to, tile.bytes}, decoder);
 }
 
-bool SourceStore::is_written(const Box& box) const {
+std::optional<std::vector<ChunkPlace>> SourceStore::places_in(const Box& box) const {
   const StoredArray& array = stored_->array;
-  if (array.chunk.empty()) return true;
   const TileGrid grid(
       {{.order = source_order(array.shape.size()), .tile = array.chunk, .region = array.whole()}}, 1);
   const Box cover = grid.cover(box);
-  if (product(cover.size) > kMaxCheckedChunks) return false;
+  if (product(cover.size) > kMaxCheckedChunks) return std::nullopt;
   std::vector<uint64_t> chunks;
   Dims position = cover.start;
   do {
     chunks.push_back(grid.number(position));
   } while (advance(position, cover, grid.layout().order));
-  const std::vector<ChunkPlace> places = stored_->index->find(opened_->storage, chunks);
-  return std::none_of(places.begin(), places.end(),
-                      [](const ChunkPlace& place) { return place.address == kNoAddress; });
+  return stored_->index->find(opened_->storage, chunks);
+}
+
+bool SourceStore::is_written(const Box& box) const {
+  if (stored_->array.chunk.empty()) return true;
+  const auto places = places_in(box);
+  return places && std::ranges::count(*places, kNoAddress, &ChunkPlace::address) == 0;
+}
+
+void SourceStore::start_reading(const Box& box) const {
+  std::vector<Extent> extents;
+  for (const ChunkPlace& place : places_in(box).value_or(std::vector<ChunkPlace>())) {
+    if (place.address != kNoAddress) extents.push_back({0, place.address, place.bytes});
+  }
+  plan_extents(extents, gap_bytes, kWindowBytes);
+  request(extents);
 }
 
 }  // namespace sds

@@ -42,12 +42,19 @@ class SourceStore final : public TileStore {
 
   // Whether every chunk that the box overlaps was written.
   bool is_written(const Box& box) const;
+  // Asks storage for those chunks.
+  void start_reading(const Box& box) const;
 
+  // If given, it takes the place of reading and decoding, for one chunk at a time on the thread of the read.
+  std::function<void(const Box& chunk, std::byte* to)> decode_by_library;
   bool decodes = true;  // otherwise a tile is its stored bytes
   // It is shown the stored bytes of each tile, on the thread that decodes it.
   std::function<void(const StoredTile& tile, const std::byte* stored)> watch;
 
  private:
+  // Of the chunks that the box overlaps. Nothing if there are too many.
+  std::optional<std::vector<ChunkPlace>> places_in(const Box& box) const;
+
   std::shared_ptr<const IndexedArray> stored_;
   std::shared_ptr<OpenStorage> opened_;
 };

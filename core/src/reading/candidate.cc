@@ -32,11 +32,15 @@ void Candidates::learn_from(const StoredArray& held) {
   array.written_chunks = held.written_chunks;
 }
 
+bool is_worth_reading(const Environment& environment, const StoredArray& array, bool has_library) {
+  const bool is_large_enough = environment.routing == Environment::Routing::kOriginal || !has_library ||
+                               product(array.shape) * array.element_bytes >= kLeastBytes;
+  return environment.accelerate && is_large_enough && (!array.needs_library || array.is_virtual());
+}
+
 bool may_read_directly(const Environment& environment, const StoredArray& array, bool has_library) {
-  const bool is_worth_it = environment.routing == Environment::Routing::kOriginal || !has_library ||
-                           product(array.shape) * array.element_bytes >= kLeastBytes;
-  return environment.accelerate && is_worth_it && (!array.needs_library || array.is_virtual()) &&
-         can_decode(array);
+  return is_worth_reading(environment, array, has_library) && array.source.is_known() &&
+         (can_decode(array) || (has_library && array.chunk_bytes() <= kMaxTileBytes));
 }
 
 Estimate Candidate::estimate_in(const Placement& placement, const Dims& origin, const Dims& cell,
@@ -75,7 +79,17 @@ Placement Candidate::direct_placement(const Dataset& dataset) const {
           found.route->striping,
           dataset.filters.empty() ? 0 : found.route->tile_cache_bytes,
           {},
-          found.threads};
+          can_decode(found.array) ? found.threads : 0};
+}
+
+bool Candidate::is_better_kept_by_library(const Tiling& tiling, const Selection& selection, bool may_keep) const {
+  const StoredArray& array = found.array;
+  if (array.filters.empty() || found.resources.environment.routing == Environment::Routing::kOriginal)
+    return false;
+  const double covered =
+      static_cast<double>(product(tiling.grid.cover(selection.bounds()).size)) * tiling.bytes_of(0);
+  return covered <= array.chunk_cache_bytes && covered > 2.0 * selection.elements() * array.element_bytes &&
+         (!may_keep || covered > found.resources.pipeline.cache().ceiling_for_chunks());
 }
 
 std::shared_ptr<const IndexedArray> LazyIndex::get(const Candidates& found, const Storage& storage) const {

@@ -77,6 +77,8 @@ class Candidate {
   Estimate estimate_in_replica(const Run& run, const Selection& selection) const;
   // Of SDS reading a source with such chunks.
   Placement direct_placement(const Dataset& dataset) const;
+  // Where SDS cannot keep the source's chunks, a loop over their parts would decode them again and again.
+  bool is_better_kept_by_library(const Tiling& tiling, const Selection& selection, bool may_keep) const;
 };
 
 // A kind's file defines a Registered<CandidateKind>.
@@ -84,7 +86,9 @@ struct CandidateKind {
   void (*add)(Candidates& found);  // the candidates of that kind
 };
 
-// Whether the array has a candidate even with no route.
+// Whether the array may have a candidate even with no route.
+bool is_worth_reading(const Environment& environment, const StoredArray& array, bool has_library);
+// And whether that is SDS, reading from the source's storage.
 bool may_read_directly(const Environment& environment, const StoredArray& array, bool has_library);
 
 // Opens an array's chunk index, and keeps it once the source has settled. Thread-safe.

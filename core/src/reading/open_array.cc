@@ -61,7 +61,7 @@ void OpenArray::prepare(Part& part, double time) {
     const FoundRoute found = source->route(time);
     if (const Lock lock; is_current(found)) return prepare_by(found, part, time);
     Resources& resources = source->resources;
-    const bool may_have_any = found.route || may_read_directly(resources.environment, array, has_library_);
+    const bool may_have_any = found.route || is_worth_reading(resources.environment, array, has_library_);
     auto candidates = may_have_any ? Candidates::find(resources, found.route, array, has_library_) : nullptr;
     if (!candidates || !candidates->has_replicas) {
       if (source->drop_borrowed_route()) continue;
@@ -101,6 +101,7 @@ size_t OpenArray::observe(const Request& request, const Part& part, int process)
   follow_small_reads(part);
   sampler.observed(part.selection->elements(), request.time, part.seconds, !part.is_delivered());
   last_reason_ = part.outcome.reason;
+  if (!is_traced()) return std::exchange(uncharged_bytes_, 0);
   const Observation observation{*part.selection,
                                 part.seconds,
                                 part.outcome,

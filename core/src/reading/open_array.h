@@ -17,12 +17,15 @@ class OpenArray : public TracedDataset {
   // Gives the part its candidates. That needs no selection, which is costly to describe.
   void prepare(Part& part, double time);
 
+  // Otherwise it has no patterns, as the server could not open it.
+  bool is_traced() const { return array.source.is_known(); }
+
   // These need the lock. `observe` adds the read to the patterns, and returns by how many bytes those grew.
   size_t observe(const Request& request, const Part& part, int process);
   // Counts skipped reads as more of the last.
   void repeat_last(uint64_t reads, double seconds) {
     sampler.skipped(reads);
-    patterns.repeat_last(reads, seconds);
+    if (is_traced()) patterns.repeat_last(reads, seconds);
   }
   // Why no replica served that.
   Fallback last_reason() const { return last_reason_; }

@@ -15,7 +15,8 @@ constexpr size_t kMapEntryBytes = 96;
 std::shared_ptr<OpenSource> ReadPath::open(const Source& source) {
   const uint64_t key = source.key();
   const Lock lock;
-  std::shared_ptr<OpenSource>& known = sources_[key];
+  std::shared_ptr<OpenSource> unshared;
+  std::shared_ptr<OpenSource>& known = source.is_known() ? sources_[key] : unshared;
   if (!known || known->source != source) {
     known = std::make_shared<OpenSource>(resources_, source);
     charge(sizeof(OpenSource) + kMapEntryBytes + source.path.size());
@@ -44,7 +45,7 @@ void ReadPath::trace_repeat(const Part& part, uint64_t key, double time) {
   const Lock lock;
   const Outcome outcome{.reason = part.array->last_reason()};
   count(part.array.get(), {}, outcome, part.seconds);
-  spool_.will_change(part.array);
+  if (part.array->is_traced()) spool_.will_change(part.array);
   part.array->repeat_last(1, part.seconds);
   count_streak(key % kStreaks);
   replaced = std::exchange(streak_starts_[key % kStreaks], {part.array, time, part.seconds}).array;
@@ -61,7 +62,7 @@ void ReadPath::count_streak(size_t place) {
   if (reads == 0) return;
   const auto& [array, began, seconds_each] = streak_starts_[place];
   spool_.count({.reason = array->last_reason()}, reads * seconds_each, reads);
-  spool_.will_change(array, 0);
+  if (array->is_traced()) spool_.will_change(array, 0);
   array->repeat_last(reads, reads * seconds_each);
   array->sampler.check_pace(reads, now() - began);
 }
@@ -91,7 +92,7 @@ bool ReadPath::trace(const Request& request, double time, std::string_view path)
       for (size_t place = 0; place < kStreaks; ++place) {  // they repeat the pattern before this one
         if (streak_starts_[place].array == part.array) count_streak(place);
       }
-      spool_.will_change(part.array);
+      if (part.array->is_traced()) spool_.will_change(part.array);
       charge(part.array->observe(request, part, spool_.process()));
     }
     if (&part != &request.parts.back()) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/src/reading/candidate.h"
+#include "core/src/reading/library_chunks.h"
 
 namespace sds {
 
@@ -63,6 +64,8 @@ class Caller {
   virtual void check(const Replica* /*replica*/) {}
   // For an array that is made of others: reads it by a request of those. Throws Refused if it cannot.
   virtual Fetch resolve(const Selection& /*selection*/) { return {}; }
+  // Null if its library cannot be asked for single chunks.
+  virtual LibraryChunks* library_chunks() { return nullptr; }
   // Hands the bytes back in its own terms. It returns an obstacle only if it could not with any candidate.
   virtual Obstacle deliver(const Part& part, const Candidate& candidate, Fetcher& fetcher) {
     const Target whole = Target::whole(candidate.found.array.element_bytes);

@@ -43,15 +43,14 @@ void TileReader::add_visits(uint64_t first_tile, const Selection& selection) {
   });
 }
 
-bool TileReader::admit(uint64_t tile, size_t bytes, bool promising) {
-  return cache_.admit({store_->id, tile}, bytes, store_->is_costly, promising);
+bool TileReader::admit(const TileCache::Key& key, size_t bytes, bool promising) {
+  return cache_.admit(key, bytes, store_->is_costly, promising);
 }
 
-bool TileReader::serve_from_memory(std::span<const Visit> visits) {
-  const TileCache::Key key{store_->id, visits[0].tile};
+bool TileReader::serve_from_memory(const TileCache::Key& key, std::span<const Visit> visits) {
   TileCache::Data data = cache_.find(key);
   if (!data && (data = prefetcher_.take(key)) &&
-      admit(key.tile, store_->tiling.bytes_of(key.tile), !extractor_->takes_all(visits)))
+      admit(key, store_->tiling.bytes_of(visits[0].tile), !extractor_->takes_all(visits)))
     cache_.fill(key, data);
   if (data) extractor_->extract(visits, data.get());
   return data != nullptr;
@@ -65,7 +64,7 @@ void TileReader::serve_visits() {
     const uint64_t tile = visits_[first].tile;
     while (last < visits_.size() && visits_[last].tile == tile) ++last;
     const std::span<const Visit> visits(&visits_[first], last - first);
-    if (store_->id != 0 && serve_from_memory(visits)) continue;
+    if (store_->id != 0 && serve_from_memory(store_->cache_key(tile), visits)) continue;
     missing_tiles_.push_back(tile);
     missing_.push_back({visits});
     if (missing_.size() == kTilesAtOnce) fetch_missing();
@@ -92,10 +91,11 @@ void TileReader::while_waiting(uint64_t bytes) {
 
 std::byte* TileReader::place_for(size_t position, const StoredTile& tile) {
   Missing& missing = missing_[position];
+  missing.key = store_->cache_key(tile.number);  // it may have changed as the tile was located
   std::byte* place = extractor_->place_of(missing.visits);
   missing.in_place = place != nullptr;
   if (missing.in_place || tile.raw || store_->id == 0) return place;
-  if (admit(tile.number, tile.bytes, store_->is_costly && !extractor_->takes_all(missing.visits)))
+  if (admit(missing.key, tile.bytes, store_->is_costly && !extractor_->takes_all(missing.visits)))
     missing.for_cache = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
   return missing.for_cache.get();
 }
@@ -106,12 +106,12 @@ void TileReader::receive_repeated(size_t position, const std::byte* element) {
 
 void TileReader::receive(size_t position, const StoredTile& tile, const std::byte* data) {
   const Missing& missing = missing_[position];
-  const TileCache::Key key{store_->id, tile.number};
+  const TileCache::Key& key = missing.key;
   if (!missing.in_place) extractor_->extract(missing.visits, data);
   if (missing.for_cache) return cache_.fill(key, missing.for_cache);
   // For a large tile that is read whole and is cheap to decode, the page cache does as well as ours would.
   const bool wanted = missing.in_place ? tile.bytes < kLargeBytes || store_->is_costly : tile.raw;
-  if (store_->id == 0 || !wanted || !admit(tile.number, tile.bytes, false)) return;
+  if (store_->id == 0 || !wanted || !admit(key, tile.bytes, false)) return;
   const auto copy = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
   std::memcpy(copy.get(), data, tile.bytes);
   cache_.fill(key, copy);

@@ -24,14 +24,15 @@ class TileReader : private TileFetcher::Receiver {
  private:
   struct Missing {
     std::span<const Visit> visits;
+    TileCache::Key key = {};
     bool in_place = false;                        // it is fetched straight into the result
     std::shared_ptr<std::byte[]> for_cache = {};  // or is decoded into this
   };
 
   void add_visits(uint64_t first_tile, const Selection& selection);
   void add_visit(const Visit& visit);
-  bool admit(uint64_t tile, size_t bytes, bool promising);
-  bool serve_from_memory(std::span<const Visit> visits);
+  bool admit(const TileCache::Key& key, size_t bytes, bool promising);
+  bool serve_from_memory(const TileCache::Key& key, std::span<const Visit> visits);
   void serve_visits();
   void fetch_missing();
 

@@ -4,6 +4,7 @@
 #include "core/src/codecs/decoder.h"
 #include "core/src/geometry/tiling.h"
 #include "core/src/tiles/open_files.h"
+#include "core/src/tiles/tile_cache.h"
 
 namespace sds {
 
@@ -32,6 +33,8 @@ class TileStore {
   TileStore(uint64_t id, const Tiling& tiling) : id(id), tiling(tiling) {}
   virtual ~TileStore() = default;
 
+  // Only the thread of the read calls it, and it may do I/O.
+  virtual TileCache::Key cache_key(uint64_t tile) { return {id, tile}; }
   // Asks storage for what `locate` will read. If the tiles' places can be told without it, adds those.
   virtual void start_locating(std::span<const uint64_t> /*tiles*/, std::vector<Extent>& /*expected*/) {}
   virtual void locate(std::span<const uint64_t> tiles, std::vector<StoredTile>& found) = 0;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr uint64_t kAheadBytes = 16 << 20;
 constexpr uint64_t kMaxTilesAhead = 256;
+constexpr uint64_t kLargeChunkBytes = 64 << 10;
 
 // A store with all that it refers to, for decoding ahead after the read has ended.
 struct LastingStore {
@@ -46,7 +47,8 @@ class DirectCandidate final : public Candidate {
     if (!stored->index) return {};  // HDF5 fills the result in a way of its own
     const auto lasting = std::make_shared<LastingStore>(stored, run.selection(), storage);
     const std::shared_ptr<SourceStore> store(lasting, &lasting->store);
-    if (has_read_.exchange(true) && is_better_kept_by_hdf5(*store, run.selection())) return {};
+    if (has_read_.exchange(true) && is_better_kept_by_library(store->tiling, run.selection(), store->id != 0)) return {};
+    if (!stored->filters && !decode_by_library(*store, run)) return {};
     if (found.array.fill_value.empty() && !store->is_written(run.selection().bounds())) return {};
     if (store->id != 0) fault_of([&] { request_ahead(*store, run.selection()); });
     return [this, store](const Selection& part, std::span<const Target> targets, std::byte* to) {
@@ -57,15 +59,19 @@ class DirectCandidate final : public Candidate {
   }
 
  private:
-  // Where SDS may not keep the chunks, a loop over their parts would decode them again and again.
-  bool is_better_kept_by_hdf5(const SourceStore& store, const Selection& selection) const {
-    const StoredArray& array = found.array;
-    if (array.filters.empty() || found.resources.environment.routing == Environment::Routing::kOriginal)
-      return false;
-    const double covered = static_cast<double>(product(store.tiling.grid.cover(selection.bounds()).size)) *
-                           store.tiling.bytes_of(0);
-    return covered <= array.chunk_cache_bytes && covered > 2.0 * selection.elements() * array.element_bytes &&
-           (store.id == 0 || covered > found.resources.pipeline.cache().ceiling_for_chunks());
+  // For a filter that only the library has. Going chunk by chunk is a little slower than the library's own
+  // read, so it has to be likely that the cache repays that.
+  bool decode_by_library(SourceStore& store, const Run& run) const {
+    LibraryChunks* library = run.request.caller.library_chunks();
+    if (library == nullptr) return false;
+    store.decode_by_library = [library](const Box& chunk, std::byte* to) { library->decode(chunk, to); };
+    const Box cover = store.tiling.grid.cover(run.selection().bounds());
+    const bool leaves_most = product(cover.size) * product(found.array.chunk) > 2 * run.selection().elements();
+    if (found.resources.environment.routing == Environment::Routing::kOriginal ||
+        (store.id != 0 && (leaves_most || found.array.chunk_bytes() >= kLargeChunkBytes)))
+      return true;
+    if (!leaves_most) store.start_reading(run.selection().bounds());
+    return false;
   }
 
   void request_ahead(SourceStore& store, const Selection& selection) const {

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "client/engine/hdf5.h"
+#include "core/src/formats/contents.h"
+#include "core/src/reading/library_chunks.h"
+
+namespace sds {
+
+// The chunks of an open dataset, by the caller's own HDF5 and its plugins. It needs a Quiet.
+class DatasetChunks final : public LibraryChunks {
+ public:
+  DatasetChunks(const Hdf5& hdf5, Id dataset, const StoredArray& array)
+      : hdf5_(hdf5), dataset_(dataset), array_(array) {
+    opening = dataset;
+  }
+
+  // Whether `fetch` would work: the chunks that it gives do not tell if those at the edge were filtered.
+  static bool can_fetch(const Hdf5& hdf5, Id dataset);
+
+  void decode(const Box& chunk, std::byte* to) override;
+  Stored fetch(const Dims& start) override;
+
+ private:
+  const Hdf5& hdf5_;
+  const Id dataset_;
+  const StoredArray& array_;
+};
+
+}  // namespace sds

@@ -1,0 +1,29 @@
+// The Python object through which h5py reads a file. The engine links no Python: it calls the program's own.
+#pragma once
+
+#include <optional>
+
+#include "client/engine/hdf5.h"
+
+namespace sds {
+
+// Valid while a dataset of its file is open. Each method takes the GIL, as h5py's driver does.
+class FileObject {
+ public:
+  // Nothing if the file has another driver. Needs a Quiet.
+  static std::optional<FileObject> of(const Hdf5& hdf5, Id file);
+
+  // -1 unless it is open, and its bytes are surely just those of a local file.
+  int descriptor() const;
+  // Whether it gives the same bytes for as long as it is open, or keeps what it has fetched in any case.
+  bool is_fixed() const;
+  // Whether a call into HDF5 has left this thread with the object's exception, such as KeyboardInterrupt.
+  static bool has_raised();
+
+ private:
+  explicit FileObject(void* object) : object_(object) {}
+
+  void* object_;
+};
+
+}  // namespace sds

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/src/geometry/layout.h"
+
+namespace sds {
+
+// The chunks of one array, from the caller's library, for where SDS cannot decode them or cannot reach them.
+// It lasts for one read, and only the thread of that read may call it. Its methods throw Damaged.
+class LibraryChunks {
+ public:
+  struct Stored {
+    std::unique_ptr<std::byte[]> data;
+    uint64_t bytes = 0;  // 0 if it was never written
+    uint32_t skipped_filters = 0;
+  };
+
+  // Leaves alone what lies beyond the array's edge.
+  virtual void decode(const Box& chunk, std::byte* to) = 0;
+  virtual Stored fetch(const Dims& start) = 0;
+
+  uint64_t opening = 0;   // the library's own cache of chunks lasts while this stays the same
+  bool is_fixed = false;  // the bytes cannot change while the file is open
+
+ protected:
+  ~LibraryChunks() = default;
+};
+
+}  // namespace sds
