@@ -14,7 +14,8 @@ void require_chunk(bool condition) {
 bool DatasetChunks::can_fetch(const Hdf5& hdf5, Id dataset) {
   unsigned options = 0;
   return (hdf5.H5Dread_chunk != nullptr || hdf5.H5Dread_chunk2 != nullptr) &&
-         hdf5.H5Pget_chunk_opts(Owned(hdf5, hdf5.H5Dget_create_plist(dataset)), &options) >= 0 && options == 0;
+         hdf5.H5Pget_chunk_opts(Owned(hdf5, hdf5.H5Dget_create_plist(dataset)), &options) >= 0 &&
+         options == 0;
 }
 
 void DatasetChunks::decode(const Box& chunk, std::byte* to) {
@@ -22,9 +23,11 @@ void DatasetChunks::decode(const Box& chunk, std::byte* to) {
   for (size_t a = 0; a < size.size(); ++a) size[a] = std::min(size[a], array_.shape[a] - chunk.start[a]);
   const Owned type(hdf5_, hdf5_.H5Dget_type(dataset_));
   const Owned in_file(hdf5_, hdf5_.H5Dget_space(dataset_));
-  const Owned in_memory(hdf5_, hdf5_.H5Screate_simple(static_cast<int>(size.size()), chunk.size.begin(), nullptr));
+  const Owned in_memory(hdf5_,
+                        hdf5_.H5Screate_simple(static_cast<int>(size.size()), chunk.size.begin(), nullptr));
   const auto select = [&](Id space, const Dims& start) {
-    return hdf5_.H5Sselect_hyperslab(space, h5::kSelectSet, start.begin(), nullptr, size.begin(), nullptr) >= 0;
+    return hdf5_.H5Sselect_hyperslab(space, h5::kSelectSet, start.begin(), nullptr, size.begin(), nullptr) >=
+           0;
   };
   require_chunk(select(in_file, chunk.start) && select(in_memory, Dims(size.size(), 0)) &&
                 hdf5_.H5Dread(dataset_, type, in_memory, in_file, h5::kDefault, to) >= 0);

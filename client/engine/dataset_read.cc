@@ -1,5 +1,6 @@
 #include "client/engine/dataset_read.h"
 
+#include "client/engine/strings.h"
 #include "core/src/os/threads.h"
 #include "core/src/reading/plan.h"
 #include "core/src/reading/serving.h"
@@ -11,6 +12,7 @@ void DatasetRead::identify(Registry& registry, bool afresh) {
     const CancellingBlocked blocked;
     handle = registry.identify(*hdf5, arguments.dataset, arguments.file_space);
     time = now();
+    is_new = true;
   }
   part.array = handle->array;
   const bool was_written = handle->writable && registry.writes.has_written(hdf5->epoch(), handle->location);
@@ -37,14 +39,27 @@ bool DatasetRead::understand_selection() {
   return *(understood_ = part.selection != nullptr);
 }
 
-Obstacle DatasetRead::obstacle_to_all() {
+Obstacle DatasetRead::obstacle_to_all(OpenDatasets& open_datasets) {
   if (!understand_selection()) return Fallback::UNSUPPORTED_SELECTION;
+  const StoredArray& array = part.array->array;
+  Resources& resources = part.array->source->resources;
+  if (has_variable_strings()) {
+    const bool forced = resources.environment.routing == Environment::Routing::kOriginal;
+    if (!(forced || are_many_strings(file_.selection)) || !VariableStrings::can_deliver(*hdf5, arguments))
+      return Fallback::VARIABLE_LENGTH_TYPE;
+    faster_ = Request::Faster::kSds;
+  } else if (repads_many_strings(*hdf5, arguments, file_.selection.elements() * array.element_bytes)) {
+    faster_ = Request::Faster::kSds;
+  } else if (!array.filters.empty() && file_.selection.elements() > 0 &&
+             open_datasets.is_better_left_to_hdf5(*hdf5, arguments.dataset, array, file_.selection,
+                                                  resources.pipeline.cache().ceiling_for_chunks())) {
+    faster_ = Request::Faster::kLibrary;
+  }
   if (!handle->mapped) return std::nullopt;
   // A virtual dataset with no limit follows its sources whenever the program asks for its shape.
-  const StoredArray& array = part.array->array;
   if (arguments.file_space == h5::kWholeSpace && array.max_shape != array.shape)
     return Fallback::VIRTUAL_DATASET;
-  const bool may_choose = part.array->source->resources.environment.routing == Environment::Routing::kAuto;
+  const bool may_choose = resources.environment.routing == Environment::Routing::kAuto;
   if (may_choose && handle->mapped->leave_opening_to_hdf5(file_.selection))
     return Fallback::ORIGINAL_IS_CHEAPER;
   return std::nullopt;
@@ -75,7 +90,7 @@ void DatasetRead::try_serving(Registry& registry) {
       understood_ = is_in_file_ = std::nullopt;
       identify(registry, true);
     }
-    const Obstacle obstacle = part.candidates ? obstacle_to_all() : std::nullopt;
+    const Obstacle obstacle = part.candidates ? obstacle_to_all(registry.open_datasets) : std::nullopt;
     if (!obstacle) return serve(request());
     if (part.has_replicas()) part.outcome.reason = *obstacle;
   });
@@ -111,6 +126,11 @@ Obstacle DatasetRead::deliver(const Part& /*part*/, const Candidate& candidate, 
       return obstacle;
   } else if (arguments.file_space == h5::kWholeSpace && !has_shape(*hdf5, arguments.dataset, array)) {
     return Fallback::SOURCE_CHANGED;  // it has been refreshed, or its header was read again
+  }
+  if (has_variable_strings()) {
+    VariableStrings strings(fetcher, *handle->storage, array);
+    const Obstacle obstacle = deliver_unconverted(*hdf5, arguments, array, file_.selection, strings);
+    return !obstacle && !strings.has_failed() ? Obstacle() : Fallback::VARIABLE_LENGTH_TYPE;
   }
   const bool unallocated = candidate.replica && candidate.replica->manifest.dataset.unallocated;
   return sds::deliver(*hdf5, arguments, array, unallocated, file_.selection, members_, fetcher);

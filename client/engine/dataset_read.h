@@ -20,18 +20,22 @@ class DatasetRead final : public Caller {
   bool understand_selection();
   // Whether the file's Python object has failed under SDS. Its exception is then the read's.
   bool has_raised() const { return !part.failed.empty() && handle->object && FileObject::has_raised(); }
-  Request request() { return {*this, {&part, 1}, time, members_.share(), members_.only(), collective}; }
+  Request request() {
+    return {*this, {&part, 1}, time, members_.share(), members_.only(), collective, false, faster_};
+  }
 
   Hdf5* hdf5;
   Arguments arguments;
   bool collective;
   double time;
-  bool is_skipped;  // as its array has allowed
+  bool is_new = false;  // its identifier
+  bool is_skipped;      // as its array has allowed
   std::shared_ptr<const Handle> handle;
   Part part;
 
  private:
-  Obstacle obstacle_to_all();
+  bool has_variable_strings() const { return part.array->refusal == Fallback::VARIABLE_LENGTH_TYPE; }
+  Obstacle obstacle_to_all(OpenDatasets& open_datasets);
   bool is_in_file();
 
   std::shared_ptr<const Storage> storage_of(const Part& /*part*/) override { return handle->storage; }
@@ -42,6 +46,7 @@ class DatasetRead final : public Caller {
 
   std::optional<bool> understood_;  // whether `file_` is valid; unset until that is needed
   std::optional<bool> is_in_file_;
+  Request::Faster faster_ = Request::Faster::kUnknown;
   Dataspace file_;
   MemberChoice members_;
   std::optional<DatasetChunks> chunks_;

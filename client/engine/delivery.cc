@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "client/engine/strings.h"
 #include "core/src/os/memory_limits.h"
 
 namespace sds {
@@ -19,6 +20,13 @@ struct Conversion {
   bool needed = false;
   bool needs_background = false;  // the bytes that it leaves alone, such as members that the file lacks
   std::vector<Target> targets = {};
+  std::optional<Repadding> repadding = {};
+
+  // In place.
+  bool apply(const Hdf5& hdf5, uint64_t elements, std::byte* data, std::byte* background) const {
+    if (repadding) repadding->apply(data, elements);
+    return !needed || repadding || hdf5.H5Tconvert(from, to, elements, data, background, h5::kDefault) >= 0;
+  }
 };
 
 // Produces the selected elements part by part, in the memory type.
@@ -47,10 +55,8 @@ class Parts {
       if (!fetcher_.read(part, conversion_.targets, data_.get())) return {};
       std::byte* background =
           conversion_.needs_background ? background_ + produced_ * conversion_.to_bytes : nullptr;
-      if (conversion_.needed && hdf5_.H5Tconvert(conversion_.from, conversion_.to, part.elements(),
-                                                 data_.get(), background, h5::kDefault) < 0) {
+      if (!conversion_.apply(hdf5_, part.elements(), data_.get(), background))
         obstacle = Fallback::CONVERSION;
-      }
       produced_ += part.elements();
       if (!obstacle) return {data_.get(), part.elements() * conversion_.to_bytes};
     } catch (const std::bad_alloc&) {
@@ -98,6 +104,7 @@ Obstacle find_conversion(const Hdf5& hdf5, bool unallocated, Conversion& convers
   if (hdf5.H5Tfind(conversion.from, conversion.to, &data) == nullptr || data == nullptr)
     return Fallback::CONVERSION;
   conversion.needed = true;
+  conversion.repadding = Repadding::between(hdf5, conversion.from, conversion.to);
   conversion.needs_background = data->needs_background != 0;
   conversion.to_bytes = hdf5.H5Tget_size(conversion.to);
   // Where nothing is stored, HDF5 converts one fill value, without the background.
@@ -107,10 +114,8 @@ Obstacle find_conversion(const Hdf5& hdf5, bool unallocated, Conversion& convers
 Obstacle deliver_packed(const Hdf5& hdf5, const Conversion& conversion, const Selection& selection,
                         Fetcher& fetcher, std::byte* to) {
   if (!conversion.needs_background && conversion.to_bytes >= conversion.from_bytes) {
-    if (!fetcher.read(selection, conversion.targets, to) || !conversion.needed) return std::nullopt;
-    const int status =
-        hdf5.H5Tconvert(conversion.from, conversion.to, selection.elements(), to, nullptr, h5::kDefault);
-    return status < 0 ? Fallback::CONVERSION : Obstacle();
+    if (!fetcher.read(selection, conversion.targets, to)) return std::nullopt;
+    return conversion.apply(hdf5, selection.elements(), to, nullptr) ? Obstacle() : Fallback::CONVERSION;
   }
   Parts parts(hdf5, conversion, selection, fetcher, to);
   while (!parts.done()) {
@@ -143,23 +148,8 @@ Obstacle deliver_scattered(const Hdf5& hdf5, const Conversion& conversion, const
   return scattered || parts.obstacle ? parts.obstacle : Fallback::UNSUPPORTED_SELECTION;
 }
 
-}  // namespace
-
-Obstacle deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset, bool unallocated,
-                 const Selection& selection, const MemberChoice& members, Fetcher& fetcher) {
-  const Owned file_type(hdf5, hdf5.H5Dget_type(arguments.dataset));
-  if (hdf5.H5Tget_size(file_type) != dataset.element_bytes) return Fallback::SOURCE_CHANGED;
-  Conversion conversion{file_type, arguments.memory_type, dataset.element_bytes, dataset.element_bytes};
-  if (const Obstacle obstacle = find_conversion(hdf5, unallocated, conversion)) return obstacle;
-  if (const Obstacle obstacle = check_transfer(hdf5, arguments.transfer, conversion)) return obstacle;
-  if (conversion.needed) conversion.targets = members.direct_targets(hdf5, file_type, arguments.memory_type);
-  if (conversion.targets.empty()) {
-    conversion.targets = members.record_targets(dataset);
-  } else {
-    conversion.needed = conversion.needs_background = false;
-    conversion.from_bytes = conversion.to_bytes;
-  }
-
+Obstacle place(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset,
+               const Conversion& conversion, const Selection& selection, Fetcher& fetcher) {
   const Id space = arguments.memory_space == h5::kWholeSpace ? arguments.file_space : arguments.memory_space;
   std::optional<uint64_t> offset = 0;
   if (space == h5::kPackedSpace) {
@@ -179,6 +169,34 @@ Obstacle deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& da
   if (!offset) return deliver_scattered(hdf5, conversion, selection, fetcher, space, arguments.buffer);
   return deliver_packed(hdf5, conversion, selection, fetcher,
                         static_cast<std::byte*>(arguments.buffer) + *offset * conversion.to_bytes);
+}
+
+}  // namespace
+
+Obstacle deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset, bool unallocated,
+                 const Selection& selection, const MemberChoice& members, Fetcher& fetcher) {
+  const Owned file_type(hdf5, hdf5.H5Dget_type(arguments.dataset));
+  if (hdf5.H5Tget_size(file_type) != dataset.element_bytes) return Fallback::SOURCE_CHANGED;
+  Conversion conversion{file_type, arguments.memory_type, dataset.element_bytes, dataset.element_bytes};
+  if (const Obstacle obstacle = find_conversion(hdf5, unallocated, conversion)) return obstacle;
+  if (const Obstacle obstacle = check_transfer(hdf5, arguments.transfer, conversion)) return obstacle;
+  if (conversion.needed) conversion.targets = members.direct_targets(hdf5, file_type, arguments.memory_type);
+  if (conversion.targets.empty()) {
+    conversion.targets = members.record_targets(dataset);
+  } else {
+    conversion.needed = conversion.needs_background = false;
+    conversion.from_bytes = conversion.to_bytes;
+  }
+  return place(hdf5, arguments, dataset, conversion, selection, fetcher);
+}
+
+Obstacle deliver_unconverted(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset,
+                             const Selection& selection, Fetcher& fetcher) {
+  const uint64_t bytes = hdf5.H5Tget_size(arguments.memory_type);
+  Conversion conversion{arguments.memory_type, arguments.memory_type, dataset.element_bytes, bytes, true};
+  if (const Obstacle obstacle = check_transfer(hdf5, arguments.transfer, conversion)) return obstacle;
+  std::tie(conversion.from_bytes, conversion.needed) = std::pair(bytes, false);
+  return place(hdf5, arguments, dataset, conversion, selection, fetcher);
 }
 
 }  // namespace sds

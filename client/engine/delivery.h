@@ -18,6 +18,10 @@ struct Arguments {
   void* buffer;
 };
 
+// For elements that the fetcher gives in the memory type, whatever the file has. As for `deliver`.
+Obstacle deliver_unconverted(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset,
+                             const Selection& selection, Fetcher& fetcher);
+
 // Needs a Quiet. If it or the fetcher fails, only bytes that the real read overwrites have changed.
 Obstacle deliver(const Hdf5& hdf5, const Arguments& arguments, const Dataset& dataset, bool unallocated,
                  const Selection& selection, const MemberChoice& members, Fetcher& fetcher);

@@ -5,6 +5,7 @@
 
 #include "client/engine/dataset_read.h"
 #include "client/engine/process.h"
+#include "core/src/os/threads.h"
 
 namespace sds {
 namespace {
@@ -21,6 +22,8 @@ class Engine {
 
  private:
   int read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads);
+  std::optional<int> read_unexamined(Hdf5& hdf5, const Call& call);
+  void sample_array(const DatasetRead& read);
   void trace(DatasetRead& read, bool has_failed, double time);
 
   ReadPath path_{Environment::read()};
@@ -33,6 +36,19 @@ Engine* Engine::instance;
 bool has_usual_size(const Hdf5& hdf5, Id space, uint64_t elements) {
   return elements == 0 || (hdf5.H5Iget_type(space) == h5::kSpaceId &&
                            static_cast<uint64_t>(hdf5.H5Sget_select_npoints(space)) == elements);
+}
+
+// Told without identifying it. For a read of all of it, that is a guess from its stored bytes: asking a
+// virtual dataset for its shape may change that.
+std::optional<uint64_t> elements_of_dataset(const Hdf5& hdf5, const Call& call) {
+  if (const Id space = call.file_spaces[0]; space != h5::kWholeSpace) {
+    if (hdf5.H5Iget_type(space) != h5::kSpaceId) return std::nullopt;
+    return hdf5.H5Sget_simple_extent_npoints(space);
+  }
+  if (hdf5.H5Fget_mpi_atomicity != nullptr) return std::nullopt;  // its metadata may be read collectively
+  const Quiet quiet(hdf5);
+  const uint64_t bytes = hdf5.H5Dget_storage_size(call.datasets[0]);
+  return bytes > 0 ? std::optional(bytes / sizeof(double)) : std::nullopt;
 }
 
 Arguments arguments_of(const Call& call, size_t i) {
@@ -82,6 +98,32 @@ void Engine::trace(DatasetRead& read, bool has_failed, double time) {
   const bool has_path = read.handle && read.handle->path;
   if (path_.trace(read.request(), time, has_path ? *read.handle->path : std::string_view()))
     registry_.clear();
+  if (!has_failed) sample_array(read);
+}
+
+void Engine::sample_array(const DatasetRead& read) {
+  const uint64_t arrays = path_.sample_array(read.part, read.is_new);
+  if (arrays == 0 || !path_.environment().accelerate) return;
+  OpenSource& source = *read.part.array->source;
+  const CancellingBlocked blocked;
+  if (read.part.outcome.from != Outcome::From::kReplica && source.source.is_known())
+    source.readahead.follow(*read.handle->storage, source.source, arrays);
+}
+
+// Nothing if it has to be examined.
+std::optional<int> Engine::read_unexamined(Hdf5& hdf5, const Call& call) {
+  if (!path_.array_sampler.is_skipping() || !hdf5.supported() || call.queued) return std::nullopt;
+  const int errno_before = errno;
+  const std::optional<uint64_t> elements = elements_of_dataset(hdf5, call);
+  errno = errno_before;
+  if (!elements || !path_.array_sampler.may_skip(*elements)) return std::nullopt;
+  const double began = now();
+  const int status = call.forward(call, call.memory_spaces, call.file_spaces);
+  const double seconds = status < 0 ? 0 : now() - began;  // examining it would clear its errors
+  const int errno_after = errno;
+  if (!path_.count_skipped(*elements, seconds)) fault_of([&] { trace_afterwards(hdf5, call, seconds); });
+  errno = errno_after;
+  return status;
 }
 
 int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
@@ -156,6 +198,7 @@ int Engine::read(Hdf5& hdf5, const Call& call) {
       return call.forward(call, call.memory_spaces, call.file_spaces);
     return read(hdf5, call, several);
   }
+  if (const std::optional<int> status = read_unexamined(hdf5, call)) return *status;
   path_.end_streak(streak_key(call.library, call.datasets[0]));
   DatasetRead single;
   return read(hdf5, call, {&single, 1});

@@ -59,7 +59,8 @@ class Interpreter {
   }
 
   Object attribute(void* object, const char* name) const {
-    Object found(object != nullptr ? python().PyObject_GetAttrString(object, name) : nullptr, python().Py_DecRef);
+    Object found(object != nullptr ? python().PyObject_GetAttrString(object, name) : nullptr,
+                 python().Py_DecRef);
     python().PyErr_Clear();
     return found;
   }

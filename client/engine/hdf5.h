@@ -22,6 +22,7 @@ enum SelectionKind { kNone = 0, kPoints = 1, kHyperslabs = 2, kAll = 3 };
 enum TypeClass { kString = 3, kCompound = 6, kReference = 7, kVariableLength = 9, kArray = 10 };
 enum StorageLayout { kCompact = 0, kChunked = 2, kVirtual = 3 };
 enum Intent : unsigned { kReadWrite = 0x01, kSwmr = 0x60 };
+enum Padding { kNullTerminated = 0, kSpacePadded = 2 };
 constexpr int kFillNever = 1;
 constexpr int kFillUndefined = 0;
 constexpr int kNullSpace = 2;
@@ -70,6 +71,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(Id, H5Dget_access_plist, Id) \
   X(Id, H5Dget_create_plist, Id) \
   X(Id, H5Dget_space, Id) \
+  X(uint64_t, H5Dget_storage_size, Id) \
   X(Id, H5Dget_type, Id) \
   X(int, H5Dread, Id, Id, Id, Id, Id, void*) \
   X(int, H5Dscatter, h5::ScatterSource, void*, Id, Id, void*) \
@@ -105,6 +107,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Pget_layout, Id) \
   X(int, H5Pget_nfilters, Id) \
   X(int, H5Pget_type_conv_cb, Id, void**, void**) \
+  X(int, H5Pget_vlen_mem_manager, Id, void**, void**, void**, void**) \
   X(int, H5Pinsert2, Id, const char*, size_t, void*, void*, void*, void*, void*, void*, h5::PropertyCallback) \
   X(int, H5Pset_data_transform, Id, const char*) \
   X(int, H5Pset_fapl_sec2, Id) \
@@ -117,6 +120,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int64_t, H5Sget_select_npoints, Id) \
   X(int, H5Sget_select_type, Id) \
   X(int, H5Sget_simple_extent_dims, Id, uint64_t*, uint64_t*) \
+  X(int64_t, H5Sget_simple_extent_npoints, Id) \
   X(int, H5Sget_simple_extent_type, Id) \
   X(int, H5Sis_regular_hyperslab, Id) \
   X(int, H5Sselect_hyperslab, Id, int, const uint64_t*, const uint64_t*, const uint64_t*, const uint64_t*) \
@@ -126,12 +130,14 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Tequal, Id, Id) \
   X(void*, H5Tfind, Id, Id, h5::ConversionData**) \
   X(int, H5Tget_class, Id) \
+  X(int, H5Tget_cset, Id) \
   X(int, H5Tget_member_index, Id, const char*) \
   X(char*, H5Tget_member_name, Id, unsigned) \
   X(size_t, H5Tget_member_offset, Id, unsigned) \
   X(Id, H5Tget_member_type, Id, unsigned) \
   X(int, H5Tget_nmembers, Id) \
   X(size_t, H5Tget_size, Id) \
+  X(int, H5Tget_strpad, Id) \
   X(Id, H5Tget_super, Id) \
   X(int, H5Tis_variable_str, Id) \
   X(int, H5Tset_size, Id, size_t) \

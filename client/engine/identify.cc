@@ -9,6 +9,7 @@
 #include "client/engine/members.h"
 #include "core/src/os/descriptors.h"
 #include "core/src/os/file.h"
+#include "core/src/parsers/hdf5/global_heap.h"
 
 namespace sds {
 namespace {
@@ -105,12 +106,13 @@ std::string fill_value_of(const Hdf5& hdf5, Id creation, Id type, size_t element
   return has_one && hdf5.H5Pget_fill_value(creation, type, value.data()) >= 0 ? value : "";
 }
 
+// With no `type`, it leaves the fill value out.
 Obstacle describe_storage(const Hdf5& hdf5, Id dataset, Id type, StoredArray& description) {
   const Owned creation(hdf5, hdf5.H5Dget_create_plist(dataset));
   const int layout = hdf5.H5Pget_layout(creation);
   if (layout < 0) return Fallback::INVALID_CALL;
   description.needs_library = layout == h5::kCompact || layout == h5::kVirtual;
-  if (layout == h5::kChunked || layout == h5::kVirtual)
+  if (type >= 0 && (layout == h5::kChunked || layout == h5::kVirtual))
     description.fill_value = fill_value_of(hdf5, creation, type, description.element_bytes);
   if (layout == h5::kVirtual) return Fallback::VIRTUAL_DATASET;
   if (hdf5.H5Pget_external_count(creation) != 0) return Fallback::EXTERNAL_STORAGE;
@@ -184,6 +186,13 @@ Obstacle describe_dataset(const Hdf5& hdf5, Id dataset, StoredArray& description
   // Before the dataspace: asking a virtual dataset for that opens the files behind it.
   if (const Obstacle obstacle = describe_storage(hdf5, dataset, type, description)) return obstacle;
   return describe_shape(hdf5, dataset, description);
+}
+
+bool describe_strings(const Hdf5& hdf5, Id dataset, StoredArray& description) {
+  const Owned type(hdf5, hdf5.H5Dget_type(dataset));
+  if (hdf5.H5Tget_class(type) != h5::kString) return false;
+  description.element_bytes = GlobalHeap::kReferenceBytes;
+  return !describe_storage(hdf5, dataset, -1, description) && !describe_shape(hdf5, dataset, description);
 }
 
 Obstacle describe_shape(const Hdf5& hdf5, Id dataset, StoredArray& description) {

@@ -18,7 +18,7 @@ struct Location {
 };
 
 struct FileIdentity {
-  Source source;  // it has only a path if there is no descriptor
+  Source source;        // it has only a path if there is no descriptor
   int descriptor = -1;  // HDF5's own or the object's, so it is valid while a dataset of the file is open
   std::optional<FileObject> object;
   bool writable = false;
@@ -29,7 +29,9 @@ Obstacle locate(const Hdf5& hdf5, Id dataset, Location& location);
 Obstacle identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity& identity);
 // All but the source, the address and the name. Of a virtual dataset, only the type and the fill value.
 Obstacle describe_dataset(const Hdf5& hdf5, Id dataset, StoredArray& description);
-// The same for a dataset of a file that MPI-IO has open as `descriptor`.
+// Of a dataset of strings of variable length, as an array of references to them. False for any other type.
+bool describe_strings(const Hdf5& hdf5, Id dataset, StoredArray& description);
+// As `describe_dataset`, for a dataset of a file that MPI-IO has open as `descriptor`.
 Obstacle describe_parallel_dataset(const Hdf5& hdf5, int descriptor, StoredArray& description);
 
 // Only the shape and the largest shape. Asking a virtual dataset with no limit opens the files behind it.

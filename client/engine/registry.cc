@@ -55,7 +55,7 @@ Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool paralle
   FileIdentity identity;
   KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr,
                  std::make_shared<LocalFile>(identity.descriptor), identity.object,
- identity.object && identity.object->is_fixed(), identity.writable};
+                 identity.object && identity.object->is_fixed(),   identity.writable};
   if (!file.refusal) file.source = path_.open(identity.source);
   if (!file.source || file.writable)
     file.path =
@@ -87,6 +87,13 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
   array.opened_for_writing = file.writable;
   Handle handle{location.parallel ? describe_parallel_dataset(hdf5, file.storage->file.descriptor(), array)
                                   : describe_dataset(hdf5, dataset, array)};
+  Obstacle refusal = source.is_known() ? Obstacle() : Fallback::OTHER_DRIVER;  // of replicas alone
+  if (StoredArray strings = array; handle.refusal == Fallback::VARIABLE_LENGTH_TYPE && !refusal &&
+                                   !file.writable && !location.parallel &&
+                                   describe_strings(hdf5, dataset, strings) && can_decode(strings)) {
+    array = std::move(strings);
+    refusal.swap(handle.refusal);
+  }
   const bool is_virtual = is_undescribed_virtual(array);
   if (is_virtual && file.writable) return {Fallback::OPEN_FOR_WRITING};
   // HDF5 would open the files behind a virtual dataset with the same driver.
@@ -97,8 +104,8 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
   if (is_virtual && !location.parallel)
     mappings = describe_virtual_dataset(hdf5, dataset, has_asked_for_shape, array);
   const size_t mapped_bytes = sizeof(uint64_t) * mappings.size();
-  const KnownArray found =
-      array_described_as(hdf5, dataset, file, location.parallel, std::move(array), std::move(mappings));
+  const KnownArray found = array_described_as(hdf5, dataset, file, location.parallel, refusal,
+                                              std::move(array), std::move(mappings));
   handle.array = found.array;
   if (found.mapped) {
     const bool as_before = known.mapped && known.array == handle.array;
@@ -113,7 +120,7 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
 }
 
 Registry::KnownArray Registry::array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file,
-                                                  bool parallel, StoredArray array,
+                                                  bool parallel, Obstacle refusal, StoredArray array,
                                                   std::vector<Mapping> mappings) {
   const std::tuple key(&hdf5, file.source.get(), array.address);
   KnownArray known;
@@ -123,7 +130,7 @@ Registry::KnownArray Registry::array_described_as(const Hdf5& hdf5, Id dataset, 
       (known.mapped ? known.mapped->mappings == mappings : mappings.empty()))
     return known;
   if (!parallel) array.name = name_if_quick(hdf5, dataset, *file.source);
-  known = {path_.open(file.source, array, true),
+  known = {path_.open(file.source, array, true, refusal),
            mappings.empty()
                ? nullptr
                : std::make_shared<VirtualDataset>(path_.resources(), array, std::move(mappings))};

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "client/engine/open_datasets.h"
 #include "client/engine/virtual/mapped_sources.h"
 #include "client/engine/writes.h"
 #include "core/src/reading/read_path.h"
@@ -17,7 +18,7 @@ struct Handle {
   std::shared_ptr<MappedSources> mapped = {};  // if it is virtual, and is not refused
   std::shared_ptr<const LocalFile> storage = {};
   std::optional<FileObject> object = {};  // through which h5py reads it
-  bool is_fixed = false;                   // as that has it
+  bool is_fixed = false;                  // as that has it
   bool writable = false;
   Location location = {};
   std::shared_ptr<const std::string> path = {};  // of the file, if there is no array
@@ -36,6 +37,7 @@ class Registry {
   void clear();
 
   Writes writes;
+  OpenDatasets open_datasets;
 
  private:
   struct KnownFile {
@@ -60,7 +62,7 @@ class Registry {
   Handle dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file, const Location& location,
                     Id file_space);
   KnownArray array_described_as(const Hdf5& hdf5, Id dataset, const KnownFile& file, bool parallel,
-                                StoredArray array, std::vector<Mapping> mappings);
+                                Obstacle refusal, StoredArray array, std::vector<Mapping> mappings);
 
   ReadPath& path_;
   std::unordered_map<Numbers, std::shared_ptr<const Handle>, Hash> handles_;  // by epoch and identifier

@@ -36,15 +36,26 @@ void clear_after_zero(std::byte* text, size_t bytes) {
   }
 }
 
+char* allocated(const std::optional<Bytes>& text) {
+  if (!text) return nullptr;
+  auto* string = static_cast<char*>(std::malloc(text->size() + 1));
+  if (string == nullptr) throw std::bad_alloc();
+  std::memcpy(string, text->data(), text->size());
+  string[text->size()] = '\0';
+  return string;
+}
+
 }  // namespace
 
 std::optional<Repadding> Repadding::between(const Hdf5& hdf5, Id from, Id to) {
   if (!are_alike_strings(hdf5, from, to, false) || hdf5.H5Tget_size(from) != hdf5.H5Tget_size(to))
     return std::nullopt;
   const Repadding found(hdf5.H5Tget_size(from), hdf5.H5Tget_strpad(from), hdf5.H5Tget_strpad(to));
-  const auto is_known = [](int padding) { return padding >= h5::kNullTerminated && padding <= h5::kSpacePadded; };
+  const auto is_known = [](int padding) {
+    return padding >= h5::kNullTerminated && padding <= h5::kSpacePadded;
+  };
   return is_known(found.from_) && is_known(found.to_) && found.from_ != found.to_ ? std::optional(found)
-                                                                                   : std::nullopt;
+                                                                                  : std::nullopt;
 }
 
 void Repadding::apply(std::byte* strings, uint64_t count) const {
@@ -80,44 +91,32 @@ bool are_many_strings(const Selection& selection) {
 
 bool VariableStrings::can_deliver(const Hdf5& hdf5, const Arguments& arguments) {
   void* allocate = nullptr;
-  return are_alike_strings(hdf5, Owned(hdf5, hdf5.H5Dget_type(arguments.dataset)), arguments.memory_type, true) &&
+  return are_alike_strings(hdf5, Owned(hdf5, hdf5.H5Dget_type(arguments.dataset)), arguments.memory_type,
+                           true) &&
          (arguments.transfer == h5::kDefault ||
           (hdf5.H5Pget_vlen_mem_manager(arguments.transfer, &allocate, nullptr, nullptr, nullptr) >= 0 &&
            allocate == nullptr));
 }
 
-VariableStrings::~VariableStrings() {
-  for (char* string : strings_) std::free(string);
-}
-
-bool VariableStrings::read(const Selection& part, std::span<const Target> /*targets*/, std::byte* to) noexcept {
-  const size_t first = strings_.size();
+bool VariableStrings::read(const Selection& part, std::span<const Target> /*targets*/,
+                           std::byte* to) noexcept {
+  std::vector<char*> strings;  // the program's buffer gets none that may yet be freed
   const Target whole = Target::whole(GlobalHeap::kReferenceBytes);
   const Obstacle fault = fault_of([&] {
     GlobalHeap heap(storage_, array_);
-    strings_.reserve(first + part.elements());
-    for (Buffer references; strings_.size() - first < part.elements();) {
-      const Selection some = part.part(strings_.size() - first, kReferencesAtOnce);
+    strings.reserve(part.elements());
+    for (Buffer references; strings.size() < part.elements();) {
+      const Selection some = part.part(strings.size(), kReferencesAtOnce);
       std::byte* reference = references.reserve(some.elements() * whole.bytes);
       require_format(references_.read(some, {&whole, 1}, reference));
-      for (uint64_t left = some.elements(); left > 0; --left, reference += whole.bytes) {
-        const std::optional<Bytes> text = heap.find(reference);
-        char* string = strings_.emplace_back(text ? static_cast<char*>(std::malloc(text->size() + 1)) : nullptr);
-        if (!text) continue;
-        if (string == nullptr) throw std::bad_alloc();
-        std::memcpy(string, text->data(), text->size());
-        string[text->size()] = '\0';
-      }
+      for (uint64_t left = some.elements(); left > 0; --left, reference += whole.bytes)
+        strings.push_back(allocated(heap.find(reference)));
     }
-    std::memcpy(to, strings_.data() + first, part.elements() * sizeof(char*));
+    std::memcpy(to, strings.data(), strings.size() * sizeof(char*));
   });
+  if (fault) std::ranges::for_each(strings, std::free);
   has_failed_ = has_failed_ || fault;
   return !fault;
-}
-
-bool VariableStrings::hand_over() {
-  if (!has_failed_) strings_.clear();
-  return !has_failed_;
 }
 
 }  // namespace sds

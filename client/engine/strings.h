@@ -27,8 +27,7 @@ bool repads_many_strings(const Hdf5& hdf5, const Arguments& arguments, uint64_t 
 // Whether SDS gains at reading these strings of variable length: they are many, and lie close together.
 bool are_many_strings(const Selection& selection);
 
-// Turns the references that a fetcher reads into strings for the program to free. They are freed with it,
-// unless the read has succeeded.
+// Turns the references that a fetcher reads into strings for the program to free.
 class VariableStrings final : public Fetcher {
  public:
   // Whether HDF5 would give the same.
@@ -36,18 +35,14 @@ class VariableStrings final : public Fetcher {
 
   VariableStrings(Fetcher& references, const Storage& storage, const StoredArray& array)
       : references_(references), storage_(storage), array_(array) {}
-  VariableStrings(const VariableStrings&) = delete;
-  ~VariableStrings();
 
   bool read(const Selection& part, std::span<const Target> targets, std::byte* to) noexcept override;
-  // Returns whether all have been read. They are then the program's.
-  bool hand_over();
+  bool has_failed() const { return has_failed_; }
 
  private:
   Fetcher& references_;
   const Storage& storage_;
   const StoredArray& array_;
-  std::vector<char*> strings_;
   bool has_failed_ = false;
 };
 

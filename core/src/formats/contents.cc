@@ -27,6 +27,18 @@ uint64_t StoredArray::decoding_key() const {
   return checksum(filter_parameters.data(), filter_parameters.size() * sizeof(uint32_t), seed);
 }
 
+ChunkCover StoredArray::cover_of(const Box& box) const {
+  ChunkCover cover{static_cast<double>(element_bytes), 1};
+  const Dims& cell = chunk_shape();
+  for (size_t a = 0; a < cell.size(); ++a) {
+    const uint64_t first = box.start[a] / cell[a];
+    const uint64_t count = ceil_div(box.end(a), cell[a]) - first;
+    cover.bytes *= static_cast<double>(count) * cell[a];
+    cover.hash = (cover.hash + first + (count << 24)) * 0x9e3779b97f4a7c15;
+  }
+  return cover;
+}
+
 bool StoredArray::has_undefined_in(const Box& box) const {
   return std::any_of(undefined.begin(), undefined.end(), [&](const Box& hole) { return hole.overlaps(box); });
 }

@@ -11,6 +11,12 @@ namespace sds {
 
 constexpr uint64_t kUnlimitedExtent = UINT64_MAX;
 
+// The whole chunks that a box overlaps.
+struct ChunkCover {
+  double bytes;   // when decoded
+  uint64_t hash;  // of which ones they are
+};
+
 // One dataset of a source. Its source and its address identify it.
 struct StoredArray : Dataset {
   bool is_same(const StoredArray& other) const;
@@ -19,6 +25,7 @@ struct StoredArray : Dataset {
   // Of all that its decoded chunks depend on. A caller may describe an array as it was before the last
   // change.
   uint64_t decoding_key() const;
+  ChunkCover cover_of(const Box& box) const;
   bool has_undefined_in(const Box& box) const;
   uint64_t row_bytes() const { return product(shape) / shape[0] * element_bytes; }
 };

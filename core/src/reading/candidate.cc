@@ -1,8 +1,9 @@
 #include "core/src/reading/candidate.h"
 
+#include "core/src/cost/direct_reads.h"
 #include "core/src/os/lock.h"
 #include "core/src/os/threads.h"
-#include "core/src/reading/request.h"
+#include "core/src/reading/open_array.h"
 
 namespace sds {
 namespace {
@@ -82,12 +83,24 @@ Placement Candidate::direct_placement(const Dataset& dataset) const {
           can_decode(found.array) ? found.threads : 0};
 }
 
-bool Candidate::is_better_kept_by_library(const Tiling& tiling, const Selection& selection, bool may_keep) const {
+bool Candidate::gains_over_library(const Run& run) const {
+  if (run.selection().elements() == 0) return false;
+  if (found.resources.environment.routing == Environment::Routing::kOriginal || !found.has_library)
+    return true;
+  if (run.request.collective) return false;
+  if (run.request.faster != Request::Faster::kUnknown) return run.request.faster == Request::Faster::kSds;
+  const bool small_reads_are_slow = [&] {
+    const Lock lock;
+    return run.parts[0].array->small_reads.is_slow(run.selection().bounds());
+  }();
+  return is_faster_directly(found.array, run.selection(), small_reads_are_slow);
+}
+
+bool Candidate::is_better_kept_by_library(const Selection& selection, bool may_keep) const {
   const StoredArray& array = found.array;
   if (array.filters.empty() || found.resources.environment.routing == Environment::Routing::kOriginal)
     return false;
-  const double covered =
-      static_cast<double>(product(tiling.grid.cover(selection.bounds()).size)) * tiling.bytes_of(0);
+  const double covered = array.cover_of(selection.bounds()).bytes;
   return covered <= array.chunk_cache_bytes && covered > 2.0 * selection.elements() * array.element_bytes &&
          (!may_keep || covered > found.resources.pipeline.cache().ceiling_for_chunks());
 }

@@ -3,6 +3,7 @@
 
 #include "core/src/reading/open_source.h"
 #include "core/src/reading/request.h"
+#include "core/src/reading/small_reads.h"
 #include "core/src/tracing/sampler.h"
 
 namespace sds {
@@ -11,14 +12,18 @@ namespace sds {
 class OpenArray : public TracedDataset {
  public:
   // Without `has_library`, the caller would first have to open the file, which takes milliseconds.
-  OpenArray(std::shared_ptr<OpenSource> source, const StoredArray& array, bool has_library)
-      : TracedDataset(array), source(std::move(source)), array(array), has_library_(has_library) {}
+  OpenArray(std::shared_ptr<OpenSource> source, const StoredArray& array, bool has_library, Obstacle refusal)
+      : TracedDataset(array),
+        source(std::move(source)),
+        array(array),
+        refusal(refusal),
+        has_library_(has_library) {}
 
   // Gives the part its candidates. That needs no selection, which is costly to describe.
   void prepare(Part& part, double time);
 
-  // Otherwise it has no patterns, as the server could not open it.
-  bool is_traced() const { return array.source.is_known(); }
+  // Otherwise it has no patterns.
+  bool is_traced() const { return !refusal; }
 
   // These need the lock. `observe` adds the read to the patterns, and returns by how many bytes those grew.
   size_t observe(const Request& request, const Part& part, int process);
@@ -32,20 +37,21 @@ class OpenArray : public TracedDataset {
 
   const std::shared_ptr<OpenSource> source;
   const StoredArray array;
-  Sampler sampler;  // needs the lock
+  const Obstacle refusal;  // why it can have no replica
+  // These need the lock.
+  Sampler sampler;
+  SmallReads small_reads{array, source->resources.slow_small_reads};
+  uint64_t last_examined = 0;  // by the read path's count
 
  private:
   bool is_current(const FoundRoute& found) const;
   void prepare_by(const FoundRoute& found, Part& part, double time) const;
   bool may_have_earlier_replicas(const FoundRoute& found) const;
-  bool are_small_reads_slow() const;
-  void follow_small_reads(const Part& part);
   const KeyColumn* follow_key(const Request& request, const Part& part);
 
   const bool has_library_;
   std::shared_ptr<const Candidates> candidates_;
   std::optional<std::shared_ptr<const Route>> route_;  // the source's, when they were found
-  uint64_t slow_small_reads_ = 0;
   size_t uncharged_bytes_ = 0;
   Fallback last_reason_ = Fallback::NO_REPLICA;
 };

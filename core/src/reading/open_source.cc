@@ -9,9 +9,8 @@ namespace sds {
 OpenSource::OpenSource(Resources& resources, Source source)
     : resources(resources), source(std::move(source)) {
   const Environment::Routing routing = resources.environment.routing;
-  const bool is_routed = routing != Environment::Routing::kNever && routing != Environment::Routing::kOriginal;
-  if (is_routed && this->source.is_known()) return;
-  found_.absence = this->source.is_known() ? Fallback::ROUTING_OFF : Fallback::OTHER_DRIVER;
+  if (routing != Environment::Routing::kNever && routing != Environment::Routing::kOriginal) return;
+  found_.absence = Fallback::ROUTING_OFF;
   last_check_ = HUGE_VAL;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/src/reading/resources.h"
 #include "core/src/reading/route_file.h"
+#include "core/src/reading/source_readahead.h"
 #include "core/src/tracing/pattern_table.h"
 
 namespace sds {
@@ -21,11 +22,15 @@ class OpenSource {
   const FoundRoute* current_route(double time) const {
     return resources.pace.is_check_due(last_check_, time) ? nullptr : &found_;
   }
+  // Needs the lock.
+  bool has_route() const { return found_.route != nullptr; }
   // If the route is a sibling's, the next one will be the source's own, and this returns true.
   bool drop_borrowed_route();
 
   Resources& resources;
   const Source source;
+  SourceReadahead readahead;
+  bool was_read = false;                   // needs the lock
   KeyColumn last_key;                      // needs the lock
   std::atomic<int> slow_name_lookups = 0;  // by the caller
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/src/reading/open_array.h"
+#include "core/src/tracing/array_sampler.h"
 #include "core/src/tracing/spool.h"
 #include "core/src/tracing/streak.h"
 
@@ -20,13 +21,18 @@ class ReadPath {
 
   std::shared_ptr<OpenSource> open(const Source& source);
   std::shared_ptr<OpenArray> open(const std::shared_ptr<OpenSource>& source, const StoredArray& array,
-                                  bool has_library);
+                                  bool has_library, Obstacle refusal = std::nullopt);
 
   // `path` names the file where a part has no array to tell it. Returns true if tracing has used up its
   // memory and started afresh. The caller should then let go of all that it has opened.
   bool trace(const Request& request, double time, std::string_view path = {});
   // For a quick read that its array has allowed to be skipped. The next ones with this key may go untimed.
   void trace_repeat(const Part& part, uint64_t key, double time);
+  // Shows a traced read of one part to `array_sampler`. `is_new` says that the caller had to find out what it
+  // was reading. Returns how many arrays the program has gone on to since the last call.
+  uint64_t sample_array(const Part& part, bool is_new);
+  // For a read that `array_sampler` has let pass. False if it was so slow that it has to be traced after all.
+  bool count_skipped(uint64_t array_elements, double seconds);
   // Has to come before a read with this key that is not part of a streak.
   void end_streak(uint64_t key);
   // For a caller that has described its read by itself. A table with no rows is only counted.
@@ -44,6 +50,7 @@ class ReadPath {
   // The same, where it may be in a signal handler or in the child of a vfork.
   void finish_at_exit() noexcept;
 
+  ArraySampler array_sampler;
   std::array<Streak, kStreaks> streaks;  // the child of a fork has to clear them
 
  private:
@@ -63,6 +70,9 @@ class ReadPath {
   std::array<StreakStart, kStreaks> streak_starts_;
   size_t bytes_ = 0;
   double last_sweep_ = 0;
+  uint64_t examined_ = UINT32_MAX;  // so that an array that was never read was not read lately
+  Fallback sampled_reason_ = Fallback::NO_REPLICA;
+  uint64_t sampled_element_bytes_ = 1;
 };
 
 }  // namespace sds

@@ -30,7 +30,6 @@ struct Part {
 
   // OpenArray::prepare fills these in.
   std::shared_ptr<const Candidates> candidates;  // null if only the caller's library can serve it
-  bool small_reads_are_slow = false;
   // If a quick read may go to the library unseen: the elements that it must have, or 0 for any number.
   std::optional<uint64_t> skippable_elements;
 
@@ -85,6 +84,8 @@ struct Request {
   const Member* only_member = nullptr;  // if it takes just one
   bool collective = false;
   bool in_order = false;  // one part at a time
+  // Which of the two reads the source faster, if the caller knows of more than the selection tells.
+  enum class Faster { kUnknown, kSds, kLibrary } faster = Faster::kUnknown;
 };
 
 // Parts that are read as one. There are several only if they follow each other in a series.

@@ -37,7 +37,8 @@ void SourceReadahead::follow(const Storage& storage, const Source& source, uint6
         before.thread == last_.thread && last_.count - before.count >= static_cast<long>(arrays / 8);
     if (has_waited) waited_seconds_ += last_.seconds - before.seconds;
     const double size = source.size;
-    if (!has_waited || arrays_ * kBytesForAnArray < source.size || waited_seconds_ * kBytesForASecond < size) return;
+    if (!has_waited || arrays_ * kBytesForAnArray < source.size || waited_seconds_ * kBytesForASecond < size)
+      return;
     from = requested_bytes_;
     bytes = std::min(arrays * kBytesForAnArray, source.size - from);
     requested_bytes_ += bytes;

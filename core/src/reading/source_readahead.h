@@ -4,9 +4,9 @@
 
 namespace sds {
 
-// A program that goes through thousands of small arrays waits for storage at each of them, and at the metadata
-// before it. Once it has read so many that it will touch most of the source, storage is asked for all of it.
-// Of one source. Thread-safe.
+// A program that goes through thousands of small arrays waits for storage at each of them, and at the
+// metadata before it. Once it has read so many that it will touch most of the source, storage is asked for
+// all of it. Of one source. Thread-safe.
 class SourceReadahead {
  public:
   // The program has gone on to so many more arrays.

@@ -29,7 +29,7 @@ void TileCache::begin_read() {
   ++reads_;
   debt_ += std::exchange(debt_of_this_read_, 0);
   shrink(ceiling(), 0, dropped);
-  shrink(kSmallBytes, kRecentReads, dropped);
+  shrink(kSmallBytes + earned_bytes_, kRecentReads, dropped);
 }
 
 TileCache::Data TileCache::find(const Key& key) {
@@ -56,6 +56,12 @@ uint64_t TileCache::current_ceiling(bool for_chunks) {
   return for_chunks && is_forked() ? std::min(ceiling(), kWorkersChunkBytes) : ceiling();
 }
 
+// It grows while a full cache would have spared at least one load in 17.
+void TileCache::earn(uint64_t bytes, bool would_have_hit) {
+  earned_bytes_ = would_have_hit ? std::min(earned_bytes_ + 8 * bytes, ceiling())
+                                 : earned_bytes_ - std::min(earned_bytes_, bytes / 2);
+}
+
 bool TileCache::admit(const Key& key, size_t bytes, bool is_chunk, bool promising) {
   const uint64_t needed = bytes + kBookkeepingBytes;
   if (needed > limit_) return false;
@@ -65,17 +71,20 @@ bool TileCache::admit(const Key& key, size_t bytes, bool is_chunk, bool promisin
   if (const auto found = positions_.find(key); found != positions_.end()) return !found->second->data;
   sightings_.resize(size_t{1} << kSightingBits);
   const uint64_t hash = Hash()(key);
-  const Sighting sighting{static_cast<uint16_t>(hash >> 32 | 1), static_cast<uint16_t>(reads_)};
+  const Sighting sighting{static_cast<uint16_t>(hash >> 32 | 1), static_cast<uint16_t>(reads_),
+                          static_cast<uint32_t>((loaded_bytes_ += needed) >> 10)};
   const Sighting before = std::exchange(sightings_[hash >> (64 - kSightingBits)], sighting);
   const bool seen = before.fingerprint == sighting.fingerprint;
+  earn(needed, seen && promising && sighting.loaded - before.loaded <= most >> 10);
   if (!seen && !promising) return false;
 
   // A tile displaces only those that have been idle for longer than it was, so a loop over more than fits
   // keeps what it has.
   const uint64_t idle = seen ? static_cast<uint16_t>(sighting.read - before.read) : UINT64_MAX;
   const bool trusted = promising && debt_ <= static_cast<int64_t>(kSmallBytes);
-  const uint64_t allowed =
-      idle <= kRecentReads ? limit_.load() : std::max(kSmallBytes, trusted ? limit_ / ranks_ : 0);
+  const uint64_t allowed = idle <= kRecentReads
+                               ? limit_.load()
+                               : std::max(kSmallBytes + earned_bytes_, trusted ? limit_ / ranks_ : 0);
   const uint64_t room = std::min(most, allowed);
   if (needed > room) return false;
   shrink(room - needed, std::min(idle, kRecentReads), dropped);

@@ -14,7 +14,8 @@
 namespace sds {
 
 // Verified tiles of any store. Past its first few megabytes it holds only tiles that the last few reads have
-// come back to, so it grows only while it is being hit. Thread-safe.
+// come back to, or as many as the reads keep coming back to, so it grows only while it is being hit.
+// Thread-safe.
 class TileCache {
  public:
   struct Key {
@@ -51,6 +52,7 @@ class TileCache {
   struct Sighting {
     uint16_t fingerprint;
     uint16_t read;
+    uint32_t loaded;  // `loaded_bytes_` then, in KiB
   };
   struct Hash {
     size_t operator()(const Key& key) const { return (key.store + key.tile) * 0x9e3779b97f4a7c15; }
@@ -58,6 +60,7 @@ class TileCache {
 
   uint64_t ceiling() const { return std::min<uint64_t>(limit_, share_); }
   uint64_t current_ceiling(bool for_chunks);
+  void earn(uint64_t bytes, bool would_have_hit);
   // Moves out tiles that no read has used for more than `age` reads, until `bytes` are left.
   void shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped);
 
@@ -67,6 +70,8 @@ class TileCache {
   std::atomic<double> share_expires_ = 0;     // as workers come and go
   std::atomic<uint64_t> used_ = 0;
   uint64_t reads_ = 0;
+  uint64_t loaded_bytes_ = 0;
+  uint64_t earned_bytes_ = 0;  // that it keeps, however long they have been idle
   // Of the tiles that were taken at once: the bytes of those never hit, less the bytes of the others.
   int64_t debt_ = 0;
   int64_t debt_of_this_read_ = 0;

@@ -1,6 +1,5 @@
 // The original, read by SDS. It needs no home, so it judges a read by its shape, and only by the cost model
 // where there is a replica to compare with.
-#include "core/src/cost/direct_reads.h"
 #include "core/src/geometry/stepper.h"
 #include "core/src/os/lock.h"
 #include "core/src/reading/request.h"
@@ -28,12 +27,7 @@ class DirectCandidate final : public Candidate {
 
   Estimate estimate(const Run& run) const override {
     const StoredArray& array = found.array;
-    const bool forced =
-        found.resources.environment.routing == Environment::Routing::kOriginal || !found.has_library;
-    if (run.selection().elements() == 0 ||
-        (!forced && (run.request.collective ||
-                     !is_faster_directly(array, run.selection(), run.parts[0].small_reads_are_slow))))
-      return {Fallback::ORIGINAL_IS_CHEAPER, {}, {}, {}};
+    if (!gains_over_library(run)) return {Fallback::ORIGINAL_IS_CHEAPER, {}, {}, {}};
     if (!found.has_replicas) return {};
     return estimate_in(direct_placement(array), Dims(array.shape.size(), 0), array.chunk, run,
                        run.selection());
@@ -47,7 +41,7 @@ class DirectCandidate final : public Candidate {
     if (!stored->index) return {};  // HDF5 fills the result in a way of its own
     const auto lasting = std::make_shared<LastingStore>(stored, run.selection(), storage);
     const std::shared_ptr<SourceStore> store(lasting, &lasting->store);
-    if (has_read_.exchange(true) && is_better_kept_by_library(store->tiling, run.selection(), store->id != 0)) return {};
+    if (has_read_.exchange(true) && is_better_kept_by_library(run.selection(), store->id != 0)) return {};
     if (!stored->filters && !decode_by_library(*store, run)) return {};
     if (found.array.fill_value.empty() && !store->is_written(run.selection().bounds())) return {};
     if (store->id != 0) fault_of([&] { request_ahead(*store, run.selection()); });
@@ -65,8 +59,8 @@ class DirectCandidate final : public Candidate {
     LibraryChunks* library = run.request.caller.library_chunks();
     if (library == nullptr) return false;
     store.decode_by_library = [library](const Box& chunk, std::byte* to) { library->decode(chunk, to); };
-    const Box cover = store.tiling.grid.cover(run.selection().bounds());
-    const bool leaves_most = product(cover.size) * product(found.array.chunk) > 2 * run.selection().elements();
+    const bool leaves_most = found.array.cover_of(run.selection().bounds()).bytes >
+                             2.0 * run.selection().elements() * found.array.element_bytes;
     if (found.resources.environment.routing == Environment::Routing::kOriginal ||
         (store.id != 0 && (leaves_most || found.array.chunk_bytes() >= kLargeChunkBytes)))
       return true;

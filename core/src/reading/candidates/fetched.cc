@@ -3,7 +3,6 @@
 // cache knows a chunk by the hash of its stored bytes.
 #include <cstring>
 
-#include "core/src/cost/direct_reads.h"
 #include "core/src/geometry/touched_tiles.h"
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/lock.h"
@@ -129,16 +128,13 @@ class FetchedCandidate final : public Candidate {
       : Candidate(found, nullptr), filters_(std::move(filters)), tiling_(tiling_of(found.array, 0)) {}
 
   Estimate estimate(const Run& run) const override {
-    const bool forced = found.resources.environment.routing == Environment::Routing::kOriginal;
-    const bool gains = run.selection().elements() > 0 &&
-                       (forced || is_faster_directly(found.array, run.selection(), run.parts[0].small_reads_are_slow));
-    return gains ? Estimate() : Estimate{Fallback::ORIGINAL_IS_CHEAPER, {}, {}, {}};
+    return gains_over_library(run) ? Estimate() : Estimate{Fallback::ORIGINAL_IS_CHEAPER, {}, {}, {}};
   }
 
   Fetch begin(const Run& run, const Storage& /*storage*/,
               const std::optional<Seconds>& /*rival*/) const override {
     LibraryChunks* library = run.request.caller.library_chunks();
-    if (library == nullptr || is_better_kept_by_library(tiling_, run.selection(), true)) return {};
+    if (library == nullptr || is_better_kept_by_library(run.selection(), true)) return {};
     const uint64_t chunk_bytes = found.array.chunk_bytes();
     {
       const Lock lock;
@@ -161,9 +157,10 @@ class FetchedCandidate final : public Candidate {
  private:
   std::vector<uint64_t> tiles_of(const Selection& selection) const {
     std::vector<uint64_t> tiles;
-    for_each_touched_tile(tiling_.grid, selection, tiling_.grid.layout().region, [&](uint64_t tile, uint64_t) {
-      if (tiles.empty() || tiles.back() != tile) tiles.push_back(tile);
-    });
+    for_each_touched_tile(tiling_.grid, selection, tiling_.grid.layout().region,
+                          [&](uint64_t tile, uint64_t) {
+                            if (tiles.empty() || tiles.back() != tile) tiles.push_back(tile);
+                          });
     std::ranges::sort(tiles);
     tiles.erase(std::unique(tiles.begin(), tiles.end()), tiles.end());
     return tiles;

@@ -1,0 +1,43 @@
+#include "client/engine/open_datasets.h"
+
+#include <utility>
+
+#include "core/src/os/lock.h"
+
+namespace sds {
+
+constexpr size_t kRememberedDatasets = 1 << 15;
+constexpr uint64_t kSmallChunkBytes = 128 << 10;  // SDS gains little by decoding one
+
+bool OpenDatasets::is_better_left_to_hdf5(const Hdf5& hdf5, Id dataset, const StoredArray& array,
+                                          const Selection& selection, uint64_t own_cache_bytes) {
+  const ChunkCover cover = array.cover_of(selection.bounds());
+  if (cover.bytes > array.chunk_cache_bytes) return false;
+  const bool leaves_most = cover.bytes > 2.0 * selection.elements() * array.element_bytes;
+  const uint64_t key = streak_key(hdf5.library, dataset);
+  Met long_ago;
+  {
+    const Lock lock;
+    if (last_reads_.empty() && ++met_count_ < met_.size()) return false;  // most programs never get so far
+    last_reads_.resize(kRememberedDatasets);
+    LastRead& read = last_reads_[key % kRememberedDatasets];
+    const LastRead before = read;
+    const bool is_known = before.dataset == static_cast<uint32_t>(key);
+    const bool comes_back = is_known && before.chunks == static_cast<uint32_t>(cover.hash);
+    read = {static_cast<uint32_t>(key), static_cast<uint32_t>(cover.hash),
+            static_cast<uint32_t>((loaded_bytes_ += static_cast<uint64_t>(cover.bytes)) >> 10),
+            is_known && before.is_left};
+    if (is_known) {
+      read.is_left = read.is_left || (comes_back && read.loaded - before.loaded > own_cache_bytes >> 10);
+      return read.is_left && (comes_back || leaves_most);
+    }
+    long_ago = std::exchange(met_[met_count_++ % met_.size()], {hdf5.epoch(), dataset});
+  }
+  // A program that keeps so many open is likely to come back for the rest of the chunk.
+  const bool is_left = leaves_most && cover.bytes <= kSmallChunkBytes && long_ago.epoch == hdf5.epoch() &&
+                       hdf5.H5Iget_type(long_ago.dataset) == h5::kDatasetId;
+  const Lock lock;
+  return last_reads_[key % kRememberedDatasets].is_left = is_left;
+}
+
+}  // namespace sds

@@ -1,0 +1,33 @@
+#include "core/src/reading/small_reads.h"
+
+#include "core/src/tracing/sampler.h"
+
+namespace sds {
+
+constexpr int kConvincingReads = 3;
+
+void SmallReads::follow(const Box& bounds, double seconds, bool by_library) {
+  if (array_.filters.empty()) return;
+  const bool slow = !Sampler::is_quick(seconds);
+  slow_in_a_row_ = slow ? std::min(slow_in_a_row_ + 1, 1000) : 0;
+  // An interrupt may slow a read down too, but loading a chunk takes a nanosecond for each byte at the least.
+  const bool loaded = slow && seconds > 0.2e-9 * array_.chunk_bytes();
+  if (loads_in_a_row_ <= kConvincingReads) loads_in_a_row_ = loaded ? loads_in_a_row_ + 1 : 0;
+  if (!loaded || !by_library) return;
+  const uint64_t cover = array_.cover_of(bounds).hash;
+  library_forgets_ = library_forgets_ || std::ranges::count(in_library_, cover) > 0;
+  in_library_[library_loads_++ % in_library_.size()] = cover;
+}
+
+bool SmallReads::is_slow(const Box& bounds) const {
+  if (array_.filters.empty()) return false;
+  if (library_loads_ == 0) return slow_in_a_row_ >= kConvincingReads;
+  const double chunks = array_.cover_of(array_.whole()).bytes / array_.chunk_bytes();
+  const double cached = array_.chunk_cache_bytes / array_.chunk_bytes();
+  const bool is_outrun = library_loads_ > 1 + std::min(chunks, cached) ||
+                         (loads_in_a_row_ > kConvincingReads && chunks > cached);
+  return is_outrun &&
+         (library_forgets_ || std::ranges::count(in_library_, array_.cover_of(bounds).hash) == 0);
+}
+
+}  // namespace sds
