@@ -1,5 +1,6 @@
 #include "client/engine/chunks.h"
 
+#include "client/engine/file_object.h"
 #include "core/src/os/file.h"
 
 namespace sds {
@@ -35,9 +36,12 @@ void DatasetChunks::decode(const Box& chunk, std::byte* to) {
 
 LibraryChunks::Stored DatasetChunks::fetch(const Dims& start) {
   Stored stored;
-  require_chunk(hdf5_.H5Dget_chunk_storage_size(dataset_, start.begin(), &stored.bytes) >= 0 &&
-                stored.bytes < 2 * kMaxTileBytes);
-  if (stored.bytes == 0) return stored;
+  // Some versions fail for a chunk that was never written, as they do for a damaged index.
+  if (hdf5_.H5Dget_chunk_storage_size(dataset_, start.begin(), &stored.bytes) < 0 || stored.bytes == 0) {
+    require_chunk(!has_object_ || !FileObject::has_raised());
+    return {};
+  }
+  require_chunk(stored.bytes < 2 * kMaxTileBytes);
   stored.data = std::make_unique_for_overwrite<std::byte[]>(stored.bytes);
   size_t room = stored.bytes;
   uint32_t* skipped = &stored.skipped_filters;

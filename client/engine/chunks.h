@@ -9,8 +9,8 @@ namespace sds {
 // The chunks of an open dataset, by the caller's own HDF5 and its plugins. It needs a Quiet.
 class DatasetChunks final : public LibraryChunks {
  public:
-  DatasetChunks(const Hdf5& hdf5, Id dataset, const StoredArray& array)
-      : hdf5_(hdf5), dataset_(dataset), array_(array) {
+  DatasetChunks(const Hdf5& hdf5, Id dataset, const StoredArray& array, bool has_object)
+      : hdf5_(hdf5), dataset_(dataset), array_(array), has_object_(has_object) {
     opening = dataset;
   }
 
@@ -24,6 +24,7 @@ class DatasetChunks final : public LibraryChunks {
   const Hdf5& hdf5_;
   const Id dataset_;
   const StoredArray& array_;
+  const bool has_object_;  // the file is read through a Python object
 };
 
 }  // namespace sds

@@ -112,7 +112,8 @@ Fetch DatasetRead::resolve(const Selection& selection) {
 
 LibraryChunks* DatasetRead::library_chunks() {
   if (handle->location.parallel) return nullptr;  // HDF5 might wait for the other ranks
-  chunks_.emplace(*hdf5, arguments.dataset, part.array->array).is_fixed = handle->is_fixed;
+  chunks_.emplace(*hdf5, arguments.dataset, part.array->array, handle->object.has_value()).is_fixed =
+      handle->is_fixed;
   return &*chunks_;
 }
 

@@ -91,11 +91,16 @@ bool are_many_strings(const Selection& selection) {
 
 bool VariableStrings::can_deliver(const Hdf5& hdf5, const Arguments& arguments) {
   void* allocate = nullptr;
-  return are_alike_strings(hdf5, Owned(hdf5, hdf5.H5Dget_type(arguments.dataset)), arguments.memory_type,
-                           true) &&
-         (arguments.transfer == h5::kDefault ||
-          (hdf5.H5Pget_vlen_mem_manager(arguments.transfer, &allocate, nullptr, nullptr, nullptr) >= 0 &&
-           allocate == nullptr));
+  const Owned stored(hdf5, hdf5.H5Dget_type(arguments.dataset));
+  if (!are_alike_strings(hdf5, stored, arguments.memory_type, true)) return false;
+  if (arguments.transfer != h5::kDefault &&
+      (hdf5.H5Pget_vlen_mem_manager(arguments.transfer, &allocate, nullptr, nullptr, nullptr) < 0 ||
+       allocate != nullptr))
+    return false;
+  // HDF5 remembers a conversion, and then allows it between character sets too. So it has to see this one.
+  const Owned nothing(hdf5, hdf5.H5Dget_space(arguments.dataset));
+  return hdf5.H5Sselect_none(nothing) >= 0 && hdf5.H5Dread(arguments.dataset, arguments.memory_type, nothing,
+                                                           nothing, h5::kDefault, &allocate) >= 0;
 }
 
 bool VariableStrings::read(const Selection& part, std::span<const Target> /*targets*/,

@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 
 import h5py
+import hdf5plugin
 import netCDF4
 import numpy as np
 
@@ -29,18 +30,33 @@ ROUTES = ["auto", "always", "original"]
 PARTS = ["part_0.h5", "part_1.h5"]
 SUBJECTS = [["chunked.h5"], ["flat.h5"], ["grid.nc"], ["master.h5", "master.h5", *PARTS]]
 VARIANTS = [{}, {"shuffle": True}, {"dtype": "f8"}, {"chunks": (2, 24, 64)}, {"length": 24}]
+FILTERS = [
+    {},
+    *({"compression": name} for name in ("lzf", "szip")),
+    {"scaleoffset": 1},
+    *(dict(plugin) for plugin in (hdf5plugin.Blosc(), hdf5plugin.Blosc2(), hdf5plugin.BZip2())),
+]
+STRINGS = [{"dtype": "terminated"}, {"dtype": "variable"}]
+DRIVERS = ["file object", "file object", "bytes", "core"]
 
 
 def write_file(path, seed, length=SHAPE[0], dtype="f4", **options):
     length = SHAPE[0] if "part" in path.name else length  # HDF5 may crash on a source that does not fit
-    values = np.random.default_rng(seed).integers(0, 100, (length, *SHAPE[1:])).astype(dtype)
+    values = np.random.default_rng(seed).integers(0, 100, (length, *SHAPE[1:]))
+    if dtype == "variable":
+        values = values[:, :8].astype("S2").astype(h5py.string_dtype())
+    else:
+        values = values.astype("S3" if dtype == "terminated" else dtype)
     if "grid" in path.name:
         with netCDF4.Dataset(path, "w") as file:
             for name, side in zip("tyx", (None, *SHAPE[1:]), strict=True):
                 file.createDimension(name, side)
             file.createVariable("data", dtype, tuple("tyx"), zlib=True, complevel=1)[:] = values
         return
-    chunked = {"chunks": (1, *SHAPE[1:]), "maxshape": (None, *SHAPE[1:]), "compression": 1} | options
+    chunked = {"chunks": (1, *values.shape[1:]), "maxshape": (None, *SHAPE[1:]), "compression": 1} | options
+    if dtype == "terminated":
+        chunked["dtype"] = h5py.Datatype(terminated := h5py.h5t.C_S1.copy())
+        terminated.set_size(3)
     with h5py.File(path, "w") as file:
         if "master" not in path.name:
             file.create_dataset("data", data=values, **({} if "flat" in path.name else chunked))
@@ -80,10 +96,13 @@ class Program:
         self.slots = {}  # the name and, in the plain run, the inode
         self.outdated = set()  # inodes that were written behind the back of an HDF5 that has them open
         self.log = []
+        self.stored = self.random.choice(FILTERS + STRINGS) if self.names == ["chunked.h5"] else {}
+        has_driver = "master.h5" not in self.names and self.random.random() < 0.35
+        self.driver = self.random.choice(DRIVERS) if has_driver else None
         for side in self.sides:
             (side.root / self.folder).mkdir(parents=True)
             for number, name in enumerate(sorted(set(self.names))):
-                write_file(self.path(side, name), number)
+                write_file(self.path(side, name), number, **self.stored)
             if self.names == ["flat.h5"]:
                 with h5py.File(self.path(side, "flat.h5")) as file:
                     offset = file["data"].id.get_offset()
@@ -96,7 +115,7 @@ class Program:
 
     def wanted_replicas(self):
         layout = {"order": (1, 2, 0), "tile": (20, 8, 8)}
-        names = set(self.names) if self.random.random() < 0.7 else ()
+        names = set(self.names) if self.random.random() < 0.7 and self.stored != STRINGS[1] else ()
         return [(self.path(self.sides[1], name), "data", layout) for name in sorted(names)]
 
     def compare(self, what, results):
@@ -137,6 +156,7 @@ class Program:
         mode = self.random.choice(self.modes)
         # One library for each file: netCDF4 leaks a file that it has open twice.
         slot, library = (0, "netCDF4") if name == "grid.nc" and self.seed % 8 < 4 else (slot, "h5py")
+        library = self.driver or library
         self.slots.pop(slot, None)
         self.tell("close", slot)
         self.held()
@@ -165,7 +185,9 @@ class Program:
         if (slot := self.slot()) is not None:
             request = self.random.choice(
                 [("read", self.slices())] * 3
-                + [("read_all",), ("read_all",), ("step_through",), ("read_in_child", self.slices())]
+                + [("read_all",), ("read_all",), ("step_through",)]
+                # A child would move the object's position behind its parent's back.
+                + [("read_in_child", self.slices())] * (self.driver != "file object")
             )
             self.tell(request[0], slot, *request[1:], defined=self.is_defined(slot))
 
@@ -197,7 +219,8 @@ class Program:
 
     def write_from_outside(self):
         name, number = self.random.choice(self.names), self.random.randrange(12, 28)
-        locking, variant = self.random.random() < 0.3, self.random.choice(VARIANTS)
+        locking = self.random.random() < 0.3 and not self.driver  # a file object takes no lock
+        variant = self.random.choice(VARIANTS)
         plain = self.path(self.sides[0], name)
         if (
             name == "master.h5"
@@ -273,7 +296,7 @@ class Program:
         weights |= dict.fromkeys(self.random.sample(optional, self.random.randrange(1, 5)), 3)
         weights[self.store_through_mapping] = 6 * (self.sides[0].mapping is not None)
         self.writes_after_opening = self.write_from_outside in weights
-        self.modes = ["r", "r+"] if self.change in weights else ["r"]
+        self.modes = ["r", "r+"] if self.change in weights and not self.driver else ["r"]
         first = [self.store_through_mapping] * (
             self.sides[0].mapping is not None and self.random.random() < 0.5
         )

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import io
 import json
 import os
 import sys
@@ -10,9 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import h5py
+import hdf5plugin  # noqa: F401
 import netCDF4
 import numpy as np
 
+LIBRARIES = {
+    "h5py": h5py.File,
+    "netCDF4": netCDF4.Dataset,
+    "file object": lambda path, mode: h5py.File(Path(path).open("rb"), mode),  # noqa: SIM115
+    "bytes": lambda path, mode: h5py.File(io.BytesIO(Path(path).read_bytes()), mode),
+    "core": lambda path, mode: h5py.File(path, mode, driver="core"),
+}
 opened = {}  # by slot, a file and its dataset
 locks = []
 
@@ -26,7 +35,7 @@ def enter(folder):
 
 def open_file(slot, path, mode, library):
     close(slot)
-    file = h5py.File(path, mode) if library == "h5py" else netCDF4.Dataset(path, mode)
+    file = LIBRARIES[library](path, mode)
     opened[slot] = file, file["data"]
     return Path(path).stat().st_ino
 
@@ -43,7 +52,8 @@ def close(slot):
 
 def digest(values):
     values = np.ma.filled(values, -3)
-    return str(values.dtype), values.shape, hashlib.md5(values.tobytes()).hexdigest()
+    stored = repr(values.tolist()).encode() if values.dtype == object else values.tobytes()
+    return str(values.dtype), values.shape, hashlib.md5(stored).hexdigest()
 
 
 def read(slot, slices):
@@ -53,7 +63,7 @@ def read(slot, slices):
 def read_all(slot):
     """With H5S_ALL, as C and Fortran programs do. What follows the buffer must stay as it is."""
     data = opened[slot][1]
-    if not isinstance(data, h5py.Dataset):
+    if not isinstance(data, h5py.Dataset) or data.dtype.kind in "OS":
         return digest(data[...])
     values = np.full((len(data) + 64, *data.shape[1:]), -1.0)
     data.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values)

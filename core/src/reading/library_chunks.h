@@ -13,7 +13,7 @@ class LibraryChunks {
  public:
   struct Stored {
     std::unique_ptr<std::byte[]> data;
-    uint64_t bytes = 0;  // 0 if it was never written
+    uint64_t bytes = 0;  // 0 if only `decode` can tell what it holds, as when it was never written
     uint32_t skipped_filters = 0;
   };
 

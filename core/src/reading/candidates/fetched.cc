@@ -78,16 +78,15 @@ class FetchedStore final : public TileStore, private Storage {
                        .offset = position * kSpacing,
                        .length = stored.bytes,
                        .flags = stored.skipped_filters});
-      if (stored.bytes > 0) continue;
-      // Otherwise HDF5 leaves some bytes of the result alone.
-      require_format(!array_.fill_value.empty() && array_.members.empty());
-      found.back().element = reinterpret_cast<const std::byte*>(array_.fill_value.data());
+      // Otherwise HDF5 may leave some bytes of the result alone where nothing was written.
+      require_format(stored.bytes > 0 || (!array_.fill_value.empty() && array_.members.empty()));
     }
   }
 
   std::shared_ptr<OpenStorage> open(uint64_t /*file*/, bool /*own*/) const override { return opened_; }
   void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
               Decoder& decoder) const override {
+    if (tile.length == 0) return library_.decode(tiling.box_of(tile.number), to);
     filters_.undo(tile.flags, {stored, tile.length}, {to, tile.bytes}, decoder);
   }
 
@@ -101,7 +100,11 @@ class FetchedStore final : public TileStore, private Storage {
   const InHand& fetch(uint64_t tile) {
     if (const auto found = in_hand_.find(tile); found != in_hand_.end()) return found->second;
     LibraryChunks::Stored stored = library_.fetch(tiling.box_of(tile).start);
-    const StrongHash hash = strong_hash(stored.data.get(), stored.bytes, id + stored.skipped_filters);
+    static constinit std::atomic<uint64_t> unknown_chunks =
+        0;  // each has a key that is never asked for again
+    const StrongHash hash = stored.bytes > 0
+                                ? strong_hash(stored.data.get(), stored.bytes, id + stored.skipped_filters)
+                                : StrongHash{0, ++unknown_chunks};
     if (const Lock lock; stored.bytes > 0) recent_.add(tile, hash);
     return in_hand_[tile] = {std::move(stored), hash};
   }
