@@ -1,6 +1,7 @@
 #include "core/src/cost/direct_reads.h"
 
 #include "core/src/cost/coverage.h"
+#include "core/src/cost/netcdf3_reads.h"
 
 namespace sds {
 
@@ -8,6 +9,7 @@ bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool
   constexpr double kFewRequests = 4;
   constexpr double kManyChunks = 16;
   constexpr double kWorthDecodingBytes = 32 << 10;
+  if (dataset.format != 0) return small_reads_are_slow || is_faster_than_libnetcdf(dataset, selection);
   const Box& bounds = selection.bounds();
   if (dataset.chunk.empty()) {
     uint64_t span = 0;

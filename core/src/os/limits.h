@@ -1,6 +1,7 @@
 // This process's share of the processors that a job or a container may use.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace sds {

@@ -91,7 +91,8 @@ bool Candidate::gains_over_library(const Run& run) const {
   if (run.request.faster != Request::Faster::kUnknown) return run.request.faster == Request::Faster::kSds;
   const bool small_reads_are_slow = [&] {
     const Lock lock;
-    return run.parts[0].array->small_reads.is_slow(run.selection().bounds());
+    return run.parts[0].small_reads_are_slow ||
+           run.parts[0].array->small_reads.is_slow(run.selection().bounds());
   }();
   return is_faster_directly(found.array, run.selection(), small_reads_are_slow);
 }

@@ -44,7 +44,7 @@ void TileReader::add_visits(uint64_t first_tile, const Selection& selection) {
 }
 
 bool TileReader::admit(const TileCache::Key& key, size_t bytes, bool promising) {
-  return cache_.admit(key, bytes, store_->is_costly, promising);
+  return cache_.admit(key, bytes, store_->is_costly, promising || store_->keeps_used_up);
 }
 
 bool TileReader::serve_from_memory(const TileCache::Key& key, std::span<const Visit> visits) {

@@ -32,6 +32,7 @@ uint64_t Cursor::address() {
 }
 
 bool Cursor::next_is(std::string_view signature) const {
+  if (signature.empty()) return true;  // memcmp may not be given null
   return rest_.size() >= signature.size() &&
          std::memcmp(rest_.data(), signature.data(), signature.size()) == 0;
 }

@@ -138,6 +138,11 @@ class FetchedCandidate final : public Candidate {
               const std::optional<Seconds>& /*rival*/) const override {
     LibraryChunks* library = run.request.caller.library_chunks();
     if (library == nullptr || is_better_kept_by_library(run.selection(), true)) return {};
+    // What the library would fetch only once, SDS must not fetch twice.
+    const uint64_t library_bytes = found.array.chunk_cache_bytes;
+    const bool library_would_keep = found.array.cover_of(run.selection().bounds()).bytes <= library_bytes;
+    if (library_would_keep && library_bytes > found.resources.pipeline.cache().ceiling_for_chunks())
+      return {};
     const uint64_t chunk_bytes = found.array.chunk_bytes();
     {
       const Lock lock;
@@ -149,6 +154,7 @@ class FetchedCandidate final : public Candidate {
       const uint64_t room = working_memory(std::min(kFetchedBytes, all.size() * chunk_bytes));
       const size_t at_once = std::max<uint64_t>(1, room / chunk_bytes);
       FetchedStore store(found.array, filters_, tiling_, *library, recent_);
+      store.keeps_used_up = library_would_keep;
       for (size_t first = 0; first < all.size(); first += at_once) {
         const std::vector<uint64_t> some(&all[first], all.data() + std::min(first + at_once, all.size()));
         store.turn_to(some);
