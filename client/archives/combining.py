@@ -36,6 +36,12 @@ def _combine(datasets: list[xr.Dataset], options: Mapping[str, Any]) -> xr.Datas
         return combine(nested(datasets, options["nesting"]) if "nesting" in options else datasets, **given)
 
 
+def _with_indexes(dataset: xr.Dataset) -> xr.Dataset:
+    """As `open_dataset` adds them, but without aligning the Dataset with its own coordinates."""
+    coords = xr.Coordinates({name: v for name, v in dataset.variables.items() if v.dims == (name,)})
+    return dataset._replace({**dataset.variables, **coords.variables}, indexes=dict(coords.xindexes))
+
+
 def _is_lazy(file: File, name: str) -> bool:
     """xarray reads strings of variable length when it opens a file."""
     return not unpack_dtype(file.variables[name].dtype).hasobject
@@ -56,7 +62,8 @@ class Combiner:
     def _decode(self, file: File) -> xr.Dataset:
         file.note_use()
         with library_may_refuse(f"while decoding {file.path}"):
-            return xr.open_dataset(file, engine="store", cache=False, **self._decoders)
+            options = {"cache": False, "create_default_indexes": False, **self._decoders}
+            return _with_indexes(xr.open_dataset(file, engine="store", **options))
 
     def _is_for_read_path(self, origin: Stored) -> bool:
         file = self._files[origin.file]

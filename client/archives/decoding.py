@@ -141,7 +141,9 @@ def plan_decoding(
         for numbers, key in zip((plan.scales, plan.offsets), SCALING_ATTRIBUTES, strict=True):
             numbers.extend(float(numbers_in(each.get(key, 0))[0]) for each in applied)
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            if all(map(Decoding(name, plan, decoders).gives_xarrays_bytes, range(len(attrs)), attrs)):
+            trial, by_all_attrs = Decoding(name, plan, decoders), _by_kind(dtype, attrs)
+            examples = {kind: step for step, kind in enumerate(by_all_attrs.kinds)}.values()
+            if all(trial.gives_xarrays_bytes(step, attrs[step]) for step in examples):
                 return plan
     return _by_kind(dtype, attrs)
 

@@ -43,19 +43,19 @@ class Equalities:
     xarray makes that name of the path, the variable and all the arguments of the open.
     """
 
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], engine: str) -> None:
         """Before xarray opens the files."""
         identities = zip(paths, identities_of(paths), strict=True)
         self._identities: dict[str, Any] = {
             path: each.tolist() for path, each in identities if has_settled(each)
         }
-        self._folder = os.path.commonpath(paths)
+        self._folder, self._engine = os.path.commonpath(paths), engine
         self._is_recordable: dict[str, bool] = {}
         self._has_news = False
 
     @cached_property
     def _key(self) -> bytes:
-        return os.fsencode(f"{self._folder}\0{libraries_text()}")
+        return os.fsencode(f"{self._folder}\0{libraries_text(self._engine)}")
 
     @cached_property
     def _facts(self) -> dict[bytes, None]:

@@ -110,7 +110,7 @@ class File(AbstractDataStore):
                 path=os.fsencode(self.path),
                 identity=self.source.identity,
                 variables=[pack_variable(*each) for each in variables.items()],
-                attrs=pack(dict(store.get_attrs())),
+                attrs=pack(file.attrs(group)),
                 encoding=pack(store.get_encoding()),
             )
             arrays = list(filter(is_for_read_path, record.variables))
@@ -132,12 +132,12 @@ class File(AbstractDataStore):
             if elements * unpack_dtype(variable.dtype).itemsize > self._values.room:
                 raise TooIntricateError
             with self.source.opened() as file:
-                stored = file.variables(self.source.group)[name]
+                stored = file.variables(group := self.source.group)[name]
                 # HDF5 remembers through which opening strings were last read. If that is closed while another
                 # stays, as ours is when xarray has to take over, the next opening crashes.
                 if stored.dtype.hasobject and file.is_shared:
                     raise TooIntricateError
-                digests[label] = self._values.add(np.asarray(stored[key].data))
+                digests[label] = self._values.add(np.asarray(file.read(group, name, key)))
             self.has_news = True
         return unpack_array(self._values.by_digest[digests[label]])
 
@@ -161,18 +161,18 @@ class File(AbstractDataStore):
         del self.source
 
 
-def _key_of(folder: Path, group: str | None) -> bytes:
-    return os.fsencode(f"{folder}\0{group or ''}\0{libraries_text()}")
+def _key_of(folder: Path, like: Source) -> bytes:
+    return os.fsencode(f"{folder}\0{like.group or ''}\0{libraries_text(like.engine)}")
 
 
 @contextmanager
 def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
     """Records are kept together, under the folder that the files have in common."""
-    paths, group = [source.path for source in sources], sources[0].group
+    paths, first = [source.path for source in sources], sources[0]
     root, values = Path(os.path.commonpath(paths)), _Values()
 
     def recall(folder: Path) -> dict[str, pb.File]:
-        found = pb.Folder.FromString(memory.recall("files", _key_of(folder, group)) or b"")
+        found = pb.Folder.FromString(memory.recall("files", _key_of(folder, first)) or b"")
         values.by_digest.update(found.values)
         return {os.fsdecode(record.path): record for record in found.files}
 
@@ -198,5 +198,5 @@ def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
             ]
             used = {digest: values.by_digest[digest] for each in current for digest in each.digests.values()}
             memory.remember(
-                "files", _key_of(root, group), pb.Folder(files=current, values=used).SerializeToString()
+                "files", _key_of(root, first), pb.Folder(files=current, values=used).SerializeToString()
             )

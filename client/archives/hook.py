@@ -6,6 +6,7 @@ import sys
 TYPE_CHECKING = False  # importing `typing` would slow down every start of Python
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
+    from contextlib import ExitStack
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -30,6 +31,18 @@ def record_bug(error: Exception) -> None:
     from traceback import format_exception
 
     record("internal_error", f" traceback={''.join(format_exception(error))!a}")
+
+
+def at_end(call: "ExitStack", function: "Function") -> None:
+    """A bug in it must not take the place of the call's result or exception."""
+
+    def guarded() -> None:
+        try:
+            function()
+        except Exception as error:
+            record_bug(error)
+
+    call.callback(guarded)
 
 
 def as_xarrays(function: "Function", original: "Function") -> "Function":

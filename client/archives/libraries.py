@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from zlib import crc32
 
@@ -12,6 +13,7 @@ _MODULES = {
     "xarray": (
         "backends/api.py",
         "backends/file_manager.py",
+        "backends/h5netcdf_.py",
         "backends/netCDF4_.py",
         "coding/times.py",
         "coding/variables.py",
@@ -44,8 +46,18 @@ def builds() -> frozenset[str]:
     return frozenset(found)
 
 
-def libraries_text() -> str:
+def _cftime_build() -> int | None:
+    """Its version is slow to get. h5netcdf does not depend on it."""
+    spec = find_spec("cftime") and find_spec("cftime._cftime")
+    return Path(spec.origin).stat().st_size if spec and spec.origin else None
+
+
+def libraries_text(engine: str) -> str:
     """Names all that had a part in a record."""
-    others = [import_module(name).__version__ for name in ("numpy", "pandas", "netCDF4")]
-    cftime = Path(import_module("cftime._cftime").__file__ or "").stat().st_size  # its version is slow to get
-    return str([*sorted(builds()), *others, sys.modules["netCDF4"].__netcdf4libversion__, cftime])
+    others: list[object] = [import_module(name).__version__ for name in ("numpy", "pandas")]
+    if engine == "h5netcdf":
+        others += [engine, (h5py := import_module("h5py")).__version__, h5py.version.hdf5_version]
+        others += [import_module("h5netcdf").__version__]
+    else:
+        others += [(netcdf4 := import_module("netCDF4")).__version__, netcdf4.__netcdf4libversion__]
+    return str([*sorted(builds()), *others, _cftime_build()])

@@ -46,7 +46,7 @@ def _loaded(variable: xr.Variable) -> xr.Variable:
 
 
 def _store_behind(variable: xr.Variable) -> Any:
-    """None unless it is a stored variable, just as xarray has opened it."""
+    """The engine's or a stand-in's. None unless it is a stored variable, just as xarray has opened it."""
     array = lazy_array_behind(variable.data) if variable.data.name.startswith("open_dataset-") else None
     while array is not None and not isinstance(array, BackendArray):
         array = getattr(array, "array", None)
@@ -80,8 +80,8 @@ def _or_false(function: Callable[..., Any], *arguments: Any) -> Any:
 class Merger:
     """For one call of `open_mfdataset`. What the program has made of a variable is always calculated."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.equalities, self.has_merged = Equalities(paths), False
+    def __init__(self, paths: Sequence[str], engine: str) -> None:
+        self.equalities, self.has_merged = Equalities(paths, engine), False
 
     def are_equal(self, first: xr.Variable, others: Sequence[xr.Variable], comparison: str) -> bool:
         """`first` is loaded."""

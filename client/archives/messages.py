@@ -17,13 +17,14 @@ _DATE_FIELDS = ("year", "month", "day", "hour", "minute", "second", "microsecond
 def pack_dtype(dtype: Dtype) -> pb.Dtype:
     if not isinstance(dtype, np.dtype) or dtype.kind == "T":
         raise TooIntricateError
-    message = pb.Dtype(description=dtype_text(dtype))
+    message = pb.Dtype(description=dtype_text(dtype), spells_out_order=dtype.byteorder == "<")
     _put(None if dtype.metadata is None else dict(dtype.metadata), message.metadata)
     return message
 
 
 def unpack_dtype(message: pb.Dtype) -> Dtype:
     dtype, metadata = dtype_of(message.description), unpack(message.metadata)
+    dtype = dtype.newbyteorder("<") if message.spells_out_order else dtype
     return dtype if metadata is None else np.dtype(dtype, metadata=metadata)
 
 
@@ -64,7 +65,10 @@ def _put(value: Any, message: pb.Value) -> None:
     """In place, which is quicker than making a message of each item and copying it."""
     kind = type(value)
     if kind in (bool, float, str, bytes) or (kind is int and value.bit_length() < 64):
-        setattr(message, kind.__name__, value)
+        try:
+            setattr(message, kind.__name__, value)
+        except UnicodeError:  # h5py keeps bytes that are not UTF-8 as surrogates
+            raise TooIntricateError from None
     elif kind in (list, tuple, set) or (kind is dict and all(type(key) is str for key in value)):
         (items := getattr(message, kind.__name__)).SetInParent()
         items.keys.extend(value if kind is dict else ())

@@ -16,6 +16,7 @@ class OpenFile(ABC):
         self.is_being_written = False
         self.is_shared = False  # another reader had its variables open before `store` was first called
         self._variables: dict[str | None, Mapping[str, xr.Variable]] = {}
+        self._attrs: dict[str | None, dict[str, Any]] = {}
 
     @staticmethod
     @abstractmethod
@@ -37,9 +38,21 @@ class OpenFile(ABC):
             self._variables[group] = self.store(group).get_variables()
         return self._variables[group]
 
+    def attrs(self, group: str | None) -> dict[str, Any]:
+        if group not in self._attrs:
+            self._attrs[group] = dict(self.store(group).get_attrs())
+        return self._attrs[group]
+
+    def read(self, group: str | None, name: str, key: tuple[int | slice, ...]) -> Any:
+        return self.variables(group)[name][key].data
+
 
 def opener_of(engine: str) -> type[OpenFile]:
     """A program may have only one of the libraries."""
+    if engine == "h5netcdf":
+        from sds.client.archives.h5netcdf_files import H5netcdfFile
+
+        return H5netcdfFile
     from sds.client.archives.netcdf4_files import Netcdf4File
 
     return Netcdf4File

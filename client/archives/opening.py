@@ -33,13 +33,13 @@ from sds.proto import archive_pb2 as pb
 _NEVER = 1 << 30
 
 
-def _key_of(paths: Sequence[str], options: Mapping[str, Any], chunks: Any) -> bytes:
-    circumstances = [libraries_text(), settings_text()]
+def _key_of(sources: Sequence[Source], options: Mapping[str, Any], chunks: Any) -> bytes:
+    circumstances = [libraries_text(sources[0].engine), settings_text()]
     if chunks is not None:
         import dask.array
 
         circumstances += [text_of(chunks), text_of(dask.config.get("array", None))]
-    return os.fsencode("\0".join([text_of(options), *circumstances, *paths]))
+    return os.fsencode("\0".join([text_of(options), *circumstances, *(each.path for each in sources)]))
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def _warn(module: str, category: str, message: str) -> None:
 
 
 def _dataset(sources: Sequence[Source], options: Mapping[str, Any], chunks: Any) -> xr.Dataset:
-    key, decoders = _key_of([source.path for source in sources], options, chunks), decoders_of(options)
+    key, decoders = _key_of(sources, options, chunks), decoders_of(options)
     recipe = _recipe(key, sources, options, decoders, chunks)
     with library_may_refuse():
         if open_in_turn(
@@ -129,14 +129,16 @@ def _dataset(sources: Sequence[Source], options: Mapping[str, Any], chunks: Any)
     return dataset
 
 
-def open_archive(paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None) -> xr.Dataset:
+def open_archive(
+    paths: Sequence[str], options: Mapping[str, Any], chunks: Any = None, engine: str = "netcdf4"
+) -> xr.Dataset:
     """Paths are absolute. With `chunks`, it has the dask arrays that `open_mfdataset` would give for those.
 
     Raises LeftToXarrayError if `open_mfdataset` has to do it. After any exception, no file is left open.
     """
     if unavailable_among(paths):
         raise UnavailableError
-    sources = sources_of(paths, options.get("group"), options.get("engine") or "netcdf4")
+    sources = sources_of(paths, options.get("group"), engine)
     try:
         return _dataset(sources, options, chunks)
     except BaseException:

@@ -25,7 +25,7 @@ def _for_each_name(check: Check) -> Check:
 
 
 _is_flag = _one_of(None, False, True)
-_is_engine = _one_of(None, "netcdf4")
+_is_engine = _one_of(None, "netcdf4", "h5netcdf")
 _are_chunks = _for_each_name(lambda value: type(value) is int or _one_of(None, "auto")(value))
 
 

@@ -3,21 +3,24 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from sds.client.archives.hook import record, record_bug
+from sds.client.archives.hook import at_end, record
 from sds.client.archives.merging import Merger, merge_with
 
 
-def assist(paths: Sequence[str], call: ExitStack) -> None:
-    """Until `call` is closed."""
-    merger = Merger(paths)
+def assist(paths: Sequence[str], group: str | None, engine: str, call: ExitStack) -> None:
+    """Until `call` is closed. Raises LeftToXarrayError.
+
+    netCDF4 opens a file too quickly for a stand-in to make up for the time that its record takes.
+    """
+    merger, stand_ins = Merger(paths, engine), None
+    if engine == "h5netcdf":
+        from sds.client.archives.stand_ins import ArchiveStandIns
+
+        stand_ins = ArchiveStandIns(paths, group, engine, call)
 
     def finish() -> None:
-        """Nothing here may take the place of the call's result or exception."""
-        try:
-            merger.equalities.save()
-            record("served" if merger.has_merged else "argument_preprocess")
-        except Exception as error:
-            record_bug(error)
+        merger.equalities.save()
+        record(stand_ins.outcome if stand_ins else "served" if merger.has_merged else "argument_preprocess")
 
-    call.callback(finish)
+    at_end(call, finish)
     merge_with(merger, call)

@@ -21,6 +21,7 @@ import xarray as xr
 
 from sds.client.archives import memory, verdicts
 from sds.client.archives.libraries import builds
+from sds.client.archives.nesting import flattened
 
 _STEPS = 18  # enough chunks for small_tasks.py
 _NESTED: dict[str, Any] = {"combine": "nested", "concat_dim": "time"}
@@ -126,14 +127,9 @@ def _backend(paths: list[str]) -> None:
 
 
 def _open_mfdataset(paths: list[str]) -> None:
-    from sds.client.archives.unchanged import open_if_safe
-
     for options in _OPTIONS:
-        ours = partial(open_if_safe, xr.open_mfdataset, [paths], options)
-        _compare(ours, partial(xr.open_mfdataset, paths, **options), paths, lazily=True)
-    members, options = [paths, paths[::-1]], _ENSEMBLE
-    ours = partial(open_if_safe, xr.open_mfdataset, [members], options)
-    _compare(ours, partial(xr.open_mfdataset, members, **options), paths, lazily=True)
+        _compare_with_hook(paths, options)
+    _compare_with_hook([paths, paths[::-1]], _ENSEMBLE)
 
 
 def _slices(paths: list[str]) -> None:
@@ -174,16 +170,27 @@ def _order(paths: list[str]) -> None:
         _require(ours == left_open(xr.open_mfdataset(many, **options)), "other files are left open")
 
 
-def _preprocess(paths: list[str]) -> None:
+def _compare_with_hook(paths: list[Any], options: dict[str, Any]) -> None:
     from sds.client.archives.unchanged import open_if_safe
 
     plain: Any = getattr(xr.open_mfdataset, "__wrapped__", xr.open_mfdataset)
 
-    def assisted(**options: Any) -> Any:
+    def hooked() -> Any:
         with ExitStack() as call:
-            open_if_safe(plain, [many], options, call)
-            return plain(many, **options)
+            opened = open_if_safe(plain, [paths], options, call)
+            return plain(paths, **options) if "preprocess" in options else opened
 
+    _compare(hooked, partial(plain, paths, **options), flattened(paths), lazily=True)
+
+
+def _h5netcdf(paths: list[str]) -> None:
+    options = {"engine": "h5netcdf", "chunks": -1}
+    _compare_with_hook(paths, options)
+    if verdicts.is_proven("preprocess"):
+        _compare_with_hook(paths, options | {"preprocess": xr.Dataset.copy})
+
+
+def _preprocess(paths: list[str]) -> None:
     many = [shutil.copy(paths[0], f"{paths[0]}.{number}.copy") for number in range(8)]
     time.sleep(0.15)
     options: dict[str, Any] = _NESTED | {
@@ -192,7 +199,7 @@ def _preprocess(paths: list[str]) -> None:
         "drop_variables": ["label", "packed", "ends"],
     }
     options["preprocess"] = lambda each: each.assign(twice=2 * each.fixed)
-    _compare(partial(assisted, **options), partial(plain, many, **options), many, lazily=True)
+    _compare_with_hook(many, options)
 
 
 _WAYS = {
@@ -201,6 +208,7 @@ _WAYS = {
     "slices": _slices,
     "order": _order,
     "preprocess": _preprocess,
+    "h5netcdf": _h5netcdf,
 }
 
 

@@ -11,7 +11,7 @@ from sds.client.archives.messages import pack_dtype, unpack_dtype
 from sds.client.archives.scattering import is_self_contained
 from sds.core.arrays.columns import dtype_of
 from sds.core.arrays.hdf5 import describe
-from sds.core.arrays.netcdf import find_variable
+from sds.core.arrays.netcdf import find_variable, prefixed
 from sds.core.arrays.parsers import arrays_in
 from sds.core.errors import SdsError
 from sds.proto.archive_pb2 import Storage, Variable
@@ -19,8 +19,11 @@ from sds.proto.array_pb2 import Dataset, Datasets
 
 
 def _in_hdf5(file: h5py.File, name: bytes) -> Dataset | None:
-    found = find_variable(file.get, name)
-    dataset = describe(h5py, found.id) if isinstance(found, h5py.Dataset) else None
+    if file.id.links.exists(prefixed(name)):
+        found = getattr(find_variable(file.get, name), "id", None)
+    else:  # which is quicker
+        found = h5py.h5o.open(file.id, name)
+    dataset = describe(h5py, found) if isinstance(found, h5py.h5d.DatasetID) else None
     return dataset if dataset and dataset.dtype and not dataset.needs_library else None
 
 

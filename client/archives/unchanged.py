@@ -41,13 +41,21 @@ def _obstacle(options: Mapping[str, Any], known: Mapping[str, Check], way: str) 
     if unknown := unknown_among(options, known):
         return f"argument_{unknown[0]}"
     settings = xr.get_options()
-    if (options.get("engine") or next(iter(settings.get("netcdf_engine_order", ["netcdf4"])))) != "netcdf4":
+    if (
+        not options.get("engine")
+        and next(iter(settings.get("netcdf_engine_order", ["netcdf4"]))) != "netcdf4"
+    ):
+        return "argument_engine"
+    is_h5netcdf = options.get("engine") == "h5netcdf"
+    if is_h5netcdf and os.environ.keys() & {"H5NETCDF_READ_BACKEND", "HDF5_DRIVER"}:
         return "argument_engine"
     if settings.get("chunk_manager", "dask") != "dask":
         return "argument_chunked_array_type"
-    if not all(name in sys.modules or find_spec(name) for name in ("dask", "netCDF4")):
+    if not all(
+        name in sys.modules or find_spec(name) for name in ("dask", "h5netcdf" if is_h5netcdf else "netCDF4")
+    ):
         return "library_missing"
-    return None if is_proven(way) else "unproven_version"
+    return None if is_proven(way) and (not is_h5netcdf or is_proven("h5netcdf")) else "unproven_version"
 
 
 def _open(options: dict[str, Any], call: ExitStack | None) -> xr.Dataset | str | None:
@@ -57,17 +65,18 @@ def _open(options: dict[str, Any], call: ExitStack | None) -> xr.Dataset | str |
         return obstacle
     if not (paths := _paths(given)):
         return "argument_paths"
+    engine = options.get("engine") or "netcdf4"
     try:
         if has_preprocess:
             from sds.client.archives.preprocessing import assist
 
             assert call is not None
-            assist(paths, call)
+            assist(paths, options.get("group"), engine, call)
             return None
         from sds.client.archives.opening import open_archive
 
         used = {name: value for name, value in options.items() if name in BACKEND}
-        return open_archive(paths, used | nesting_of(given), options.get("chunks") or {})
+        return open_archive(paths, used | nesting_of(given), options.get("chunks") or {}, engine)
     except LeftToXarrayError as refusal:
         return refusal.outcome
 

@@ -4,13 +4,14 @@ import os
 import sys
 import time
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from sds.client.archives import memory
 from sds.client.archives.libraries import builds
 
 # The pinned pair, on which the test suite runs the proof.
-SHIPPED = frozenset({"xarray 2026.9.0 bbb495f1", "dask 2026.11.0 65fe8294"})
+SHIPPED = frozenset({"xarray 2026.9.0 3e98dc7d", "dask 2026.11.0 65fe8294"})
 
 _RETRY_SECONDS = 600  # if a proof has left no verdict, as when its job was killed
 
@@ -18,8 +19,8 @@ _verdicts: dict[frozenset[str], list[str]] = {}
 
 
 def key_of(installed: frozenset[str]) -> str:
-    """A verdict holds for this install of SDS only."""
-    return str([*sorted(installed), Path(__file__).stat().st_mtime_ns])
+    """A verdict holds for this install of SDS only. Without h5netcdf, that cannot be proven."""
+    return str([*sorted(installed), bool(find_spec("h5netcdf")), Path(__file__).stat().st_mtime_ns])
 
 
 def _start_proof(key: str) -> None:

@@ -37,7 +37,7 @@ COMBINING = {
 }
 OPENING = {
     "chunks": (["{'time': 1, 'y': 2, 'x': 1}", "'auto'", "-1"], ["{'y': (2, 3)}"]),
-    "engine": (["'netcdf4'"], ["'scipy'"]),
+    "engine": (["'netcdf4'", "'h5netcdf'"], ["'scipy'"]),
     "backend_kwargs": ([], ["{'decode_times': False}"]),
     "chunked_array_type": ([], ["'dask'"]),
     "create_default_indexes": ([], ["False"]),
@@ -55,6 +55,7 @@ PREPROCESSING = [
         ("look_at", ", compat='no_conflicts', coords='minimal'"),
         ("with_own_tasks", ""),
         ("with_gaps", ""),
+        ("look_at", ", engine='h5netcdf'"),
     ]
 ]
 KEYWORDS = {
@@ -119,6 +120,8 @@ class Programs:
             arguments.append("combine='nested', concat_dim='time', join='override'")
         if way == "open_mfdataset" and self._random.random() < 0.25:
             chosen.insert(0, "preprocess")
+        if way != "backend" and self._random.random() < 0.25:
+            arguments.append("engine='h5netcdf'")
         for keyword in chosen:
             served, left = KEYWORDS[way][keyword]
             values = served if self._random.random() < 0.9 else left

@@ -1,0 +1,55 @@
+"""Keeps a file open in h5py's HDF5, as h5netcdf would. That comes in only when it has to read."""
+
+import threading
+import warnings
+from typing import Any, Literal
+
+import h5py
+import xarray as xr
+from xarray.backends import H5NetCDFStore
+
+from sds.client.archives.open_files import OpenFile
+
+
+class H5netcdfFile(OpenFile):
+    def __init__(self, path: str, mode: Literal["r"]) -> None:
+        super().__init__(path, mode)
+        self._file = h5py.File(path, "r")
+        self._root: Any = None
+        self.descriptor, self.is_being_written = self._file.id.get_vfd_handle(), self._file.mode != "r"
+
+    @staticmethod
+    def has_filter(number: int) -> bool:
+        return bool(h5py.h5z.filter_avail(number))
+
+    def store(self, group: str | None) -> H5NetCDFStore:
+        if self._root is None:
+            import h5netcdf  # type: ignore[import-untyped]
+
+            self.is_shared = h5py.h5f.get_obj_count(self._file.id, h5py.h5f.OBJ_DATASET) > 0
+            self._root = h5netcdf.File(self._file, "r", decode_vlen_strings=True, phony_dims="access")
+        return H5NetCDFStore(self._root, group, "r", lock=threading.RLock())
+
+    def can_be_recorded(self, group: str | None) -> bool:
+        """xarray warns of text that is not UTF-8, and of dimensions that h5netcdf has had to make up."""
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            variables = self.variables(group).values()
+            self.attrs(group)
+        are_ragged = (each.dtype.hasobject and each.encoding["dtype"] is not str for each in variables)
+        return not (caught or self._root._phony_dim_count or any(are_ragged))
+
+    def read(self, group: str | None, name: str, key: tuple[int | slice, ...]) -> Any:
+        """h5netcdf looks up the variable's dimensions at each read, for the padding that few need."""
+        variable: xr.Variable = self.variables(group)[name]
+        if variable.dtype.kind in "iuf" and variable.size:
+            stored = self.store(group).ds.variables[name]._h5ds
+            if stored.shape == variable.shape:
+                return stored[key]
+        return super().read(group, name, key)
+
+    def close(self) -> None:
+        try:
+            if self._root is not None:
+                self._root.close()
+        finally:
+            self._file.close()
