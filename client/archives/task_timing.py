@@ -8,7 +8,7 @@ It is measured only while `sds run` or `sds doctor` is counting.
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, wraps
 from itertools import count
@@ -25,7 +25,9 @@ _LEAST_SCHEDULING_SHARE = 1 / 8  # the workers lose about twice as much again
 _SHARE_OF_MEMORY = 1 / 8  # NumPy makes copies
 _MOST_LOADED_BYTES = 256 << 20
 _SHORT_SECONDS = 0.1
+_MOST = 0.8
 _SOURCE = "open_dataset-"
+_PICKING = ("getitem-", "vindex-", "blocks-")
 _SELECTING = ("getitem-", "concatenate-", "transpose-")  # which stay lazy without dask
 
 _quick_to_load = WeakValueDictionary[str, Any]()  # layers, by name
@@ -54,39 +56,36 @@ def _upstream(graph: HighLevelGraph, results: Iterable[str], is_last: Callable[[
     return found
 
 
-def _selections(graph: HighLevelGraph) -> set[str]:
+def _selections(graph: HighLevelGraph, users: Mapping[str, set[str]]) -> set[str]:
     """The layers that only pick values from the files."""
     found = {name for name in graph.layers if name.startswith(_SOURCE)}
     pending = list(found)
     while pending:
-        for name in graph.dependents[pending.pop()] - found:
+        for name in users[pending.pop()] - found:
             if name.startswith(_SELECTING) and graph.dependencies[name] <= found:
                 found.add(name)
                 pending.append(name)
     return found
 
 
+def _tasks_in(graph: HighLevelGraph, names: Iterable[str]) -> int:
+    return sum(len(graph.layers[name]) for name in names)
+
+
 def _is_mostly_from_files(graph: HighLevelGraph) -> bool:
     roots = (name for name, inputs in graph.dependencies.items() if not inputs)
-    others = sum(len(graph.layers[name]) for name in roots if not name.startswith((_SOURCE, "original-")))
-    return others < _tasks_of(graph, _SOURCE)
+    others = _tasks_in(graph, (name for name in roots if not name.startswith((_SOURCE, "original-"))))
+    return others < _tasks_in(graph, (name for name in graph.layers if name.startswith(_SOURCE)))
 
 
-def _tasks_of(graph: HighLevelGraph, prefix: str) -> int:
-    return sum(len(layer) for name, layer in graph.layers.items() if name.startswith(prefix))
-
-
-def _needs_most_of(graph: HighLevelGraph, collections: Collection[Any], inputs: set[str]) -> bool:
-    """dask skips the chunks that a later selection drops. NumPy would calculate with all of them."""
-    later = _upstream(graph, _results_of(collections), inputs.__contains__) - inputs
-    if not any(name.startswith(("getitem-", "vindex-", "blocks-")) for name in later):
-        return True
-    culled = graph.cull([each.__dask_keys__() for each in collections])
-    return sum(_tasks_of(culled, name) for name in inputs) >= 0.8 * sum(len(graph.layers[n]) for n in inputs)
-
-
-def _results_of(collections: Collection[Any]) -> list[str]:
-    return [name for each in collections for name in each.__dask_layers__()]
+def _is_mostly_dropped(graph: HighLevelGraph, name: str, users: set[str]) -> bool:
+    """By later selections. dask then skips its other chunks, which NumPy would read and calculate."""
+    return (
+        bool(users)
+        and all(user.startswith(_PICKING) for user in users)
+        and _tasks_in(graph, users) < _MOST * _tasks_in(graph, [name])
+        and _bytes_in(graph, users) < _MOST * _bytes_in(graph, [name])
+    )
 
 
 def _change_for(collections: Collection[Any]) -> tuple[str, float]:
@@ -94,19 +93,21 @@ def _change_for(collections: Collection[Any]) -> tuple[str, float]:
     graphs = [each.__dask_graph__() for each in collections]
     if not all(isinstance(each, HighLevelGraph) for each in graphs):
         return "none", 0
+    results = [name for each in collections for name in each.__dask_layers__()]
     if not _is_mostly_from_files(graph := HighLevelGraph.merge(*graphs)):
         return "none", 0
+    users = graph.dependents  # which dask works out anew at each use
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     changes = [
         ("load", set() if Callback.active else set(_quick_to_load), _MOST_LOADED_BYTES),
-        ("backend", _selections(graph) if _backend_fits else set(), _SHARE_OF_MEMORY * memory),
+        ("backend", _selections(graph, users) if _backend_fits else set(), _SHARE_OF_MEMORY * memory),
     ]
     for change, loadable, most_bytes in changes:
-        needed = _upstream(graph, _results_of(collections), loadable.__contains__)
+        needed = _upstream(graph, results, loadable.__contains__)
         if any(name.startswith(_SOURCE) for name in needed - loadable):
             continue
-        size = _bytes_in(graph, loaded := needed & loadable)
-        if size <= most_bytes and _needs_most_of(graph, collections, loaded):
+        size = _bytes_in(graph, needed & loadable)
+        if size <= most_bytes and not any(_is_mostly_dropped(graph, name, users[name]) for name in needed):
             return change, size
     return "none", 0
 
