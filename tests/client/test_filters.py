@@ -1,6 +1,7 @@
 """The conformance suite of filters. Each that SDS knows has its settings in support/originals.py."""
 
 import ctypes
+import hashlib
 import itertools
 import os
 
@@ -11,7 +12,7 @@ import pytest
 
 from sds.core import native
 from sds.server.inspection import inspect
-from support.originals import ATTEMPT, DECODED_FILTERS, compare_all, with_property
+from support.originals import ATTEMPT, BLOCKED_FILTERS, DECODED_FILTERS, compare_all, settle, with_property
 from support.site import python
 
 VALUES = np.arange(4000, dtype="i4").reshape(40, 100) // 3
@@ -169,6 +170,48 @@ def test_what_pytables_writes_is_decoded(site):
     compare_all(site, "a.h5", 12)
 
 
+def test_parts_of_large_chunks_are_hdf5s_bytes(site):
+    values = np.random.default_rng(0).integers(9, size=(13, 150, 210), dtype="i4")
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        for name, options in {**BLOCKED_FILTERS, "delta": hdf5plugin.Blosc2("lz4", 1, 3)}.items():
+            file.create_dataset(name, data=values, chunks=(7, 101, 203), **options)
+            file.create_dataset(f"{name} row", data=values.ravel(), chunks=(150_001,), **options)
+    settle()
+    read = """
+        import hashlib, hdf5plugin
+        rng = np.random.default_rng(0)
+        for name, data in h5py.File("a.h5", rdcc_nbytes=0).items():
+            for number in range(24):
+                first = rng.integers(data.shape)
+                index = tuple(map(slice, first, first + rng.integers(1, 40, data.ndim), [1 + number % 2] * 3))
+                if number % 4 == 0:
+                    index = (np.unique(rng.integers(len(data), size=3)), *index[1:])
+                if number % 6 == 0:
+                    index = np.zeros(data.shape, bool)
+                    index.flat[rng.integers(data.size, size=5)] = True
+                print(name, hashlib.sha256(data[index]).hexdigest())
+    """
+    done = site.compare(python(read), "original")
+    assert done.accelerated == done.report["reads"] == 6 * 24
+
+
+@pytest.mark.parametrize("name", BLOCKED_FILTERS)
+def test_only_the_blocks_that_a_read_needs_are_decoded_until_it_comes_back(site, name):
+    """A damaged block shows which are."""
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        values = np.arange(512 * 512, dtype="i4").reshape(512, 512) // 7
+        data = file.create_dataset("data", (10_000, 512), "i4", chunks=values.shape, **BLOCKED_FILTERS[name])
+        data[:512] = values
+        stored = bytearray(data.id.read_direct_chunk((0, 0))[1])
+        stored[stored.rindex(b"\x28\xb5\x2f\xfd")] ^= 1  # zstd's magic number
+        data.id.write_direct_chunk((0, 0), stored)
+    settle()
+    again = "for _ in range(6): attempt('a.h5', 'data', np.s_[:2, :9])"
+    lines = site.run(python(ATTEMPT + "    " + again), "original").stdout.splitlines()
+    assert lines[0].endswith(hashlib.sha256(values[:2, :9].copy()).hexdigest())
+    assert "failed: OSError" in lines[-1]
+
+
 @pytest.mark.parametrize("kept", [1, 3, -1])
 def test_a_chunk_that_is_cut_short_is_never_decoded(each_filter, kept):
     with h5py.File(each_filter, "r+") as file:
@@ -177,6 +220,18 @@ def test_a_chunk_that_is_cut_short_is_never_decoded(each_filter, kept):
     for name in DECODED_FILTERS:
         with pytest.raises(native.DamagedError):
             read_as_a_job(each_filter, name)
+
+
+def test_blosc_ignores_the_programs_settings(each_filter, monkeypatch, capfd):
+    with h5py.File(each_filter, "r+") as file:
+        data = file["blosc2 zstd"].id
+        stored = bytearray(data.read_direct_chunk((0, 0))[1])
+        stored[11:15] = bytes(4)  # the length of the frame's header
+        data.write_direct_chunk((0, 0), stored)
+    monkeypatch.setenv("BLOSC_TRACE", "1")
+    with pytest.raises(native.DamagedError):
+        read_as_a_job(each_filter, "blosc2 zstd")
+    assert capfd.readouterr() == ("", "")
 
 
 def place_in_payload(name, stored, at):

@@ -54,7 +54,15 @@ void read_tiles(const StoredArray& array, const Storage& file, uint64_t step) {
     std::vector<std::byte> packed(tile.length);
     std::vector<std::byte> decoded(tile.bytes);
     if (!packed.empty()) file.read(tile.offset, packed.data(), packed.size());
-    if (tile.element == nullptr) store.decode(tile, packed.data(), decoded.data(), decoder);
+    if (tile.element != nullptr) continue;
+    if (stored->filters->has_blocks() && below(2) == 0) {
+      Box element;
+      for (const uint64_t side : array.chunk) element.start.push_back(below(side));
+      element.size = Dims(array.chunk.size(), 1);
+      store.decode_part(tile, packed.data(), decoded.data(), {&element, 1}, decoder);
+    } else {
+      store.decode(tile, packed.data(), decoded.data(), decoder);
+    }
   }
 }
 

@@ -13,7 +13,7 @@ from sds.core import native
 from sds.core.arrays.hdf5 import describe
 from sds.proto.array_pb2 import RATIO, SPEED, Datasets
 from sds.proto.replica_pb2 import Manifest
-from support.originals import DECODED_FILTERS
+from support.originals import BLOCKED_FILTERS, DECODED_FILTERS
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.xdist_group("sanitized")
@@ -88,6 +88,8 @@ def test_damaged_sources_trip_no_sanitizer(site, build, version):
         paged[:: 200_000 // 12 | 1] = 1
         for name, options in DECODED_FILTERS.items():
             file.create_dataset(name, data=values, chunks=(21, 25), **options)
+        for name, options in BLOCKED_FILTERS.items():
+            file.create_dataset(name, data=np.resize(values, (67, 500)), chunks=(67, 500), **options)
         arrays = [describe(h5py, data.id) for data in file.values()]
     for array in arrays:
         array.source.size = (site.folder / "a.h5").stat().st_size

@@ -82,6 +82,10 @@ SourceStore::SourceStore(std::shared_ptr<const IndexedArray> stored, const Tilin
   require_format(stored_->index != nullptr);
   gap_bytes = kSourceGapBytes;
   is_costly = true;
+  // Where HDF5's cache holds the whole array, it decodes each chunk but once, and parts would lose to that.
+  decodes_parts =
+      stored_->filters && stored_->filters->has_blocks() &&
+      product(stored_->array.shape) * stored_->array.element_bytes > stored_->array.chunk_cache_bytes;
   may_stream = stored_->array.filters.empty() && storage.reads_ahead();  // decoding is shared chunk by chunk
 }
 
@@ -126,6 +130,15 @@ void SourceStore::decode(const StoredTile& tile, const std::byte* stored, std::b
   if (decode_by_library) return decode_by_library(tiling.box_of(tile.number), to);
   if (!stored_->filters || tile.length == 0) throw Damaged("only its library can read a chunk");
   stored_->filters->undo(tile.flags, {stored, tile.length}, {to, tile.bytes}, decoder);
+}
+
+double SourceStore::decode_part(const StoredTile& tile, const std::byte* stored, std::byte* to,
+                                std::span<const Box> boxes, Decoder& decoder) const {
+  // A job's hash vouches for the whole chunk.
+  if (watch || !stored_->filters || tile.length == 0)
+    return TileStore::decode_part(tile, stored, to, boxes, decoder);
+  const ChunkPart part{stored_->array.chunk, stored_->array.element_bytes, boxes};
+  return stored_->filters->undo(tile.flags, {stored, tile.length}, {to, tile.bytes}, decoder, &part);
 }
 
 std::optional<std::vector<ChunkPlace>> SourceStore::places_in(const Box& box) const {

@@ -39,6 +39,8 @@ class SourceStore final : public TileStore {
   std::shared_ptr<OpenStorage> open(uint64_t /*file*/, bool /*own*/) const override { return opened_; }
   void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
               Decoder& decoder) const override;
+  double decode_part(const StoredTile& tile, const std::byte* stored, std::byte* to,
+                     std::span<const Box> boxes, Decoder& decoder) const override;
 
   // Whether every chunk that the box overlaps was written.
   bool is_written(const Box& box) const;

@@ -88,6 +88,23 @@ std::byte* Extractor::place_of(std::span<const Visit> visits) const {
   return to_ + target->to + offset * target->stride;
 }
 
+std::vector<Box> Extractor::boxes_in_tile(std::span<const Visit> visits) const {
+  const Box tile = tiling_.box_of(visits[0].tile);
+  std::vector<Box> boxes;
+  for (const Visit& visit : visits) {
+    const Slab slab = selection_.piece(visit.piece).slab;
+    Box box;
+    for (size_t a = 0; a < slab.size(); ++a) {
+      const uint64_t first = slab[a].count_below(tile.start[a]);
+      const Range taken = slab[a].slice(first, slab[a].count_below(tile.end(a)) - first);
+      box.start.push_back(taken.at(0) - tile.start[a]);
+      box.size.push_back(taken.length > 0 ? taken.span() : 0);
+    }
+    if (product(box.size) > 0) boxes.push_back(box);
+  }
+  return boxes;
+}
+
 void Extractor::extract(std::span<const Visit> visits, const std::byte* data) const {
   const Field& field = tiling_.field_of(visits.front().tile);
   const Box tile = tiling_.box_of(visits.front().tile);

@@ -36,6 +36,8 @@ class Extractor {
   bool takes_all(std::span<const Visit> visits) const;
   // Where the tile lies in the result, if it is one run of that. Otherwise null.
   std::byte* place_of(std::span<const Visit> visits) const;
+  // For each visit, the bounds of what it takes, counted from the tile's corner.
+  std::vector<Box> boxes_in_tile(std::span<const Visit> visits) const;
   void extract(std::span<const Visit> visits, const std::byte* data) const;
   // As if the tile were that element repeated. Its fields must not be split.
   void fill(std::span<const Visit> visits, const std::byte* element) const;

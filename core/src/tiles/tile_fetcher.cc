@@ -26,8 +26,13 @@ void TileFetcher::hand_over(const TileStore& store, const Wanted& wanted, const 
       wanted.place != nullptr || tile.raw ? wanted.place : workspace.decoded.reserve(tile.bytes);
   if (!tile.raw && wanted.place != nullptr && tile.bytes >= kFreshTileBytes)
     prepare_for_writing(decoded, tile.bytes);
+  const size_t position = &tile - tiles_.data();
+  if (const std::span<const Box> part = receiver.part_of(position); !part.empty()) {
+    const double share = store.decode_part(tile, stored, decoded, part, workspace.decoder);
+    return receiver.receive_part(position, tile, decoded, share);
+  }
   store.decode(tile, stored, decoded, workspace.decoder);
-  receiver.receive(&tile - tiles_.data(), tile, tile.raw ? stored : decoded);
+  receiver.receive(position, tile, tile.raw ? stored : decoded);
 }
 
 void TileFetcher::read_extent(const TileStore& store, const Storage& storage, const Extent& extent,

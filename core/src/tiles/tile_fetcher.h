@@ -18,6 +18,11 @@ class TileFetcher {
     virtual std::byte* place_for(size_t /*position*/, const StoredTile& /*tile*/) { return nullptr; }
     // `data` is verified, and valid during the call. Several threads may make it at once.
     virtual void receive(size_t /*position*/, const StoredTile& /*tile*/, const std::byte* /*data*/) {}
+    // If it gives boxes of the tile, only those have to be decoded, and `receive_part` is called instead.
+    virtual std::span<const Box> part_of(size_t /*position*/) const { return {}; }
+    // So large a share of the tile was decoded.
+    virtual void receive_part(size_t /*position*/, const StoredTile& /*tile*/, const std::byte* /*data*/,
+                              double /*share*/) {}
     virtual void receive_repeated(size_t /*position*/, const std::byte* /*element*/) {}
   };
 

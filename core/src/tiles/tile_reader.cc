@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kVisitsAtOnce = 1 << 17;
 constexpr size_t kTilesAtOnce = 2048;
 constexpr uint64_t kLargeBytes = 32 << 10;
+constexpr uint64_t kLeastBytesForParts = 256 << 10;  // a smaller tile has few blocks
+constexpr size_t kMostBoxesInPart = 32;
 
 }  // namespace
 
@@ -22,6 +24,7 @@ uint64_t TileReader::read(TileStore& store, const Selection& selection, std::spa
   fetching_ = &fetching;
   prepared_bytes_ = tiles_fetched_ = 0;
   if (store.id != 0) cache_.begin_read();
+  if (store.decodes_parts) partial_decodes_.begin_read();
   for (size_t field = 0; field < tiling.fields.size(); ++field) {
     if (extractor.needs(tiling.fields[field])) add_visits(field * tiling.tiles_per_field, selection);
   }
@@ -76,6 +79,9 @@ void TileReader::serve_visits() {
 void TileReader::fetch_missing() {
   if (missing_.empty()) return;
   *fetching_ ? (*fetching_)(missing_tiles_, *this) : fetcher_.fetch(*store_, missing_tiles_, *this);
+  for (const Missing& missing : missing_) {
+    if (missing.is_postponed) partial_decodes_.add(missing.key, missing.decoded_share);
+  }
   tiles_fetched_ += missing_.size();
   missing_tiles_.clear();
   missing_.clear();
@@ -89,15 +95,38 @@ void TileReader::while_waiting(uint64_t bytes) {
   prepared_bytes_ += bytes;
 }
 
+// What the visits take of a large tile, if that is little. Otherwise nothing.
+std::vector<Box> TileReader::small_part(std::span<const Visit> visits, const StoredTile& tile) const {
+  if (tile.bytes < kLeastBytesForParts || visits.size() > kMostBoxesInPart) return {};
+  std::vector<Box> boxes = extractor_->boxes_in_tile(visits);
+  uint64_t bytes = 0;
+  for (const Box& box : boxes) bytes += product(box.size) * store_->tiling.field_of(tile.number).bytes;
+  if (bytes > tile.bytes / 4) boxes.clear();
+  return boxes;
+}
+
 std::byte* TileReader::place_for(size_t position, const StoredTile& tile) {
   Missing& missing = missing_[position];
   missing.key = store_->cache_key(tile.number);  // it may have changed as the tile was located
   std::byte* place = extractor_->place_of(missing.visits);
   missing.in_place = place != nullptr;
-  if (missing.in_place || tile.raw || store_->id == 0) return place;
-  if (admit(missing.key, tile.bytes, store_->is_costly && !extractor_->takes_all(missing.visits)))
+  if (missing.in_place || tile.raw) return place;
+  if (store_->decodes_parts) missing.part = small_part(missing.visits, tile);
+  if (store_->id == 0) return nullptr;
+  missing.is_postponed = !missing.part.empty() && !partial_decodes_.is_due_whole(missing.key);
+  if (!missing.is_postponed &&
+      admit(missing.key, tile.bytes, store_->is_costly && !extractor_->takes_all(missing.visits))) {
     missing.for_cache = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
+    missing.part.clear();
+  }
   return missing.for_cache.get();
+}
+
+void TileReader::receive_part(size_t position, const StoredTile& tile, const std::byte* data, double share) {
+  Missing& missing = missing_[position];
+  extractor_->extract(missing.visits, data);
+  missing.decoded_share = share;
+  if (share == 1 && missing.is_postponed) keep_copy(missing.key, tile, data, true);
 }
 
 void TileReader::receive_repeated(size_t position, const std::byte* element) {
@@ -106,12 +135,16 @@ void TileReader::receive_repeated(size_t position, const std::byte* element) {
 
 void TileReader::receive(size_t position, const StoredTile& tile, const std::byte* data) {
   const Missing& missing = missing_[position];
-  const TileCache::Key& key = missing.key;
   if (!missing.in_place) extractor_->extract(missing.visits, data);
-  if (missing.for_cache) return cache_.fill(key, missing.for_cache);
+  if (missing.for_cache) return cache_.fill(missing.key, missing.for_cache);
   // For a large tile that is read whole and is cheap to decode, the page cache does as well as ours would.
   const bool wanted = missing.in_place ? tile.bytes < kLargeBytes || store_->is_costly : tile.raw;
-  if (store_->id == 0 || !wanted || !admit(key, tile.bytes, false)) return;
+  if (store_->id != 0 && wanted) keep_copy(missing.key, tile, data, false);
+}
+
+void TileReader::keep_copy(const TileCache::Key& key, const StoredTile& tile, const std::byte* data,
+                           bool promising) {
+  if (!admit(key, tile.bytes, promising)) return;
   const auto copy = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
   std::memcpy(copy.get(), data, tile.bytes);
   cache_.fill(key, copy);

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "core/src/tiles/extractor.h"
+#include "core/src/tiles/partial_decodes.h"
 #include "core/src/tiles/prefetcher.h"
 #include "core/src/tiles/tile_fetcher.h"
 
@@ -27,6 +28,9 @@ class TileReader : private TileFetcher::Receiver {
     TileCache::Key key = {};
     bool in_place = false;                        // it is fetched straight into the result
     std::shared_ptr<std::byte[]> for_cache = {};  // or is decoded into this
+    std::vector<Box> part = {};                   // or only so much of it is decoded
+    bool is_postponed = false;                    // and the cache was not asked to take it
+    double decoded_share = 0;
   };
 
   void add_visits(uint64_t first_tile, const Selection& selection);
@@ -35,15 +39,20 @@ class TileReader : private TileFetcher::Receiver {
   bool serve_from_memory(const TileCache::Key& key, std::span<const Visit> visits);
   void serve_visits();
   void fetch_missing();
+  std::vector<Box> small_part(std::span<const Visit> visits, const StoredTile& tile) const;
+  void keep_copy(const TileCache::Key& key, const StoredTile& tile, const std::byte* data, bool promising);
 
   void while_waiting(uint64_t bytes) override;
   std::byte* place_for(size_t position, const StoredTile& tile) override;
   void receive(size_t position, const StoredTile& tile, const std::byte* data) override;
+  std::span<const Box> part_of(size_t position) const override { return missing_[position].part; }
+  void receive_part(size_t position, const StoredTile& tile, const std::byte* data, double share) override;
   void receive_repeated(size_t position, const std::byte* element) override;
 
   TileCache& cache_;
   Prefetcher& prefetcher_;
   TileFetcher fetcher_;
+  PartialDecodes partial_decodes_;
   std::vector<Visit> visits_;
   std::vector<uint64_t> missing_tiles_;
   std::vector<Missing> missing_;

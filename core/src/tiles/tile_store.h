@@ -46,6 +46,12 @@ class TileStore {
   // Verifies the stored bytes and, unless the tile is raw, decodes them into `to`.
   virtual void decode(const StoredTile& tile, const std::byte* stored, std::byte* to,
                       Decoder& decoder) const = 0;
+  // The same, but it may leave out what is in none of the boxes. Returns the share that it decoded.
+  virtual double decode_part(const StoredTile& tile, const std::byte* stored, std::byte* to,
+                             std::span<const Box> /*boxes*/, Decoder& decoder) const {
+    decode(tile, stored, to, decoder);
+    return 1;
+  }
 
   // Asks storage for the first extents, and returns their bytes.
   uint64_t request(std::span<const Extent> extents) const;
@@ -55,6 +61,7 @@ class TileStore {
   uint64_t gap_bytes = 0;      // tiles that are no further apart are fetched by one read
   bool is_costly = false;      // its tiles take long to decode, and were not cut to suit the reads
   bool keeps_used_up = false;  // a tile that a read has taken whole is worth caching at once
+  bool decodes_parts = false;  // `decode_part` is worth calling
   bool may_stream = true;      // whether long runs can be left to the kernel's readahead
   size_t most_threads = SIZE_MAX;
   const std::vector<uint64_t>* only = nullptr;  // if given, a read takes just these tiles, which ascend
