@@ -37,7 +37,7 @@ _MAX_REMEMBERED_BYTES = 256 << 20  # of different values, in one archive
 _uses = count()
 
 
-class _Values:
+class Values:
     """Equal coordinates of many files are kept once."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class _RawArray(BackendArray):
 class File(AbstractDataStore):
     decoded: xr.Dataset
 
-    def __init__(self, source: Source, record: pb.File | None, values: _Values) -> None:
+    def __init__(self, source: Source, record: pb.File | None, values: Values) -> None:
         self.path, self.source, self._values = source.path, source, values
         self.known = record if record is not None and record.identity[:] == source.identity else None
         self.has_news = False
@@ -169,7 +169,7 @@ def _key_of(folder: Path, like: Source) -> bytes:
 def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
     """Records are kept together, under the folder that the files have in common."""
     paths, first = [source.path for source in sources], sources[0]
-    root, values = Path(os.path.commonpath(paths)), _Values()
+    root, values = Path(os.path.commonpath(paths)), Values()
 
     def recall(folder: Path) -> dict[str, pb.File]:
         found = pb.Folder.FromString(memory.recall("files", _key_of(folder, first)) or b"")

@@ -2,6 +2,8 @@
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import h5py
@@ -11,10 +13,32 @@ from xarray.backends import H5NetCDFStore
 from sds.client.archives.open_files import OpenFile
 
 
+class _File(h5py.File):  # type: ignore[misc]
+    """h5netcdf opens an object anew for each of its properties, which is a third of its time."""
+
+    _opened: dict[str, Any] | None = None
+
+    @contextmanager
+    def keeping_objects(self) -> Iterator[None]:
+        """Not for longer, since each open dataset has a chunk cache."""
+        self._opened = {}
+        try:
+            yield
+        finally:
+            self._opened = None
+
+    def __getitem__(self, name: Any) -> Any:
+        if self._opened is None or type(name) is not str:
+            return super().__getitem__(name)
+        if name not in self._opened:
+            self._opened[name] = super().__getitem__(name)
+        return self._opened[name]
+
+
 class H5netcdfFile(OpenFile):
     def __init__(self, path: str, mode: Literal["r"]) -> None:
         super().__init__(path, mode)
-        self._file = h5py.File(path, "r")
+        self._file = _File(path, "r")
         self._root: Any = None
         self.descriptor, self.is_being_written = self._file.id.get_vfd_handle(), self._file.mode != "r"
 
@@ -32,7 +56,7 @@ class H5netcdfFile(OpenFile):
 
     def can_be_recorded(self, group: str | None) -> bool:
         """xarray warns of text that is not UTF-8, and of dimensions that h5netcdf has had to make up."""
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with warnings.catch_warnings(record=True, action="always") as caught, self._file.keeping_objects():
             variables = self.variables(group).values()
             self.attrs(group)
         are_ragged = (each.dtype.hasobject and each.encoding["dtype"] is not str for each in variables)

@@ -1,7 +1,8 @@
-"""Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then wrap two of its functions."""
+"""Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then wrap its ways to open files."""
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False  # importing `typing` would slow down every start of Python
 if TYPE_CHECKING:
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     Function = Callable[..., Any]
+
+SLOW_GROUPS_SECONDS = 0.2  # a few times what it takes to import the rest
+_MOST_TIMED_FILES = 4096
 
 
 def record(outcome: str, details: str = "") -> None:
@@ -45,12 +49,16 @@ def at_end(call: "ExitStack", function: "Function") -> None:
     call.callback(guarded)
 
 
-def as_xarrays(function: "Function", original: "Function") -> "Function":
+def in_xarrays_folder(function: "Function") -> "Function":
     """xarray lays a warning to the first caller outside its folder, which must stay the program."""
+    function.__code__ = function.__code__.replace(co_filename=f"{sys.modules['xarray'].__path__[0]}/<sds>")
+    return function
+
+
+def as_xarrays(function: "Function", original: "Function") -> "Function":
     from functools import wraps
 
-    function.__code__ = function.__code__.replace(co_filename=f"{sys.modules['xarray'].__path__[0]}/<sds>")
-    return wraps(original)(function)
+    return wraps(original)(in_xarrays_folder(function))
 
 
 def _serving_archives(original: "Function") -> "Function":
@@ -70,9 +78,59 @@ def _serving_archives(original: "Function") -> "Function":
     return open_mfdataset
 
 
-def _noting_sources(original: "Function") -> "Function":
-    def open_dataset(*arguments: "Any", **options: "Any") -> "Any":
+def _serving_groups(original: "Function") -> "Function":
+    def open_groups(*arguments: "Any", **options: "Any") -> "Any":
+        from contextlib import ExitStack
+
+        with ExitStack() as call:
+            try:
+                from sds.client.archives.unchanged import stand_in_if_safe
+
+                stand_in_if_safe(arguments, options, original.__name__, call)
+            except Exception as error:
+                record_bug(error)
+            return original(*arguments, **options)
+
+    return in_xarrays_folder(open_groups)
+
+
+def _serving_trees(original: "Function") -> "Function":
+    """With netCDF4, most of the time goes into building the tree, which no record can save."""
+    served = _serving_groups(original)
+
+    def open_tree(*arguments: "Any", **options: "Any") -> "Any":
+        return (served if options.get("engine") == "h5netcdf" else original)(*arguments, **options)
+
+    return open_tree
+
+
+def _serving_slow_groups(original: "Function") -> "Function":
+    """Until the groups of one file have taken long, nothing is imported or recorded."""
+    served = _serving_groups(original)
+    seconds_by_file: dict[object, float] = {}
+
+    def open_group(*arguments: "Any", **options: "Any") -> "Any":
+        path = arguments[0] if arguments else options.get("filename_or_obj")
+        if not isinstance(path, str | os.PathLike):
+            return original(*arguments, **options)
+        name, began = os.fspath(path), time.monotonic()
+        if seconds_by_file.get(name, -1) >= SLOW_GROUPS_SECONDS:
+            return served(*arguments, **options)
         dataset = original(*arguments, **options)
+        if len(seconds_by_file) > _MOST_TIMED_FILES:
+            seconds_by_file.clear()
+        before = seconds_by_file.get(name)  # the first open may have had to import the engine
+        seconds_by_file[name] = 0 if before is None else before + time.monotonic() - began
+        return dataset
+
+    return in_xarrays_folder(open_group)
+
+
+def _serving_files(original: "Function") -> "Function":
+    open_group = _serving_slow_groups(original)
+
+    def open_dataset(*arguments: "Any", **options: "Any") -> "Any":
+        dataset = (original if options.get("group") is None else open_group)(*arguments, **options)
         if options.get("chunks") is not None:
             try:
                 from sds.client.archives.unchanged import note_if_safe
@@ -86,7 +144,12 @@ def _noting_sources(original: "Function") -> "Function":
 
 
 def _wrap(xarray: "ModuleType") -> None:
-    for name, wrapped in ("open_mfdataset", _serving_archives), ("open_dataset", _noting_sources):
+    for name, wrapped in [
+        ("open_mfdataset", _serving_archives),
+        ("open_dataset", _serving_files),
+        ("open_datatree", _serving_trees),
+        ("open_groups", _serving_trees),
+    ]:
         if (original := getattr(xarray, name, None)) is not None:
             function = as_xarrays(wrapped(original), original)
             for module in xarray, sys.modules[original.__module__]:  # pickle finds it in the second

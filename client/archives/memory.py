@@ -49,7 +49,7 @@ def _prepare(root: Path) -> None:
     home.create()
     for path in home.archives.glob(f"{os.geteuid()}-*"):
         with suppress(OSError):
-            version = re.fullmatch(r"\.(?:files|dataset|equal|verdict|claim)(\d+)", path.suffix)
+            version = re.fullmatch(r"\.(?:files|dataset|equal|groups|verdict|claim)(\d+)", path.suffix)
             is_retired = version is not None and int(version[1]) < _VERSION
             if is_retired or time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY:
                 path.unlink()

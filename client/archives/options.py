@@ -62,6 +62,7 @@ _GROUP: dict[str, Check] = {"group": lambda value: value is None or _is_word(val
 DECODING, COMBINING = frozenset(_DECODING), frozenset(_COMBINING)
 BACKEND = _DECODING | _COMBINING | _GROUP
 OPEN_DATASET = _DECODING | _GROUP | {"chunks": _are_chunks, "engine": _is_engine, "cache": _is_flag}
+OPEN_TREE = OPEN_DATASET | {"group": _one_of(None)}
 OPEN_MFDATASET = BACKEND | {
     "attrs_file": _one_of(None),
     "chunks": _are_chunks,

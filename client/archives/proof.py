@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from inspect import unwrap
 from pathlib import Path
 from typing import Any
 
@@ -173,7 +174,7 @@ def _order(paths: list[str]) -> None:
 def _compare_with_hook(paths: list[Any], options: dict[str, Any]) -> None:
     from sds.client.archives.unchanged import open_if_safe
 
-    plain: Any = getattr(xr.open_mfdataset, "__wrapped__", xr.open_mfdataset)
+    plain: Any = unwrap(xr.open_mfdataset)
 
     def hooked() -> Any:
         with ExitStack() as call:
@@ -202,6 +203,24 @@ def _preprocess(paths: list[str]) -> None:
     _compare_with_hook(many, options)
 
 
+def _groups(paths: list[str]) -> None:
+    from sds.client.archives.groups import GroupStandIns
+
+    def hooked(engine: str, opening: Callable[[], Any]) -> Any:
+        with ExitStack() as call:
+            stand_ins, dataset = GroupStandIns(engine, call), opening()
+        return dataset if stand_ins.outcome == "served" else None
+
+    with xr.open_dataset(paths[0], decode_cf=False) as sample:
+        sample.to_netcdf(path := f"{paths[0]}.groups", group="a/b", engine="netcdf4")
+    time.sleep(0.15)
+    openings = {"netcdf4": lambda: unwrap(xr.open_dataset)(path, group="a/b")}
+    if verdicts.is_proven("h5netcdf"):
+        openings["h5netcdf"] = lambda: unwrap(xr.open_groups)(path, engine="h5netcdf")["/a/b"]
+    for engine, opening in openings.items():
+        _compare(partial(hooked, engine, opening), opening, [path], lazily=True)
+
+
 _WAYS = {
     "backend": _backend,
     "open_mfdataset": _open_mfdataset,
@@ -209,6 +228,7 @@ _WAYS = {
     "order": _order,
     "preprocess": _preprocess,
     "h5netcdf": _h5netcdf,
+    "groups": _groups,
 }
 
 

@@ -30,6 +30,10 @@ class Source:
         self.identity = identity  # None if it may miss a write: then only the engine reads the file
         self.last_descriptor = -1  # which may be another file's by now
 
+    def of_group(self, group: str) -> "Source":
+        """It shares the open file."""
+        return Source(self.path, group, self.engine, self.identity, self._label)
+
     @cached_property
     def _manager(self) -> CachingFileManager[OpenFile]:
         return CachingFileManager(

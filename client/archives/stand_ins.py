@@ -1,21 +1,24 @@
 """Has xarray's engines take a file's record in place of the file, during one call of the program's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from xarray.backends import StoreBackendEntrypoint
 from xarray.backends.plugins import get_backend
+from xarray.core.utils import close_on_error
 
 from sds.client.archives.errors import LeftToXarrayError, UnavailableError
 from sds.client.archives.files import File, files_of
-from sds.client.archives.hook import as_xarrays, at_end, record_bug
+from sds.client.archives.hook import as_xarrays, at_end, in_xarrays_folder, record_bug
 from sds.client.archives.identities import unavailable_among
 from sds.client.archives.options import DECODING
 from sds.client.archives.recorded_stores import RecordedStore
 from sds.client.archives.sources import sources_of
+
+Found = TypeVar("Found")
 
 
 class StandIns:
@@ -27,8 +30,12 @@ class StandIns:
         call.callback(_current.reset, _current.set(self))
 
     def store_of(self, path: Any, group: str | None) -> RecordedStore | None:
-        """Raises LeftToXarrayError."""
-        raise NotImplementedError
+        """None or LeftToXarrayError leaves the file to the engine."""
+        return None
+
+    def stores_of(self, path: Any) -> dict[str, RecordedStore] | None:
+        """Likewise, for all of its groups."""
+        return None
 
 
 class ArchiveStandIns(StandIns):
@@ -51,15 +58,11 @@ class ArchiveStandIns(StandIns):
 _current: ContextVar[StandIns | None] = ContextVar("current", default=None)
 
 
-def _store_of(path: Any, engine: str, options: dict[str, Any]) -> RecordedStore | None:
-    if (
-        (stand_ins := _current.get()) is None
-        or stand_ins.engine != engine
-        or options.keys() - DECODING - {"group"}
-    ):
+def _asked(engine: str, question: Callable[[StandIns], Found | None]) -> Found | None:
+    if (stand_ins := _current.get()) is None or stand_ins.engine != engine:
         return None
     try:
-        return stand_ins.store_of(path, options.get("group"))
+        return question(stand_ins)
     except LeftToXarrayError as refusal:
         stand_ins.outcome = refusal.outcome
     except Exception as error:
@@ -70,17 +73,28 @@ def _store_of(path: Any, engine: str, options: dict[str, Any]) -> RecordedStore 
 @cache
 def _step_into(engine: str) -> None:
     entrypoint: Any = type(get_backend(engine))
-    original = entrypoint.open_dataset
+    open_by_engine, open_groups_by_engine = entrypoint.open_dataset, entrypoint.open_groups_as_dict
+
+    @in_xarrays_folder
+    def decoded(store: RecordedStore, options: Mapping[str, Any]) -> Any:
+        with close_on_error(store):
+            return StoreBackendEntrypoint().open_dataset(
+                store, **{key: options[key] for key in options.keys() & DECODING}
+            )
 
     def open_dataset(backend: Any, filename_or_obj: Any, **options: Any) -> Any:
-        if (store := _store_of(filename_or_obj, engine, options)) is None:
-            return original(backend, filename_or_obj, **options)
-        options.pop("group", None)
-        try:
-            return StoreBackendEntrypoint().open_dataset(store, **options)
-        except Exception:
-            if engine == "netcdf4":  # the other leaves that to the garbage collector
-                store.close()
-            raise
+        store = None
+        if options.keys() <= DECODING | {"group"}:  # `preprocess` may open files in any way
+            store = _asked(engine, lambda each: each.store_of(filename_or_obj, options.get("group")))
+        return decoded(store, options) if store else open_by_engine(backend, filename_or_obj, **options)
 
-    entrypoint.open_dataset = as_xarrays(open_dataset, original)
+    def open_groups_as_dict(backend: Any, filename_or_obj: Any, **options: Any) -> Any:
+        if (stores := _asked(engine, lambda each: each.stores_of(filename_or_obj))) is None:
+            return open_groups_by_engine(backend, filename_or_obj, **options)
+        datasets = {}
+        for name, store in stores.items():  # a comprehension would be a caller outside xarray's folder
+            datasets[name] = decoded(store, options)
+        return datasets
+
+    entrypoint.open_dataset = as_xarrays(open_dataset, open_by_engine)
+    entrypoint.open_groups_as_dict = as_xarrays(open_groups_as_dict, open_groups_by_engine)

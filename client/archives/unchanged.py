@@ -4,9 +4,10 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from glob import glob
 from importlib.util import find_spec
+from itertools import count
 from typing import Any
 
 import xarray as xr
@@ -14,8 +15,10 @@ import xarray as xr
 from sds.client.archives.errors import LeftToXarrayError
 from sds.client.archives.hook import record
 from sds.client.archives.nesting import flattened, nesting_of
-from sds.client.archives.options import BACKEND, OPEN_DATASET, OPEN_MFDATASET, Check, unknown_among
+from sds.client.archives.options import BACKEND, OPEN_DATASET, OPEN_MFDATASET, OPEN_TREE, Check, unknown_among
 from sds.client.archives.verdicts import is_proven
+
+_FEWEST_OBJECTS = 128  # in a tree. Fewer are opened sooner than the rest of SDS is imported
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -51,9 +54,8 @@ def _obstacle(options: Mapping[str, Any], known: Mapping[str, Check], way: str) 
         return "argument_engine"
     if settings.get("chunk_manager", "dask") != "dask":
         return "argument_chunked_array_type"
-    if not all(
-        name in sys.modules or find_spec(name) for name in ("dask", "h5netcdf" if is_h5netcdf else "netCDF4")
-    ):
+    libraries = ["h5netcdf" if is_h5netcdf else "netCDF4", *["dask"] * (way != "groups")]
+    if not all(name in sys.modules or find_spec(name) for name in libraries):
         return "library_missing"
     return None if is_proven(way) and (not is_h5netcdf or is_proven("h5netcdf")) else "unproven_version"
 
@@ -96,6 +98,31 @@ def open_if_safe(
     if (opened := _open(bound | more, call)) is not None:
         record(opened if isinstance(opened, str) else "served")
     return None if isinstance(opened, str) else opened
+
+
+def _is_large_tree(path: str) -> bool:
+    import h5py
+
+    numbers = count(1)
+    with suppress(OSError, RuntimeError), h5py.File(path, "r") as file:
+        return bool(h5py.h5o.visit(file.id, lambda _: next(numbers) >= _FEWEST_OBJECTS or None))
+    return False
+
+
+def stand_in_if_safe(
+    arguments: Sequence[Any], options: Mapping[str, Any], function: str, call: ExitStack
+) -> None:
+    """Before `open_dataset` of a group, `open_datatree` or `open_groups`."""
+    others, is_tree = dict(options), function != "open_dataset"
+    given = [*arguments, *([others.pop("filename_or_obj")] if "filename_or_obj" in others else [])]
+    if len(given) != 1 or not _is_local(given[0]):
+        return
+    if obstacle := _obstacle(others, OPEN_TREE if is_tree else OPEN_DATASET, "groups"):
+        record(obstacle)
+    elif not is_tree or _is_large_tree(absolute(given[0])):
+        from sds.client.archives.groups import GroupStandIns
+
+        GroupStandIns(others.get("engine") or "netcdf4", call)
 
 
 def note_if_safe(dataset: xr.Dataset, arguments: Sequence[Any], options: Mapping[str, Any]) -> None:

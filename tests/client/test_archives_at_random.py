@@ -24,7 +24,7 @@ import xarray as xr
 from support.originals import settle
 from support.random_archives import SCATTERINGS, has_no_order, write_archive, write_scattered
 from support.site import SDS, Site
-from support.xarray_programs import KEYWORDS, NESTINGS, Programs, opening
+from support.xarray_programs import KEYWORDS, NESTINGS, TREES, Programs, opening
 
 pytestmark = pytest.mark.xdist_group("xarray at random")  # so that one worker pays for the imports
 
@@ -73,7 +73,7 @@ class Pair:
                 raise InconclusiveError("crashed without SDS")  # as netCDF may, with a file open twice
             # A read warns again of what the open has warned of, or for each of dask's tasks. And it is chance
             # which files a parallel open comes to before the one that it fails on.
-            has_warnings = line.startswith("keep(") and not (
+            has_warnings = line.startswith(("keep(", "keep_tree(")) and not (
                 "parallel=True" in line and isinstance(plain["result"], str)
             )
             if "parallel=True" in line and ours:
@@ -209,6 +209,43 @@ def test_nested_lists_on_a_first_and_a_second_run(pair):
         logs = pair.compare(lines, expected, pair.finish("sds"))
         assert re.findall(r"open_mfdataset=(\w+)", "".join(logs)) == ["served"] * 5 + ["failed"] * 2
     assert not any("source=" in log for log in logs[: 2 * len(served) : 2])
+
+
+def write_groups(folder):
+    """Each has the variables of a rich archive's file, and one uses its parent's dimension."""
+    write_rich_archive(folder)
+    for number, group in enumerate(["z", "g", "g/in", "c"]):
+        with xr.open_dataset(folder / f"{number % 2}.nc", decode_cf=False) as dataset:
+            dataset = dataset.assign(words=("ends", np.array(["é", group], object)), b=dataset.b + number)
+            part = dataset[["b"]].drop_encoding() if group == "g/in" else dataset
+            part.to_netcdf(folder / "groups.nc4", "a" if number else "w", group=group, engine="netcdf4")
+
+
+@pytest.mark.parametrize("engine", ["netcdf4", "h5netcdf"])
+def test_groups_on_a_first_run_a_second_run_and_after_a_change(pair, engine):
+    write_groups(pair.folder("plain", case := f"groups {engine}"))
+    shutil.copytree(pair.folder("plain", case), pair.folder("sds", case))
+    given = ["group='z'", "group='/g/', chunks={}", "group='g/in', decode_cf=False", "group='c', cache=False"]
+    opens = [opening("group", "p", "'groups.nc4'", [each, f"{engine=}"]) for each in given]
+    if engine == "h5netcdf":
+        opens += [
+            f"keep_tree('p', xr.{way}('groups.nc4', {engine=}, decode_times=False), '/c')" for way in TREES
+        ]
+    refused = "netCDF4.Dataset('groups.nc4', 'a').close()"
+    lines = [
+        line
+        for seed, each in enumerate(opens)
+        for line in (each, refused, f"read('p', {seed})", "read('p')", "close_all()")
+    ]
+    missing = opening("group", "p", "'groups.nc4'", ["group='missing'", f"{engine=}"])
+    edits = ["edit('groups.nc4', 'c/x')", "edit('groups.nc4', 'z/a')"]
+    for change, was_recorded in ([], False), ([], True), (edits, False):
+        pair.run(case, change)
+        settle()
+        logs = pair.run(case, [*lines, missing], "original")
+        assert re.findall(r"open_mfdataset=(\w+)", "".join(logs)) == ["served"] * len(opens) + ["failed"]
+        assert any('/x"' in log for log in logs[::5]) != was_recorded
+        assert "accelerated=yes" in logs[3]
 
 
 def test_with_preprocess_equal_variables_are_read_of_the_first_and_of_changed_files_only(pair):

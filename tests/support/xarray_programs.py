@@ -77,6 +77,7 @@ KEYWORDS = {
 }
 
 
+TREES = ["open_datatree", "open_groups"]
 # For lists of lists of files.
 NESTINGS = [
     f"combine='nested', concat_dim={dims}, join={join!r}"
@@ -95,6 +96,10 @@ def opening(way, name, paths, arguments):
     """`paths` and `arguments` are code."""
     if way == "backend":
         return f"keep_backend({name!r}, {', '.join([paths, *arguments])})"
+    if way in TREES:
+        return f"keep_tree({name!r}, xr.{way}({', '.join([paths, *arguments])}), '/')"
+    if way == "group":
+        return f"keep({name!r}, xr.open_dataset({', '.join([paths, *arguments])}))"
     if way == "open_dataset" and not any(each.startswith("chunks=") for each in arguments):
         arguments = [*arguments, "chunks={'y': 1, 'x': 1}"]
     return f"keep({name!r}, xr.{way}({', '.join([paths, *arguments])}))"
@@ -108,25 +113,32 @@ class Programs:
         self._has_no_order = has_no_order  # by its coordinates
         self._cache = self._random.choice([128, 128, 128, 1, 2, 3])
         # The backend does not promise to open files in xarray's order while it compares them.
-        weights = [6, 2 * (self._cache == 128), 1]
-        ways = self._random.choices(["open_mfdataset", "backend", "open_dataset"], weights, k=2)
+        weights = [6, 2 * (self._cache == 128), 1, 2, 0.5, 0.5]
+        ways = self._random.choices(
+            ["open_mfdataset", "backend", "open_dataset", "group", *TREES], weights, k=2
+        )
         self._openings = {name: (way, self._opening(way, name)) for name, way in zip("pq", ways, strict=True)}
 
     def _opening(self, way, name):
-        chosen, arguments = self._random.sample(sorted(KEYWORDS[way]), self._random.randrange(4)), []
-        if is_nested := way != "open_dataset" and self._random.random() < 0.25:
+        is_archive, keywords = (
+            way in ("open_mfdataset", "backend"),
+            KEYWORDS.get(way, KEYWORDS["open_dataset"]),
+        )
+        chosen = self._random.sample(sorted(keywords), self._random.randrange(4))
+        arguments = ["group='/'"] * (way == "group")
+        if is_nested := is_archive and self._random.random() < 0.25:
             arguments.append(self._random.choice(NESTINGS))
-        elif self._has_no_order and way != "open_dataset":
+        elif self._has_no_order and is_archive:
             arguments.append("combine='nested', concat_dim='time', join='override'")
         if way == "open_mfdataset" and self._random.random() < 0.25:
             chosen.insert(0, "preprocess")
-        if way != "backend" and self._random.random() < 0.25:
+        if way in TREES or (way != "backend" and self._random.random() < 0.25):
             arguments.append("engine='h5netcdf'")
         for keyword in chosen:
-            served, left = KEYWORDS[way][keyword]
+            served, left = keywords[keyword]
             values = served if self._random.random() < 0.9 else left
             given = f"{keyword}={self._random.choice(values)}" if values else ""
-            is_repeated = any(f"{word}=" in given and f"{word}=" in str(arguments) for word in KEYWORDS[way])
+            is_repeated = any(f"{word}=" in given and f"{word}=" in str(arguments) for word in keywords)
             is_ordered = not (self._cache < 128 and keyword == "parallel")
             if given and is_ordered and not is_repeated:
                 arguments.append(given)
@@ -138,7 +150,7 @@ class Programs:
             width, files = self._random.randint(1, 3), self._files * self._random.choice([1, 1, 2])
             starts = range(0, max(1, len(files) - width + 1), width)
             paths = repr([files[start : start + width] for start in starts])
-        return opening(way, name, repr(some[0]) if way == "open_dataset" else paths, arguments)
+        return opening(way, name, paths if is_archive else repr(some[0]), arguments)
 
     def _reading(self, name):
         seed = self._random.randrange(1000)

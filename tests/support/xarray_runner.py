@@ -56,6 +56,16 @@ def keep(name, dataset):
     return describe(dataset)
 
 
+def keep_tree(name, tree, group):
+    """From `open_datatree` or `open_groups`. The program goes on with one of the groups."""
+    is_tree = isinstance(tree, xr.DataTree)
+    groups = {node.path: node.to_dataset() for node in tree.subtree} if is_tree else tree
+    datasets[name] = groups[group]
+    if is_tree:
+        datasets[name].set_close(tree[group]._close)
+    return [[path, describe(each)] for path, each in groups.items()], is_tree and _plain(tree.encoding)
+
+
 def watched(function):
     """As `preprocess`, it notes all that it is given."""
 
@@ -283,6 +293,8 @@ def main():
         for module in pkgutil.iter_modules(importlib.import_module("sds.client.archives").__path__):
             importlib.import_module(f"sds.client.archives.{module.name}")
         sys.modules["sds.client.archives.merging"]._FEWEST_REMEMBERED = 2
+        sys.modules["sds.client.archives.unchanged"]._FEWEST_OBJECTS = 1
+        sys.modules["_sds_xarray_hook"].SLOW_GROUPS_SECONDS = -1
     gc.freeze()
     for line in sys.stdin:
         status = os.waitpid(_fork(lambda: _run(json.loads(line))), 0)[1]  # noqa: B023
