@@ -104,6 +104,7 @@ class GroupStandIns(StandIns):
 
     def __init__(self, engine: str, call: ExitStack) -> None:
         super().__init__(engine, call)
+        self.outcome = "argument_engine"  # unless xarray comes to choose this one
         at_end(call, lambda: record(self.outcome))
 
     def _with_groups(
@@ -117,6 +118,7 @@ class GroupStandIns(StandIns):
             self.outcome = groups.refusal
             return None
         try:
+            self.outcome = "served"
             return work(groups, source)
         except BaseException as error:
             groups.refusal = getattr(error, "outcome", "")

@@ -212,7 +212,7 @@ def _groups(paths: list[str]) -> None:
         return dataset if stand_ins.outcome == "served" else None
 
     with xr.open_dataset(paths[0], decode_cf=False) as sample:
-        sample.to_netcdf(path := f"{paths[0]}.groups", group="a/b", engine="netcdf4")
+        sample.drop_attrs(deep=False).to_netcdf(path := f"{paths[0]}.groups", group="a/b", engine="netcdf4")
     time.sleep(0.15)
     openings = {"netcdf4": lambda: unwrap(xr.open_dataset)(path, group="a/b")}
     if verdicts.is_proven("h5netcdf"):
