@@ -40,6 +40,9 @@ class ComputedArray(BackendArray):
 
 
 def _through_dask(paths: list[Any], options: Mapping[str, Any]) -> xr.Dataset:
+    from sds.client.archives.unchanged import time_dask
+
+    time_dask(backend_fits=False)
     open_mfdataset = getattr(xr.open_mfdataset, "__wrapped__", xr.open_mfdataset)  # not the one of `sds run`
     dataset = open_mfdataset(paths, engine="netcdf4", **options)
     for variable in dataset.variables.values():

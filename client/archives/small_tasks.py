@@ -23,6 +23,7 @@ from xarray.namedarray.daskmanager import DaskManager
 from sds.client.archives.cache_order import CacheOrder
 from sds.client.archives.errors import LeftToXarrayError, library_may_refuse
 from sds.client.archives.hook import record_bug
+from sds.client.archives.task_timing import note_quick_to_load
 from sds.core.arrays.columns import Array
 
 _FEWEST_TASKS = 16
@@ -61,11 +62,15 @@ def _mark_of(array: Any) -> _Mark | None:
     return mark if mark is not None and mark.name == array.name else None  # an assignment changes the name
 
 
+def _is_small(array: Any) -> bool:
+    return bool(array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions))
+
+
 def read_at_once(array: Any) -> Array | None:
     """None if it is for dask's tasks to read, and to raise what goes wrong."""
     if (mark := _mark_of(array)) is None or are_tasks_wanted():
         return None
-    if array.nbytes <= min(_MOST_BYTES, _MOST_TASK_BYTES * array.npartitions):
+    if _is_small(array):
         with _or_left_to_dask():
             with mark.order.as_for_tasks(array.chunks) if mark.order else nullcontext():
                 values = mark.lazy[...].to_numpy()  # a new view, since with `cache` it keeps the values
@@ -78,6 +83,8 @@ def _mark(array: Any, lazy: xr.Variable, order: CacheOrder | None) -> None:
     """An optimizer of its own will not do: `dask.compute` then mixes up the order of its results."""
     if (array.shape, array.dtype) == (lazy.shape, lazy.dtype) and array.npartitions >= _FEWEST_TASKS:
         setattr(array, _MARK, _Mark(array.name, lazy, order))
+        if _is_small(array):
+            note_quick_to_load(array)
 
 
 @cache

@@ -83,6 +83,15 @@ def _open(options: dict[str, Any], call: ExitStack | None) -> xr.Dataset | str |
         return refusal.outcome
 
 
+def time_dask(backend_fits: bool) -> None:
+    """For the advice of `sds run` and `sds doctor`. `backend_fits` if `engine="sds"` could do this open."""
+    folder = os.environ.get("SDS_REPORT_FOLDER")
+    if folder and os.environ.get("SDS_OPEN_MFDATASET") == "1" and not _obstacle({}, {}, "slices"):
+        from sds.client.archives.task_timing import time_tasks
+
+        time_tasks(folder, backend_fits)
+
+
 def open_if_safe(
     original: Callable[..., Any],
     arguments: Sequence[Any],
@@ -97,6 +106,7 @@ def open_if_safe(
     more = bound.pop("kwargs", {})
     if (opened := _open(bound | more, call)) is not None:
         record(opened if isinstance(opened, str) else "served")
+    time_dask(backend_fits=isinstance(opened, xr.Dataset))
     return None if isinstance(opened, str) else opened
 
 
@@ -129,7 +139,10 @@ def note_if_safe(dataset: xr.Dataset, arguments: Sequence[Any], options: Mapping
     """After `open_dataset` with `chunks`."""
     others = dict(options)
     (path,) = arguments or [others.pop("filename_or_obj")]
-    if _is_local(path) and not _obstacle(others, OPEN_DATASET, "slices"):
+    is_known = _is_local(path) and not _obstacle(others, OPEN_DATASET, "slices")
+    if not isinstance(engine := others.get("engine"), type):  # as it is while SDS records an archive
+        time_dask(backend_fits=is_known or engine == "sds")
+    if is_known:
         from sds.client.archives.small_tasks import note_sources
 
         note_sources(dataset)
