@@ -105,7 +105,7 @@ class GroupStandIns(StandIns):
     def __init__(self, engine: str, call: ExitStack) -> None:
         super().__init__(engine, call)
         self.outcome = "argument_engine"  # unless xarray comes to choose this one
-        at_end(call, lambda: record(self.outcome))
+        at_end(call, lambda: record(self.outcome, of_groups=True))
 
     def _with_groups(
         self, path: Any, group: str | None, work: Callable[[_Groups, Source], Found]

@@ -18,13 +18,14 @@ SLOW_GROUPS_SECONDS = 0.2  # a few times what it takes to import the rest
 _MOST_TIMED_FILES = 4096
 
 
-def record(outcome: str, details: str = "") -> None:
+def record(outcome: str, details: str = "", of_groups: bool = False) -> None:
     """For `sds run --report` and SDS_LOG. It is here so that it works even if the rest cannot be imported."""
     from contextlib import suppress
 
     folder, pid = os.environ.get("SDS_REPORT_FOLDER"), os.getpid()
-    counts = folder and f"{folder}/{os.uname().nodename}-{pid}.xarray"
-    for path, start in (counts, ""), (os.environ.get("SDS_LOG"), f"pid={pid} open_mfdataset="):
+    counts = folder and f"{folder}/{os.uname().nodename}-{pid}.{'groups' if of_groups else 'xarray'}"
+    key = "groups" if of_groups else "open_mfdataset"
+    for path, start in (counts, ""), (os.environ.get("SDS_LOG"), f"pid={pid} {key}="):
         if path:
             with suppress(OSError), open(path, "a") as file:  # noqa: PTH123
                 file.write(f"{start}{outcome}{details}\n")

@@ -128,7 +128,7 @@ def stand_in_if_safe(
     if len(given) != 1 or not _is_local(given[0]):
         return
     if obstacle := _obstacle(others, OPEN_TREE if is_tree else OPEN_DATASET, "groups"):
-        record(obstacle)
+        record(obstacle, of_groups=True)
     elif not is_tree or _is_large_tree(absolute(given[0])):
         from sds.client.archives.groups import GroupStandIns
 

@@ -92,7 +92,7 @@ class Pair:
         logs = [each["log"] for each in found]
         if bugs := re.findall(r"internal_error.*", "".join(logs)):
             raise DifferenceError("\n".join([*lines, *bugs]))
-        self.outcomes.update(re.findall(r"open_mfdataset=(\w+)", "".join(logs)))
+        self.outcomes.update(re.findall(r"(?:open_mfdataset|groups)=(\w+)", "".join(logs)))
         self.replica_reads += len(re.findall(r"from=(?!original)", "".join(logs)))
         return logs
 
@@ -243,7 +243,7 @@ def test_groups_on_a_first_run_a_second_run_and_after_a_change(pair, engine):
         pair.run(case, change)
         settle()
         logs = pair.run(case, [*lines, missing], "original")
-        assert re.findall(r"open_mfdataset=(\w+)", "".join(logs)) == ["served"] * len(opens) + ["failed"]
+        assert re.findall(r"groups=(\w+)", "".join(logs)) == ["served"] * len(opens) + ["failed"]
         assert any('/x"' in log for log in logs[::5]) != was_recorded
         assert "accelerated=yes" in logs[3]
 
