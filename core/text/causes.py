@@ -90,7 +90,7 @@ OPEN_CAUSES = {
         "the files combine in a way that SDS cannot record, or a library refused them",
         "check that they have the same variables and grid",
     ),
-    "library_missing": ("dask or netCDF4 is not installed", "install both"),
+    "library_missing": ("dask or the engine's library is not installed", "install both"),
     "routing_off": ("SDS_ROUTE is never", "unset it"),
 }
 
