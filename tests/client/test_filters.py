@@ -154,6 +154,17 @@ def test_blosc_with_each_codec_and_filter(tmp_path):
     assert_decoded_as_by_hdf5(tmp_path / "a.h5")
 
 
+def test_what_only_some_hdf5s_decode_is_left_to_them(tmp_path):
+    values = np.resize(np.array([-128, 127], "i1"), 1000)
+    settings = {"all bits kept": {"scaleoffset": 0}, "snappy": hdf5plugin.Blosc("snappy")}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name, options in settings.items():
+            file.create_dataset(name, data=values, **options)
+    for name in settings:
+        with pytest.raises(native.DamagedError):
+            read_as_a_job(tmp_path / "a.h5", name, values)
+
+
 def test_what_pytables_writes_is_decoded(site):
     write = """
         import tables

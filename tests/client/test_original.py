@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s, h5t
 
-from support.originals import READ_ALL, compare_all
+from support.originals import compare_all
 from support.site import python
 
 # By the maximum shape, HDF5 picks a fixed array, an extensible one, or a version 2 B-tree.
@@ -80,17 +80,3 @@ def test_filters_in_any_order_and_chunks_that_skipped_some(site):
             data.write_direct_chunk((10, 0), (-values[:10]).tobytes(), filter_mask=0b111)
             data.write_direct_chunk((20, 0), values[:10].tobytes(), filter_mask=0b111 ^ 1 << order.index("s"))
     compare_all(site, "a.h5", 6)
-
-
-@pytest.mark.parametrize("options", ["**hdf5plugin.BZip2()", "**hdf5plugin.Blosc('snappy')"])
-def test_other_filters_are_left_to_hdf5(site, options):
-    # In a process of its own: in this one, netCDF4 may have pointed HDF5 to plugins for another library.
-    site.plain(
-        python(f"""
-        import hdf5plugin
-        with h5py.File("a.h5", "w") as file:
-            file.create_dataset("data", data=np.arange(90_000).reshape(300, 300), chunks=(50, 50), {options})
-    """)
-    )
-    done = site.compare(python(READ_ALL, "a.h5"), route="original")
-    assert (done.report["reads"], done.accelerated) == (3, 0)
