@@ -15,7 +15,13 @@ void SmallReads::follow(const Box& bounds, double seconds, bool by_library) {
   if (loads_in_a_row_ <= kConvincingReads) loads_in_a_row_ = loaded ? loads_in_a_row_ + 1 : 0;
   if (!loaded || !by_library) return;
   const uint64_t cover = array_.cover_of(bounds).hash;
-  library_forgets_ = library_forgets_ || std::ranges::count(in_library_, cover) > 0;
+  if (std::ranges::count(in_library_, cover) == 0) {
+    quickest_load_seconds_ = std::min(quickest_load_seconds_, seconds);
+  } else if (loads_in_a_row_ > 1 || 2 * seconds > quickest_load_seconds_) {
+    library_forgets_ = true;
+  } else {
+    return;  // on a busy host, it has only waited for a core
+  }
   in_library_[library_loads_++ % in_library_.size()] = cover;
 }
 

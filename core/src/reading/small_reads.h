@@ -4,6 +4,8 @@
 // array after another.
 #pragma once
 
+#include <cmath>
+
 #include "core/src/formats/contents.h"
 
 namespace sds {
@@ -26,6 +28,7 @@ class SmallReads {
   int loads_in_a_row_ = 0;  // it stays once it is convincing
   // The covers that the library has read last. Taking over from it there would decode them once more.
   std::array<uint64_t, 4> in_library_ = {};
+  double quickest_load_seconds_ = HUGE_VAL;
   bool library_forgets_ = false;
 };
 
