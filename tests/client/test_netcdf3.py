@@ -77,8 +77,8 @@ def test_random_calls(random_files, library):
 
 
 def test_netcdf4_python(site):
-    """The first read takes several parts, and the last is too small to gain."""
-    write_classic(site.folder / "a.nc", (12, 300, 700))
+    """The last read is too small to gain."""
+    write_classic(site.folder / "a.nc", (4, 300, 700))
     code = """
         import netCDF4, zlib
         data = netCDF4.Dataset("a.nc")["data"]
@@ -87,6 +87,19 @@ def test_netcdf4_python(site):
         """
     done = site.compare(python(code), "auto")
     assert (done.report["reads"], done.accelerated) == (3, 2)
+
+
+def test_a_conversion_in_several_parts(site):
+    """A value in the last part is out of range for the second type."""
+    with netCDF4.Dataset(site.folder / "a.nc", "w", format="NETCDF3_CLASSIC") as file:
+        file.createDimension("x", 2_200_000)
+        file.createVariable("data", "f8", ("x",))[:] = np.append(np.arange(2_199_999) % 30_000, 40_000)
+    code = """
+ncid = library.open("a.nc")
+print([library.get(function, ncid, 0, [], 2_200_000) for function in ("var_int", "var_short", "var_short")])
+"""
+    done = site.compare(with_library(code), "auto")
+    assert done.accelerated == 1 and done.stdout.count(f"({NC_ERANGE},") == 2
 
 
 def test_nco_and_cdo(site, classic):

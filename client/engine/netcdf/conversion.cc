@@ -15,6 +15,8 @@
 namespace sds::netcdf {
 namespace {
 
+constexpr int kTextType = 2;
+constexpr int kLastType = std::size(kNetcdf3Types);
 using Types = std::tuple<int8_t, int8_t, int16_t, int32_t, float, double, uint8_t, uint16_t, uint32_t,
                          int64_t, uint64_t>;
 
@@ -101,6 +103,11 @@ size_t bytes_of(int type) { return dtype_of(type)[3] - '0'; }
 
 bool is_convertible(int stored_type, int memory_type) {
   return !dtype_of(memory_type).empty() && (stored_type == kTextType) == (memory_type == kTextType);
+}
+
+bool converts_in_place(int stored_type, int memory_type) {
+  return stored_type == memory_type ||
+         (dtype_of(memory_type)[2] == 'f' && bytes_of(memory_type) >= bytes_of(stored_type));
 }
 
 bool convert(int stored_type, const std::byte* from, int memory_type, std::byte* to, size_t count) {

@@ -14,9 +14,8 @@
 namespace sds {
 namespace {
 
-// A part is converted while the processor's cache still has it. But each part fetches a replica's tiles anew.
-constexpr uint64_t kSourcePartBytes = 4 << 20;
-constexpr uint64_t kReplicaPartBytes = 32 << 20;
+// Storage streams only long runs, and each part fetches a replica's tiles anew.
+constexpr uint64_t kConvertedPartBytes = 16 << 20;
 
 // False too on a file system that cannot tell, as shared ones often cannot.
 bool is_cached(int descriptor, uint64_t offset) {
@@ -88,18 +87,19 @@ void VariableRead::try_serving(double time) {
   serve(request(time));
 }
 
-Obstacle VariableRead::deliver(const Part& /*part*/, const Candidate& candidate, Fetcher& fetcher) {
+Obstacle VariableRead::deliver(const Part& /*part*/, const Candidate& /*candidate*/, Fetcher& fetcher) {
   const uint64_t stored_bytes = netcdf::bytes_of(variable_.type);
+  const uint64_t memory_bytes = netcdf::bytes_of(memory_type());
   const Target whole = Target::whole(stored_bytes);
-  const bool in_place = memory_type() == variable_.type;
-  uint64_t part_bytes = std::min(candidate.replica ? kReplicaPartBytes : kSourcePartBytes,
-                                 selection_.elements() * stored_bytes);
-  if (!in_place) part_bytes = working_memory(part_bytes);
+  const bool in_place = netcdf::converts_in_place(variable_.type, memory_type());
+  uint64_t part_bytes = selection_.elements() * stored_bytes;
+  if (!in_place) part_bytes = working_memory(std::min(kConvertedPartBytes, part_bytes));
   Buffer scratch;
   for (uint64_t done = 0; done < selection_.elements();) {
     const Selection next = selection_.part(done, std::max<uint64_t>(1, part_bytes / stored_bytes));
-    std::byte* to = static_cast<std::byte*>(call_.values) + done * netcdf::bytes_of(memory_type());
-    std::byte* stored = in_place ? to : scratch.reserve(next.elements() * stored_bytes);
+    std::byte* to = static_cast<std::byte*>(call_.values) + done * memory_bytes;
+    std::byte* stored = in_place ? to + next.elements() * (memory_bytes - stored_bytes)
+                                 : scratch.reserve(next.elements() * stored_bytes);
     if (!fetcher.read(next, {&whole, 1}, stored)) break;
     if (!netcdf::convert(variable_.type, stored, memory_type(), to, next.elements())) {
       variable_.too_narrow_types |= 1U << memory_type();
