@@ -169,7 +169,7 @@ def test_the_client_brings_nothing_but_itself_into_a_process():
         "_exit",
         "_Exit",
     }
-    assert symbols(engine, "--defined-only") == {"sds_engine_entry"}
+    assert symbols(engine, "--defined-only") == {"sds_engine_entry", "sds_netcdf_entry"}
     assert not [
         name for library in (SHIM, engine) for name in symbols(library, "--undefined-only") if "H5" in name
     ]

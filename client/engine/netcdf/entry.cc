@@ -26,20 +26,29 @@ NetcdfVariable* variable_of(ReadPath& path, const NetcdfCall& call) {
   return variable;
 }
 
-// Of the reads that follow one which libnetcdf has served quickly.
-uint32_t quick_reads_after(const Part& part) {
+// How many reads like this one the shim may now pass on by itself. The sampler allows that only for the
+// quickest, but planning and tracing would also slow down a steady loop of somewhat longer ones.
+uint32_t quick_reads_after(const Part& part, NetcdfVariable& variable) {
+  constexpr uint32_t kSteadyReads = 16;
+  constexpr uint32_t kBurst = 4;  // so that a loop's step still shows
+  if (part.is_delivered() || !LightOpenings::is_light(part.seconds)) return variable.steady_reads = 0;
   if (!part.array) return kUncountedRefusals;
+  if (part.selection == nullptr || !part.array->source->resources.environment.sample) return 0;
+  if (!Sampler::is_quick(part.seconds)) {
+    const uint32_t steady = ++variable.steady_reads;
+    return !part.has_replicas() && steady >= kSteadyReads && steady % kBurst == 0 ? 7 * kBurst : 0;
+  }
   const Lock lock;
-  return part.skippable_elements && part.selection != nullptr ? part.array->sampler.untimed_allowance() : 0;
+  return part.skippable_elements ? part.array->sampler.untimed_allowance() : 0;
 }
 
-void trace_read(ReadPath& path, const NetcdfCall& call, VariableRead& read, double began, double ended) {
+void trace_read(ReadPath& path, const NetcdfCall& call, NetcdfVariable& variable, VariableRead& read,
+                double ended) {
   OpenNetcdfFile& file = *call.file.known;
   const Part& part = read.part;
   if (part.is_delivered()) file.note_delivery(call.varid, *part.selection);
-  if (path.trace(read.request(began), ended, file.path)) OpenNetcdfFile::forget_arrays();
-  if (part.is_delivered() || !Sampler::is_quick(part.seconds) || call.count == nullptr) return;
-  if (const uint32_t reads = quick_reads_after(part))
+  if (path.trace(read.request(ended - part.seconds), ended, file.path)) OpenNetcdfFile::forget_arrays();
+  if (const uint32_t reads = quick_reads_after(part, variable); reads > 0 && call.count != nullptr)
     file.allow_quick_reads(call, reads, part.seconds, ended);
 }
 
@@ -100,7 +109,7 @@ bool serve_and_trace(ReadPath& path, const NetcdfCall& call, uint64_t elements, 
   part.seconds = forwarded ? forwarded->seconds : ended - began;
   if (part.seconds > kStorageSeconds) variable->may_be_cold = true;
   light_openings.note_read(call.file.seconds, elements, part.has_replicas() ? HUGE_VAL : part.seconds);
-  fault_of([&] { trace_read(path, call, read, ended - part.seconds, ended); });
+  fault_of([&] { trace_read(path, call, *variable, read, ended); });
   return part.is_delivered();
 }
 

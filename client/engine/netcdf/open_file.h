@@ -18,7 +18,8 @@ struct NetcdfVariable {
   uint32_t rank = 0;  // a scalar has none, though its array has one axis
   // A bit for each type in memory that could not hold one of its values.
   std::atomic<uint32_t> too_narrow_types = 0;
-  std::atomic<bool> may_be_cold = true;  // until the page cache is seen to have it, and after a slow read
+  std::atomic<bool> may_be_cold = true;    // until the page cache is seen to have it, and after a slow read
+  std::atomic<uint32_t> steady_reads = 0;  // by libnetcdf, since the last that was slow
 };
 
 // libnetcdf is not thread-safe, but programs do share a file among threads. That does no harm here.
