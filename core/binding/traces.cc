@@ -59,27 +59,17 @@ auto listed_patterns(const TraceSums& sums) {
   return listed;
 }
 
-nb::bytes classic_trace(const nb::bytes& path, double seconds) {
-  const pb::Refusal refusal{.path = std::string(view(path)), .seconds = seconds, .classic = true};
-  std::string trace;
-  wire::write_field(trace, pb::field::Trace::refusals, refusal);
-  wire::write_field(trace, pb::field::Trace::last, true);
-  return bytes_of(seal(Format::kTrace, trace));
-}
-
 }  // namespace
 
 void bind_traces(nb::module_& m) {
   m.attr("FALLBACK_NAMES") =
       std::vector<std::string>(std::begin(pb::kFallbackNames), std::end(pb::kFallbackNames));
-  m.def("classic_trace", &classic_trace, "path"_a, "seconds"_a, "A whole spool file, for a netCDF-3 file.");
   nb::class_<pb::Refusal>(m, "Refusal")
       .def_prop_ro("path", [](const pb::Refusal& self) { return bytes_of(self.path); })
       .def_prop_ro("dataset", [](const pb::Refusal& self) { return bytes_of(self.dataset); })
       .def_prop_ro("reason", [](const pb::Refusal& self) { return static_cast<uint32_t>(self.reason); })
       .def_ro("reads", &pb::Refusal::reads)
-      .def_ro("seconds", &pb::Refusal::seconds)
-      .def_ro("classic", &pb::Refusal::classic);
+      .def_ro("seconds", &pb::Refusal::seconds);
   nb::class_<TraceSums>(m, "TraceSums")
       .def(nb::init<>())
       .def("add", &TraceSums::add, "stored"_a, "Takes a trace file, and returns the seconds that it covers.")
