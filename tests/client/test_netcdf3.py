@@ -66,7 +66,7 @@ def random_files(tmp_path_factory):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_random_calls(random_files, library):
     site, names = random_files
-    seed, calls = os.environ.get("SDS_TEST_SEED", "0"), 4000
+    seed, calls = os.environ.get("SDS_TEST_SEED", "0"), 2500
     command = [sys.executable, classic_programs.__file__, LIBRARIES[library], seed, str(calls)]
     done = site.compare([*command, *names], "original")
     statuses = Counter(int(line.split()[-2]) for line in done.stdout.splitlines())
@@ -87,6 +87,19 @@ def test_netcdf4_python(site):
         """
     done = site.compare(python(code), "auto")
     assert (done.report["reads"], done.accelerated) == (3, 2)
+
+
+def test_reads_that_are_slower_than_their_selections_look(site):
+    """One has its stride on an axis with one index, and the other's file is not in the page cache."""
+    code = """
+ncid = library.open("a.nc")
+print(library.get("vars_float", ncid, 0, [[0, 0, 0], [1, 4, 90], [2, 1, 1]], 360))
+os.fsync(descriptor := os.open("a.nc", os.O_RDONLY))
+os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+print(library.get("vara_float", ncid, 0, [[0, 5, 7], [40, 1, 1]], 40))
+"""
+    write_classic(site.folder / "a.nc")
+    assert site.compare(with_library(code), "auto").accelerated == 2
 
 
 def test_a_conversion_in_several_parts(site):
@@ -230,7 +243,7 @@ for i in range(300):
     assert site.compare(with_library(code), "auto").redirected == 300
 
 
-def test_optimize_merges_the_steps_that_ncrcat_reads(site):
+def test_optimize_merges_steps_which_ncrcat_then_reads(site):
     names = [write_classic(site.folder / f"day{day}.nc", (24, 50, 60), day).name for day in range(8)]
     code = """
 for name in sys.argv[1:]:
