@@ -13,7 +13,7 @@ from pathlib import Path
 from sds.client.control.connection import connect
 from sds.client.running import advice, preload
 from sds.client.running.counts import Counts
-from sds.client.running.summary import served_text
+from sds.client.running.summary import served_text, step_to_replicas
 from sds.core import native
 from sds.core.errors import SdsError
 from sds.core.home.paths import Home
@@ -52,7 +52,9 @@ def _time_outside(counts: Counts, seconds: float) -> Iterator[str]:
         outside = f"{share_text(1 - share) if share >= 0.01 else 'over 99%'} of its time is outside the reads"
         if cause or left_opens:
             yield outside
-        elif counts.redirected or counts.traces.accelerated or counts.opens:
+        elif counts.opens:
+            yield f"{outside}; that includes open_mfdataset, which is quicker once SDS has seen the files"
+        elif counts.redirected or counts.traces.accelerated:
             yield f"{outside} now, so SDS can gain little more; a profiler shows where that time goes"
         else:
             yield f"{outside}, where SDS cannot help; a profiler shows where it goes"
@@ -62,14 +64,17 @@ def _time_outside(counts: Counts, seconds: float) -> Iterator[str]:
 def run_findings(counts: Counts, seconds: float) -> Iterator[Finding]:
     reads, share = counts.reads, advice.read_share(counts, seconds)
     text = f"{count_text(reads, 'read')} took {share_text(share)} of {seconds_text(seconds)} under SDS"
-    yield Finding(subject="Program", good=True, text=f"it can be intercepted: {text}. {served_text(counts)}")
+    outside = list(_time_outside(counts, seconds))
+    sentences = text, served_text(counts), "" if outside else step_to_replicas(counts, seconds)
+    text = ". ".join(filter(None, sentences))
+    yield Finding(subject="Program", good=True, text=f"it can be intercepted: {text}")
     is_helped = sum(each.reads for each in counts.traces.refusals) < reads
     for _, text in refusal_texts(counts.traces.refusals):
         yield Finding(subject="Program", good=is_helped, is_note=is_helped, text=text)
     without_replicas, text = advice.served_without_replicas(counts)
     if without_replicas > 0:
         yield _note(text)
-    yield from map(_note, _time_outside(counts, seconds))
+    yield from map(_note, outside)
 
 
 def _program(command: Sequence[str]) -> Iterator[Finding]:

@@ -47,8 +47,8 @@ def tiny_reads(counts: Counts, seconds: float) -> str:
     datasets = len({(path, address) for path, address, *_ in counts.traces.patterns})
     if reads < datasets * _READS_OF_A_DATASET:
         return (
-            f"its reads are tiny, from {count_text(datasets, 'dataset')}, and opening one takes longer than "
-            "reading it; store them end to end in a few large datasets, read those once, and index in memory"
+            "its reads are tiny and spread over many datasets, and opening one takes longer than reading it; "
+            "store them end to end in a few large datasets, read those once, and index in memory"
         )
     return (
         "its reads are tiny, and the calls around each take longer than the read; "

@@ -16,7 +16,7 @@ def _capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _next_step(counts: Counts, home: Home, seconds: float) -> str:
+def _next_step(counts: Counts, seconds: float) -> str:
     if passing := next((reason for reason in _PASSING if counts.fallbacks[reason]), None):
         return "Some reads were left to the program's library, because {}; {}".format(*CAUSES[passing])
     if text := advice.small_tasks(counts, seconds) or _capitalized(advice.tiny_reads(counts, seconds)):
@@ -28,10 +28,15 @@ def _next_step(counts: Counts, home: Home, seconds: float) -> str:
     reads, text = advice.served_without_replicas(counts)
     if reads > counts.reads / 2 and counts.traces.read_seconds >= felt:
         return _capitalized(text)
-    patterns = counts.traces.patterns
+    return step_to_replicas(counts, seconds)
+
+
+def step_to_replicas(counts: Counts, seconds: float) -> str:
+    """Empty if the reads that a replica could serve take little time."""
+    patterns, felt = counts.traces.patterns, advice.felt_seconds(counts, seconds)
     if sum(spent for *_, spent in patterns) < felt:
         return ""
-    known = ask_home(lambda: read_seen_patterns(home)) or set()
+    known = ask_home(lambda: read_seen_patterns(Home.from_environment())) or set()
     new = sum(spent for path, at, key, spent in patterns if pattern_id(path, at, key) not in known)
     if new >= felt or counts.fallbacks["source_changed"]:
         return "Next: `sds optimize`"
@@ -57,7 +62,7 @@ def summary(counts: Counts, seconds: float, has_failed: bool) -> str:
         cause = left_open or "`sds doctor -- CMD` searches for the cause"
         cause = "The command failed" if has_failed else cause
         return f"no read of HDF5 or netCDF was seen on this host in {took}. {cause}."
-    share, step = advice.read_share(counts, seconds), _next_step(counts, home, seconds)
+    share, step = advice.read_share(counts, seconds), _next_step(counts, seconds)
     if not (step or counts.redirected or counts.opens or has_failed) and share < advice.FELT_SHARE:
         step = "The rest of the time goes elsewhere, where SDS cannot help"
     if ask_home(lambda: home.root.exists() and not native.is_trusted_home(home.root)):
