@@ -37,7 +37,7 @@ def test_every_reason_that_a_user_can_act_on_has_words():
             ["maps.h5:/data", "open for writing", "read-only"],
         ),
         ("h5py.File('maps.h5', swmr=True)['data'][:, 1, 2]", ["maps.h5", "SWMR"]),
-        ("h5py.File('maps.h5', driver='core')['data'][:, 1, 2]", ["maps.h5", "by its path"]),
+        ("h5py.File('v.h5', driver='core')['plain'][:]", ["v.h5", "by its path"]),
     ],
     ids=["virtual", "written", "swmr", "driver"],
 )
@@ -47,6 +47,7 @@ def test_refused_reads(site, code, words):
     layout[...] = h5py.VirtualSource("maps.h5", "data", (40, 60, 90))
     with h5py.File(site.folder / "v.h5", "w") as file:
         file.create_virtual_dataset("data", layout)
+        file["plain"] = np.arange(9)
     site.run(python(code), route="auto")
     assert_named(site, "SDS left 1 read", *words)
     (site.folder / "elsewhere").mkdir()
@@ -70,11 +71,11 @@ def test_a_virtual_dataset_that_is_left_to_hdf5_is_promised_no_replica(site):
 
 
 def test_a_mended_cause_is_named_no_more(site):
-    path = write_maps(site.folder / "maps.h5")
+    path = write_maps(site.folder / "maps.h5", libver="latest")
     for _ in range(4):  # their traces are listed in any order
-        site.run(python("h5py.File('maps.h5', driver='core')['data'][:, 1, 2]"))
+        site.run(python("h5py.File('maps.h5', swmr=True)['data'][:, 1, 2]"))
     site.run(read_series(path))
-    assert "driver" not in site.sds("explain").stdout
+    assert "SWMR" not in site.sds("explain").stdout
 
 
 def test_refusals_of_many_files_take_one_line(site):
