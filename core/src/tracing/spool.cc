@@ -91,10 +91,12 @@ void Spool::restart() {
 
 void Spool::count(const Outcome& outcome, double seconds, uint64_t reads) {
   if (fork_depth_ != fork_depth()) restart();
+  const auto nanoseconds = static_cast<int64_t>(1e9 * seconds);
   for (Output* output : {&trace_file_, &report_file_}) {
     output->outcomes[static_cast<size_t>(outcome.reason)] += reads;
     output->outcomes[kAccelerated] += outcome.from == Outcome::From::kSource ? reads : 0;
-    output->outcomes[kNanoseconds] += static_cast<int64_t>(1e9 * seconds);
+    output->outcomes[kNanoseconds] += nanoseconds;
+    output->outcomes[kServedNanoseconds] += outcome.from == Outcome::From::kLibrary ? 0 : nanoseconds;
   }
   pending_ = true;
 }
@@ -201,6 +203,7 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last, const T
     wire::write_numbers(buffer_, Field::outcomes, std::span(outcomes).first(pb::kFallbackCount));
     wire::write_field(buffer_, Field::accelerated, outcomes[kAccelerated]);
     wire::write_field(buffer_, Field::read_seconds, 1e-9 * outcomes[kNanoseconds]);
+    wire::write_field(buffer_, Field::served_seconds, 1e-9 * outcomes[kServedNanoseconds]);
     wire::write_field(buffer_, Field::last, last);
     wire::write_field(buffer_, Field::startup_seconds, times.startup);
     wire::write_field(buffer_, Field::elapsed_seconds, times.elapsed);

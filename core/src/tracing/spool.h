@@ -43,7 +43,7 @@ class Spool {
   bool lock_at_exit() const noexcept;
 
  private:
-  enum : size_t { kAccelerated = pb::kFallbackCount, kNanoseconds, kCounts };
+  enum : size_t { kAccelerated = pb::kFallbackCount, kNanoseconds, kServedNanoseconds, kCounts };
   using Outcomes = std::array<uint64_t, kCounts>;  // by Fallback, and then those
 
   struct Times {
