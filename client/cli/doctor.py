@@ -52,8 +52,8 @@ def _time_outside(counts: Counts, seconds: float) -> Iterator[str]:
         outside = f"{share_text(1 - share) if share >= 0.01 else 'over 99%'} of its time is outside the reads"
         if cause or left_opens:
             yield outside
-        elif counts.opens:
-            yield f"{outside}; that includes open_mfdataset, which is quicker once SDS has seen the files"
+        elif counts.served_opens:
+            yield f"{outside}; that includes opening the files, which is quicker once SDS has seen them"
         elif counts.redirected or counts.traces.accelerated:
             yield f"{outside} now, so SDS can gain little more; a profiler shows where that time goes"
         else:
@@ -91,7 +91,7 @@ def _program(command: Sequence[str]) -> Iterator[Finding]:
         except OSError as error:
             raise SdsError(f"cannot run {program}: {error.strerror}; check the command after --") from error
         seconds, counts = time.monotonic() - began, Counts(Path(folder))
-    if not counts.reads and not counts.opens["served"]:
+    if not counts.reads and not counts.served_opens:
         yield from map(_note, advice.left_opens(counts))
         raise SdsError(_no_reads(status))
     yield from run_findings(counts, seconds)

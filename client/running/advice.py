@@ -22,8 +22,14 @@ def felt_seconds(counts: Counts, seconds: float) -> float:
 
 
 def left_opens(counts: Counts) -> list[str]:
-    """One for each reason for which SDS left `open_mfdataset` to xarray. The most common comes first."""
-    return [left_open_text(*each) for each in counts.opens.most_common() if each[0] != "served"]
+    """One for each reason for which SDS left opens to xarray. The most common comes first."""
+    kinds = (counts.opens, "call", "open_mfdataset"), (counts.group_opens, "open", "groups")
+    return [
+        left_open_text(f"{count_text(calls, noun)} of {what}", outcome)
+        for opens, noun, what in kinds
+        for outcome, calls in opens.most_common()
+        if outcome != "served"
+    ]
 
 
 def small_tasks(counts: Counts, seconds: float) -> str:

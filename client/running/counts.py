@@ -10,12 +10,15 @@ class Counts:
     def __init__(self, folder: Path) -> None:
         self.traces = native.TraceSums()
         self.opens: Counter[str] = Counter()  # calls of open_mfdataset, by outcome
+        self.group_opens: Counter[str] = Counter()  # likewise, calls that open the groups of one file
         # The processor seconds of dask's small tasks, and the most bytes, by the change that spares them.
         self.tasks: dict[str, tuple[float, float]] = {}
         self._lifetimes = defaultdict[str, float](float)  # by process
         for file in folder.glob("*"):  # nothing, if the command has removed the folder
             if file.suffix == ".xarray":
                 self.opens.update(word for line in file.read_text().splitlines() for word in line.split()[:1])
+            elif file.suffix == ".groups":
+                self.group_opens.update(file.read_text().split())
             elif file.suffix == ".dask":
                 self._add_tasks(file.read_text())
             elif file.suffix == ".trace":
@@ -37,6 +40,10 @@ class Counts:
         return round(sum(each.reads for each in self.traces.refusals if each.reason == number))
 
     @property
+    def served_opens(self) -> int:
+        return self.opens["served"] + self.group_opens["served"]
+
+    @property
     def processes(self) -> int:
         return len(self._lifetimes)
 
@@ -45,9 +52,10 @@ class Counts:
         return max(1, sum(self._lifetimes.values()) / seconds)
 
     def report(self) -> dict[str, object]:
+        opens = {"open_mfdataset": self.opens, "groups": self.group_opens}
         return {
             "reads": self.reads,
             "redirected": self.redirected,
             "fallbacks": dict(self.fallbacks.most_common()),
             "accelerated": self.traces.accelerated,
-        } | ({"open_mfdataset": dict(self.opens.most_common())} if self.opens else {})
+        } | {key: dict(each.most_common()) for key, each in opens.items() if each}

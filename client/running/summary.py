@@ -52,18 +52,23 @@ def served_text(counts: Counts) -> str:
         parts.append(f"{served:,} of them{replicas} in {took}")
     if opens := counts.opens["served"]:
         parts.append(f"{count_text(opens, 'call')} of open_mfdataset")
+    if opens := counts.group_opens["served"]:
+        parts.append(f"{count_text(opens, 'open')} of groups")
     return f"SDS served {', and '.join(parts) or 'none of them'}"
 
 
 def summary(counts: Counts, seconds: float, has_failed: bool) -> str:
     home, took = Home.from_environment(), seconds_text(seconds)
     left_open = next(iter(advice.left_opens(counts)), "")
-    if not counts.reads and not counts.opens["served"]:
+    if not counts.reads and not counts.served_opens:
         cause = left_open or "`sds doctor -- CMD` searches for the cause"
         cause = "The command failed" if has_failed else cause
         return f"no read of HDF5 or netCDF was seen on this host in {took}. {cause}."
     share, step = advice.read_share(counts, seconds), _next_step(counts, seconds)
-    if not (step or counts.redirected or counts.opens or has_failed) and share < advice.FELT_SHARE:
+    if (
+        not (step or left_open or counts.redirected or counts.served_opens or has_failed)
+        and share < advice.FELT_SHARE
+    ):
         step = "The rest of the time goes elsewhere, where SDS cannot help"
     if ask_home(lambda: home.root.exists() and not native.is_trusted_home(home.root)):
         step = f"But {untrusted_text(bytes(home.root))}"

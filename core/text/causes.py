@@ -69,7 +69,7 @@ CAUSES = {
     "home_not_answering": ("SDS_HOME did not answer", "check its storage"),
 }
 
-# The same for a call of open_mfdataset that SDS has left to xarray, by its outcome.
+# The same for an open that SDS has left to xarray, by its outcome.
 OPEN_CAUSES = {
     "argument_paths": ("its files are not named by local paths", "pass a glob or a list of local files"),
     "argument_engine": ("SDS does not know its engine", 'pass engine="netcdf4"'),
@@ -77,7 +77,10 @@ OPEN_CAUSES = {
         "its preprocess= has to run on each file",
         "if you can, pass drop_variables= or select from the combined Dataset instead",
     ),
-    "file_unavailable": ("a file is missing, unreadable or open for writing", "close any that is written"),
+    "file_unavailable": (
+        "a file is missing, unreadable, being written or on a file system in memory",
+        "keep the files on a disk, and let their writer finish",
+    ),
     "data_in_other_files": (
         "a file has a virtual dataset, external storage or an external link",
         "open the files that hold the data",
@@ -110,14 +113,12 @@ def untrusted_text(root: bytes) -> str:
     )
 
 
-def left_open_text(outcome: str, calls: int) -> str:
+def left_open_text(opens: str, outcome: str) -> str:
     if outcome == "internal_error":  # which open_dataset and a selection may have too
         return "SDS left work to xarray, because of a bug of its own; SDS_LOG=FILE gets the traceback"
     argument = f"{outcome.removeprefix('argument_')}="
     unknown = f"SDS does not know the whole effect of its {argument}", "leave that out if you can"
-    return "SDS left {} of open_mfdataset to xarray, because {}; {}".format(
-        count_text(calls, "call"), *OPEN_CAUSES.get(outcome, unknown)
-    )
+    return "SDS left {} to xarray, because {}; {}".format(opens, *OPEN_CAUSES.get(outcome, unknown))
 
 
 def dask_text(change: str, seconds: float, size: float) -> str:

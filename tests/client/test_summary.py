@@ -172,6 +172,11 @@ def test_the_reason_is_said_with_no_reads_too(folder, outcome):
     assert OPEN_CAUSES.get(outcome, ["a bug"])[0] in line_after(folder, 1)
 
 
+def test_opens_of_groups_are_named(folder):
+    (folder / "host-1.groups").write_text("served\nserved\nargument_engine\n")
+    assert "SDS served 2 opens of groups. SDS left 1 open of groups to xarray" in line_after(folder, 1)
+
+
 def test_dasks_tasks_are_named_only_where_they_take_the_time(folder):
     write_trace(folder, seconds=1)
     (folder / "host-1.dask").write_text("load 2 4096\nbackend 1 9\nload 1 2048\nback")
