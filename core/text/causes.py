@@ -72,7 +72,7 @@ CAUSES = {
 # The same for an open that SDS has left to xarray, by its outcome.
 OPEN_CAUSES = {
     "argument_paths": ("its files are not named by local paths", "pass a glob or a list of local files"),
-    "argument_engine": ("SDS does not know its engine", 'pass engine="netcdf4"'),
+    "argument_engine": ("SDS does not know its engine", 'if the files are netCDF, pass engine="netcdf4"'),
     "argument_preprocess": (
         "its preprocess= has to run on each file",
         "if you can, pass drop_variables= or select from the combined Dataset instead",
