@@ -84,6 +84,10 @@ def check_source(dataset: Dataset) -> None:
 
 @contextmanager
 def opened(dataset: Dataset) -> Iterator[h5py.File]:
+    if dataset.format:
+        raise SdsError(
+            f"cannot export {dataset_text(dataset)}: it is netCDF-3; convert it with nccopy -k nc4"
+        )
     try:
         file = h5py.File(dataset.source.path, "r", locking=False)
     except OSError as error:

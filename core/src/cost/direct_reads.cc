@@ -5,11 +5,11 @@
 
 namespace sds {
 
-bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow) {
+bool is_faster_directly(const Dataset& dataset, const Selection& selection) {
   constexpr double kFewRequests = 4;
   constexpr double kManyChunks = 16;
   constexpr double kWorthDecodingBytes = 32 << 10;
-  if (dataset.format != 0) return small_reads_are_slow || is_faster_than_libnetcdf(dataset, selection);
+  if (dataset.format != 0) return is_faster_than_libnetcdf(dataset, selection);
   const Box& bounds = selection.bounds();
   if (dataset.chunk.empty()) {
     uint64_t span = 0;
@@ -31,7 +31,7 @@ bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool
   if (!dataset.filters.empty()) {
     const bool large =
         static_cast<double>(selection.elements()) * dataset.element_bytes >= kWorthDecodingBytes;
-    return overflows || large || small_reads_are_slow;
+    return overflows || large;
   }
   if (chunk_bytes <= dataset.chunk_cache_bytes) return overflows && chunks >= kFewRequests;
   return access.pieces * covered.cells * runs_in_chunk(dataset, access, covered).count() >= kFewRequests;

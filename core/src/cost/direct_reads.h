@@ -7,8 +7,8 @@
 namespace sds {
 
 // Whether SDS reads this from the original faster than HDF5 does, on any storage. A small read of chunks that
-// HDF5's cache can hold is not, unless that cache has shown that it does not help.
-bool is_faster_directly(const Dataset& dataset, const Selection& selection, bool small_reads_are_slow);
+// HDF5's cache can hold counts as slower.
+bool is_faster_directly(const Dataset& dataset, const Selection& selection);
 // Of unfiltered data: in what units to fetch it, so that they are few and hold little that is not wanted.
 uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection);
 

@@ -89,12 +89,9 @@ bool Candidate::gains_over_library(const Run& run) const {
     return true;
   if (run.request.collective) return false;
   if (run.request.faster != Request::Faster::kUnknown) return run.request.faster == Request::Faster::kSds;
-  const bool small_reads_are_slow = [&] {
-    const Lock lock;
-    return run.parts[0].small_reads_are_slow ||
-           run.parts[0].array->small_reads.is_slow(run.selection().bounds());
-  }();
-  return is_faster_directly(found.array, run.selection(), small_reads_are_slow);
+  if (is_faster_directly(found.array, run.selection())) return true;
+  const Lock lock;
+  return run.parts[0].array->small_reads.is_slow(run.selection().bounds());
 }
 
 bool Candidate::is_better_kept_by_library(const Selection& selection, bool may_keep) const {

@@ -33,8 +33,6 @@ struct Part {
   // If a quick read may go to the library unseen: the elements that it must have, or 0 for any number.
   std::optional<uint64_t> skippable_elements;
 
-  bool small_reads_are_slow = false;  // as the caller has found
-
   // Serving it fills these in. Until then, the outcome's reason is why it has no replicas.
   Outcome outcome;
   bool is_decided = false;
