@@ -60,7 +60,8 @@ class H5netcdfFile(OpenFile):
             variables = self.variables(group).values()
             self.attrs(group)
         are_ragged = (each.dtype.hasobject and each.encoding["dtype"] is not str for each in variables)
-        return not (caught or self._root._phony_dim_count or any(are_ragged))
+        are_enums = ("enum" in (each.dtype.metadata or ()) for each in variables)  # the values name them
+        return not (caught or self._root._phony_dim_count or any(are_ragged) or any(are_enums))
 
     def read(self, group: str | None, name: str, key: tuple[int | slice, ...]) -> Any:
         """h5netcdf looks up the variable's dimensions at each read, for the padding that few need."""

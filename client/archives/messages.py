@@ -19,12 +19,25 @@ def pack_dtype(dtype: Dtype) -> pb.Dtype:
         raise TooIntricateError
     message = pb.Dtype(description=dtype_text(dtype), spells_out_order=dtype.byteorder == "<")
     _put(None if dtype.metadata is None else dict(dtype.metadata), message.metadata)
+    if dtype.names:
+        message.is_aligned = dtype.isalignedstruct
+        if repr(unpack_dtype(message)) != repr(dtype):  # as for one that holds another
+            raise TooIntricateError
     return message
 
 
 def unpack_dtype(message: pb.Dtype) -> Dtype:
     dtype, metadata = dtype_of(message.description), unpack(message.metadata)
     dtype = dtype.newbyteorder("<") if message.spells_out_order else dtype
+    if message.is_aligned and dtype.fields:
+        formats, offsets = zip(*(each[:2] for each in dtype.fields.values()), strict=True)
+        fields: Any = {
+            "names": dtype.names,
+            "formats": formats,
+            "offsets": offsets,
+            "itemsize": dtype.itemsize,
+        }
+        dtype = np.dtype(fields, align=True)
     return dtype if metadata is None else np.dtype(dtype, metadata=metadata)
 
 

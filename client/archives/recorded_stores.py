@@ -58,7 +58,7 @@ class _StoredArray(BackendArray):
                 if self._values is not None:
                     basic = indexing.IndexingSupport.BASIC
                     return indexing.explicit_indexing_adapter(key, self.shape, basic, self._remembered)
-                if self._storage is not None and not self.dtype.metadata:
+                if self._storage is not None:
                     return self._by_read_path[key]
         with self._source.opened() as file:
             lazy: Any = file.variables(self._source.group)[self._variable.name]._data

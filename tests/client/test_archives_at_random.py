@@ -219,6 +219,11 @@ def write_groups(folder):
             dataset = dataset.assign(words=("ends", np.array(["é", group], object)), b=dataset.b + number)
             part = dataset[["b"]].drop_encoding() if group == "g/in" else dataset
             part.to_netcdf(folder / "groups.nc4", "a" if number else "w", group=group, engine="netcdf4")
+    with netCDF4.Dataset(folder / "groups.nc4", "a") as file:
+        pair = np.dtype([("first", "i2"), ("second", "f8")], align=True)
+        file["c"].createVariable("pairs", file.createCompoundType(pair, "pair"), ("ends",))[:] = np.ones(
+            2, pair
+        )
 
 
 @pytest.mark.parametrize("engine", ["netcdf4", "h5netcdf"])
