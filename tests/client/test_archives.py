@@ -117,12 +117,13 @@ def test_traced_reads_get_one_replica_whatever_the_files_are_called(site, kind):
     command = program(POINT, "days/*/*/*.nc")
     assert site.compare(command, "auto").accelerated >= 6
     site.sds("optimize")
-    (replica,) = site.listed("replicas")
+    replicas = site.listed("replicas")  # at such a payback, netCDF-3's scattered times get theirs too
+    (replica,) = (each for each in replicas if each["dataset"] != "/time" or kind == "NETCDF4")
     assert [os.path.split(path)[1] for path in replica["sources"]] == [f"{name}.nc" for name in "abcdef"]
     assert site.compare(command, "auto").report == {"reads": 6, "redirected": 6, "fallbacks": {}}
     done = site.compare(program(STATIONS, "days/*/*/*.nc"))
     assert done.redirected == done.report["reads"] >= 20
-    assert "1 of 1 replicas are sound" in site.sds("verify").stdout
+    assert f"{len(replicas)} of {len(replicas)} replicas are sound" in site.sds("verify").stdout
 
 
 @pytest.mark.parametrize("tile", ["24,4,4", "6,4,4,4"], ids=["along time", "on a new axis"])
