@@ -121,7 +121,7 @@ class Workload {
     if (pattern.pieces <= 1) {
       const Selection selection(mean_access(pattern).piece);
       const bool waits = dataset_.format != 0 && gains_from_batching(dataset_, selection);  // as it is cold
-      if (is_faster_directly(dataset_, selection, waits)) return by_sds;
+      if (waits || is_faster_directly(dataset_, selection)) return by_sds;
       if (dataset_.filters.empty()) return by_hdf5;
     }
     return mean_seconds(by_sds, pattern).cold() < mean_seconds(by_hdf5, pattern).cold() ? by_sds : by_hdf5;

@@ -12,6 +12,7 @@ VALUES = np.random.default_rng(0).integers(0, 1 << 20, (50, 60, 70)).astype("f4"
 PLUGINS = {
     "zfp": hdf5plugin.Zfp(reversible=True),
     "lossy zfp": hdf5plugin.Zfp(rate=8),
+    "snappy": hdf5plugin.Blosc("snappy"),
     "sz": hdf5plugin.SZ(absolute=10),
     "bzip2 shuffled": {**hdf5plugin.BZip2(), "shuffle": True, "fletcher32": True},
 }

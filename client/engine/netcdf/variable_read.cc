@@ -83,8 +83,9 @@ void VariableRead::try_serving(double time) {
     return;
   }
   const CancellingBlocked blocked;
-  part.small_reads_are_slow = is_slower_than_it_looks();
-  serve(request(time));
+  Request read = request(time);
+  if (is_slower_than_it_looks()) read.faster = Request::Faster::kSds;
+  serve(read);
 }
 
 Obstacle VariableRead::deliver(const Part& /*part*/, const Candidate& /*candidate*/, Fetcher& fetcher) {
