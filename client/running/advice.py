@@ -51,7 +51,7 @@ def tiny_reads(counts: Counts, seconds: float) -> str:
     ):
         return ""
     datasets = len({(path, address) for path, address, *_ in counts.traces.patterns})
-    if reads < datasets * _READS_OF_A_DATASET:
+    if counts.traces.traced_reads < datasets * _READS_OF_A_DATASET:
         return (
             "its reads are tiny and spread over many datasets, and opening one takes longer than reading it; "
             "store them end to end in a few large datasets, read those once, and index in memory"

@@ -32,10 +32,11 @@ struct TraceSums {
       outcomes[i] += trace.outcomes[i];
     accelerated += trace.accelerated;
     read_seconds += trace.read_seconds;
+    served_seconds += trace.served_seconds;
     refusals.insert(refusals.end(), trace.refusals.begin(), trace.refusals.end());
     for (const auto& [dataset, patterns] : trace.activities) {
       for (const Pattern& pattern : patterns) {
-        served_seconds += pattern.redirected_seconds + pattern.accelerated_seconds;
+        traced_reads += pattern.reads;
         original_seconds[{dataset.source.path, dataset.address, pattern.key}] +=
             pattern.seconds - pattern.redirected_seconds;
       }
@@ -46,6 +47,7 @@ struct TraceSums {
   uint64_t accelerated = 0;
   double read_seconds = 0;
   double served_seconds = 0;
+  double traced_reads = 0;
   std::vector<pb::Refusal> refusals;
   std::map<std::tuple<std::string, uint64_t, uint64_t>, double> original_seconds;
 };
@@ -77,6 +79,7 @@ void bind_traces(nb::module_& m) {
       .def_ro("accelerated", &TraceSums::accelerated)
       .def_ro("read_seconds", &TraceSums::read_seconds)
       .def_ro("served_seconds", &TraceSums::served_seconds, "Of the redirected and the accelerated reads.")
+      .def_ro("traced_reads", &TraceSums::traced_reads, "Those in the patterns, which may be a sample.")
       .def_ro("refusals", &TraceSums::refusals, nb::rv_policy::copy)
       .def_prop_ro("patterns", &listed_patterns,
                    "The path, address and key of each, and the seconds of its reads from the original.");

@@ -72,6 +72,7 @@ def write_trace(folder, process=1, lifetime=1, dataset=None, **pattern):
         outcomes=[redirected, 10 - redirected],
         accelerated=pattern.get("accelerated", 0),
         read_seconds=pattern["seconds"],
+        served_seconds=pattern.get("redirected_seconds", 0) + pattern.get("accelerated_seconds", 0),
         elapsed_seconds=lifetime,
     )
     (folder / f"0-{process}.trace").write_bytes(native.seal(native.Format.TRACE, trace.SerializeToString()))
@@ -145,6 +146,14 @@ def test_it_names_what_is_in_the_way(site, maps):
     assert "chmod" in summary(site, read_series(maps))
 
 
+def test_reads_that_sds_serves_but_no_replica_can(site, maps, folder):
+    code = "import io; h5py.File(io.BytesIO(open(sys.argv[1], 'rb').read()))['data'][:, 1, 2]"
+    site.plain(python(code, maps), **site.preloaded(), SDS_REPORT_FOLDER=str(folder))
+    assert doctors_notes(folder, 100)[0].startswith("no replica can serve 1 read, because the file")
+    traces = Counts(folder).traces
+    assert traces.accelerated == 1 and traces.served_seconds == traces.read_seconds
+
+
 def test_netcdf_3_counts_like_hdf5(site):
     with netCDF4.Dataset(site.folder / "old.nc", "w", format="NETCDF3_CLASSIC") as file:
         file.createDimension("x", 9)
@@ -190,12 +199,12 @@ def test_dasks_tasks_are_named_only_where_they_take_the_time(folder):
 
 
 @pytest.mark.parametrize(
-    ("datasets", "words"), [(1, "read what you need at once"), (2000, "a few large datasets")]
+    ("datasets", "words"), [(1, "read what you need at once"), (300, "a few large datasets")]
 )
 def test_tiny_reads(folder, datasets, words):
     def write(seconds):
         described = {"source": {"path": b"/a.h5"}, "shape": [9], "element_bytes": 1}
-        pattern = {"reads": 4000 / datasets, "seconds": seconds / datasets}
+        pattern = {"reads": 4000 if datasets == 1 else 1, "seconds": seconds / datasets}
         activities = [{"dataset": described | {"address": n}, "patterns": [pattern]} for n in range(datasets)]
         trace = Trace(activities=activities, outcomes=[0, 4000], read_seconds=seconds)
         (folder / "0-1.trace").write_bytes(native.seal(native.Format.TRACE, trace.SerializeToString()))
