@@ -102,7 +102,7 @@ void Engine::trace(DatasetRead& read, bool has_failed, double time) {
 }
 
 void Engine::sample_array(const DatasetRead& read) {
-  const uint64_t arrays = path_.sample_array(read.part, read.is_new);
+  const uint64_t arrays = path_.sample_array(read.part, read.is_new, read.time);
   if (arrays == 0 || !path_.environment().accelerate) return;
   OpenSource& source = *read.part.array->source;
   const CancellingBlocked blocked;
@@ -119,9 +119,11 @@ std::optional<int> Engine::read_unexamined(Hdf5& hdf5, const Call& call) {
   if (!elements || !path_.array_sampler.may_skip(*elements)) return std::nullopt;
   const double began = now();
   const int status = call.forward(call, call.memory_spaces, call.file_spaces);
-  const double seconds = status < 0 ? 0 : now() - began;  // examining it would clear its errors
+  if (status < 0) return path_.count_skipped(0, 0, 0), status;  // examining it would clear its errors
+  const double seconds = now() - began;
   const int errno_after = errno;
-  if (!path_.count_skipped(*elements, seconds)) fault_of([&] { trace_afterwards(hdf5, call, seconds); });
+  if (!path_.count_skipped(*elements, seconds, began))
+    fault_of([&] { trace_afterwards(hdf5, call, seconds); });
   errno = errno_after;
   return status;
 }

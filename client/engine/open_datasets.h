@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <vector>
 
 #include "client/engine/hdf5.h"
@@ -32,8 +33,9 @@ class OpenDatasets {
 
   std::vector<LastRead> last_reads_;  // by the identifier's serial number
   uint64_t loaded_bytes_ = 0;
-  std::array<Met, 256> met_;  // the last identifiers that were new
+  std::array<Met, 128> met_;  // the last identifiers that were new
   uint64_t met_count_ = 0;
+  std::atomic<bool> are_many_open_ = false;
 };
 
 }  // namespace sds

@@ -11,13 +11,6 @@ namespace sds {
 
 constexpr size_t kMaxTracingBytes = 5 << 20;  // with buffers and malloc's slack, tracing stays under 8 MiB
 constexpr size_t kMapEntryBytes = 96;
-constexpr double kSmallArrayBytes = 256 << 10;
-
-// Whether a replica would gain little. A small array's read takes longer only if it waits for storage.
-static bool is_as_quick_as_can_be(double array_bytes, double seconds) {
-  return Sampler::is_quick(seconds) ||
-         (array_bytes <= kSmallArrayBytes && seconds < 300e-6 + 10e-9 * array_bytes);
-}
 
 std::shared_ptr<OpenSource> ReadPath::open(const Source& source) {
   const uint64_t key = source.key();
@@ -78,42 +71,6 @@ void ReadPath::end_streak(uint64_t key) {
   if (streaks[key % kStreaks].reads == 0) return;
   const Lock lock;
   count_streak(key % kStreaks);
-}
-
-uint64_t ReadPath::sample_array(const Part& part, bool is_new) {
-  constexpr uint64_t kRecentReads = 64;
-  constexpr double kExaminingSeconds = 4e-6;
-  constexpr double kFewReads = 8;
-  OpenArray* array = part.array.get();
-  const uint64_t elements = array != nullptr ? product(array->array.shape) : 0;
-  const double bytes = array != nullptr ? static_cast<double>(elements) * array->array.element_bytes : 0;
-  const Lock lock;
-  ++examined_;
-  const bool is_other =
-      array != nullptr && examined_ > std::exchange(array->last_examined, examined_) + kRecentReads;
-  if (part.is_delivered() || (array != nullptr && array->source->has_route())) {
-    array_sampler.observe_other(elements, ArraySampler::kEnough);
-  } else if (!is_as_quick_as_can_be(bytes, part.seconds)) {
-    array_sampler.observe_other(elements,
-                                bytes <= kSmallArrayBytes ? kFewReads : part.seconds / kExaminingSeconds);
-  } else if (array != nullptr && !std::exchange(array->source->was_read, true)) {
-    array_sampler.observe_other(elements, kFewReads);  // a series with a file for each step is traced whole
-  } else if ((is_new || is_other) && environment().sample) {
-    array_sampler.observe_quick(elements);
-    sampled_reason_ = part.outcome.reason;
-    if (array != nullptr) sampled_element_bytes_ = array->array.element_bytes;
-  }
-  const uint64_t skipped = array_sampler.take_skipped();
-  return is_other ? 1 + skipped : 0;
-}
-
-bool ReadPath::count_skipped(uint64_t array_elements, double seconds) {
-  const Lock lock;
-  if (!is_as_quick_as_can_be(static_cast<double>(array_elements) * sampled_element_bytes_, seconds))
-    return false;
-  array_sampler.skipped();
-  spool_.count({.reason = sampled_reason_}, seconds);
-  return true;
 }
 
 void ReadPath::finish_at_exit() noexcept {

@@ -30,9 +30,9 @@ class ReadPath {
   void trace_repeat(const Part& part, uint64_t key, double time);
   // Shows a traced read of one part to `array_sampler`. `is_new` says that the caller had to find out what it
   // was reading. Returns how many arrays the program has gone on to since the last call.
-  uint64_t sample_array(const Part& part, bool is_new);
+  uint64_t sample_array(const Part& part, bool is_new, double time);
   // For a read that `array_sampler` has let pass. False if it was so slow that it has to be traced after all.
-  bool count_skipped(uint64_t array_elements, double seconds);
+  bool count_skipped(uint64_t array_elements, double seconds, double time);
   // Has to come before a read with this key that is not part of a streak.
   void end_streak(uint64_t key);
   // For a caller that has described its read by itself. A table with no rows is only counted.
