@@ -1,6 +1,6 @@
 #include "client/engine/chunks.h"
 
-#include "client/engine/file_object.h"
+#include "client/engine/identify.h"
 #include "core/src/os/file.h"
 
 namespace sds {
@@ -32,6 +32,22 @@ void DatasetChunks::decode(const Box& chunk, std::byte* to) {
   };
   require_chunk(select(in_file, chunk.start) && select(in_memory, Dims(size.size(), 0)) &&
                 hdf5_.H5Dread(dataset_, type, in_memory, in_file, h5::kDefault, to) >= 0);
+}
+
+// All identifiers of a dataset share one cache, so the oldest that is open stands for it.
+uint64_t DatasetChunks::opening_after(uint64_t last) {
+  if (last == 0) return dataset_;
+  if (hdf5_.H5Iget_type(static_cast<Id>(last)) == h5::kDatasetId) return last;
+  Id open[64];
+  const ssize_t count = hdf5_.H5Fget_obj_ids(Owned(hdf5_, hdf5_.H5Iget_file_id(dataset_)), h5::kDatasets,
+                                             std::size(open), open);
+  Id oldest = dataset_;
+  for (const Id other : std::span(open, std::max<ssize_t>(count, 0))) {
+    if (Location location{};
+        other < oldest && !locate(hdf5_, other, location) && location.address == array_.address)
+      oldest = other;
+  }
+  return oldest;
 }
 
 LibraryChunks::Stored DatasetChunks::fetch(const Dims& start) {

@@ -45,7 +45,8 @@ Obstacle DatasetRead::obstacle_to_all(OpenDatasets& open_datasets) {
   Resources& resources = part.array->source->resources;
   if (has_variable_strings()) {
     const bool forced = resources.environment.routing == Environment::Routing::kOriginal;
-    if (!(forced || are_many_strings(file_.selection)) || !VariableStrings::can_deliver(*hdf5, arguments))
+    if (part.array->is_left_to_library || !(forced || are_many_strings(file_.selection)) ||
+        !VariableStrings::can_deliver(*hdf5, arguments))
       return Fallback::VARIABLE_LENGTH_TYPE;
     faster_ = Request::Faster::kSds;
   } else if (repads_many_strings(*hdf5, arguments, file_.selection.elements() * array.element_bytes)) {
@@ -131,6 +132,7 @@ Obstacle DatasetRead::deliver(const Part& /*part*/, const Candidate& candidate, 
   if (has_variable_strings()) {
     VariableStrings strings(fetcher, *handle->storage, array);
     const Obstacle obstacle = deliver_unconverted(*hdf5, arguments, array, file_.selection, strings);
+    if (strings.has_failed()) part.array->is_left_to_library = true;
     return !obstacle && !strings.has_failed() ? Obstacle() : Fallback::VARIABLE_LENGTH_TYPE;
   }
   const bool unallocated = candidate.replica && candidate.replica->manifest.dataset.unallocated;

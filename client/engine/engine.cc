@@ -16,7 +16,10 @@ class Engine {
   static Engine* instance;
 
   int read(Hdf5& hdf5, const Call& call);
-  void note_write(Hdf5& hdf5, Id dataset) { registry_.writes.note(hdf5, dataset); }
+  void note_write(Hdf5& hdf5, Id dataset) {
+    has_written_ = true;
+    registry_.writes.note(hdf5, dataset);
+  }
   void trace_afterwards(Hdf5& hdf5, const Call& call, double seconds);
   ReadPath& path() { return path_; }
 
@@ -28,6 +31,8 @@ class Engine {
 
   ReadPath path_{Environment::read()};
   Registry registry_{path_};
+  std::atomic<bool> has_written_ = false;
+  std::atomic<bool> has_skipped_ = false;  // so HDF5 may have read any dataset unseen
 };
 
 Engine* Engine::instance;
@@ -40,12 +45,13 @@ bool has_usual_size(const Hdf5& hdf5, Id space, uint64_t elements) {
 
 // Told without identifying it. For a read of all of it, that is a guess from its stored bytes: asking a
 // virtual dataset for its shape may change that.
-std::optional<uint64_t> elements_of_dataset(const Hdf5& hdf5, const Call& call) {
+std::optional<uint64_t> elements_of_dataset(const Hdf5& hdf5, const Call& call, bool has_written) {
   if (const Id space = call.file_spaces[0]; space != h5::kWholeSpace) {
     if (hdf5.H5Iget_type(space) != h5::kSpaceId) return std::nullopt;
     return hdf5.H5Sget_simple_extent_npoints(space);
   }
-  if (hdf5.H5Fget_mpi_atomicity != nullptr) return std::nullopt;  // its metadata may be read collectively
+  // Asking would flush its chunks, and its metadata may be read collectively.
+  if (has_written || hdf5.H5Fget_mpi_atomicity != nullptr) return std::nullopt;
   const Quiet quiet(hdf5);
   const uint64_t bytes = hdf5.H5Dget_storage_size(call.datasets[0]);
   return bytes > 0 ? std::optional(bytes / sizeof(double)) : std::nullopt;
@@ -114,9 +120,10 @@ void Engine::sample_array(const DatasetRead& read) {
 std::optional<int> Engine::read_unexamined(Hdf5& hdf5, const Call& call) {
   if (!path_.array_sampler.is_skipping() || !hdf5.supported() || call.queued) return std::nullopt;
   const int errno_before = errno;
-  const std::optional<uint64_t> elements = elements_of_dataset(hdf5, call);
+  const std::optional<uint64_t> elements = elements_of_dataset(hdf5, call, has_written_);
   errno = errno_before;
   if (!elements || !path_.array_sampler.may_skip(*elements)) return std::nullopt;
+  has_skipped_.store(true, std::memory_order_relaxed);
   const double began = now();
   const int status = call.forward(call, call.memory_spaces, call.file_spaces);
   if (status < 0) return path_.count_skipped(0, 0, 0), status;  // examining it would clear its errors
@@ -159,6 +166,7 @@ int Engine::read(Hdf5& hdf5, const Call& call, std::span<DatasetRead> reads) {
             read.is_skipped ? Fallback::ORIGINAL_IS_CHEAPER : Fallback::UNSUPPORTED_SELECTION;
       continue;
     }
+    if (has_skipped_ && read.handle->mapped) read.handle->mapped->note_read_by_hdf5();
     read.try_serving(registry_);
     const double began = std::max(std::exchange(time, now()), read.time);
     if (part.is_delivered()) std::tie(part.seconds, served) = std::pair(time - began, served + 1);

@@ -30,6 +30,7 @@ constexpr int kLastAvailable = 1;
 constexpr int kCollective = 1;
 constexpr unsigned kBasicInfo = 1;
 constexpr int kObjectReference = 0;
+constexpr unsigned kDatasets = 2;  // H5F_OBJ_DATASET
 constexpr unsigned kReadOnly = 0;
 constexpr uint8_t kEncodedFileAccess[] = {0, 4, 0};  // a list with nothing set; its class is a variable
 constexpr uint8_t kEncodedTransfer[] = {0, 7, 0};
@@ -86,6 +87,7 @@ using PropertyCallback = int (*)(const char* name, size_t size, void* value);
   X(int, H5Fget_filesize, Id, uint64_t*) \
   X(int, H5Fget_intent, Id, unsigned*) \
   X(ssize_t, H5Fget_name, Id, char*, size_t) \
+  X(ssize_t, H5Fget_obj_ids, Id, unsigned, size_t, Id*) \
   X(int, H5Fget_vfd_handle, Id, Id, void**) \
   X(int, H5Idec_ref, Id) \
   X(Id, H5Iget_file_id, Id) \

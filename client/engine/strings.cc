@@ -108,7 +108,7 @@ bool VariableStrings::read(const Selection& part, std::span<const Target> /*targ
   std::vector<char*> strings;  // the program's buffer gets none that may yet be freed
   const Target whole = Target::whole(GlobalHeap::kReferenceBytes);
   const Obstacle fault = fault_of([&] {
-    GlobalHeap heap(storage_, array_);
+    GlobalHeap heap(storage_, array_, part.elements());
     strings.reserve(part.elements());
     for (Buffer references; strings.size() < part.elements();) {
       const Selection some = part.part(strings.size(), kReferencesAtOnce);

@@ -194,6 +194,19 @@ def test_an_object_is_asked_for_no_more_than_hdf5_would_ask(site, everywhere):
     assert site.compare(python(OPENERS + code), "auto").accelerated == 5
 
 
+def test_identifiers_of_one_dataset_share_what_was_fetched(site, everywhere):
+    code = """
+    with h5py.File(stream := Counting("a.h5")) as file:
+        kept = file["data"]
+        for _ in range(20):
+            show(file["data"])
+        print(stream.fetched / kept.id.get_storage_size())
+    """
+    done = site.run(python(OPENERS + code), "auto")
+    assert done.accelerated == 20
+    assert float(done.stdout.split()[-1]) < 2.5
+
+
 def test_a_member_of_a_zip_file_is_fetched_once(site, everywhere):
     code = """
     file = h5py.File(zipfile.ZipFile(stream := Counting("a.zip")).open("a.h5"), rdcc_nbytes=0)

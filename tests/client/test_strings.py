@@ -82,6 +82,25 @@ def test_netcdf4_and_c_can_free_them(site, words):
     assert (done.accelerated, done.report["reads"]) == (1, 3)
 
 
+def test_strings_that_are_stored_in_another_order_are_not_loaded_over_and_over(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        data = file.create_dataset("table", (30, 1100), h5py.string_dtype())
+        for column in range(0, 1100, 20):
+            data[:, column : column + 20] = np.full((30, 20), f"{column:200}", object)
+    code = """
+        def bytes_read():
+            return int(open("/proc/self/io").read().split()[1])
+        data = h5py.File("a.h5")["table"]
+        for index in [...], range(30):
+            before = bytes_read()
+            assert all(data[each].flat[-1].strip() == b"1080" for each in index)
+            print((bytes_read() - before) / os.path.getsize("a.h5"))
+    """
+    done = site.run(python(code), "auto")
+    assert done.accelerated == 1  # the rows are left to HDF5
+    assert float(done.stdout.split()[0]) < 3
+
+
 def test_a_damaged_heap_gives_hdf5s_error(site, words):
     stored = words.read_bytes()
     words.write_bytes(stored.replace(b"GCOL", b"LOCG", 1))

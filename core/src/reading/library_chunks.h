@@ -21,7 +21,9 @@ class LibraryChunks {
   virtual void decode(const Box& chunk, std::byte* to) = 0;
   virtual Stored fetch(const Dims& start) = 0;
 
-  uint64_t opening = 0;   // the library's own cache of chunks lasts while this stays the same
+  // A number that stays the same while the library's own cache of the chunks lasts. The first `last` is 0.
+  virtual uint64_t opening_after(uint64_t last) = 0;
+
   bool is_fixed = false;  // the bytes cannot change while the file is open
 
  protected:

@@ -37,7 +37,8 @@ class OpenArray : public TracedDataset {
 
   const std::shared_ptr<OpenSource> source;
   const StoredArray array;
-  const Obstacle refusal;  // why it can have no replica
+  const Obstacle refusal;                        // why it can have no replica
+  std::atomic<bool> is_left_to_library = false;  // as its caller has found that better
   // These need the lock.
   Sampler sampler;
   SmallReads small_reads{array, source->resources.slow_small_reads};

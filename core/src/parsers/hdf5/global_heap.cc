@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/src/os/memory_limits.h"
 #include "core/src/parsers/hdf5/data_layout.h"
 
 namespace sds {
@@ -11,6 +12,8 @@ constexpr uint64_t kHeapHeaderBytes = 16;  // of a collection, and of each objec
 constexpr uint64_t kLeastCollectionBytes = 4096;
 constexpr uint64_t kMostCollectionBytes = 16 << 20;
 constexpr uint64_t kKeptCollectionBytes = 4 << 20;
+constexpr uint64_t kRevisitedBytes = 128 << 20;
+constexpr uint64_t kSpareBytes = 1 << 20;
 
 // Cursor is too slow for each of millions of strings.
 template <class Number>
@@ -22,14 +25,22 @@ Number number_at(const std::byte* place) {
 
 }  // namespace
 
-GlobalHeap::GlobalHeap(const Storage& storage, const StoredArray& array)
-    : storage_(storage), format_(read_data_layout(storage, array).format) {
+GlobalHeap::GlobalHeap(const Storage& storage, const StoredArray& array, uint64_t strings)
+    : storage_(storage),
+      format_(read_data_layout(storage, array).format),
+      most_kept_bytes_(kKeptCollectionBytes),
+      strings_(strings) {
   require_format(format_.address_bytes == 8 && format_.length_bytes == 8);
 }
 
 const GlobalHeap::Collection& GlobalHeap::load(uint64_t address) {
   if (const auto found = loaded_.find(address); found != loaded_.end()) return found->second;
-  if (loaded_bytes_ > kKeptCollectionBytes) loaded_.clear(), loaded_bytes_ = 0;
+  const double wanted_bytes = (kHeapHeaderBytes + 1.0 * found_bytes_ / found_) * strings_;
+  require_format(loaded_bytes_ <= 4 * wanted_bytes + kSpareBytes);
+  // The strings are not stored in the order of the read.
+  if (!seen_.insert(address).second && most_kept_bytes_ == kKeptCollectionBytes)
+    most_kept_bytes_ += 1 + working_memory(kRevisitedBytes);
+  if (kept_bytes_ > most_kept_bytes_) loaded_.clear(), kept_bytes_ = 0;
   std::byte header[kHeapHeaderBytes];
   require_format(format_.holds(address, sizeof header));
   storage_.read(format_.base + address, header, sizeof header);
@@ -54,7 +65,8 @@ const GlobalHeap::Collection& GlobalHeap::load(uint64_t address) {
     objects[index] = {object + kHeapHeaderBytes, size};
     at += ceil_div(size, 8) * 8;
   }
-  loaded_bytes_ += bytes + objects.size() * sizeof(Bytes);
+  loaded_bytes_ += bytes;
+  kept_bytes_ += bytes + objects.size() * sizeof(Bytes);
   return loaded_[address] = std::move(collection);
 }
 
@@ -62,6 +74,8 @@ std::optional<Bytes> GlobalHeap::find(const std::byte* reference) {
   const auto address = number_at<uint64_t>(reference + 4);
   const auto index = number_at<uint32_t>(reference + 12);
   if (address == 0) return std::nullopt;
+  ++found_;
+  found_bytes_ += number_at<uint32_t>(reference);
   if (address != last_address_) last_ = &load(address), last_address_ = address;
   require_format(index < last_->objects.size());
   const Bytes found = last_->objects[index];

@@ -18,8 +18,9 @@ constexpr uint64_t kFetchedBytes = 64 << 20;  // of the chunks in hand at once, 
 // not fetched again for its hash. It needs the lock.
 class RecentHashes {
  public:
+  uint64_t opening() const { return opening_; }
   void keep_for(uint64_t opening, uint64_t most_chunks) {
-    if (std::exchange(opening_, opening) != opening || entries_.size() > kMaxEntries) entries_.clear();
+    if (opening_.exchange(opening) != opening || entries_.size() > kMaxEntries) entries_.clear();
     most_chunks_ = most_chunks;
   }
   std::optional<StrongHash> find(uint64_t tile) {
@@ -37,7 +38,7 @@ class RecentHashes {
   };
 
   std::unordered_map<uint64_t, Entry> entries_;
-  uint64_t opening_ = 0;
+  std::atomic<uint64_t> opening_ = 0;
   uint64_t most_chunks_ = 0;
   uint64_t fetches_ = 0;
 };
@@ -144,10 +145,11 @@ class FetchedCandidate final : public Candidate {
     if (library_would_keep && library_bytes > found.resources.pipeline.cache().ceiling_for_chunks())
       return {};
     const uint64_t chunk_bytes = found.array.chunk_bytes();
+    const uint64_t opening = library->is_fixed ? 0 : library->opening_after(recent_.opening());
     {
       const Lock lock;
       library->is_fixed ? recent_.keep_for(0, UINT64_MAX)
-                        : recent_.keep_for(library->opening, found.array.chunk_cache_bytes / chunk_bytes);
+                        : recent_.keep_for(opening, found.array.chunk_cache_bytes / chunk_bytes);
     }
     return [=, this](const Selection& part, std::span<const Target> targets, std::byte* to) {
       const std::vector<uint64_t> all = tiles_of(part);
