@@ -28,8 +28,8 @@ void SmallReads::follow(const Box& bounds, double seconds, bool by_library) {
 bool SmallReads::is_slow(const Box& bounds) const {
   if (array_.filters.empty()) return false;
   if (library_loads_ == 0) return slow_in_a_row_ >= kConvincingReads;
-  const double chunks = array_.cover_of(array_.whole()).bytes / array_.chunk_bytes();
-  const double cached = array_.chunk_cache_bytes / array_.chunk_bytes();
+  const auto chunks = static_cast<uint64_t>(array_.cover_of(array_.whole()).bytes) / array_.chunk_bytes();
+  const uint64_t cached = array_.chunk_cache_bytes / array_.chunk_bytes();
   const bool is_outrun = library_loads_ > 1 + std::min(chunks, cached) ||
                          (loads_in_a_row_ > kConvincingReads && chunks > cached);
   return is_outrun &&

@@ -47,7 +47,8 @@ const GlobalHeap::Collection& GlobalHeap::load(uint64_t address) {
   const uint64_t bytes = Cursor(header, format_).expect("GCOL\1").skip(3).length();
   require_format(bytes >= kLeastCollectionBytes && bytes <= kMostCollectionBytes && bytes % 8 == 0 &&
                  format_.holds(address, bytes));
-  Collection collection{std::make_unique_for_overwrite<std::byte[]>(bytes), {}};
+  Collection collection;
+  collection.data = std::make_unique_for_overwrite<std::byte[]>(bytes);
   storage_.read(format_.base + address, collection.data.get(), bytes);
   std::vector<Bytes>& objects = collection.objects;
   objects.reserve(std::min<uint64_t>(bytes / kHeapHeaderBytes, 1 << 12));
