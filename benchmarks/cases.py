@@ -1,6 +1,5 @@
 """What `sds run` gains on the programs of public reports of slow reads, when their files are cached."""
 
-import os
 import shutil
 import sys
 import time
@@ -84,8 +83,6 @@ def _row(bench: Bench, name: str) -> list[str]:
 
 
 def main(bench: Bench, names: Collection[str] = CASES) -> None:
-    # Importing netCDF4 has set it to that wheel's plugins, which would displace hdf5plugin's in the programs.
-    os.environ.pop("HDF5_PLUGIN_PATH", None)
     changed = [file.stat().st_ctime for name in names for file in _input(bench, name).iterdir()]
     time.sleep(max(0, max(changed) + _SETTLE_SECONDS - time.time()))
     rows = [_row(bench, name) for name in names]

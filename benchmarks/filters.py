@@ -60,6 +60,7 @@ def _row(bench: Bench, name: str, program: str, path: Path) -> list[str]:
 
 
 def main(bench: Bench) -> None:
+    hdf5plugin.register()  # in place of those of netCDF4's wheel
     rows = []
     for name in FILTERS:
         path = _input(bench, name)

@@ -1,6 +1,7 @@
 """Measures SDS against its targets. Nothing else should run meanwhile."""
 
 import argparse
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -73,6 +74,8 @@ def main() -> None:
     names = arguments.names
     if unknown := set(names) - {*WORKLOADS, *SECTIONS, *filter(cases.named, names)}:
         parser.error(f"there is no benchmark named {unknown.pop()}")
+    # Importing netCDF4 has set it to that wheel's plugins, which would displace hdf5plugin's in the programs.
+    os.environ.pop("HDF5_PLUGIN_PATH", None)
     Path("build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir="build") as temporary:  # not /tmp, which may be in memory
         folder = (arguments.folder or Path(temporary)).absolute()
