@@ -31,7 +31,7 @@ from sds.server.evaluator.source_details import sampled
 from sds.server.organizer import BuildTask
 from sds.server.organizer.head_start import files_filled_by
 from sds.server.organizer.jobs import Events
-from sds.server.replicas.freshness import seconds_until_settled
+from sds.server.replicas.freshness import SETTLING_WAITS, seconds_until_settled
 from sds.server.replicas.replica_store import CHANGED
 
 _ENCODING_BYTES = 16 << 20  # with less for a rank, a codec that nobody asked for could fail the build
@@ -166,6 +166,21 @@ class ManualBuilds:
         with closing(self._organizer.build(plan.tasks, options, follow_up, on_queued=end_turn)) as events:
             yield from (event for event in events if not event.HasField("dropped"))
 
+    def _once_settled(
+        self, request: ReorganizeRequest, runs: list[list[Dataset]]
+    ) -> tuple[list[list[Dataset]], list[str]]:
+        """Inspects the files again, and leaves out those that go on changing."""
+        for _ in range(SETTLING_WAITS):
+            seen = [dataset for run in runs for dataset in run]
+            time.sleep(seconds_until_settled(seen))
+            runs, problems = _inspect_all(request, self._organizer.give_head_start)
+            settled = set(map(step_identity, seen))
+            changed = [dataset for run in runs for dataset in run if step_identity(dataset) not in settled]
+            if not changed:
+                break
+        problems += [f"cannot replicate {dataset_text(dataset)}: {SOURCE_CHANGED}" for dataset in changed]
+        return [[dataset for dataset in run if step_identity(dataset) in settled] for run in runs], problems
+
     def reorganize(self, request: ReorganizeRequest, end_turn: Callable[[], None]) -> Events:
         """A dataset that cannot be replicated is reported, and does not hold up the others."""
         request.layout.sort_by = variable_name(request.layout.sort_by)
@@ -176,13 +191,7 @@ class ManualBuilds:
             unsettled = seconds_until_settled([dataset for run in runs for dataset in run])
             yield from self._organizer.calibrate_if_needed()
         if runs and unsettled:
-            seen = [dataset for run in runs for dataset in run]
-            time.sleep(seconds_until_settled(seen))
-            runs, problems = _inspect_all(request, self._organizer.give_head_start)
-            settled = set(map(step_identity, seen))
-            changed = [dataset for run in runs for dataset in run if step_identity(dataset) not in settled]
-            problems += [f"cannot replicate {dataset_text(dataset)}: {SOURCE_CHANGED}" for dataset in changed]
-            runs = [[dataset for dataset in run if step_identity(dataset) in settled] for run in runs]
+            runs, problems = self._once_settled(request, runs)
         yield from (Event(problem=problem) for problem in dict.fromkeys(problems))
         self._parts.analyzer.take_in()
         paths = {dataset.source.path for run in runs for dataset in run}

@@ -20,7 +20,7 @@ from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Event, Replica
 from sds.server.analyzer import Analyzer
 from sds.server.replicas.comparison import changed_boxes
-from sds.server.replicas.freshness import seconds_until_settled
+from sds.server.replicas.freshness import SETTLING_WAITS, seconds_until_settled
 from sds.server.replicas.replica_store import ReplicaStore
 from sds.server.replicas.status import observed
 from sds.server.replicas.successors import Successors
@@ -86,6 +86,15 @@ class Carrying:
         return [Event(note=_note(replica.manifest, manifest)) for replica, manifest in self.moves]
 
 
+def _once_settled(dataset: Dataset, this: _Round) -> Dataset:
+    for _ in range(0 if this.unattended else SETTLING_WAITS):
+        time.sleep(seconds_until_settled([dataset]))
+        seen, dataset = dataset.source, next(this.successors.of(dataset), dataset)
+        if dataset.source == seen:
+            return dataset
+    raise UnreadableError("it is being written")
+
+
 class Carrier:
     """Callers run one round at a time."""
 
@@ -114,13 +123,8 @@ class Carrier:
         self, replica: Replica, old: Dataset, hashes: Hashes, this: _Round
     ) -> tuple[Dataset, list[Box]] | None:
         for new in this.successors.of(old):
-            if wait := seconds_until_settled([new]):
-                if this.unattended:
-                    raise UnreadableError("it is being written")
-                time.sleep(wait)
-                seen, new = new.source, next(this.successors.of(new), new)
-                if new.source != seen:
-                    raise UnreadableError("it is being written")
+            if seconds_until_settled([new]):
+                new = _once_settled(new, this)
             if replica.manifest.steps and new.shape != old.shape:
                 continue
             if (outdated := self._outdated(replica, old, hashes, new)) is not None and (

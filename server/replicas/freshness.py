@@ -11,6 +11,8 @@ from sds.proto.service_pb2 import Folder
 
 # A younger file may still be in its writer's hands, and a job that reads it would fail.
 _QUIET_SECONDS = float(os.environ.get("SDS_TEST_SETTLE_SECONDS", 2))
+# A network file system may correct the timestamps of a fresh file, so one move does not prove a writer.
+SETTLING_WAITS = 2
 
 
 class State(Enum):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import h5py
 import pytest
@@ -93,6 +94,23 @@ def test_a_source_that_changes_under_a_job_gets_no_replica(site):
         assert "changed while it was being read" in job.communicate()[1]
     assert job.returncode == 1
     assert site.listed("replicas") == []
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_only_timestamps_that_go_on_moving_fail_a_build(site, goes_on):
+    """Those of a fresh file on a network file system may move once, when its server's arrive."""
+    path = write_maps(site.folder / "a.h5")
+    site.environment["SDS_TEST_SETTLE_SECONDS"] = "1.5"
+    site.sds("server", "start")
+    path.touch()
+    command = [SDS, "reorganize", path, "--dataset", "data"]
+    with subprocess.Popen(command, env=site.environment, stderr=subprocess.PIPE, text=True) as job:
+        until = time.monotonic() + 1
+        while job.poll() is None and (goes_on or time.monotonic() < until):
+            path.touch()
+            time.sleep(0.02)
+        assert ("changed while it was being read" in job.communicate()[1]) == goes_on
+    assert len(site.listed("replicas")) == (not goes_on)
 
 
 def test_a_job_waits_for_a_fresh_source_and_leaves_it_untouched(site):
