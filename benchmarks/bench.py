@@ -14,6 +14,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+from slowfs import STRIPED, SlowFs, Storage, mounted
 
 from sds.reorganizers.specimens import sync_and_evict
 
@@ -82,6 +83,7 @@ class Bench:
         self.seeds = range(1, 1 + repeats)  # 0 is for the run that is traced
         self.home = folder / "home"
         self._calibrated = folder / "calibrated"
+        self._environment: dict[str, str] = {}
         for home in (self.home, self._calibrated):
             shutil.rmtree(home, ignore_errors=True)
         self.sds("calibrate")
@@ -100,7 +102,7 @@ class Bench:
         return path
 
     def run(self, *command: str | Path, **environment: str) -> str:
-        variables = os.environ | {"SDS_HOME": str(self.home)} | environment
+        variables = os.environ | {"SDS_HOME": str(self.home)} | self._environment | environment
         return subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def compiled(self, name: str, package: str = "hdf5-serial") -> Path:
@@ -111,15 +113,27 @@ class Bench:
 
     @contextmanager
     def slowfs(self, backing: Path, name: str = "slow") -> Iterator[Path]:
-        mount = self.folder / name
-        mount.mkdir(exist_ok=True)
-        with subprocess.Popen([self.compiled("../tests/support/slowfs", "fuse3"), backing, mount]) as server:
-            while server.poll() is None and not (mount / ".requests").exists():
-                time.sleep(0.01)
-            try:
-                yield mount
-            finally:
-                server.terminate()
+        with mounted(backing, self.folder / name) as slow:
+            yield slow.mount
+
+    @contextmanager
+    def striped(self, storage: Storage = STRIPED, calibrate: bool = True) -> Iterator[SlowFs]:
+        """Empty striped storage. Meanwhile the home is on it, and commands find its `lfs`."""
+        backing, before = self.folder / "striped-backing", (self.home, self._calibrated, self._environment)
+        backing.mkdir()
+        try:
+            with mounted(backing, self.folder / "striped", storage) as slow:
+                self.home, self._environment = slow.mount / "home", slow.environment
+                if calibrate:
+                    self._calibrated = backing / "calibrated"
+                    self.sds("calibrate")
+                    shutil.copytree(self.home / "catalog", self._calibrated)
+                else:
+                    shutil.copytree(self._calibrated, self.home / "catalog")
+                yield slow
+        finally:
+            self.home, self._calibrated, self._environment = before
+            shutil.rmtree(backing)
 
     def sds(self, *arguments: str | Path, **environment: str) -> str:
         return self.run(Path(sys.executable).with_name("sds"), *arguments, **environment)

@@ -9,7 +9,7 @@ import pytest
 from sds.client.running.preload import SHIM
 from support.data import read_series, write_maps
 from support.site import python
-from support.slowfs import mounted, needs_fuse
+from support.slowfs import mounted, needs_fuse, resume, stop
 from support.tables import awkward_columns, write_tables
 
 pytestmark = needs_fuse
@@ -32,7 +32,7 @@ def test_a_shared_home_that_answers_serves_and_gets_every_read(served, maps, rem
 
 
 def test_a_home_that_hangs_from_the_start(served, maps, remote):
-    remote.stop()
+    stop(remote)
     assert served.compare(read_series(maps), timeout=30).fallbacks == {"home_not_answering": 3}
     path = write_tables(served.folder / "table.h5", awkward_columns())
     code = f"from sds.client import query; print(len(query({str(path)!r}, 'group', 'step == 1')['e']))"
@@ -58,11 +58,11 @@ def test_a_home_that_hangs_later(served, maps, remote, reads_meanwhile, leave):
     with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
         try:
             assert program.stdout.readline() == b"2000.0\n"
-            remote.stop()
+            stop(remote)
             time.sleep(1.1)  # until the kernel's cached attributes have lapsed
             printed = program.communicate(b"\n", timeout=30)[0]
         finally:
-            remote.resume()
+            resume(remote)
     assert (printed.split(), program.returncode) == ([b"0.0", b"1.0", b"2.0"][:reads_meanwhile], 5)
 
 
