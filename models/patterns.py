@@ -11,7 +11,22 @@ from sds.proto.trace_pb2 import Axis, Pattern
 
 READ_COUNTS = ("reads", "redirected", "declined", "accelerated", "trial_reads", "trial_redirected")
 _SECONDS = ("seconds", "redirected_seconds", "declined_seconds", "accelerated_seconds", "trial_seconds")
-_COUNTS = (*READ_COUNTS, *_SECONDS, "outside_seconds", "rest_seconds", "moves", "visitors")
+_PROGRAM_SECONDS = ("outside_seconds", "rest_seconds")
+_COUNTS = (*READ_COUNTS, *_SECONDS, *_PROGRAM_SECONDS, "job_seconds", "moves", "visitors")
+RANK_SECONDS = ("seconds", *_PROGRAM_SECONDS)
+
+
+def _add_rank_shares(total: Pattern, more: Pattern) -> None:
+    known = {share.rank: share for share in total.rank_shares}
+    for share in more.rank_shares:
+        if (own := known.get(share.rank)) is None:
+            total.rank_shares.append(share)
+            continue
+        own.first[:], own.ranks_stood_for = share.first, share.ranks_stood_for
+        for name in RANK_SECONDS:
+            setattr(own, name, getattr(own, name) + getattr(share, name))
+    if total.readers:
+        total.readers = min(total.processes, sum(share.ranks_stood_for for share in total.rank_shares))
 
 
 def add(total: Pattern, more: Pattern) -> None:
@@ -24,6 +39,8 @@ def add(total: Pattern, more: Pattern) -> None:
     for name in _COUNTS:
         setattr(total, name, getattr(total, name) + getattr(more, name))
     total.processes, total.collective = more.processes, more.collective
+    if more.rank_shares:
+        _add_rank_shares(total, more)
     total.promised_speedup = total.promised_speedup or more.promised_speedup
     for axis, other in zip(total.axes, more.axes, strict=True):
         axis.low, axis.high = min(axis.low, other.low), max(axis.high, other.high)
@@ -69,6 +86,14 @@ def fade(pattern: Pattern, factor: float) -> None:
             setattr(pattern, name, getattr(pattern, name) * factor)
         for axis in pattern.axes:
             axis.steps *= factor
+        for share in pattern.rank_shares:
+            for name in RANK_SECONDS:
+                setattr(share, name, getattr(share, name) * factor)
+
+
+def wall_share(pattern: Pattern) -> float:
+    """Of its seconds, for which its programs were held up. The ranks of a job wait at the same time."""
+    return pattern.job_seconds / pattern.seconds if pattern.job_seconds and pattern.seconds else 1
 
 
 def original_mean_seconds(pattern: Pattern) -> float | None:
@@ -106,6 +131,21 @@ def _figure(lengths: Sequence[int], shape: Sequence[int]) -> str:
 
 
 def name(pattern: Pattern, shape: Sequence[int]) -> str:
+    text = _name_for_one(pattern, shape)
+    if not pattern.readers:
+        return text
+    some = f"{pattern.readers:,} of " * (pattern.readers < pattern.processes)
+    text += f"; {'collectively ' * pattern.collective}over {some}{pattern.processes:,} ranks"
+    if pattern.pieces > 1 or all(axis.rank_places < 2 for axis in pattern.axes):
+        return text
+    together = [
+        min(axis.high - axis.low, axis.length + (axis.rank_places - 1) * min(axis.length, axis.rank_step + 1))
+        for axis in pattern.axes
+    ]
+    return f"{text}: {_figure(together, shape)}"
+
+
+def _name_for_one(pattern: Pattern, shape: Sequence[int]) -> str:
     axes = pattern.axes
     lengths = [axis.length for axis in axes]
     if pattern.key_shares:
@@ -128,6 +168,6 @@ def name(pattern: Pattern, shape: Sequence[int]) -> str:
         lengths[axis] = min(lengths[axis] * turns, shape[axis])
         return f"{text}; over {turns:,} calls: {_figure(lengths, shape)}"
     shared = pattern.visitors > 1.5 and prod(lengths) < prod(spans) <= 1.01 * pattern.reads * prod(lengths)
-    if shared and pattern.moves < pattern.visitors and not pattern.declared:
+    if shared and pattern.moves < pattern.visitors and not pattern.declared and not pattern.readers:
         return f"{text}; over {pattern.visitors:,.0f} processes: {_figure(spans, shape)}"
     return text

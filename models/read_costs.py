@@ -38,7 +38,7 @@ def _first_share(pattern: Pattern) -> float:
 
 
 class ReadCosts:
-    """Lists of seconds are by pattern, for all of its reads.
+    """Lists of seconds are by pattern, for all of its reads. Those of an MPI job are wall time.
 
     Each pattern counts for what its reads really took: the model gives only the ratio between layouts. So
     reads that always found the page cache warm do not win a replica on the strength of their cold cost.
@@ -85,7 +85,7 @@ class ReadCosts:
 
         self.predicted_original = [max(sum(tiers), 1e-9) for tiers in self.workload.original_seconds()]
         self.original = [
-            pattern.reads * (mean or predicted)
+            pattern.reads * patterns.wall_share(pattern) * (mean or predicted)
             for pattern, mean, predicted in zip(traced, measured, self.predicted_original, strict=True)
         ]
 
@@ -162,7 +162,11 @@ class ReadCosts:
         predicted = self.predicted(layout, compression)
         rows = zip(self.patterns, self.original, predicted, self.predicted_original, strict=True)
         return [
-            min(total, replica * (pattern.reads if layout.sort_by else total / original))
+            min(
+                total,
+                replica
+                * (pattern.reads * patterns.wall_share(pattern) if layout.sort_by else total / original),
+            )
             for pattern, total, replica, original in rows
         ]
 

@@ -33,7 +33,6 @@ TERMS = {
         pb.PROCESSES,
         pb.AGGREGATORS,
         pb.BYTES_PER_AGGREGATOR,
-        pb.DEPTH_CONTENTION,
         pb.SOURCE_GAPS,
         pb.REPLICA_WAITS,
         pb.REPLICA_GAPS,
@@ -60,6 +59,10 @@ TERMS = {
         pb.SCATTERED_RUNS,
         pb.REPLICA_OPENS,
         pb.STREAMED_DEPTH,
+        pb.TARGET_GAPS,
+        pb.OTHERS_GAPS,
+        pb.OTHERS_DEPTH,
+        pb.GAP_DISTANCE,
     ],
 }
 # Coefficients that are not fitted, by model. This feature is in seconds already.
@@ -108,7 +111,10 @@ def prior_of(measured: Calibration) -> dict[int, float]:
         pb.BLOCK_DEPTH: row_seconds / 2,
         pb.SOURCE_GAPS: measured.seek_seconds,
         pb.REPLICA_WAITS: measured.seek_seconds,
-        pb.REPLICA_GAPS: measured.queued_seconds,
+        pb.REPLICA_GAPS: measured.queued_seconds / 2,
+        pb.TARGET_GAPS: measured.queued_seconds / 2,
+        pb.OTHERS_GAPS: measured.queued_seconds,
+        pb.OTHERS_DEPTH: row_seconds,
         pb.REPLICA_OPENS: measured.open_seconds + _FIRST_READ_SECONDS,
         pb.CONTENTION: measured.seek_seconds / 10,  # for one process it would stand in for the waits
     }

@@ -69,6 +69,11 @@ def layout_record(layout: Layout) -> Record:
     }
 
 
+def _wall_seconds(pattern: Pattern) -> float:
+    """Of an MPI job, those of its slowest rank."""
+    return pattern.job_seconds or pattern.seconds
+
+
 def pattern_record(pattern: Pattern, name: str) -> Record:
     return {
         "pattern": name,
@@ -77,8 +82,11 @@ def pattern_record(pattern: Pattern, name: str) -> Record:
         "bounds": [[axis.low, axis.high] for axis in pattern.axes],
         "reads": round(pattern.reads, 2),
         "redirected": round(pattern.redirected, 2),
-        "seconds": pattern.seconds,
+        "seconds": _wall_seconds(pattern),
         "declared": pattern.declared,
+        "ranks": pattern.processes,
+        "reading_ranks": pattern.readers or pattern.processes,
+        "collective": pattern.collective,
     }
 
 
@@ -105,7 +113,9 @@ def _pattern_cells(group: Sequence[_Traced]) -> list[str]:
         read_shape_text(first.pattern),
         f"{sum(each.pattern.reads for each in group):,.0f}",
         f"{sum(each.pattern.redirected for each in group):,.0f}",
-        "(hint)" if first.pattern.declared else seconds_text(sum(each.pattern.seconds for each in group)),
+        "(hint)"
+        if first.pattern.declared
+        else seconds_text(sum(_wall_seconds(each.pattern) for each in group)),
         first.name,
     ]
 
@@ -118,7 +128,7 @@ def patterns(usages: Iterable[Usage], show_all: bool) -> Table:
         for usage in usages
         for named in zip(usage.patterns, usage.pattern_names, strict=True)
     ]
-    for each in sorted(found, key=lambda each: -each.pattern.seconds):
+    for each in sorted(found, key=lambda each: -_wall_seconds(each.pattern)):
         table.add(
             dataset_record(each.dataset) | pattern_record(each.pattern, each.name), *_pattern_cells([each])
         )
@@ -127,13 +137,13 @@ def patterns(usages: Iterable[Usage], show_all: bool) -> Table:
     groups = grouped(
         found,
         lambda each: each.dataset,
-        lambda each: each.pattern.seconds,
-        lambda each: (read_shape_text(each.pattern), each.pattern.declared),
+        lambda each: _wall_seconds(each.pattern),
+        lambda each: (read_shape_text(each.pattern), each.pattern.declared, each.pattern.processes),
     )
     hints, traced = (
         [group for group in groups if group[0].pattern.declared is kind] for kind in (True, False)
     )
-    seconds = [sum(each.pattern.seconds for each in group) for group in traced]
+    seconds = [sum(_wall_seconds(each.pattern) for each in group) for group in traced]
     shown = count_worth_a_line(seconds)
     table.rows = [_pattern_cells(group) for group in traced[:shown] + hints]
     if hidden := sum(map(len, traced[shown:])):

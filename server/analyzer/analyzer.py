@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from sds.core import native
 from sds.core.arrays.source import is_current
-from sds.models import experience, patterns
+from sds.models import experience, jobs, patterns
 from sds.models.usages import absorb, carried_over, set_patterns
 from sds.proto.array_pb2 import Dataset
 from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
@@ -142,8 +142,8 @@ class Analyzer:
             both = zip_longest(totals.outcomes, trace.outcomes, fillvalue=0)
             totals.outcomes[:] = [min(known + ranks * more, _MAX_COUNT) for known, more in both]
         for activity in trace.activities:
-            for pattern in activity.patterns if ranks > 1 else ():
-                patterns.fade(pattern, ranks)
+            for pattern in activity.patterns:
+                jobs.note_rank(pattern, trace.rank, ranks)
             key = dataset_key(activity.dataset)
             if key not in usages:
                 usages[key] = self._faded(self._catalog.usages.get(key) or Usage())
@@ -163,9 +163,10 @@ class Analyzer:
         return usage
 
     def usages(self) -> list[Usage]:
-        """As of now, without those that have faded away."""
+        """As of now, without those that have faded away. The ranks of a job are seen as one."""
         usages = [usage for usage in map(self._faded, self._catalog.usages.rows()) if usage.patterns]
         self._find_names(filter(_lacks_names, usages))
+        jobs.see_as_jobs(usages)
         return usages
 
     def refusals(self) -> list[Refusal]:

@@ -37,7 +37,7 @@ def test_ranks_that_each_read_a_part(site, maps):
         "rank = int(os.environ['PMI_RANK']); h5py.File(sys.argv[1])['data'][:, 20 * rank : 20 * rank + 20, 5]"
     )
     site.run(["/usr/bin/mpiexec.mpich", "-n", "3", *python(code, maps)])
-    assert site.listed("patterns")[0]["pattern"].endswith("over 3 processes: plane")
+    assert site.listed("patterns")[0]["pattern"].endswith("over 3 ranks: plane")
 
 
 def test_torn_and_garbage_traces_are_set_aside_and_counted(site, maps):

@@ -135,10 +135,44 @@ double concurrency(Runs runs, const Striping& striping) {
   return std::min<double>(striping.count, starts * per_run);
 }
 
-double block_depth(Runs runs, const Striping& striping) {
+double block_depth(Runs runs, const Striping& striping) { return target_load(runs, striping).depth; }
+
+void TargetLoad::scale(double factor) {
+  depth *= factor;
+  gaps *= factor;
+  distance *= factor;
+}
+
+void TargetLoad::add(const TargetLoad& other) {
+  depth += other.depth;
+  gaps += other.gaps;
+  distance += other.distance;
+}
+
+TargetLoad target_load(Runs runs, const Striping& striping) {
   runs.join(kRowBytes);  // a smaller gap cannot skip a row
-  const double rows = runs.count() * units_overlapped(runs.offset, common_grain(runs), runs.bytes, kRowBytes);
-  return rows * busiest_share(runs, striping);
+  const uint64_t grain = common_grain(runs);
+  const double count = runs.count();
+  TargetLoad load{.share = busiest_share(runs, striping)};
+  load.depth = count * units_overlapped(runs.offset, grain, runs.bytes, kRowBytes) * load.share;
+  // The stripes that one run has on an OST follow each other there.
+  const double osts =
+      std::min<double>(striping.count, units_overlapped(runs.offset, grain, runs.bytes, striping.bytes));
+  load.gaps = std::clamp(count * osts * load.share, 1.0, std::max(1.0, count));
+  const double skipped = std::max(0.0, runs.span() - count * runs.bytes) / striping.count;
+  load.distance = std::sqrt(skipped * (load.gaps - 1));
+  return load;
+}
+
+TargetLoad scattered_load(TargetLoad load, double reads, const Striping& striping) {
+  // Balls in bins: the fullest holds the mean and about this much more.
+  const double bins = std::max(1.0, load.share * striping.count);
+  const double mean = reads / bins;
+  const double excess = (1 - 1 / bins) * std::max(1.0, std::sqrt(2 * mean * std::log(bins)));
+  const double fullest = std::min(reads, mean + excess);
+  load.scale(fullest);
+  load.share *= fullest / reads;
+  return load;
 }
 
 double block_gap(const Dims& lengths, const Dims& shape, const Dims& order) {

@@ -45,6 +45,22 @@ double concurrency(Runs runs, const Striping& striping);
 // otherwise the loop's mean over the alignments that the strides go through.
 double block_depth(Runs runs, const Striping& striping);
 
+// What a read puts in the queue of the OST that has most of it.
+struct TargetLoad {
+  double share = 1;  // of the read's bytes
+  double depth = 0;
+  double gaps = 0;      // the runs there, each of which begins with a seek
+  double distance = 0;  // the square roots of the bytes that those seeks skip, but for the first
+
+  void scale(double factor);
+  void add(const TargetLoad& other);
+};
+
+TargetLoad target_load(Runs runs, const Striping& striping);
+
+// Of so many reads that each make `load`, at random places.
+TargetLoad scattered_load(TargetLoad load, double reads, const Striping& striping);
+
 // The sum of the paper's gaps per axis: the length read on the fastest, and what is left unread on the
 // others.
 double block_gap(const Dims& lengths, const Dims& shape, const Dims& order);

@@ -24,15 +24,23 @@ double new_share(double taken, double draws) {
   return taken >= 1 ? 1 / draws : -std::expm1(draws * std::log1p(-taken)) / (taken * draws);
 }
 
-double scattered_depth(const Runs& runs, const Striping& striping) {
-  const double stripes = runs.count() * units_overlapped(0, runs.grain, runs.bytes, striping.bytes);
-  return block_depth(runs, {}) / (stripes * new_share(1.0 / striping.count, stripes));
+// Of runs that fall on the OSTs as if at random, within a file of that size.
+TargetLoad random_load(const Runs& runs, const Striping& striping, double file_bytes) {
+  const double per_run = units_overlapped(0, runs.grain, runs.bytes, striping.bytes);
+  const double stripes = runs.count() * per_run;
+  TargetLoad load{.share = 1 / (stripes * new_share(1.0 / striping.count, stripes))};
+  load.depth = block_depth(runs, {}) * load.share;
+  load.gaps = std::max(1.0, runs.count() * std::min<double>(striping.count, per_run) * load.share);
+  load.distance = std::sqrt(file_bytes / striping.count * (load.gaps - 1));
+  return load;
 }
 
-void add_source_reads(Features& features, Runs reads, const Striping& striping) {
+void add_source_reads(Cost& cost, Runs reads, const Striping& striping) {
+  Features& features = cost.features;
+  cost.load = target_load(reads, striping);
   features[Feature::SOURCE_READS] = reads.count();
   features[Feature::SOURCE_BYTES] = reads.count() * reads.bytes;
-  features[Feature::BLOCK_DEPTH] = block_depth(reads, striping);
+  features[Feature::BLOCK_DEPTH] = cost.load.depth;
   reads.join(kRowBytes);
   features[Feature::SOURCE_GAPS] = reads.count();
 }
@@ -41,7 +49,7 @@ Cost contiguous_cost(const Placement& placement, const Access& access) {
   const Dataset& dataset = placement.dataset;
   const Runs wanted = element_runs(access, dataset.shape, dataset.element_bytes);
   Runs reads = wanted;
-  if (access.collective) {
+  if (access.collective && placement.direct_threads == 0) {
     reads.join(HUGE_VAL);  // MPI-IO's aggregators read through the gaps
   } else if (placement.direct_threads > 0) {
     reads.join(kSourceGapBytes);
@@ -50,7 +58,7 @@ Cost contiguous_cost(const Placement& placement, const Access& access) {
   }
   reads.bytes = std::min(reads.bytes, static_cast<double>(product(dataset.shape)) * dataset.element_bytes);
   Cost cost;
-  add_source_reads(cost.features, reads, placement.striping);
+  add_source_reads(cost, reads, placement.striping);
   cost.features[Feature::SOURCE_RUNS] = wanted.count();
   // The sieve buffer is a cache of one read.
   cost.footprint = reads.count() == 1 && wanted.bytes < kSieveBytes ? 0 : HUGE_VAL;
@@ -64,7 +72,7 @@ Cost netcdf3_cost(const Placement& placement, const Access& access) {
   if (direct) reads.join(kSourceGapBytes);
   Cost cost;
   Features& features = cost.features;
-  add_source_reads(features, reads, placement.striping);
+  add_source_reads(cost, reads, placement.striping);
   if (!direct) features[Feature::SOURCE_READS] = features[Feature::SOURCE_BYTES] / kNetcdf3BlockBytes;
   features[Feature::SOURCE_RUNS] = direct ? wanted.count() : netcdf3_copies(access, wanted);
   cost.footprint = wanted.span() < kNetcdf3BlockBytes ? 0 : HUGE_VAL;  // libnetcdf keeps its last block
@@ -96,10 +104,10 @@ Cost chunked_cost(const Placement& placement, const Access& access) {
     Runs reads = runs_in_chunk(dataset, access, covered);
     reads.repeat(covered.cells, chunk_bytes);
     if (placement.direct_threads > 0) reads.join(kSourceGapBytes);
-    add_source_reads(features, reads, placement.striping);
+    add_source_reads(cost, reads, placement.striping);
     return cost;
   }
-  add_source_reads(features, cell_runs(covered, whole, source_order(whole.size.size()), stored),
+  add_source_reads(cost, cell_runs(covered, whole, source_order(whole.size.size()), stored),
                    placement.striping);
   features[Feature::SOURCE_READS] = 0;  // one for each chunk, which the next term covers
   features[Feature::CHUNKS_LOADED] = covered.cells;
@@ -174,9 +182,12 @@ Cost replica_cost(const Placement& placement, const Access& access) {
   Cost cost;
   Features& features = cost.features;
   cost.footprint = fields * covered.cells * tile_bytes;
-  const double depth =
-      curved ? scattered_depth(tiles, placement.striping) : block_depth(tiles, placement.striping);
-  features[Feature::BLOCK_DEPTH] = fields * (depth + block_depth(records, placement.striping));
+  const double file_bytes = product(layout.region.size) * stored / covered.cell_elements;
+  cost.load =
+      curved ? random_load(tiles, placement.striping, file_bytes) : target_load(tiles, placement.striping);
+  cost.load.add(target_load(records, placement.striping));
+  cost.load.scale(fields);
+  features[Feature::BLOCK_DEPTH] = cost.load.depth;
   features[Feature::REPLICA_DEPTH] = features[Feature::BLOCK_DEPTH];
   features[Feature::REPLICA_WAITS] = round_trips(placement);
   features[Feature::REPLICA_READS] = fields * (tiles.count() + records.count());
@@ -234,6 +245,7 @@ Cost piece_cost(const Placement& placement, const Access& access) {
       share /= ceil_div(dataset.written.size[a], dataset.chunk[a]);
     cost.features.scale(Tier::kStorage, share);
     cost.features.scale(Tier::kFetch, share);
+    cost.load.scale(share);
     cost.footprint *= share;
   }
   cost.features[placement.is_batched() ? Feature::TILES : Feature::CHUNKS] +=
@@ -283,6 +295,49 @@ Cost pieces_cost(const Placement& placement, const Access& access) {
     features[Feature::REPLICA_GAPS] += (placement.layout != nullptr ? 2 : 1) * (fresh - 1);
   }
   cost.footprint = sieved ? HUGE_VAL : cost.footprint * fresh;
+  cost.load = scattered_load(cost.load, fresh, placement.striping);
+  return cost;
+}
+
+// Repeats the piece along one axis, as often as it is asked to and as fits the bounds. Returns how often.
+uint64_t widen(Access& access, size_t a, double times, uint64_t step) {
+  const uint64_t low = access.bounds.start[a];
+  const uint64_t span = std::min(access.piece[a].span(), access.bounds.size[a]);
+  const uint64_t most = (access.bounds.size[a] - span) / step + 1;
+  const auto turns = static_cast<uint64_t>(std::min<double>(times, most));
+  access.piece[a] =
+      step <= span ? Range::dense(low, span + (turns - 1) * step) : Range::hyperslab(low, step, turns, span);
+  if (turns == most) access.alignment[a] = 0;
+  return turns;
+}
+
+// Of all the ranks together. What several of them need is read from the disks once.
+TargetLoad job_load(const Placement& placement, Access access) {
+  if (access.rank_grid.empty() || access.pieces > 1) {
+    access.pieces *= access.processes;
+    access.bounds = placement.layout != nullptr ? placement.layout->region : placement.dataset.whole();
+    return pieces_cost(placement, access).load;
+  }
+  for (size_t a = 0; a < access.rank_grid.size(); ++a) {
+    const auto [places, step] = access.rank_grid[a];
+    if (places > 1 && step > 0) widen(access, a, places, step);
+  }
+  return piece_cost(placement, access).load;
+}
+
+// With the queue of the busiest OST, in which the other ranks' requests wait too.
+Cost queued_cost(const Placement& placement, const Access& access) {
+  Cost cost = pieces_cost(placement, access);
+  const TargetLoad& own = cost.load;
+  const TargetLoad job = access.processes > 1 ? job_load(placement, access) : own;
+  Features& features = cost.features;
+  const bool batched = placement.is_batched();
+  const double waited_for = placement.layout != nullptr ? 2 : 1;  // the first of the index and of the data
+  features[Feature::TARGET_GAPS] = batched ? std::max(0.0, own.gaps - waited_for) : 0;
+  features[Feature::OTHERS_GAPS] = std::max(0.0, job.gaps - own.gaps);
+  features[Feature::OTHERS_DEPTH] = std::max(0.0, job.depth - own.depth);
+  features[Feature::GAP_DISTANCE] =
+      own.distance / (batched ? 1 : own.share) + std::max(0.0, job.distance - own.distance);
   return cost;
 }
 
@@ -335,15 +390,19 @@ auto swept_axis(const Pattern& pattern) {
 double widen_to_sweep(Access& access, const Pattern& pattern) {
   if (!is_loop(pattern)) return 1;
   const auto swept = swept_axis(pattern);
-  const size_t a = swept - pattern.axes.begin();
-  const uint64_t span = access.piece[a].span();
-  const uint64_t most = (swept->high - swept->low - span) / swept->step + 1;
   const double mean = pattern.reads / std::max(pattern.reads - swept->steps, 1e-9);
-  const auto turns = static_cast<uint64_t>(std::min<double>(mean + 0.5, most));
-  access.piece[a] = swept->step <= span ? Range::dense(swept->low, span + (turns - 1) * swept->step)
-                                        : Range::hyperslab(swept->low, swept->step, turns, span);
-  if (turns == most) access.alignment[a] = 0;
-  return turns;
+  return widen(access, swept - pattern.axes.begin(), mean + 0.5, swept->step);
+}
+
+// With what the traces of all the job's ranks tell.
+Access job_access(const Pattern& pattern) {
+  Access access = mean_access(pattern);
+  if (pattern.readers > 0) access.processes = pattern.readers;
+  if (std::ranges::any_of(pattern.axes, [](const Pattern::Axis& axis) { return axis.rank_places > 0; })) {
+    for (const Pattern::Axis& axis : pattern.axes)
+      access.rank_grid.push_back({axis.rank_places, axis.rank_step});
+  }
+  return access;
 }
 
 }  // namespace
@@ -378,7 +437,7 @@ Access Access::of(const Selection& selection) {
 }
 
 Cost read_cost(const Placement& placement, const Access& access) {
-  Cost cost = pieces_cost(placement, access);
+  Cost cost = queued_cost(placement, access);
   complete(cost.features, placement, access);
   return cost;
 }
@@ -406,20 +465,21 @@ bool is_loop(const Pattern& pattern) {
 }
 
 Features pattern_features(const Placement& placement, const Pattern& pattern) {
-  const Access access = mean_access(pattern);
-  const Cost single = pieces_cost(placement, access);
+  const Access access = job_access(pattern);
+  const Cost single = queued_cost(placement, access);
   Features features = single.features;
 
   Access loop = access;
   const double turns = widen_to_sweep(loop, pattern);
-  const Cost swept = turns > 1 ? pieces_cost(placement, loop) : single;
+  const Cost swept = turns > 1 ? queued_cost(placement, loop) : single;
   if (turns > 1) {
     take(features, Tier::kStorage, swept.features, 1 / turns);
     // Requests that come from different calls cannot be queued together.
     if (placement.is_batched()) {
       const double waits = std::max(1.0, swept.features[Feature::TILES] / single.features[Feature::TILES]);
       features[Feature::REPLICA_WAITS] = round_trips(placement) * waits / turns;
-      features[Feature::REPLICA_GAPS] = single.features[Feature::REPLICA_GAPS] * waits / turns;
+      for (const Feature gaps : {Feature::REPLICA_GAPS, Feature::TARGET_GAPS, Feature::OTHERS_GAPS})
+        features[gaps] = single.features[gaps] * waits / turns;
     }
     if (single.footprint <= placement.cache_bytes) take(features, Tier::kFetch, swept.features, 1 / turns);
   }

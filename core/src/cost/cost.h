@@ -43,6 +43,10 @@ constexpr Tier tier_of(pb::Feature feature) {
     case REPLICA_DEPTH:
     case REPLICA_OPENS:
     case STREAMED_DEPTH:
+    case TARGET_GAPS:
+    case OTHERS_GAPS:
+    case OTHERS_DEPTH:
+    case GAP_DISTANCE:
       return Tier::kStorage;
     case SOURCE_READS:
     case SOURCE_BYTES:
@@ -119,13 +123,20 @@ struct Placement {
   bool is_batched() const { return layout != nullptr || direct_threads > 0; }
 };
 
-// One read.
+// One read, by one rank.
 struct Access {
+  // Ranks read side by side at so many places on an axis, so far apart.
+  struct RankSpacing {
+    uint64_t places;
+    uint64_t step;
+  };
+
   Slab piece;
   Dims alignment;  // per axis: 0 if the piece starts where it says, else it starts at any multiple of this
   double pieces = 1;
-  Box bounds;  // within which the pieces are scattered
-  uint64_t processes = 1;
+  Box bounds;                      // within which the pieces are scattered
+  uint64_t processes = 1;          // that make such a read at the same time
+  PerAxis<RankSpacing> rank_grid;  // if it is empty, they read anywhere
   bool collective = false;
   MemberShare members;
 
@@ -135,6 +146,7 @@ struct Access {
 struct Cost {
   Features features;
   double footprint = 0;  // the bytes of the tiles or chunks that the read needs
+  TargetLoad load;
 };
 
 // With nothing cached. The placement must hold the access.
@@ -143,6 +155,7 @@ Cost read_cost(const Placement& placement, const Access& access);
 // Of the pattern's mean read, when a program starts cold and later reads gain from what earlier ones cached.
 Features pattern_features(const Placement& placement, const Pattern& pattern);
 
+// As the process that makes it sees it, which knows only the size of its job.
 Access mean_access(const Pattern& pattern);
 // Whether most of its reads follow the one before along one axis.
 bool is_loop(const Pattern& pattern);

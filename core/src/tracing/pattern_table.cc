@@ -30,7 +30,8 @@ size_t PatternTable::add(const Observation& observation, int process) {
                                                      .stride = piece[a].stride,
                                                      .block = piece[a].block,
                                                      .low = bounds.start[a],
-                                                     .high = bounds.end(a)};
+                                                     .high = bounds.end(a),
+                                                     .first = bounds.start[a]};
     }
     last_->last_start.assign(bounds.start.begin(), bounds.start.end());
     pattern.key = key;

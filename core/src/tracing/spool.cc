@@ -63,6 +63,7 @@ const char* Spool::Output::path() {
 Spool::Spool(const Environment& environment, Home& home, const Pace& pace)
     : home_(home),
       pace_(pace),
+      rank_(environment.rank),
       ranks_stood_for_(ranks_stood_for(environment.rank, environment.processes, environment.traced_ranks)),
       trace_file_(home.path().empty() || ranks_stood_for_ == 0 ? "" : home.path() + "/spool"),
       report_file_(environment.report_folder) {
@@ -124,6 +125,7 @@ void Spool::add_sealed_trace(const Fill& fill) {
   const size_t start = buffer_.size();
   buffer_.append(kSealBytes, '\0');
   if (ranks_stood_for_ > 1) wire::write_field(buffer_, pb::field::Trace::ranks_stood_for, ranks_stood_for_);
+  if (rank_ > 0) wire::write_field(buffer_, pb::field::Trace::rank, rank_);
   fill();
   seal_in_place(Format::kTrace, std::span(buffer_).subspan(start));
 }

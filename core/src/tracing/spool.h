@@ -86,6 +86,7 @@ class Spool {
 
   Home& home_;
   const Pace& pace_;
+  const uint64_t rank_;
   const uint64_t ranks_stood_for_;
   // These belong to the thread that flushes, but for the counts.
   Output trace_file_;
