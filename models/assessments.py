@@ -47,7 +47,11 @@ def assessment(recommendation: Recommendation, conditions: Conditions, in_detail
             _add_candidate(
                 result, recommendation.option(layout, NONE), "a plain transposition, for comparison"
             )
-    held = [costs.predicted(o.layout, o.compression) for o in shortlist.options if o.replica_id is not None]
+    held = [
+        costs.predicted(o.layout, o.compression, o.striping)
+        for o in shortlist.options
+        if o.replica_id is not None
+    ]
     fastest = (min((each[index] for each in held), default=inf) for index in range(len(shortlist.original)))
     result.predicted_replica.extend(seconds if seconds < inf else 0 for seconds in fastest)
     return result

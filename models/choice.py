@@ -8,6 +8,7 @@ from itertools import combinations
 
 from sds.models.compression import Compression
 from sds.models.layouts import Layout
+from sds.models.stripes import Striping
 
 FELT_SHARE = 0.05  # of the time of the programs that read a dataset, which a new replica has to save
 MIN_SPEEDUP = 1.5  # of the reads that a new replica takes over; less is within the model's error
@@ -44,6 +45,7 @@ class Option:
     compression: Compression = field(default_factory=Compression)
     disproved: bool = False  # the model promised more than `seconds` says
     buildable: bool = True  # whether its job would find room
+    striping: Striping | None = None  # where the file system has stripes
 
     @property
     def chosen(self) -> bool:

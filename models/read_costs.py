@@ -7,9 +7,11 @@ from math import inf, prod
 from operator import add
 
 from sds.core.native import MAX_SORTED_SHARE, Workload, is_known_filter
-from sds.models import expectation, experience, patterns
+from sds.models import expectation, experience, patterns, stripes
 from sds.models.compression import MOST_GROWTH, Compression, plain_bytes
 from sds.models.layouts import Layout
+from sds.models.stripes import Striping
+from sds.proto import model_pb2
 from sds.proto.array_pb2 import Dataset
 from sds.proto.model_pb2 import GATHERED_ELEMENTS, INFLATED_BYTES, REPLICA_OPENS
 from sds.proto.trace_pb2 import Axis, Pattern
@@ -30,6 +32,7 @@ class StorageProfile:
     optimized_chunk_bytes: float
     build_bytes_per_second: float
     direct_threads: int = 0  # on which SDS reads an original by itself; 0 if it does not
+    targets: int = 0  # over which a replica may be striped; 0 if its file system has no stripes
 
 
 def _first_share(pattern: Pattern) -> float:
@@ -130,7 +133,9 @@ class ReadCosts:
         self.dataset.decode_factor = min(max(actual / predicted, low), high)
         return True
 
-    def _query_seconds(self, pattern: Pattern, layout: Layout, compression: Compression) -> float:
+    def _query_seconds(
+        self, pattern: Pattern, layout: Layout, compression: Compression, striping: bytes | None
+    ) -> float:
         """A sorted replica turns it into one run of rows, of its columns and the row numbers."""
         share = next((each.share for each in pattern.key_shares if each.key == layout.sort_by), 1)
         if share > MAX_SORTED_SHARE:
@@ -144,22 +149,36 @@ class ReadCosts:
             members=pattern.members + 1,
             member_bytes=pattern.member_bytes + 4,
         )
-        reading = self._workload_of([run.SerializeToString()]).replica_seconds(layout, compression, False)[0]
+        workload = self._workload_of([run.SerializeToString()])
+        reading = workload.replica_seconds(layout, compression, False, striping)[0]
         return reading + rows * _GATHERS_PER_SORTED_ROW * self.profile.coefficients[GATHERED_ELEMENTS]
 
-    def predicted(self, layout: Layout, compression: Compression) -> list[float]:
+    def predicted(
+        self, layout: Layout, compression: Compression, striping: Striping | None = None
+    ) -> list[float]:
         """The model's seconds for one read of each pattern.
 
         Infinite where the client would not use the replica.
         """
+        encoded = striping.message().SerializeToString() if striping else None
         if layout.sort_by:
             opening = self.profile.coefficients[REPLICA_OPENS]
-            return [opening + self._query_seconds(pattern, layout, compression) for pattern in self.patterns]
-        return list(map(add, self.workload.replica_seconds(layout, compression, True), self._opening))
+            return [
+                opening + self._query_seconds(pattern, layout, compression, encoded)
+                for pattern in self.patterns
+            ]
+        return list(
+            map(add, self.workload.replica_seconds(layout, compression, True, encoded), self._opening)
+        )
 
-    def seconds(self, layout: Layout, compression: Compression = Compression()) -> list[float]:  # noqa: B008
+    def seconds(
+        self,
+        layout: Layout,
+        compression: Compression = Compression(),  # noqa: B008
+        striping: Striping | None = None,
+    ) -> list[float]:
         """The model cannot predict a query's scan, so there the replica's time counts as it is."""
-        predicted = self.predicted(layout, compression)
+        predicted = self.predicted(layout, compression, striping)
         rows = zip(self.patterns, self.original, predicted, self.predicted_original, strict=True)
         return [
             min(
@@ -169,6 +188,17 @@ class ReadCosts:
             )
             for pattern, total, replica, original in rows
         ]
+
+    def best_striping(self, layout: Layout, compression: Compression) -> Striping | None:
+        """None where the file system has no stripes."""
+        if not self.profile.targets:
+            return None
+        usual = Striping.of(model_pb2.Striping.FromString(self.profile.replica_striping))
+        size = layout.held(self.dataset).stored_bytes(self.element_bytes, compression.stored_share)
+        choices = stripes.candidates(usual, self.profile.targets, size)
+        return stripes.best(
+            {each: self.seconds(layout, compression, each) for each in choices}, self.original
+        )
 
     def as_experienced(self, seconds: Sequence[float], exists: bool) -> list[float]:
         """Without the gains that traces have disproved."""

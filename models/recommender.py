@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from math import inf, prod
 from statistics import median
 
-from sds.models import patterns, search, smart_io
+from sds.models import patterns, search, smart_io, stripes
 from sds.models.choice import FELT_SHARE, Option, Reason, Shortlist, choose
 from sds.models.compression import Compression, SourceDetails, compression_of, default_codec
 from sds.models.layouts import Layout
@@ -37,6 +37,7 @@ class Conditions:
     codec: Codec.ValueType | None = None  # of all new replicas, if the settings name one
     scratch_bytes: float = inf  # that a job may use
     other_devices: Mapping[bytes, int] = field(default_factory=dict)  # by the paths not on the home's
+    targets: int = 0  # as in StorageProfile
 
 
 @dataclass
@@ -77,7 +78,8 @@ class Recommendation:
             compression = self.details.samples.get(codec, _UNSAMPLED) if self.details else _UNSAMPLED
             if codec != AUTO and self.usage.stored_share:
                 compression = compression._replace(stored_share=self.usage.stored_share)
-        held, promised = layout.held(costs.dataset), costs.seconds(layout, compression)
+        striping = costs.best_striping(layout, compression)
+        held, promised = layout.held(costs.dataset), costs.seconds(layout, compression, striping)
         seconds = costs.as_experienced(promised, exists=False)
         return Option(
             layout,
@@ -87,11 +89,13 @@ class Recommendation:
             compression=compression,
             disproved=seconds != promised,
             buildable=prod(held.size) * costs.element_bytes <= self.scratch_bytes,
+            striping=striping,
         )
 
     def existing(self, replica: Replica) -> Option:
         layout, compression = Layout.of(replica.manifest.layout), compression_of(replica.manifest)
-        promised = self.costs.seconds(layout, compression)
+        striping = stripes.Striping.of(replica.manifest.striping) if self.costs.profile.targets else None
+        promised = self.costs.seconds(layout, compression, striping)
         seconds = self.costs.as_experienced(promised, exists=True)
         return Option(
             layout,
@@ -101,6 +105,7 @@ class Recommendation:
             pinned=replica.pinned,
             compression=compression,
             disproved=seconds != promised,
+            striping=striping,
         )
 
 
@@ -126,6 +131,7 @@ class Recommender:
             replica_striping=conditions.replica_striping.SerializeToString(),
             tile_cache_bytes=conditions.tile_cache_bytes,
             direct_threads=conditions.direct_threads,
+            targets=conditions.targets,
             optimized_chunk_bytes=smart_io.optimized_chunk_size(
                 calibration.bytes_per_second, 0, calibration.seek_seconds
             ),
@@ -238,3 +244,6 @@ class Recommender:
         costs = self._costs(_as_stored(dataset, None), usage)
         best = search.best_whole(costs, asked.order, asked.split_fields, bool(asked.codec))
         return best._replace(tile_order=asked.tile_order or best.tile_order, codec=asked.codec)
+
+    def best_striping(self, dataset: Dataset, usage: Usage, layout: Layout) -> stripes.Striping | None:
+        return self._costs(_as_stored(dataset, None), usage).best_striping(layout, Compression())

@@ -3,6 +3,7 @@ import resource
 import shutil
 import sys
 import traceback
+from collections.abc import Collection
 from pathlib import Path
 from typing import NoReturn
 
@@ -49,12 +50,21 @@ def _launcher_advice() -> str:
     return "mpirun must come from the same MPI as the library that mpi4py loads"
 
 
+def _empty(folder: Path, but_keep: Collection[Path] = ()) -> None:
+    """A replica's folder is only emptied, because the server may have given it a striping."""
+    for left in folder.iterdir():
+        if left in but_keep:
+            _empty(left)
+        else:
+            shutil.rmtree(left) if left.is_dir() else left.unlink()
+
+
 def _run(folder: JobFolder, spec: JobSpec, team: Team) -> JobResult:
     library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split())
     result = JobResult(simd=simd_target(), mpi=library, launcher=os.environ.get(JOB_LAUNCHER, ""))
     with team.step():
-        for left in folder.work.iterdir() if team.rank == 0 else ():  # if the scheduler has requeued the job
-            shutil.rmtree(left) if left.is_dir() else left.unlink()
+        if team.rank == 0:  # the scheduler may have requeued the job
+            _empty(folder.work, but_keep={folder.replica(task.id) for task in spec.tasks})
     if spec.calibrate:
         from sds.reorganizers.calibration import calibrate
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from sds.models import stripes
 from sds.proto.model_pb2 import Striping
 from sds.server.lustre import ALL_OSTS, Component, Lustre, covering
 from sds.server.settings import Settings
@@ -20,11 +21,11 @@ class FileSystem:
     def __init__(self, replicas: Path, settings: Settings) -> None:
         self._replicas, self._settings, self._lustre = replicas, settings, Lustre()
         self._known: dict[bytes, list[Component]] = {}
-        self._osts = self._lustre.active_osts(os.fsencode(replicas))
+        self.osts = self._lustre.active_osts(os.fsencode(replicas))
         self._osts_of = cache(self._lustre.active_osts)
-        # What plans expect of a replica's subfiles. Its manifest has what they got.
+        # Where the search for a replica's striping starts. Its manifest has what its subfiles got.
         self.replica_striping = self.striping_of_new_files(replicas, _MAX_SUBFILE_BYTES)
-        if self._osts:
+        if self.osts:
             self.replica_striping.count = self._stripes_for(settings.usual_ranks)
 
     def _striping(self, path: bytes, layout: Sequence[Component], file_bytes: int) -> Striping:
@@ -65,12 +66,17 @@ class FileSystem:
         return {path: device for path in paths if (device := device_of(os.path.split(path)[0])) != own}
 
     def _stripes_for(self, subfiles: int) -> int:
-        return -(-self._osts // subfiles)
+        return -(-self.osts // subfiles)
 
     def spread(self, folder: Path, subfiles: int) -> None:
         """Gives a folder's files narrow stripes. Lustre starts each on the next OST, so they cover all."""
-        if self._osts:
-            self._lustre.stripe_new_files(os.fsencode(folder), self._stripes_for(subfiles))
+        if self.osts:
+            self._lustre.stripe_new_files([os.fsencode(folder)], self._stripes_for(subfiles))
+
+    def make_striped(self, folders: Sequence[Path], striping: stripes.Striping) -> None:
+        for folder in folders:
+            folder.mkdir()
+        self._lustre.stripe_new_files(list(map(os.fsencode, folders)), *striping)
 
     def room(self) -> int:
         """The bytes that SDS may still write."""

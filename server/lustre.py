@@ -70,5 +70,7 @@ class Lustre:
     def active_osts(self, path: bytes) -> int:
         return len(re.findall(r"^\d+: .* ACTIVE$", self._ask("osts", path), re.MULTILINE))
 
-    def stripe_new_files(self, folder: bytes, count: int) -> None:
-        self._ask("setstripe", "--stripe-count", str(count), "--stripe-index", "-1", folder)
+    def stripe_new_files(self, folders: Sequence[bytes], count: int, size: int = 0) -> None:
+        options = "--stripe-count", str(count), "--stripe-size", str(size), "--stripe-index", "-1"
+        for first in range(0, len(folders), _PATHS_PER_CALL):
+            self._ask("setstripe", *options, *folders[first : first + _PATHS_PER_CALL])

@@ -47,11 +47,14 @@ class Workload {
   }
 
   std::vector<double> replica_seconds(const nb::handle& given, const std::pair<double, double>& compression,
-                                      bool as_routed) const {
+                                      bool as_routed, const std::optional<nb::bytes>& striping) const {
     const Layout layout = layout_of(given);
     check_layout(layout, dataset_);
-    const Placement placement{
-        dataset_, &layout, replica_striping_, tile_cache_bytes_, {compression.first, compression.second}};
+    const Placement placement{dataset_,
+                              &layout,
+                              striping ? decode_striping(view(*striping)) : replica_striping_,
+                              tile_cache_bytes_,
+                              {compression.first, compression.second}};
     std::vector<double> result(patterns_.size(), HUGE_VAL);
     for (size_t i = 0; i < patterns_.size(); ++i) {
       if (!layout.region.contains(patterns_[i].bounds())) continue;
@@ -220,6 +223,7 @@ void bind_cost(nb::module_& m) {
       .def("original_seconds", &Workload::original_seconds,
            "Of each pattern's mean read: storage, fetch and call.")
       .def("replica_seconds", &Workload::replica_seconds, "layout"_a, "compression"_a, "as_routed"_a,
+           "striping"_a = nb::none(),
            "Of each pattern's mean read. Infinite outside the region and, as routed, where the engine would "
            "decline.")
       .def(

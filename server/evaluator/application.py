@@ -10,6 +10,7 @@ from sds.core.home.seen_patterns import pattern_id, read_seen_patterns, write_se
 from sds.core.text.wording import dataset_text
 from sds.models.plan import Plan, Snapshot
 from sds.models.recommender import Recommendation
+from sds.models.stripes import Striping
 from sds.models.targets import Series, Target, dataset_key, in_files, target_of
 from sds.models.time_steps import alike, series_of
 from sds.proto.job_pb2 import FollowUp
@@ -50,7 +51,7 @@ def apply_at_once(parts: Parts, snapshot: Snapshot, carrying: Carrying, plan: Pl
 
 def _tasks(target: Target, recommendation: Recommendation) -> Generator[Event, None, list[BuildTask]]:
     """Opens the sources, which tell more than their traces did."""
-    layouts = {option.layout: option.compression.stored_share for option in recommendation.to_build}
+    layouts = {option.layout: option for option in recommendation.to_build}
     datasets = []
     for traced in in_files(target):
         try:
@@ -73,11 +74,13 @@ def _tasks(target: Target, recommendation: Recommendation) -> Generator[Event, N
         targets = [replace(series, replaces=target.replaces if len(datasets) == len(target.steps) else ())]
         steps = series.dataset.shape[0]
         layouts = {
-            layout._replace(start=(0, *layout.start[1:]), size=(steps, *layout.size[1:])): share
-            for layout, share in layouts.items()
+            layout._replace(start=(0, *layout.start[1:]), size=(steps, *layout.size[1:])): option
+            for layout, option in layouts.items()
         }
     return [
-        BuildTask(each, layout, stored_share=share) for each in targets for layout, share in layouts.items()
+        BuildTask(each, layout, stored_share=option.compression.stored_share, striping=option.striping)
+        for each in targets
+        for layout, option in layouts.items()
     ]
 
 
@@ -87,7 +90,8 @@ def build(parts: Parts, plan: Plan, options: JobOptions, end_turn: Callable[[], 
     for due in plan.supplements:
         manifest = due.of.manifest
         asked = manifest.asked if due.of.pinned and manifest.id in due.replaces else None
-        tasks.append(BuildTask(target_of(manifest.dataset), due.layout, asked, due))
+        striping = Striping.of(manifest.striping)
+        tasks.append(BuildTask(target_of(manifest.dataset), due.layout, asked, due, striping=striping))
     traced = [dataset for target, _ in plan.builds for dataset in in_files(target)]
     time.sleep(seconds_until_settled(traced))
     for dataset in [*traced, *(task.dataset for task in tasks)]:

@@ -15,6 +15,7 @@ from sds.core.text.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
 from sds.models.compression import Compression, default_codec, is_swollen
 from sds.models.recommender import Recommender
+from sds.models.stripes import Striping
 from sds.models.targets import target_of
 from sds.models.time_steps import MAX_STEPS, alike, in_natural_order, series_of, step_identity, wants_new_axis
 from sds.proto import array_pb2
@@ -103,6 +104,12 @@ class ManualBuilds:
         recommender = Recommender(conditions_of(self._parts, [dataset.source.path]))
         return recommender.best_whole(dataset, usage, layout._replace(order=tuple(asked.order)))
 
+    def _striping(self, layout: layouts.Layout, dataset: Dataset) -> Striping | None:
+        if not self._parts.file_system.osts or not (usage := self._parts.analyzer.usage_of(dataset)):
+            return None
+        recommender = Recommender(conditions_of(self._parts, [dataset.source.path]))
+        return recommender.best_striping(dataset, usage, layout)
+
     def _merging(self, datasets: list[Dataset], request: ReorganizeRequest, plan: _Plan) -> Events:
         """Steps that a replica in such a layout holds already are not built again."""
         asked = request.layout
@@ -151,7 +158,8 @@ class ManualBuilds:
             elif twin:
                 plan.found.append(replica)
                 return
-        plan.tasks.append(BuildTask(target_of(dataset), layout, asked, stored_share=share))
+        striping = self._striping(layout, dataset)
+        plan.tasks.append(BuildTask(target_of(dataset), layout, asked, stored_share=share, striping=striping))
 
     def _carry_out(self, plan: _Plan, options: JobOptions, end_turn: Callable[[], None]) -> Events:
         for replica in plan.found:

@@ -135,6 +135,7 @@ def conditions_of(parts: Parts, source_paths: Iterable[bytes]) -> Conditions:
         calibration=calibration,
         model=model,
         replica_striping=parts.file_system.replica_striping,
+        targets=parts.file_system.osts,
         source_stripings=parts.file_system.stripings(source_paths),
         budget=parts.file_system.budget(parts.store.used_bytes()),
         tile_cache_bytes=settings.tile_cache,

@@ -4,6 +4,7 @@ import logging
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from sds.core.errors import SdsError
 from sds.core.home.paths import Home, JobFolder
+from sds.models.stripes import Striping
 from sds.proto.job_pb2 import JobResult, JobSpec
 from sds.proto.service_pb2 import Event, Job
 from sds.server.catalog import Catalog
@@ -192,15 +194,26 @@ class Jobs:
         return _Unfinished(job, spec, folder)
 
     def _make_work_folder(self, folder: JobFolder, spec: JobSpec) -> None:
-        """Notes in the spec how its files will be striped."""
+        """Replaces the stripings that the tasks ask for by those that their files will get."""
         folder.work.mkdir()
         if spec.tasks:
             self._file_system.spread(folder.work, spec.ranks)
         sizes = [prod(task.layout.region.size) * task.dataset.element_bytes for task in spec.tasks]
         subfile_bytes = max(sizes, default=_SPECIMEN_BYTES) // spec.ranks
         striping = self._file_system.striping_of_new_files(folder.work, subfile_bytes)
-        for each in (spec.striping, *(task.striping for task in spec.tasks)):
-            each.CopyFrom(striping)
+        spec.striping.CopyFrom(striping)
+        chosen = defaultdict(list)
+        for task in spec.tasks:
+            if task.striping.count and self._file_system.osts:
+                chosen[Striping.of(task.striping)].append(task)
+            else:
+                task.striping.CopyFrom(striping)
+        for wanted, tasks in chosen.items():
+            folders = [folder.replica(task.id) for task in tasks]
+            self._file_system.make_striped(folders, wanted)
+            got = self._file_system.striping_of_new_files(folders[0], subfile_bytes)
+            for task in tasks:
+                task.striping.CopyFrom(got)
 
     def _start(self, run: _Unfinished) -> None:
         self._unfinished[run.job.id] = run

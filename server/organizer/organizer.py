@@ -13,6 +13,7 @@ from sds.core.home.paths import Home, JobFolder
 from sds.core.text.wording import dataset_text, size_text
 from sds.models.layouts import Layout
 from sds.models.read_costs import build_seconds
+from sds.models.stripes import Striping
 from sds.models.supplements import Supplement
 from sds.models.targets import Series, Target, in_files
 from sds.proto import array_pb2
@@ -43,6 +44,7 @@ class BuildTask:
     asked: array_pb2.Layout | None = None  # by hand
     supplement: Supplement | None = None
     stored_share: float = 1
+    striping: Striping | None = None  # if traced reads have decided it
 
     @property
     def dataset(self) -> Dataset:
@@ -225,6 +227,7 @@ class Organizer:
                 steps=task.target.steps if isinstance(task.target, Series) else (),
                 replaces=task.target.replaces if isinstance(task.target, Series) else (),
                 asked=task.asked,
+                striping=task.striping.message() if task.striping else None,
             )
             if task.held != task.layout:
                 spec.tasks[-1].covered_region.CopyFrom(task.layout.message().region)

@@ -55,7 +55,7 @@ def test_files_inherit_what_the_server_sets_and_start_on_successive_targets(slow
     lustre, folder = Lustre(), slow.mount / "folder"
     folder.mkdir()
     assert lustre.active_osts(bytes(folder)) == 4 and lustre.active_osts(bytes(slow.backing.parent)) == 0
-    lustre.stripe_new_files(bytes(folder), 2)
+    lustre.stripe_new_files([bytes(folder)], 2)
     (folder / "below").mkdir()
     files = [folder / "below" / name for name in "ab"]
     before = slow.targets()

@@ -88,7 +88,7 @@ def test_subfiles_are_spread_over_the_osts_and_the_manifest_has_what_they_got(si
     path = install_lfs(site.folder, plain if obeys else f"echo '{PROGRESSIVE}'")
     site.sds("reorganize", maps, "--dataset", "data", "--ranks", "2", PATH=path)
     calls = (site.folder / "calls").read_text()
-    assert f"setstripe --stripe-count 1 --stripe-index -1 {site.home.jobs}/1/work" in calls
+    assert f"setstripe --stripe-count 1 --stripe-size 0 --stripe-index -1 {site.home.jobs}/1/work" in calls
     (folder,) = site.home.replicas.iterdir()
     assert manifest_in(folder).striping == (
         Striping(count=1, bytes=4 << 20) if obeys else Striping(count=3, bytes=1 << 20)
