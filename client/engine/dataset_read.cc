@@ -51,7 +51,7 @@ Obstacle DatasetRead::obstacle_to_all(OpenDatasets& open_datasets) {
     faster_ = Request::Faster::kSds;
   } else if (repads_many_strings(*hdf5, arguments, file_.selection.elements() * array.element_bytes)) {
     faster_ = Request::Faster::kSds;
-  } else if (!array.filters.empty() && file_.selection.elements() > 0 &&
+  } else if (!array.filters.empty() && !collective && file_.selection.elements() > 0 &&
              open_datasets.is_better_left_to_hdf5(*hdf5, arguments.dataset, array, file_.selection,
                                                   resources.pipeline.cache().ceiling_for_chunks())) {
     faster_ = Request::Faster::kLibrary;

@@ -12,9 +12,9 @@ constexpr uint64_t kSmallChunkBytes = 128 << 10;  // SDS gains little by decodin
 
 bool OpenDatasets::is_better_left_to_hdf5(const Hdf5& hdf5, Id dataset, const StoredArray& array,
                                           const Selection& selection, uint64_t own_cache_bytes) {
-  const ChunkCover cover = array.cover_of(selection.bounds());
+  const ChunkCover cover = array.cover_of(selection);
   if (cover.bytes > array.chunk_cache_bytes) return false;
-  const bool leaves_most = cover.bytes > 2.0 * selection.elements() * array.element_bytes;
+  const bool leaves_most = cover.is_mostly_left();
   const uint64_t key = streak_key(hdf5.library, dataset);
   Met long_ago;
   {

@@ -37,6 +37,30 @@ bool is_faster_directly(const Dataset& dataset, const Selection& selection) {
   return access.pieces * covered.cells * runs_in_chunk(dataset, access, covered).count() >= kFewRequests;
 }
 
+// HDF5 keeps no chunk of a collective read, and each rank decodes all that it needs. For unfiltered data,
+// MPI-IO's aggregators read the span of all selections once, in long requests, and send each rank its share.
+// Ranks that read for themselves beat that only if they need few requests, or leave out most of the span.
+bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes) {
+  constexpr double kLongRequestBytes = 1 << 20;
+  constexpr double kRequestAsBytes = 16 << 10;  // what one more among many requests costs
+  if (!dataset.filters.empty()) return true;
+  if (!is_faster_directly(dataset, selection)) return false;
+  const Access access = Access::of(selection);
+  const bool is_chunked = !dataset.chunk.empty();
+  const Coverage covered = coverage(access, dataset.whole(), dataset.chunk_shape());
+  Runs runs = is_chunked ? runs_in_chunk(dataset, access, covered)
+                         : element_runs(access, dataset.shape, dataset.element_bytes);
+  const double span = is_chunked ? cell_runs(covered, dataset.whole(), source_order(dataset.shape.size()),
+                                             dataset.chunk_bytes())
+                                       .span()
+                                 : runs.span();
+  runs.join(kSourceGapBytes);
+  const double requests = access.pieces * covered.cells * runs.count();
+  const double selected = static_cast<double>(selection.elements()) * dataset.element_bytes;
+  if (runs.bytes >= kLongRequestBytes && requests * runs.bytes <= 2 * selected) return true;
+  return processes * requests * (runs.bytes + kRequestAsBytes) <= span;
+}
+
 uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection) {
   const Access access = Access::of(selection);
   Runs runs = dataset.chunk.empty()

@@ -1,5 +1,6 @@
 #include "core/src/filters/filter.h"
 
+#include <atomic>
 #include <bit>
 #include <cstring>
 
@@ -52,8 +53,13 @@ std::optional<FilterChain> FilterChain::of(const Dims& numbers, FilterParameters
   return chain;
 }
 
+static constinit std::atomic<uint64_t> decoded_chunks = 0;
+
+uint64_t take_count_of_decoded_chunks() { return decoded_chunks.exchange(0); }
+
 double FilterChain::undo(uint32_t skipped, Bytes stored, std::span<std::byte> to, Decoder& decoder,
                          const ChunkPart* part) const {
+  decoded_chunks.fetch_add(1, std::memory_order_relaxed);
   // Between two filters the size is not known. None adds more than this to data that it cannot shrink.
   const size_t most_between = to.size() + to.size() / 8 + 1024;
   const auto first_applied = static_cast<size_t>(std::countr_one(skipped));

@@ -60,6 +60,9 @@ class FilterChain {
   std::vector<std::pair<const Filter*, FilterParameters>> filters_;  // as a writer applies them
 };
 
+// How many chunks this process has decoded, whole or in part, since the last call.
+uint64_t take_count_of_decoded_chunks();
+
 // These throw Damaged.
 void require_decodable(bool condition);
 Bytes take_front(Bytes& stored, uint64_t bytes);

@@ -39,6 +39,12 @@ ChunkCover StoredArray::cover_of(const Box& box) const {
   return cover;
 }
 
+ChunkCover StoredArray::cover_of(const Selection& selection) const {
+  ChunkCover cover = cover_of(selection.bounds());
+  cover.taken_share = static_cast<double>(selection.elements()) * element_bytes / cover.bytes;
+  return cover;
+}
+
 bool StoredArray::has_undefined_in(const Box& box) const {
   return std::any_of(undefined.begin(), undefined.end(), [&](const Box& hole) { return hole.overlaps(box); });
 }

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "core/src/formats/source.h"
+#include "core/src/geometry/selection.h"
 
 namespace sds {
 
@@ -13,8 +14,11 @@ constexpr uint64_t kUnlimitedExtent = UINT64_MAX;
 
 // The whole chunks that a box overlaps.
 struct ChunkCover {
-  double bytes;   // when decoded
-  uint64_t hash;  // of which ones they are
+  double bytes;            // when decoded
+  uint64_t hash;           // of which ones they are
+  double taken_share = 1;  // by the selection, if the box is the bounds of one
+
+  bool is_mostly_left() const { return taken_share < 0.5; }
 };
 
 // One dataset of a source. Its source and its address identify it.
@@ -26,6 +30,7 @@ struct StoredArray : Dataset {
   // change.
   uint64_t decoding_key() const;
   ChunkCover cover_of(const Box& box) const;
+  ChunkCover cover_of(const Selection& selection) const;
   bool has_undefined_in(const Box& box) const;
   uint64_t row_bytes() const { return product(shape) / shape[0] * element_bytes; }
 };

@@ -80,6 +80,7 @@ SourceStore::SourceStore(std::shared_ptr<const IndexedArray> stored, const Tilin
       stored_(std::move(stored)),
       opened_(std::make_shared<OpenStorage>(OpenStorage{storage})) {
   require_format(stored_->index != nullptr);
+  shape = &stored_->array.shape;
   gap_bytes = kSourceGapBytes;
   is_costly = true;
   // Where HDF5's cache holds the whole array, it decodes each chunk but once, and parts would lose to that.

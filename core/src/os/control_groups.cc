@@ -18,8 +18,10 @@ GroupLimit tightest_limit(const std::string& controller,
     const std::string root = modern ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller;
     if (!modern || limit.own_group.empty()) limit.own_group = root + std::string(line.substr(slash));
     for (std::string_view group = line.substr(slash); true; group = group.substr(0, group.rfind('/'))) {
-      if (const double value = read(root + std::string(group), modern); value > 0)
+      if (const double value = read(root + std::string(group), modern); value > 0) {
         limit.value = std::min(limit.value, value);
+        if (limit.limited_group.empty()) limit.limited_group = root + std::string(group);
+      }
       if (group.empty()) break;
     }
   }

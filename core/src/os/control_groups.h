@@ -10,7 +10,8 @@ constexpr double kNoLimit = 0x1p62;  // how version 1 spells it, about
 
 struct GroupLimit {
   double value = kNoLimit;
-  std::string own_group;  // its folder; empty if the controller is not mounted
+  std::string own_group;      // its folder; empty if the controller is not mounted
+  std::string limited_group;  // the innermost with a limit, if any
 };
 
 // The tightest among this process's groups and those above them. `read(folder, is_version_2)` gives one

@@ -68,6 +68,7 @@ Environment Environment::read(const std::map<std::string, std::string>& settings
     result.tile_cache_bytes = std::strtoull(bytes.c_str(), nullptr, 10);
   result.log = path_variable("SDS_LOG");
   result.sample = result.log.empty() && variable("SDS_SAMPLE") != "0";
+  result.share = variable("SDS_SHARE") != "0";
   result.report_folder = variable("SDS_REPORT_FOLDER");
   // Under mpirun, Slurm's variables describe its helpers, of which there are fewer.
   for (const auto& [size, rank] : {std::pair{"PMI_SIZE", "PMI_RANK"},

@@ -18,6 +18,7 @@ struct Environment {
   bool accelerate = true;                 // whether SDS may read the original by itself
   uint64_t tile_cache_bytes = 256 << 20;  // until a route says otherwise
   bool sample = true;                     // whether a long streak of quick reads is only sampled
+  bool share = true;                      // whether processes share decoded chunks and cores
   std::string log;
   std::string report_folder;
   uint64_t processes = 1;  // in this MPI job

@@ -39,18 +39,24 @@ uint64_t process_status(size_t field) {
   return field - 3 < fields.size() ? std::strtoull(fields[field - 3].data(), nullptr, 10) : 0;
 }
 
+bool is_going_on(int thread) {
+  const std::string status = read_kernel_file("/proc/" + std::to_string(thread) + "/stat");
+  const size_t state = status.rfind(") ");
+  return state != std::string::npos && std::string_view("RDS").find(status[state + 2]) != std::string::npos;
+}
+
 uint64_t local_ranks() {
   return std::max({uint64_t{1}, number_in("MPI_LOCALNRANKS"), number_in("OMPI_COMM_WORLD_LOCAL_SIZE"),
                    number_in("SLURM_STEP_TASKS_PER_NODE")});
 }
 
-uint64_t share_of_cores() {
+uint64_t cores_of_job() {
   static constinit std::atomic<uint64_t> known = 0;
   if (known != 0) return known;
   const uint64_t allocated = number_in("SLURM_CPUS_ON_NODE");
   const double cores = std::min<double>(allocated > 0 ? allocated : sysconf(_SC_NPROCESSORS_ONLN),
                                         std::ceil(tightest_limit("cpu", cores_of_quota).value));
-  return known = std::max<uint64_t>(1, static_cast<uint64_t>(std::max(cores, 1.0)) / local_ranks());
+  return known = static_cast<uint64_t>(std::max(cores, 1.0));
 }
 
 }  // namespace sds

@@ -99,6 +99,20 @@ uint64_t share_of_memory(uint64_t wanted) {
                                          share_of_address_space(RLIMIT_DATA, "VmData:")}));
 }
 
+uint64_t memory_to_share(uint64_t processes) {
+  const double group = tightest_limit("memory", share_of_group).value;
+  // A scheduler that only watches adds up the processes, and so counts a shared page for each.
+  const double job =
+      limit_of_job() * kShareOfMemory / (group < kNoLimit ? 1 : std::max<uint64_t>(1, processes));
+  return static_cast<uint64_t>(std::min({group, job, share_of_host()}));
+}
+
+uint64_t address_space_to_share() {
+  return static_cast<uint64_t>(share_of_address_space(RLIMIT_AS, "VmSize:") / 2);
+}
+
+std::string limited_memory_group() { return tightest_limit("memory", share_of_group).limited_group; }
+
 uint64_t working_memory(uint64_t wanted) {
   return wanted <= kLittleBytes ? wanted : std::clamp(share_of_memory(wanted), kLittleBytes, wanted);
 }

@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/src/os/busy_processes.h"
 #include "core/src/os/clock.h"
 #include "core/src/os/file.h"
 #include "core/src/os/limits.h"
@@ -38,7 +39,12 @@ size_t allowed_threads() {
 }
 
 size_t useful_threads(size_t wanted) {
-  return wanted < 2 ? 1 : std::min<size_t>({wanted, allowed_threads(), share_of_cores()});
+  cpu_set_t allowed;
+  if (wanted < 2 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+  const BusyProcesses busy = busy_processes(allowed);
+  const size_t share = std::min<size_t>(CPU_COUNT(&allowed) / busy.on_these_cores,
+                                        cores_of_job() / std::max<size_t>(busy.all, local_ranks()));
+  return std::clamp<size_t>(share, 1, std::min({wanted, kMaxThreads, threads_within_address_space()}));
 }
 
 // The kernel's count of what is running includes this thread, and often one that is about to sleep.
@@ -60,9 +66,10 @@ void run_on_threads(size_t items, size_t threads, const std::function<void(size_
   std::exception_ptr failure;
   std::mutex failure_mutex;
   std::vector<std::thread> others;
+  std::atomic<size_t> share = threads;
   const auto take_items = [&](size_t thread, const auto& before_each) {
     try {
-      for (size_t item = next++; item < items; item = next++) {
+      for (size_t item = 0; thread < share && (item = next++) < items;) {
         before_each();
         work(thread, item);
       }
@@ -74,11 +81,13 @@ void run_on_threads(size_t items, size_t threads, const std::function<void(size_
   };
   double next_check = 0;
   take_items(0, [&] {
-    if (others.size() + 1 >= threads || now() < next_check) return;
+    if (now() < next_check) return;
     next_check = now() + kSecondsBetweenLoadChecks;
+    if (cores == Cores::kIdleOnes) share = useful_threads(threads);
+    if (others.size() + 1 >= share) return;
     try {
       const SignalsBlocked blocked;
-      while (others.size() + 1 < threads && next < items && (cores == Cores::kOwn || has_idle_core()))
+      while (others.size() + 1 < share && next < items && (cores == Cores::kOwn || has_idle_core()))
         others.emplace_back([&, thread = others.size() + 1] { take_items(thread, [] {}); });
     } catch (const std::exception&) {  // fewer threads do the same work
     }

@@ -34,13 +34,15 @@ class CancellingBlocked {
 // As many as the processors that this thread may run on, up to a limit, and as fit its address space. It
 // reads no file.
 size_t allowed_threads();
-// At least 1, and no more than `wanted`, than are allowed, or than this rank's share of the job's.
+// At least 1, and no more than `wanted`, than are allowed, or than this process's share of the job's cores
+// among the ranks and the other busy processes.
 size_t useful_threads(size_t wanted);
 
-// Whether one more thread would find a processor just now. Workers of a pool learn of each other only by
-// this.
+// Whether one more thread would find a processor of the host just now.
 bool has_idle_core();
 
+// With kIdleOnes, threads start only while the host has a core for them, and end once the process's share of
+// the cores has shrunk.
 enum class Cores { kOwn, kIdleOnes };
 
 // Calls `work(thread, item)` for each item, in about ascending order, on this thread and up to `threads - 1`

@@ -87,20 +87,22 @@ bool Candidate::gains_over_library(const Run& run) const {
   if (run.selection().elements() == 0) return false;
   if (found.resources.environment.routing == Environment::Routing::kOriginal || !found.has_library)
     return true;
-  if (run.request.collective) return false;
+  if (run.request.collective)
+    return is_faster_than_collective(found.array, run.selection(), found.resources.environment.processes);
   if (run.request.faster != Request::Faster::kUnknown) return run.request.faster == Request::Faster::kSds;
   if (is_faster_directly(found.array, run.selection())) return true;
   const Lock lock;
   return run.parts[0].array->small_reads.is_slow(run.selection().bounds());
 }
 
-bool Candidate::is_better_kept_by_library(const Selection& selection, bool may_keep) const {
+bool Candidate::is_better_kept_by_library(const Run& run, bool may_keep) const {
   const StoredArray& array = found.array;
-  if (array.filters.empty() || found.resources.environment.routing == Environment::Routing::kOriginal)
+  if (array.filters.empty() || run.request.collective ||
+      found.resources.environment.routing == Environment::Routing::kOriginal)
     return false;
-  const double covered = array.cover_of(selection.bounds()).bytes;
-  return covered <= array.chunk_cache_bytes && covered > 2.0 * selection.elements() * array.element_bytes &&
-         (!may_keep || covered > found.resources.pipeline.cache().ceiling_for_chunks());
+  const ChunkCover cover = array.cover_of(run.selection());
+  return cover.bytes <= array.chunk_cache_bytes && cover.is_mostly_left() &&
+         (!may_keep || cover.bytes > found.resources.pipeline.cache().ceiling_for_chunks());
 }
 
 std::shared_ptr<const IndexedArray> LazyIndex::get(const Candidates& found, const Storage& storage) const {

@@ -80,7 +80,7 @@ class Candidate {
   // Whether SDS should read the source, and not the library.
   bool gains_over_library(const Run& run) const;
   // Where SDS cannot keep the source's chunks, a loop over their parts would decode them again and again.
-  bool is_better_kept_by_library(const Selection& selection, bool may_keep) const;
+  bool is_better_kept_by_library(const Run& run, bool may_keep) const;
 };
 
 // A kind's file defines a Registered<CandidateKind>.

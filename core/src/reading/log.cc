@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "core/src/filters/filter.h"
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/appending.h"
 
@@ -56,6 +57,8 @@ void log_read(const std::string& path, const Part& part) {
     line += std::string(" from=original reason=") + pb::kFallbackNames[static_cast<size_t>(outcome.reason)];
   }
   if (outcome.from == Outcome::From::kSource) line += " accelerated=yes";
+  if (const uint64_t chunks = take_count_of_decoded_chunks())
+    line += " decoded_chunks=" + std::to_string(chunks);
   if (outcome.replica_seconds > 0) {
     line += " predicted_original_us=" + microseconds(outcome.original_seconds) +
             " predicted_replica_us=" + microseconds(outcome.replica_seconds);

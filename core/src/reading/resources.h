@@ -13,6 +13,7 @@ struct Resources {
   explicit Resources(Environment given)
       : environment(std::move(given)), home(environment.home), pace(environment) {
     pipeline.cache().set_limit(environment.tile_cache_bytes);
+    if (environment.share) pipeline.sharing().enable(environment.home, environment.tile_cache_bytes);
   }
 
   const Environment environment;

@@ -57,12 +57,13 @@ std::span<std::byte> Extractor::result() const {
   return {to_, end};
 }
 
-bool Extractor::takes_all(std::span<const Visit> visits) const {
+bool Extractor::takes_all(std::span<const Visit> visits, const Dims* shape) const {
   if (selection_.kind() != Selection::Kind::kSlab) return false;
   const Box tile = tiling_.box_of(visits[0].tile);
   for (size_t a = 0; a < tile.size.size(); ++a) {
     const Range& range = selection_.typical_piece()[a];
-    if (range.count_below(tile.end(a)) - range.count_below(tile.start[a]) != tile.size[a]) return false;
+    const uint64_t end = shape != nullptr ? std::min(tile.end(a), (*shape)[a]) : tile.end(a);
+    if (range.count_below(end) - range.count_below(tile.start[a]) != end - tile.start[a]) return false;
   }
   return true;
 }

@@ -15,7 +15,7 @@ std::unique_ptr<TileReader> Pipeline::take_reader() {
     spare_readers_.pop_back();
     return reader;
   }
-  return std::make_unique<TileReader>(cache_, prefetcher_);
+  return std::make_unique<TileReader>(cache_, sharing_, prefetcher_);
 }
 
 void Pipeline::keep_reader(std::unique_ptr<TileReader> reader) {

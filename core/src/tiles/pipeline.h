@@ -27,6 +27,7 @@ class Pipeline {
   void warm_up(const Replica& replica);
 
   TileCache& cache() { return cache_; }
+  HostSharing& sharing() { return sharing_; }
   Prefetcher& prefetcher() { return prefetcher_; }
   const std::shared_ptr<OpenFiles>& files() const { return files_; }
   // So far, that were not in the cache.
@@ -38,6 +39,7 @@ class Pipeline {
 
   Home* const home_;
   TileCache cache_;
+  HostSharing sharing_;
   Prefetcher prefetcher_;
   std::shared_ptr<OpenFiles> files_ = std::make_shared<OpenFiles>();
   std::vector<std::unique_ptr<TileReader>> spare_readers_;

@@ -23,6 +23,21 @@ struct Job {
   std::unique_ptr<std::byte[]> stored;
   TileCache::Data data;
   uint64_t number = 0;  // in the order of the requests
+  std::shared_ptr<SharedChunks> shared;
+  bool is_read_whole;
+
+  void decode(Decoder& decoder) {
+    const auto entry = shared ? shared->claim(key, {tile.bytes, is_read_whole}) : nullptr;
+    if (!entry) {
+      const auto decoded = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
+      store->decode(tile, stored.get(), decoded.get(), decoder);
+      data = decoded;
+    } else if (entry->place() != nullptr) {
+      store->decode(tile, stored.get(), entry->place(), decoder);
+      entry->publish();
+      data = SharedChunks::Entry::data_of(entry);
+    }
+  }
 };
 using State = Job::State;
 using Jobs = std::deque<std::shared_ptr<Job>>;
@@ -133,9 +148,7 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     job->state = State::kDecoding;
     guard.unlock();
     try {
-      const auto decoded = std::make_shared_for_overwrite<std::byte[]>(job->tile.bytes);
-      job->store->decode(job->tile, job->stored.get(), decoded.get(), decoder);
-      job->data = decoded;
+      job->decode(decoder);
     } catch (const std::exception&) {
     }
     job->store.reset();
@@ -165,7 +178,8 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
   std::condition_variable has_result_;
 };
 
-void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint64_t most_bytes) {
+void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint64_t most_bytes,
+                         const std::shared_ptr<SharedChunks>& shared, bool are_read_whole) {
   if (useful_threads(SIZE_MAX) < 2) return;
   std::vector<StoredTile> found;
   store.locate(tiles, found);
@@ -173,7 +187,8 @@ void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint
   for (const StoredTile& tile : found) {
     if (tile.length == 0) continue;
     store.open(tile.file, false)->storage.start_reading(tile.offset, tile.length);
-    added.push_back(std::make_shared<Job>(Job{.key = {store.id, tile.number}, .tile = tile}));
+    added.push_back(std::make_shared<Job>(Job{
+        .key = {store.id, tile.number}, .tile = tile, .shared = shared, .is_read_whole = are_read_whole}));
   }
   const Lock lock;
   if (queue_ && queue_->fork_depth != fork_depth())

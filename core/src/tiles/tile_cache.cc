@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/src/os/clock.h"
-#include "core/src/os/lock.h"
 #include "core/src/os/memory_limits.h"
 
 namespace sds {
@@ -26,6 +25,11 @@ void TileCache::set_limit(uint64_t bytes) {
 void TileCache::begin_read() {
   std::list<Entry> dropped;  // freed after the lock
   const Lock lock;
+  if (std::exchange(fork_depth_, fork_depth()) != fork_depth()) {
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      if (const auto entry = next++; entry->is_chunk) drop(entry, dropped);
+    }
+  }
   ++reads_;
   debt_ += std::exchange(debt_of_this_read_, 0);
   shrink(ceiling(), 0, dropped);
@@ -70,7 +74,7 @@ bool TileCache::admit(const Key& key, size_t bytes, bool is_chunk, bool promisin
   const Lock lock;
   if (const auto found = positions_.find(key); found != positions_.end()) return !found->second->data;
   sightings_.resize(size_t{1} << kSightingBits);
-  const uint64_t hash = Hash()(key);
+  const uint64_t hash = key.hash();
   const Sighting sighting{static_cast<uint16_t>(hash >> 32 | 1), static_cast<uint16_t>(reads_),
                           static_cast<uint32_t>((loaded_bytes_ += needed) >> 10)};
   const Sighting before = std::exchange(sightings_[hash >> (64 - kSightingBits)], sighting);
@@ -89,7 +93,7 @@ bool TileCache::admit(const Key& key, size_t bytes, bool is_chunk, bool promisin
   if (needed > room) return false;
   shrink(room - needed, std::min(idle, kRecentReads), dropped);
   if (used_ + needed > room) return false;
-  std::list<Entry> added{{key, needed, reads_, nullptr, idle > kRecentReads}};
+  std::list<Entry> added{{key, needed, reads_, nullptr, idle > kRecentReads, is_chunk}};
   positions_.emplace(key, added.begin());
   entries_.splice(entries_.begin(), added);
   used_ += needed;
@@ -103,11 +107,13 @@ void TileCache::fill(const Key& key, Data data) {
 }
 
 void TileCache::shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped) {
-  while (used_ > bytes && reads_ - entries_.back().last_read > age) {
-    used_ -= entries_.back().bytes;
-    positions_.erase(entries_.back().key);
-    dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
-  }
+  while (used_ > bytes && reads_ - entries_.back().last_read > age) drop(std::prev(entries_.end()), dropped);
+}
+
+void TileCache::drop(std::list<Entry>::iterator entry, std::list<Entry>& dropped) {
+  used_ -= entry->bytes;
+  positions_.erase(entry->key);
+  dropped.splice(dropped.end(), entries_, entry);
 }
 
 }  // namespace sds

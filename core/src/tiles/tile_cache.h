@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/src/os/limits.h"
+#include "core/src/os/lock.h"
 
 namespace sds {
 
@@ -22,12 +23,13 @@ class TileCache {
     uint64_t store;
     uint64_t tile;
     bool operator==(const Key&) const = default;
+    uint64_t hash() const { return (store + tile) * 0x9e3779b97f4a7c15; }
   };
   using Data = std::shared_ptr<const std::byte[]>;
 
   // Bookkeeping counts against the limit.
   void set_limit(uint64_t bytes);
-  // Ages are counted in reads.
+  // Ages are counted in reads. In the child of a fork it forgets all chunks, which may lie in shared memory.
   void begin_read();
   // The limit, or less where memory is short or the process is one of a pool's workers.
   uint64_t ceiling_for_chunks() { return current_ceiling(true); }
@@ -48,6 +50,7 @@ class TileCache {
     uint64_t last_read;
     Data data;
     bool on_trial;  // it was taken at once, and has not been hit
+    bool is_chunk;
   };
   struct Sighting {
     uint16_t fingerprint;
@@ -55,7 +58,7 @@ class TileCache {
     uint32_t loaded;  // `loaded_bytes_` then, in KiB
   };
   struct Hash {
-    size_t operator()(const Key& key) const { return (key.store + key.tile) * 0x9e3779b97f4a7c15; }
+    size_t operator()(const Key& key) const { return key.hash(); }
   };
 
   uint64_t ceiling() const { return std::min<uint64_t>(limit_, share_); }
@@ -63,12 +66,14 @@ class TileCache {
   void earn(uint64_t bytes, bool would_have_hit);
   // Moves out tiles that no read has used for more than `age` reads, until `bytes` are left.
   void shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped);
+  void drop(std::list<Entry>::iterator entry, std::list<Entry>& dropped);
 
   const uint64_t ranks_ = local_ranks();
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> share_ = UINT64_MAX;  // of the memory limit
   std::atomic<double> share_expires_ = 0;     // as workers come and go
   std::atomic<uint64_t> used_ = 0;
+  uint64_t fork_depth_ = fork_depth();
   uint64_t reads_ = 0;
   uint64_t loaded_bytes_ = 0;
   uint64_t earned_bytes_ = 0;  // that it keeps, however long they have been idle

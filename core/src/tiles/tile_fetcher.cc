@@ -3,6 +3,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "core/src/os/busy_processes.h"
 #include "core/src/os/memory_limits.h"
 #include "core/src/os/threads.h"
 
@@ -37,10 +38,16 @@ void TileFetcher::hand_over(const TileStore& store, const Wanted& wanted, const 
 
 void TileFetcher::read_extent(const TileStore& store, const Storage& storage, const Extent& extent,
                               Workspace& workspace, Receiver& receiver) const {
-  std::byte* data = extent.place != nullptr ? extent.place : workspace.stored.reserve(extent.bytes);
-  storage.read(extent.offset, data, extent.bytes);
-  for (const Wanted& wanted : std::span(wanted_).subspan(extent.first, extent.last - extent.first))
+  announce_work();
+  std::byte* data = nullptr;
+  for (Wanted wanted : std::span(wanted_).subspan(extent.first, extent.last - extent.first)) {
+    if (!receiver.wants_decoded(wanted.tile - tiles_.data(), *wanted.tile, wanted.place)) continue;
+    if (data == nullptr) {
+      data = extent.place != nullptr ? extent.place : workspace.stored.reserve(extent.bytes);
+      storage.read(extent.offset, data, extent.bytes);
+    }
     hand_over(store, wanted, data + (wanted.tile->offset - extent.offset), workspace, receiver);
+  }
 }
 
 // Returns how many threads are worth starting.

@@ -16,6 +16,11 @@ class TileFetcher {
     virtual void while_waiting(uint64_t /*bytes*/) {}
     // Where the tile should end up; null for the fetcher's own buffer.
     virtual std::byte* place_for(size_t /*position*/, const StoredTile& /*tile*/) { return nullptr; }
+    // Comes just before the tile is read, on the thread that would decode it, and may change its place. False
+    // if the receiver gets the tile elsewhere.
+    virtual bool wants_decoded(size_t /*position*/, const StoredTile& /*tile*/, std::byte*& /*place*/) {
+      return true;
+    }
     // `data` is verified, and valid during the call. Several threads may make it at once.
     virtual void receive(size_t /*position*/, const StoredTile& /*tile*/, const std::byte* /*data*/) {}
     // If it gives boxes of the tile, only those have to be decoded, and `receive_part` is called instead.

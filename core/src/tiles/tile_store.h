@@ -58,11 +58,12 @@ class TileStore {
 
   const uint64_t id;  // in the tile cache; 0 if its tiles are not to be kept there
   const Tiling& tiling;
-  uint64_t gap_bytes = 0;      // tiles that are no further apart are fetched by one read
-  bool is_costly = false;      // its tiles take long to decode, and were not cut to suit the reads
-  bool keeps_used_up = false;  // a tile that a read has taken whole is worth caching at once
-  bool decodes_parts = false;  // `decode_part` is worth calling
-  bool may_stream = true;      // whether long runs can be left to the kernel's readahead
+  const Dims* shape = nullptr;  // of the array, if tiles may reach beyond it
+  uint64_t gap_bytes = 0;       // tiles that are no further apart are fetched by one read
+  bool is_costly = false;       // its tiles take long to decode, and were not cut to suit the reads
+  bool keeps_used_up = false;   // a tile that a read has taken whole is worth caching at once
+  bool decodes_parts = false;   // `decode_part` is worth calling
+  bool may_stream = true;       // whether long runs can be left to the kernel's readahead
   size_t most_threads = SIZE_MAX;
   const std::vector<uint64_t>* only = nullptr;  // if given, a read takes just these tiles, which ascend
 };

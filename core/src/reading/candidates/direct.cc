@@ -10,6 +10,7 @@ namespace {
 constexpr uint64_t kAheadBytes = 16 << 20;
 constexpr uint64_t kMaxTilesAhead = 256;
 constexpr uint64_t kLargeChunkBytes = 64 << 10;
+constexpr double kNearlyAll = 0.75;
 
 // A store with all that it refers to, for decoding ahead after the read has ended.
 struct LastingStore {
@@ -41,7 +42,7 @@ class DirectCandidate final : public Candidate {
     if (!stored->index) return {};  // HDF5 fills the result in a way of its own
     const auto lasting = std::make_shared<LastingStore>(stored, run.selection(), storage);
     const std::shared_ptr<SourceStore> store(lasting, &lasting->store);
-    if (has_read_.exchange(true) && is_better_kept_by_library(run.selection(), store->id != 0)) return {};
+    if (has_read_.exchange(true) && is_better_kept_by_library(run, store->id != 0)) return {};
     if (!stored->filters && !decode_by_library(*store, run)) return {};
     if (found.array.fill_value.empty() && !store->is_written(run.selection().bounds())) return {};
     if (store->id != 0) fault_of([&] { request_ahead(*store, run.selection()); });
@@ -59,8 +60,7 @@ class DirectCandidate final : public Candidate {
     LibraryChunks* library = run.request.caller.library_chunks();
     if (library == nullptr) return false;
     store.decode_by_library = [library](const Box& chunk, std::byte* to) { library->decode(chunk, to); };
-    const bool leaves_most = found.array.cover_of(run.selection().bounds()).bytes >
-                             2.0 * run.selection().elements() * found.array.element_bytes;
+    const bool leaves_most = found.array.cover_of(run.selection()).is_mostly_left();
     if (found.resources.environment.routing == Environment::Routing::kOriginal ||
         (store.id != 0 && (leaves_most || found.array.chunk_bytes() >= kLargeChunkBytes)))
       return true;
@@ -81,9 +81,10 @@ class DirectCandidate final : public Candidate {
       tiles = stepper_.follow(store.tiling.grid, selection.bounds(), most);
     }
     std::erase_if(tiles, [&](uint64_t tile) { return pipeline.cache().contains({store.id, tile}); });
-    if (!tiles.empty())
-      pipeline.prefetcher().request(store, tiles,
-                                    2 * std::max(most * chunk_bytes, std::min(kAheadBytes, room)));
+    if (tiles.empty()) return;
+    pipeline.prefetcher().request(store, tiles, 2 * std::max(most * chunk_bytes, std::min(kAheadBytes, room)),
+                                  pipeline.sharing().chunks(),
+                                  found.array.cover_of(selection).taken_share > kNearlyAll);
   }
 
   LazyIndex stored_;

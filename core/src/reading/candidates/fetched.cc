@@ -53,6 +53,7 @@ class FetchedStore final : public TileStore, private Storage {
         filters_(filters),
         library_(library),
         recent_(recent) {
+    shape = &array.shape;
     is_costly = true;
     may_stream = false;
   }
@@ -138,7 +139,7 @@ class FetchedCandidate final : public Candidate {
   Fetch begin(const Run& run, const Storage& /*storage*/,
               const std::optional<Seconds>& /*rival*/) const override {
     LibraryChunks* library = run.request.caller.library_chunks();
-    if (library == nullptr || is_better_kept_by_library(run.selection(), true)) return {};
+    if (library == nullptr || is_better_kept_by_library(run, true)) return {};
     // What the library would fetch only once, SDS must not fetch twice.
     const uint64_t library_bytes = found.array.chunk_cache_bytes;
     const bool library_would_keep = found.array.cover_of(run.selection().bounds()).bytes <= library_bytes;

@@ -1,0 +1,143 @@
+#include "core/src/os/shared_memory.h"
+
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <map>
+#include <string>
+
+#include "core/src/kernels/checksum.h"
+#include "core/src/os/clock.h"
+#include "core/src/os/limits.h"
+#include "core/src/os/lock.h"
+#include "core/src/os/memory_limits.h"
+#include "core/src/os/threads.h"
+
+namespace sds {
+namespace {
+
+// A segment that is marked for removal has no key. So the low bits of its size tell what it is for, and no
+// other segment has to be attached.
+constexpr uint64_t kSizeStep = 1 << 18;
+constexpr double kPreparingSeconds = 0.05;  // for which its maker is waited for
+constexpr mode_t kPrivate = 0600;
+
+size_t page_bytes() { return getpagesize(); }
+
+// A process number means something only in its own namespace.
+uint64_t scope_of(const SharedMemory::Wanted& wanted) {
+  struct stat processes {};
+  if (stat("/proc/self/ns/pid", &processes) != 0) return 0;
+  const std::string text = std::string(wanted.purpose) + '\0' + std::string(wanted.home) + '\0' +
+                           limited_memory_group() + '\0' + std::to_string(number_in("SLURM_JOB_ID"));
+  return checksum(text.data(), text.size(), processes.st_ino) | 1;
+}
+
+// After mlockall, the kernel would fill the whole segment at once.
+bool are_new_pages_locked() {
+  void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return true;
+  unsigned char resident = 0;
+  mincore(page, 1, &resident);
+  munmap(page, 1);
+  return (resident & 1) != 0;
+}
+
+bool is_own(const shmid_ds& status) {
+  const ipc_perm& access = status.shm_perm;
+  return access.cuid == geteuid() && access.uid == access.cuid && (access.mode & 0777) == kPrivate;
+}
+
+}  // namespace
+
+// A segment has a guard page, a page with this, the bytes, and another guard page. The guards keep a program
+// that overruns a buffer from spoiling the data of others.
+struct SharedMemory::Label {
+  std::atomic<uint64_t> scope;  // 0 until it is prepared
+  std::atomic<bool> is_retired;
+};
+
+SharedMemory::SharedMemory(std::byte* start, size_t size)
+    : start_(start), size_(size / page_bytes() * page_bytes()), fork_depth_(fork_depth()) {}
+
+SharedMemory::~SharedMemory() {
+  if (is_mapped()) shmdt(start_);
+}
+
+std::unique_ptr<SharedMemory> SharedMemory::map(int segment, size_t size) {
+  auto* const start = static_cast<std::byte*>(shmat(segment, nullptr, 0));
+  if (start == MAP_FAILED) return nullptr;
+  std::unique_ptr<SharedMemory> memory(new SharedMemory(start, size));
+  madvise(start, size, MADV_DONTDUMP);
+  const size_t last_page = memory->size_ - page_bytes();
+  const bool is_safe = madvise(start, size, MADV_DONTFORK) == 0 && mprotect(start, 1, PROT_NONE) == 0 &&
+                       mprotect(start + last_page, size - last_page, PROT_NONE) == 0;
+  return is_safe ? std::move(memory) : nullptr;
+}
+
+// The oldest, so that processes that have each made one at the same time agree.
+std::unique_ptr<SharedMemory> SharedMemory::find(uint64_t scope, uint64_t most_size) {
+  std::map<int, shmid_ds> matching;
+  shm_info all{};
+  for (int index = shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&all)); index >= 0; --index) {
+    shmid_ds status{};
+    const int segment = shmctl(index, SHM_STAT, &status);
+    if (segment >= 0 && is_own(status) && status.shm_segsz % kSizeStep == scope % kSizeStep &&
+        status.shm_segsz > 3 * page_bytes() && status.shm_segsz <= most_size)
+      matching[segment] = status;
+  }
+  for (const auto& [segment, status] : matching) {
+    std::unique_ptr<SharedMemory> memory = map(segment, status.shm_segsz);
+    if (!memory) continue;
+    const double end = now() + kPreparingSeconds;
+    while (memory->label().scope == 0 && kill(status.shm_cpid, 0) == 0 && now() < end) usleep(100);
+    if (memory->label().scope == scope && !memory->is_retired()) return memory;
+  }
+  return nullptr;
+}
+
+std::unique_ptr<SharedMemory> SharedMemory::attach(const Wanted& wanted) {
+  const uint64_t scope = scope_of(wanted);
+  if (scope == 0 || are_new_pages_locked()) return nullptr;
+  const auto size_for = [&](uint64_t bytes) {
+    return ((bytes + 3 * page_bytes()) / kSizeStep + 1) * kSizeStep + scope % kSizeStep;
+  };
+  if (auto found = find(scope, size_for(wanted.most_bytes))) return found;
+  std::unique_ptr<SharedMemory> made;
+  {
+    const SignalsBlocked blocked;  // or the segment might stay for good
+    const int segment = shmget(IPC_PRIVATE, size_for(wanted.bytes), kPrivate | SHM_NORESERVE);
+    if (segment < 0) return nullptr;
+    made = map(segment, size_for(wanted.bytes));
+    if (shmctl(segment, IPC_RMID, nullptr) != 0 || !made) return nullptr;
+  }
+  if (wanted.prepare) wanted.prepare(made->bytes().data());
+  made->label().scope = scope;
+  auto oldest = find(scope, size_for(wanted.most_bytes));
+  return oldest ? std::move(oldest) : std::move(made);
+}
+
+SharedMemory::Label& SharedMemory::label() const { return *reinterpret_cast<Label*>(start_ + page_bytes()); }
+
+bool SharedMemory::is_mapped() const { return fork_depth_ == fork_depth(); }
+
+std::span<std::byte> SharedMemory::bytes() const {
+  return {start_ + 2 * page_bytes(), size_ - 3 * page_bytes()};
+}
+
+void SharedMemory::release(std::span<std::byte> range) const {
+  const size_t page = page_bytes();
+  const size_t first = (range.data() - start_ + page - 1) / page * page;
+  const size_t end = (range.data() - start_ + range.size()) / page * page;
+  if (first < end) madvise(start_ + first, end - first, MADV_REMOVE);
+}
+
+void SharedMemory::retire() const { label().is_retired = true; }
+
+bool SharedMemory::is_retired() const { return label().is_retired; }
+
+}  // namespace sds

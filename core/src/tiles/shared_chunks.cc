@@ -1,0 +1,240 @@
+#include "core/src/tiles/shared_chunks.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cmath>
+#include <csignal>
+#include <set>
+
+#include "core/src/os/clock.h"
+#include "core/src/os/memory_limits.h"
+
+namespace sds {
+namespace {
+
+enum BlockState : uint32_t { kAbandoned, kBeingDecoded, kAwaited, kReady };
+
+constexpr double kLockingSeconds = 0.05;
+constexpr timespec kBetweenChecksOfDecoder{0, 5'000'000};
+constexpr double kTidyingSeconds = 0.5;
+constexpr uint64_t kLeastSharedBytes = 2 << 20;
+constexpr uint64_t kSpareBytes = 16 << 20;  // that stay with a process that is alone
+constexpr int kWholeChunkBits = 13;
+constexpr uint64_t kCreditPerByte = 8;
+
+// Only for a decoder that seems to run: one that starves, is frozen or waits for storage.
+double allowed_decoding_seconds(uint64_t bytes) { return 0.25 + 50e-9 * bytes; }
+
+timespec timespec_of(double seconds) {
+  return {static_cast<time_t>(seconds), static_cast<long>(1e9 * std::fmod(seconds, 1))};
+}
+
+}  // namespace
+
+struct SharedChunks::Header {
+  pthread_mutex_t mutex;  // for the holders and the arena
+  pid_t holders[kMostHolders];
+  std::atomic<uint64_t> processes;
+  uint64_t released_bytes;  // of the idle ones, about
+  // Who has last taken each chunk whole, direct-mapped, and how many more bytes of such are worth sharing.
+  std::atomic<uint32_t> whole_chunks[size_t{1} << kWholeChunkBits];
+  std::atomic<int64_t> overlap_credit;
+  BlockArena arena;
+};
+
+// False if its holder has been stopped. If that one was killed, nobody can trust the arena again.
+class SharedChunks::Locked {
+ public:
+  explicit Locked(SharedChunks& chunks) : mutex_(chunks.header_.mutex) {
+    int status = pthread_mutex_trylock(&mutex_);
+    if (status == EBUSY && !chunks.is_lock_stuck_) {
+      const timespec end = timespec_of(seconds_on(CLOCK_REALTIME) + kLockingSeconds);
+      status = pthread_mutex_timedlock(&mutex_, &end);
+    }
+    if (status == EOWNERDEAD) {
+      chunks.memory_->retire();
+      pthread_mutex_consistent(&mutex_);
+    }
+    is_held_ = status == 0 || status == EOWNERDEAD;
+    chunks.is_lock_stuck_.store(!is_held_, std::memory_order_relaxed);
+    is_sound_ = is_held_ && !chunks.memory_->is_retired();
+  }
+  Locked(const Locked&) = delete;
+  ~Locked() {
+    if (is_held_) pthread_mutex_unlock(&mutex_);
+  }
+  explicit operator bool() const { return is_sound_; }
+
+ private:
+  pthread_mutex_t& mutex_;
+  bool is_held_;
+  bool is_sound_;
+};
+
+SharedChunks::Entry::Entry(std::shared_ptr<SharedChunks> chunks, Block& block, bool is_to_decode)
+    : chunks_(std::move(chunks)), block_(block), is_to_decode_(is_to_decode) {}
+
+SharedChunks::Entry::~Entry() {
+  if (!chunks_->memory_->is_mapped()) return;
+  if (is_to_decode_) settle(kAbandoned);
+  chunks_->header_.arena.unpin(block_, chunks_->holder_.value_or(0));
+}
+
+void SharedChunks::Entry::settle(uint32_t state) {
+  is_to_decode_ = false;
+  if (block_.state.exchange(state) == kAwaited) syscall(SYS_futex, &block_.state, FUTEX_WAKE, INT_MAX);
+}
+
+void SharedChunks::Entry::publish() { settle(kReady); }
+
+bool SharedChunks::Entry::is_ready() const { return block_.state == kReady; }
+
+// A decoder that was given up on keeps its pin, so whatever it writes later harms nobody.
+bool SharedChunks::Entry::wait() {
+  const double due = std::min(block_.due, now() + allowed_decoding_seconds(block_.bytes));
+  uint32_t state = kBeingDecoded;
+  block_.state.compare_exchange_strong(state, kAwaited);
+  while ((state = block_.state) == kAwaited) {
+    syscall(SYS_futex, &block_.state, FUTEX_WAIT, kAwaited, &kBetweenChecksOfDecoder);
+    if (block_.state == kAwaited && (now() > due || !is_going_on(block_.decoding_thread)))
+      block_.state.compare_exchange_strong(state, kAbandoned);
+  }
+  return state == kReady;
+}
+
+std::shared_ptr<SharedChunks> SharedChunks::join(std::string_view home, uint64_t most_bytes) {
+  most_bytes = std::min({most_bytes, kMostArenaBytes, address_space_to_share()});
+  if (most_bytes < kLeastSharedBytes) return nullptr;
+  const auto prepare = [](std::byte* bytes) {
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&reinterpret_cast<Header*>(bytes)->mutex, &kind);
+  };
+  // What is left of an address space differs a little between processes that are alike.
+  auto memory = SharedMemory::attach({"chunks 1", home, most_bytes, most_bytes + most_bytes / 2, prepare});
+  if (!memory) return nullptr;
+  auto chunks = std::make_shared<SharedChunks>(std::move(memory));
+  if (!chunks->take_holder()) return nullptr;
+  chunks->tidy_if_due();
+  return chunks;
+}
+
+SharedChunks::SharedChunks(std::unique_ptr<SharedMemory> memory)
+    : memory_(std::move(memory)),
+      header_(*reinterpret_cast<Header*>(memory_->bytes().data())),
+      process_(getpid()),
+      expects_company_(is_forked() || local_ranks() > 1) {}
+
+SharedChunks::~SharedChunks() {
+  if (!holder_ || !memory_->is_mapped()) return;
+  if (const Locked locked(*this); locked) header_.holders[*holder_] = 0;
+}
+
+bool SharedChunks::take_holder() {
+  const Locked locked(*this);
+  if (!locked) return false;
+  clear_ended_holders();
+  pid_t* const free = std::ranges::find(header_.holders, 0);
+  if (free == std::end(header_.holders)) return false;
+  header_.processes += std::ranges::count(header_.holders, process_) == 0 ? 1 : 0;
+  *free = process_;
+  holder_ = free - header_.holders;
+  return true;
+}
+
+void SharedChunks::clear_ended_holders() {
+  std::set<pid_t> processes;
+  for (size_t holder = 0; holder < kMostHolders; ++holder) {
+    pid_t& process = header_.holders[holder];
+    if (process != 0 && kill(process, 0) != 0 && errno == ESRCH) {
+      header_.arena.unpin_all(holder);
+      process = 0;
+    }
+    if (process != 0) processes.insert(process);
+  }
+  header_.processes = processes.size();
+}
+
+bool SharedChunks::has_company() const { return expects_company_ || header_.processes > 1; }
+
+bool SharedChunks::is_crowded() const {
+  const uint64_t used = header_.arena.used_bytes();
+  return has_company() && used - std::min(used, header_.arena.idle_bytes()) > ceiling_ - ceiling_ / 8;
+}
+
+void SharedChunks::tidy_if_due() {
+  const double time = now();
+  if (time < next_tidying_) return;
+  next_tidying_ = time + kTidyingSeconds;
+  ceiling_ = std::min(memory_->bytes().size() - sizeof(Header), memory_to_share(header_.processes));
+  const Locked locked(*this);
+  if (!locked) return;
+  clear_ended_holders();
+  BlockArena& arena = header_.arena;
+  uint64_t& released = header_.released_bytes;
+  released = std::min(released, arena.idle_bytes());
+  const bool is_short = arena.used_bytes() > released + ceiling_ + ceiling_ / 4;
+  if (!is_short && (has_company() || arena.idle_bytes() < released + kSpareBytes)) return;
+  arena.drop_idle([&](std::span<std::byte> unused) { memory_->release(unused); });
+  released = arena.idle_bytes();
+}
+
+void SharedChunks::credit_overlap(uint64_t bytes) {
+  if (header_.overlap_credit < static_cast<int64_t>(ceiling_.load()))
+    header_.overlap_credit += kCreditPerByte * bytes;
+}
+
+// The rest of a chunk is likely to be another's share. Whole chunks are mostly a process's own, and copying
+// them would only slow it down, so those are shared only while the processes are seen to take the same ones.
+bool SharedChunks::is_wanted_by_others(const TileCache::Key& key, const Use& use) {
+  if (!use.is_whole) return has_company();
+  const uint32_t mark = static_cast<uint32_t>(key.hash() >> 24 | 1) * kMostHolders + holder_.value_or(0);
+  const uint32_t before = header_.whole_chunks[key.hash() >> (64 - kWholeChunkBits)].exchange(mark);
+  if (before != mark && before / kMostHolders == mark / kMostHolders) credit_overlap(use.bytes);
+  if (header_.overlap_credit <= 0 || !has_company()) return false;
+  header_.overlap_credit -= use.bytes;
+  return true;
+}
+
+std::shared_ptr<SharedChunks::Entry> SharedChunks::pinned(Block* block, const Use& use, bool is_new) {
+  const size_t holder = holder_.value_or(0);
+  if (block == nullptr || block->bytes < sizeof(Block) + use.bytes || !header_.arena.pin(*block, holder))
+    return nullptr;
+  if (use.is_whole && !is_new) credit_overlap(use.bytes);
+  return std::make_shared<Entry>(shared_from_this(), *block, is_new);
+}
+
+TileCache::Data SharedChunks::find(const TileCache::Key& key, const Use& use) {
+  if (header_.arena.used_bytes() == 0) return nullptr;
+  const Locked locked(*this);
+  Block* const block = locked ? header_.arena.find(key) : nullptr;
+  const auto entry = block != nullptr && block->state == kReady ? pinned(block, use, false) : nullptr;
+  return entry ? Entry::data_of(entry) : nullptr;
+}
+
+std::shared_ptr<SharedChunks::Entry> SharedChunks::claim(const TileCache::Key& key, const Use& use) {
+  const Locked locked(*this);
+  if (!locked) return nullptr;
+  BlockArena& arena = header_.arena;
+  if (Block* block = arena.find(key)) {
+    // With no pin, its decoder has been killed.
+    if (block->state == kReady || (block->state != kAbandoned && block->pins > 0))
+      return pinned(block, use, false);
+    arena.unlist(*block);
+  }
+  if (!is_wanted_by_others(key, use) && !use.is_kept) return nullptr;
+  Block* const block = arena.add(key, use.bytes, ceiling_, has_company());
+  if (block == nullptr) return nullptr;
+  block->state = kBeingDecoded;
+  block->decoding_thread = syscall(SYS_gettid);
+  block->due = now() + allowed_decoding_seconds(use.bytes);
+  return pinned(block, use, true);
+}
+
+}  // namespace sds
