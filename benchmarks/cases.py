@@ -19,6 +19,7 @@ _TARGETS: dict[str, dict[str, float]] = {
     "h5py2001-object": {_FIRST: 5, _OPTIMIZED: 50},
     "hyperspy3490-blosc2": {_FIRST: 8},
     "hyperspy3490-zfp": {_FIRST: 8},
+    "maniskill1040": {_FIRST: 4},
     "netcdf680": {_FIRST: 5},
     "xarray4198": {_SECOND: 2},
     "zea504": {_FIRST: 2.5},

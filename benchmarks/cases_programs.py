@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from inputs import Array, Rng, print_timing
+from inputs import Array, Rng, episodes, print_timing
 
 _GZIP = {"compression": "gzip", "compression_opts": 1}
 _CELLS, _GROUPS, _EVENTS = 20_000, 8000, 4_000_000
@@ -132,10 +132,7 @@ def _virtual_images(folder: Path, rng: Rng) -> Iterator[Array]:
 
 
 def _episodes(folder: Path, rng: Rng) -> None:
-    with h5py.File(folder / "a.h5", "w") as file:
-        for number in range(60):
-            images = rng.integers(0, 8, (48, 128, 128, 3), "u1")
-            file.create_dataset(f"episode{number}/rgb", data=images, chunks=(24, 128, 128, 3), **_GZIP)
+    episodes(folder / "a.h5", rng)
 
 
 _open_once = cache(h5py.File)

@@ -55,6 +55,26 @@ def climate(path: Path, rng: Rng, scale: int = 1) -> None:
             data[step] = _weather(step, rng)
 
 
+def bricks(path: Path, rng: Rng) -> None:
+    """The same maps in gzipped chunks that are short on every axis, as a simulation's ranks write them."""
+    with h5py.File(path, "w") as file:
+        maps = np.array([_weather(step, rng) for step in range(365)])
+        file.create_dataset("data", data=maps, chunks=(32, 64, 128), compression=1, shuffle=True)
+
+
+def unfiltered_maps(path: Path, rng: Rng) -> None:
+    with h5py.File(path, "w") as file:
+        file["data"] = np.array([_weather(step, rng) for step in range(365)])
+
+
+def episodes(path: Path, rng: Rng) -> None:
+    """Sixty films, each in two gzipped chunks."""
+    with h5py.File(path, "w") as file:
+        for number in range(60):
+            images = rng.integers(0, 8, (48, 128, 128, 3), "u1")
+            file.create_dataset(f"episode{number}/rgb", data=images, chunks=(24, 128, 128, 3), compression=1)
+
+
 def year(path: Path, rng: Rng) -> None:
     """Four maps a day at one degree, in netCDF-4 with an unlimited time axis."""
     with _netcdf_variable(path, (None, 181, 360), (1, 181, 360)) as data:

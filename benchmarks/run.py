@@ -18,6 +18,7 @@ import first_run
 import large_jobs
 import merging
 import overhead
+import processes
 import reads
 import regret
 import serving
@@ -35,6 +36,8 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "peers": whole_programs.peers,
     "reads": lambda bench: reads.main(bench, list(WORKLOADS)),
     "first-run": first_run.main,
+    "ranks": processes.ranks,
+    "pools": processes.pools,
     "cases": cases.main,
     "filters": filters.main,
     "archives": archives.main,
