@@ -88,3 +88,12 @@ def test_the_requests_of_a_first_redirected_read(served, maps, polling, remote):
         counts.append(asked(remote) - before)
     assert served.listed("status")["redirected"] == 2
     assert max(counts) <= 14, counts
+
+
+@needs_fuse
+def test_ranks_that_end_while_their_trace_files_are_created_lose_no_count(served, maps, polling):
+    with mounted(served.home.root, served.folder / "mount", request_microseconds=5000) as slow:
+        ranks = [start(served, [polling, maps, "3", "0"], n, 4, SDS_HOME=str(slow.mount)) for n in range(4)]
+        assert not any(rank.wait() for rank in ranks)
+    assert [round(pattern["reads"]) for pattern in served.listed("patterns")] == [3 * 4]
+    assert not list(served.home.spool.iterdir())

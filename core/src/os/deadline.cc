@@ -26,6 +26,17 @@ void* run_and_delete(void* work) {
   return nullptr;
 }
 
+pthread_t start_thread(std::function<void()> work) {
+  auto* owned = new std::function<void()>(std::move(work));
+  pthread_t thread{};
+  if (const SignalsBlocked blocked;
+      !has_room_for_a_thread() || pthread_create(&thread, nullptr, run_and_delete, owned) != 0) {
+    delete owned;
+    throw std::bad_alloc();
+  }
+  return thread;
+}
+
 bool has_ended_within(pthread_t thread, double seconds) {
   timespec deadline{};
   clock_gettime(CLOCK_REALTIME, &deadline);
@@ -50,14 +61,10 @@ BareThread bare_thread;
 
 }  // namespace
 
+void run_in_background(std::function<void()> work) { pthread_detach(start_thread(std::move(work))); }
+
 bool run_with_deadline(std::function<void()> work, double seconds, const std::atomic<uint64_t>* progress) {
-  auto* owned = new std::function<void()>(std::move(work));
-  pthread_t thread{};
-  if (const SignalsBlocked blocked;
-      !has_room_for_a_thread() || pthread_create(&thread, nullptr, run_and_delete, owned) != 0) {
-    delete owned;
-    throw std::bad_alloc();
-  }
+  const pthread_t thread = start_thread(std::move(work));
   double computed = 0;
   for (uint64_t done = 0; !has_ended_within(thread, seconds);) {
     const double computed_before = std::exchange(computed, processor_seconds(thread));

@@ -12,8 +12,11 @@ namespace sds {
 // for a thread.
 bool run_with_deadline(std::function<void()> work, double seconds, const std::atomic<uint64_t>* progress);
 
-// The same for a process that is exiting, perhaps in a signal handler: it takes no lock and does not
-// allocate. `work` may only make system calls, and `argument` has to last as long as the process.
+// Does not wait at all. It throws like the above.
+void run_in_background(std::function<void()> work);
+
+// As run_with_deadline, for a process that is exiting, perhaps in a signal handler: it takes no lock and does
+// not allocate. `work` may only make system calls, and `argument` has to last as long as the process.
 bool run_with_deadline_at_exit(void (*work)(void*), void* argument, double seconds) noexcept;
 
 }  // namespace sds

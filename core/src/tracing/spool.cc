@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <cinttypes>
 #include <cstdio>
 #include <utility>
@@ -11,6 +10,7 @@
 #include "core/src/formats/wire.h"
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/clock.h"
+#include "core/src/os/deadline.h"
 #include "core/src/os/limits.h"
 #include "core/src/os/lock.h"
 #include "core/src/os/threads.h"
@@ -29,7 +29,8 @@ constexpr uint64_t kFirstFlushes = 16;     // a pool may kill a worker after a f
 constexpr uint64_t kEagerFlushes = 1000;   // after which they are a second apart, to keep the file small
 constexpr double kIdleFileSeconds = 600;   // the server takes a file that is much idler for finished
 constexpr uint64_t kFileBytes = 32 << 20;
-constexpr double kPauseSeconds = 5;  // a process that idles for longer is waiting for its user
+constexpr double kBackgroundSeconds = 1;  // for which the end of a process waits for its first append
+constexpr double kPauseSeconds = 5;       // a process that idles for longer is waiting for its user
 
 // 0 if it cannot be told.
 double age_of_process() {
@@ -69,6 +70,7 @@ Spool::Spool(const Environment& environment, Home& home, const Pace& pace)
       report_file_(environment.report_folder) {
   buffer_.reserve(kBufferBytes);
   restart();
+  begins_in_background_ = environment.processes > 1 && !home.is_local();
   static constinit std::atomic_flag has_predecessor;  // each query of a process has a spool of its own
   if (!has_predecessor.test_and_set()) timed_until_ -= age_of_process();
 }
@@ -83,7 +85,7 @@ void Spool::restart() {
   }
   buffer_.clear();
   encoded_ = flushes_ = 0;
-  flushing_ = false;
+  background_->is_busy = flushing_ = begins_in_background_ = false;
   process_ = getpid();
   fork_depth_ = fork_depth();
   last_flush_ = timed_until_ = now();
@@ -103,6 +105,7 @@ void Spool::count(const Outcome& outcome, double seconds, uint64_t reads) {
 }
 
 bool Spool::is_flush_due(double time, bool after_quick_read, bool by_sds) const {
+  if (background_->is_busy) return finished_;
   const bool is_early = flushes_ < kFirstFlushes && (flushes_ == 0 || by_sds || !after_quick_read);
   // On a local disk, a slow flush only means that the process had to wait for a core.
   if (is_early && home_.is_local()) return true;
@@ -153,10 +156,36 @@ bool Spool::encode_patterns(size_t end) {
          });
 }
 
+// A host creates the files of one folder one at a time, so the last rank of a job would wait for all others.
+void Spool::append_in_background(const char* path) {
+  background_->is_busy = true;
+  try {
+    run_in_background([own = background_, path = std::string(path), bytes = buffer_] {
+      append_to_file(path.c_str(), bytes, {true, true}, own->kept);
+      own->is_busy = false;
+    });
+  } catch (const std::bad_alloc&) {
+    background_->is_busy = false;
+    throw;
+  }
+}
+
+// False if the home hangs.
+bool Spool::wait_for_background() noexcept {
+  for (const double deadline = now() + kBackgroundSeconds; background_->is_busy && now() < deadline;)
+    usleep(500);
+  if (background_->is_busy) return false;
+  if (background_->kept.descriptor >= 0) append_.kept = std::exchange(background_->kept, {});
+  return true;
+}
+
 // A write that hangs counts as made, since it may yet be.
 bool Spool::append_to_trace(Occasion occasion) {
   const char* path = home_checked_ && home_.is_answering() ? trace_file_.path() : nullptr;
   if (path == nullptr) return false;
+  if (std::exchange(begins_in_background_, false) && occasion == Occasion::kRead)
+    return append_in_background(path), true;
+  if (!wait_for_background()) return false;
   bool answered = false;
   append_.keep_open = occasion == Occasion::kRead && !home_.is_local();
   file_bytes_ += buffer_.size();

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -73,11 +74,18 @@ class Spool {
     bool written = false;
   };
 
+  struct BackgroundAppend {
+    std::atomic<bool> is_busy = false;
+    KeptFile kept;  // for the next append, once it is not
+  };
+
   void restart();
   void check_home();
   template <class Fill>
   void add_sealed_trace(const Fill& fill);
   bool encode_patterns(size_t end);
+  void append_in_background(const char* path);
+  bool wait_for_background() noexcept;
   bool append_to_trace(Occasion occasion);
   bool append_to_report();
   void write_outcomes(Output& output, Occasion occasion, bool last, const Times& times);
@@ -93,12 +101,14 @@ class Spool {
   Output report_file_;
   std::string buffer_;
   bool home_checked_ = false;
+  bool begins_in_background_ = false;
   Append append_;
   double last_flush_ = 0;
   uint64_t file_bytes_ = 0;
   double timed_until_ = 0;        // at first, the start of the process
   double processor_seconds_ = 0;  // by then
 
+  const std::shared_ptr<BackgroundAppend> background_ = std::make_shared<BackgroundAppend>();
   std::vector<std::shared_ptr<TracedDataset>> changed_;
   RefusalTable refusals_;
   size_t encoded_ = 0;  // how many of those have been written
