@@ -8,15 +8,14 @@ from itertools import cycle
 from math import prod
 from pathlib import Path
 
-import h5py
 import hdf5plugin
 import numpy as np
-from mpi4py import MPI
 
 from sds.core import native
 from sds.proto.array_pb2 import Layout
 from sds.proto.model_pb2 import Calibration, Measurement, Striping
 from sds.reorganizers.buffers import Bytes
+from sds.reorganizers.shared_reads import SharedRead, shared_reads, time_shared
 from sds.reorganizers.specimens import (
     Hyperslab,
     Specimen,
@@ -38,7 +37,9 @@ _TILINGS = [  # the three transpositions of the paper, then tiles of two sizes
 _ROUNDS = (4, 36)  # the fewest and the most
 _SECONDS = 0.8  # slow storage gets fewer rounds, not a longer wait
 _SECONDS_PER_READ = 0.001
-_PARALLEL_READS = 3
+_SHARED_READS = 3
+_SHARED_READS_IF_SLOW = 12
+_SLOW_SEEK_SECONDS = 1e-3
 _QUEUED_READS = 32
 _CUBES_IN_STREAM = 7
 
@@ -77,8 +78,8 @@ class _Calibrator:
         hyperslab: Hyperslab,
         seconds: float,
         cold: bool,
-        processes: int = 1,
-        collective: bool = False,
+        shared: SharedRead | None = None,
+        aggregators: int = 0,
     ) -> None:
         layout: Layout | None = specimen.layout
         features = native.read_features(
@@ -86,10 +87,11 @@ class _Calibrator:
             layout.SerializeToString() if layout else None,
             hyperslab,
             self._striping,
-            processes,
-            collective,
+            shared.ranks if shared else 1,
+            aggregators,
             warm=not cold,
             direct_threads=native.useful_threads() * specimen.is_direct,
+            rank_grid=shared.rank_grid() if shared else [],
         )
         self.result.measurements.append(
             Measurement(features=features, seconds=seconds, selection=self._selection, cold=cold)
@@ -190,38 +192,20 @@ class _Calibrator:
             samples.append(time.perf_counter() - began)
         result.open_seconds = 2 * float(np.median(samples))  # and as much for its route
 
-    def _time_collective(self, specimen: Specimen, hyperslab: Hyperslab) -> float:
-        comm = self._team.comm
-        assert isinstance(comm, MPI.Intracomm)
-        with h5py.File(specimen.path, "r", locking=False) as source:
-            offset = source["data"].id.get_offset()
-        start, _, count, _ = zip(*hyperslab, strict=True)
-        selected = MPI.DOUBLE.Create_subarray(_CUBE, count, start).Commit()
-        file = MPI.File.Open(comm, str(specimen.path), MPI.MODE_RDONLY)
-        file.Set_view(offset, MPI.DOUBLE, selected)
-        began = time.perf_counter()
-        file.Read_all([self._buffer[: prod(count) * 8], MPI.DOUBLE])
-        seconds = time.perf_counter() - began
-        file.Close()
-        selected.Free()
-        return seconds
-
-    def time_together(self, specimens: Sequence[Specimen]) -> None:
-        """All ranks read at once, the same shape at different places. The slowest rank's time counts."""
+    def time_together(self, specimens: Sequence[Specimen], is_slow: bool) -> None:
+        """Where the storage is quick, a few reads have to do: its queues then matter little."""
         team = self._team
-        for shared in _hyperslabs(_CUBE, _PARALLEL_READS, random.Random(0)):
-            own = [
-                (self._rng.randrange(size - n + 1), 1, n, 1)
-                for (_, _, n, _), size in zip(shared, _CUBE, strict=True)
-            ]
-            for specimen, collective in [(specimens[0], True), (specimens[0], False), (specimens[4], False)]:
-                sync_and_evict(specimen.files)
-                team.comm.Barrier()
-                seconds = self._time_collective(specimen, own) if collective else specimen.time_read(own)
-                self._record(
-                    specimen, own, team.comm.allreduce(seconds, MPI.MAX), True, team.size, collective
-                )
-                self._selection += 1
+        sizes = sorted({team.size, max(2, team.size // 2), 2}, reverse=True) if is_slow else [team.size]
+        reads = _SHARED_READS_IF_SLOW if is_slow else _SHARED_READS
+        for number, read in enumerate(shared_reads(_CUBE, sizes, reads) if team.size > 1 else ()):
+            replicas = specimens[1:] if is_slow else specimens[4:5]
+            aggregators = max(1, read.ranks >> number // len(sizes) % 3)
+            ways = [(specimens[0], aggregators), (specimens[0], 0), *((each, 0) for each in replicas)]
+            for specimen, asked in ways:
+                seconds, used = time_shared(team, specimen, read, asked)
+                self._record(specimen, read.share_of(0), seconds, True, read, used)
+                self._selection += bool(asked)  # no layout competes with a collective read
+            self._selection += 1
 
 
 def calibrate(team: Team, folder: Path, striping: Striping) -> Calibration:
@@ -234,5 +218,5 @@ def calibrate(team: Team, folder: Path, striping: Striping) -> Calibration:
             calibrator.time_storage(cube[0], cube[1:])
             calibrator.time_alone(cube, chunked)
             calibrator.time_stream()
-    calibrator.time_together(team.comm.bcast(cube))
+    calibrator.time_together(*team.comm.bcast((cube, calibrator.result.seek_seconds > _SLOW_SEEK_SECONDS)))
     return calibrator.result

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -18,6 +19,7 @@ from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.buffers import Bytes
 
 Hyperslab = list[tuple[int, int, int, int]]  # start, stride, count and block of each axis
+Read = Callable[[], object]
 
 _CHUNK_CACHE_BYTES = 1 << 20
 
@@ -44,41 +46,41 @@ class Specimen:
     def files(self) -> list[Path]:
         return [self.path / "index", self.path / "tiles.0"] if self.layout else [self.path]
 
-    def time_read(self, hyperslab: Hyperslab) -> float:
+    def time_read(self, hyperslab: Hyperslab, when_open: Callable[[], None] = lambda: None) -> float:
         """Seconds, with no chunk cache or tile cache to help. The result is new memory, as a program's is."""
         elements = prod(count * block for _, _, count, block in hyperslab)
         out = np.empty(elements * self.dataset.element_bytes, np.uint8)
-        if self.layout:
-            return self._time_replica(hyperslab, out)
-        return self._time_direct(hyperslab, out) if self.is_direct else self._time_source(hyperslab, out)
+        opened = self._replica if self.layout else self._direct if self.is_direct else self._source
+        with opened(hyperslab, out) as read:
+            when_open()
+            began = time.perf_counter()
+            read()
+            return time.perf_counter() - began
 
     def read_directly(self) -> "Specimen":
         return replace(self, is_direct=True)
 
-    def _time_direct(self, hyperslab: Hyperslab, out: Bytes) -> float:
+    @contextmanager
+    def _direct(self, hyperslab: Hyperslab, out: Bytes) -> Iterator[Read]:
         with self.path.open("rb") as file:
             reader = native.BlockReader(self.dataset.SerializeToString(), native.LocalFile(file.fileno()))
-            began = time.perf_counter()
-            reader.read(hyperslab, out)
-            return time.perf_counter() - began
+            yield lambda: reader.read(hyperslab, out)
 
-    def _time_replica(self, hyperslab: Hyperslab, out: Bytes) -> float:
+    @contextmanager
+    def _replica(self, hyperslab: Hyperslab, out: Bytes) -> Iterator[Read]:
         reader, replica = native.ReplicaReader(), native.Replica(self.path)
         reader.prepare(replica)
-        began = time.perf_counter()
-        reader.read(replica, hyperslab, out)
-        return time.perf_counter() - began
+        yield lambda: reader.read(replica, hyperslab, out)
 
-    def _time_source(self, hyperslab: Hyperslab, out: Bytes) -> float:
+    @contextmanager
+    def _source(self, hyperslab: Hyperslab, out: Bytes) -> Iterator[Read]:
         start, stride, count, block = zip(*hyperslab, strict=True)
         memory = h5py.h5s.create_simple(tuple(c * b for c, b in zip(count, block, strict=True)))
         with h5py.File(self.path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
             dataset = h5py.h5d.open(file.id, b"data")
             space, element = dataset.get_space(), dataset.get_type()
             space.select_hyperslab(start, count, stride, block)
-            began = time.perf_counter()
-            dataset.read(memory, space, out, mtype=element)
-            return time.perf_counter() - began
+            yield lambda: dataset.read(memory, space, out, mtype=element)
 
 
 def field(shape: Sequence[int], dtype: str, noise: float) -> NDArray[np.floating]:

@@ -142,15 +142,16 @@ class Workload {
 
 std::vector<double> read_features(const nb::bytes& dataset_message,
                                   const std::optional<nb::bytes>& layout_message, const Hyperslab& hyperslab,
-                                  const nb::bytes& striping, uint64_t processes, bool collective, bool warm,
-                                  size_t direct_threads,
+                                  const nb::bytes& striping, uint64_t processes, uint64_t aggregators,
+                                  bool warm, size_t direct_threads,
                                   const std::vector<std::pair<uint64_t, uint64_t>>& rank_grid) {
   const Dataset dataset = decode_dataset(view(dataset_message));
   std::optional<Layout> layout;
   if (layout_message) layout = decode_layout(view(*layout_message), dataset);
   Access access = Access::of(selection_of(hyperslab, layout ? layout->region : dataset.whole()));
   access.processes = processes;
-  access.collective = collective;
+  access.collective = aggregators > 0;
+  access.aggregators = aggregators;
   require(rank_grid.empty() || rank_grid.size() == dataset.shape.size(),
           "a grid of ranks has the wrong rank");
   for (const auto& [places, step] : rank_grid) access.rank_grid.push_back({places, step});
@@ -179,7 +180,7 @@ Runs runs_of(uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64
 
 void bind_cost(nb::module_& m) {
   m.def("read_features", &read_features, "dataset"_a, "layout"_a.none(), "hyperslab"_a,
-        "striping"_a = nb::bytes(""), "processes"_a = 1, "collective"_a = false, "warm"_a = false,
+        "striping"_a = nb::bytes(""), "processes"_a = 1, "aggregators"_a = 0, "warm"_a = false,
         "direct_threads"_a = 0, "rank_grid"_a = std::vector<std::pair<uint64_t, uint64_t>>(),
         "The features of one read from a replica or, with no layout, from the original. In a grid of ranks, "
         "with the places and the step of each axis, it is the first rank's read.");

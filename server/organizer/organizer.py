@@ -33,6 +33,7 @@ from sds.server.settings import DEFAULT_MEMORY, MAX_RANKS, Settings
 
 _BYTES_PER_RANK = 16 << 20  # less work does not repay starting another rank
 _CALIBRATION_BYTES = 256 << 20
+_CALIBRATION_RANKS_IF_STRIPED = 8  # they mostly wait, so they need no core each
 
 AfterBuild = Callable[[JobSpec, Sequence[Replica]], Iterable[Event]]
 
@@ -117,6 +118,8 @@ class Organizer:
             raise SdsError(self._no_room("calibration", _CALIBRATION_BYTES, room))
 
         spec = self._spec(options, useful_ranks=4)
+        if self._file_system.osts and not (options.ranks or self._settings.ranks):
+            spec.ranks = _CALIBRATION_RANKS_IF_STRIPED
         spec.calibrate = True
         # The import takes a second, for which the job is only starting.
         yield from self.jobs.run("Measuring this storage", spec, _import_fitting)

@@ -355,8 +355,10 @@ void complete(Features& features, const Placement& placement, const Access& acce
     features[Feature::GATHERED_ELEMENTS] += elements * members.count;
   }
   const double processes = access.processes;
-  const double aggregators = access.collective ? std::min<double>(processes, placement.striping.count) : 0;
-  const double contention = (access.collective ? aggregators : processes) / placement.striping.count;
+  const bool aggregated = access.collective && !placement.is_batched();  // where SDS reads, each rank does
+  const double most_aggregators = access.aggregators > 0 ? access.aggregators : placement.striping.count;
+  const double aggregators = aggregated ? std::min(processes, most_aggregators) : 0;
+  const double contention = (aggregated ? aggregators : processes) / placement.striping.count;
   const double depth = features[Feature::BLOCK_DEPTH];
   const double gap = layout != nullptr
                          ? block_gap(lengths, layout->region.size, layout->order)
@@ -370,9 +372,9 @@ void complete(Features& features, const Placement& placement, const Access& acce
   features[Feature::RESULT_BYTES] = bytes;
   features[Feature::BLOCK_GAP] = gap;
   features[Feature::CONTENTION] = contention;
-  features[Feature::PROCESSES] = access.collective ? processes : 0;
+  features[Feature::PROCESSES] = aggregated ? processes : 0;
   features[Feature::AGGREGATORS] = aggregators;
-  features[Feature::BYTES_PER_AGGREGATOR] = access.collective ? bytes * processes / aggregators : 0;
+  features[Feature::BYTES_PER_AGGREGATOR] = aggregated ? bytes * processes / aggregators : 0;
   features[Feature::DEPTH_GAP] = depth * gap;
   features[Feature::DEPTH_CONTENTION] = depth * contention;
   features[Feature::GAP_CONTENTION] = gap * contention;

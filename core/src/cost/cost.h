@@ -138,6 +138,7 @@ struct Access {
   uint64_t processes = 1;          // that make such a read at the same time
   PerAxis<RankSpacing> rank_grid;  // if it is empty, they read anywhere
   bool collective = false;
+  uint64_t aggregators = 0;  // if it is not known, one for each OST
   MemberShare members;
 
   static Access of(const Selection& selection);
