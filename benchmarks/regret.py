@@ -16,6 +16,7 @@ from statistics import median
 import h5py
 import numpy as np
 from bench import HERE, Bench, evict, print_table, verdict
+from numpy.typing import NDArray
 from regret_cases import Case, Reads, draw
 
 from sds.client.running.preload import SHIM
@@ -28,13 +29,14 @@ from sds.proto.array_pb2 import Dataset
 from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.replica_pb2 import Manifest, Route
 from sds.proto.service_pb2 import Usage
+from sds.reorganizers.buffers import Bytes
 from sds.reorganizers.specimens import write_replica
 from sds.server.catalog import ONLY, Catalog
 from sds.server.inspection import inspect
 
 _CASES = 30
 _FINALISTS = 3
-_TILE_CACHE_BYTES = 256 << 20
+TILE_CACHE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,19 @@ class Outcome:
     used: int
     errors: list[tuple[int, float]]  # so many reads were predicted wrongly by this factor
     picks: dict[str, float] = field(default_factory=dict)  # each model's time over the best of the grid
+
+
+def write_home(
+    home: Path, dataset: Dataset, values: NDArray[np.floating], layout: Layout, model: Model, buffer: Bytes
+) -> None:
+    """With one replica and its route, and no catalog."""
+    for name in ("replicas", "routes"):
+        (home / name).mkdir(parents=True)
+    made = write_replica(home / "replicas" / f"{1:016x}", values, layout.order, layout.tile, buffer, dataset)
+    manifest, source = Manifest.FromString(native.read_manifest(made.path)), dataset.source
+    route = Route(source=source, replicas=[manifest], model=model, tile_cache_bytes=TILE_CACHE_BYTES)
+    sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
+    (home / "routes" / native.route_name(source.SerializeToString())).write_bytes(sealed)
 
 
 class Trial:
@@ -88,18 +103,10 @@ class Trial:
         """A home for each layout. A job for each would take most of the time."""
         with h5py.File(self._backing / self._path.name) as file:
             values = file["data"][...]
-        buffer, source = np.empty(values.nbytes, np.uint8), dataset.source
+        buffer = np.empty(values.nbytes, np.uint8)
         for number, layout in enumerate(self._case.layouts()):
             home = self._backing / f"{self._case.seed}.grid" / str(number)
-            for name in ("replicas", "routes"):
-                (home / name).mkdir(parents=True)
-            made = write_replica(
-                home / "replicas" / f"{1:016x}", values, layout.order, layout.tile, buffer, dataset
-            )
-            manifest = Manifest.FromString(native.read_manifest(made.path))
-            route = Route(source=source, replicas=[manifest], model=model, tile_cache_bytes=_TILE_CACHE_BYTES)
-            sealed = native.seal(native.Format.ROUTE, route.SerializeToString())
-            (home / "routes" / native.route_name(source.SerializeToString())).write_bytes(sealed)
+            write_home(home, dataset, values, layout, model, buffer)
             yield Way(self._folder / home.relative_to(self._backing), "always", layout)
 
     def _optimize(self) -> tuple[Usage, list[Manifest]]:
@@ -116,7 +123,7 @@ class Trial:
         by_lengths = {tuple(axis.length for axis in pattern.axes): pattern for pattern in usage.patterns}
         traced = [by_lengths[reads.lengths] for reads in self._case.patterns]
         profile = StorageProfile(
-            list(model.coefficients), b"", _TILE_CACHE_BYTES, 1, 1, native.useful_threads()
+            list(model.coefficients), b"", TILE_CACHE_BYTES, 1, 1, native.useful_threads()
         )
         return ReadCosts(dataset, traced, profile, b"", 1 << 40)
 

@@ -18,6 +18,8 @@ import first_run
 import large_jobs
 import merging
 import overhead
+import paper_choices
+import paper_patterns
 import processes
 import reads
 import regret
@@ -50,6 +52,8 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "threads": threads.main,
     "regret": regret.local,
     "regret-slow": regret.slow,
+    "paper-patterns": paper_patterns.main,
+    "paper-choices": paper_choices.main,
     "evaluation": evaluation.main,
     "sort": sorting.main,
     "deinterleave": deinterleave.main,

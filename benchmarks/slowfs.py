@@ -78,9 +78,13 @@ class SlowFs:
         """A count of -1 is all targets. It changes a file's ctime, so do it before SDS sees the file."""
         lfs.set_striping(path, count, size, first)
 
-    def make_cold(self) -> None:
-        """Empties the mount's page cache. The backing folder stays cached, so no real disk adds its time."""
-        for path in filter(Path.is_file, self.backing.rglob("*")):
+    def make_cold(self, *within: Path) -> None:
+        """Empties the mount's page cache, or that of these files and folders in it.
+
+        The backing folder stays cached, so no real disk adds its time.
+        """
+        roots = [self.backing / each.relative_to(self.mount) for each in within or [self.mount]]
+        for path in filter(Path.is_file, (path for root in roots for path in [root, *root.rglob("*")])):
             try:
                 descriptor = os.open(self.mount / path.relative_to(self.backing), os.O_RDONLY)
             except FileNotFoundError:
