@@ -113,6 +113,20 @@ def test_forked_workers_keep_few_chunks(chunks, first_read):
     assert max(map(int, done.stdout.split())) < 16 * MIB
 
 
+def test_shared_chunks_keep_to_a_sixteenth_of_the_memory_limit(chunks, limited):
+    code = IN_A_LOOP.replace("resident() - before", "shared_bytes()").replace(
+        "    import resource\n",
+        """    import resource
+    def shared_bytes():
+        counts = dict(map(str.split, open(sys.argv[1])))
+        return int(counts["shmem"])
+""",
+    )
+    done = chunks.run([*limited, *python(code, limited[-1].with_name("memory.stat"))], "auto")
+    assert done.accelerated == 4 * 5
+    assert 16 * MIB < max(map(int, done.stdout.split())) <= (32 + 2) * MIB
+
+
 @pytest.mark.parametrize(("option", "field"), [("-v", "VmSize"), ("-d", "VmData")])
 def test_a_program_that_fits_under_ulimit_still_does(chunks, option, field):
     code = f"""

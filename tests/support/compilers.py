@@ -57,8 +57,9 @@ def compile_c(name, folder, library="debian", flags=()):
     return output
 
 
-def compile_fortran(name, folder):
+def compile_fortran(name, folder, library="serial"):
     output = folder / name
-    flags = [*_debian("--cflags", "hdf5-serial"), *link_flags("debian"), "-lhdf5_fortran"]
-    subprocess.run(["gfortran", PROGRAMS / f"{name}.f90", "-o", output, *flags], check=True)
+    flags = [*_debian("--cflags", f"hdf5-{library}"), *_debian("--libs", f"hdf5-{library}"), "-lhdf5_fortran"]
+    compiler = "/usr/bin/mpif90.mpich" if library == "mpich" else "gfortran"
+    subprocess.run([compiler, PROGRAMS / f"{name}.f90", "-o", output, *flags], check=True)
     return output

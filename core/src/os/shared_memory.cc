@@ -5,13 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <algorithm>
 #include <csignal>
 #include <map>
 #include <string>
 
 #include "core/src/kernels/checksum.h"
 #include "core/src/os/clock.h"
+#include "core/src/os/file.h"
 #include "core/src/os/limits.h"
 #include "core/src/os/lock.h"
 #include "core/src/os/memory_limits.h"
@@ -25,6 +26,8 @@ namespace {
 constexpr uint64_t kSizeStep = 1 << 18;
 constexpr double kPreparingSeconds = 0.05;  // for which its maker is waited for
 constexpr mode_t kPrivate = 0600;
+constexpr size_t kHugePageBytes = 2 << 20;
+constexpr double kCompactingSeconds = 0.02;  // a huge page that takes longer is not worth having
 
 size_t page_bytes() { return getpagesize(); }
 
@@ -47,6 +50,19 @@ bool are_new_pages_locked() {
   return (resident & 1) != 0;
 }
 
+// At the start of a huge page. Null if that fails.
+std::byte* attach_aligned(int segment, size_t size) {
+  const size_t room = (size / page_bytes() + 1) * page_bytes() + kHugePageBytes;
+  auto* const first = static_cast<std::byte*>(mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (first == MAP_FAILED) return nullptr;
+  std::byte* const start = first + -reinterpret_cast<uintptr_t>(first) % kHugePageBytes;
+  if (shmat(segment, start, SHM_REMAP) != start) return munmap(first, room), nullptr;
+  std::byte* const end = start + (size + page_bytes() - 1) / page_bytes() * page_bytes();
+  munmap(first, start - first);
+  munmap(end, first + room - end);
+  return start;
+}
+
 bool is_own(const shmid_ds& status) {
   const ipc_perm& access = status.shm_perm;
   return access.cuid == geteuid() && access.uid == access.cuid && (access.mode & 0777) == kPrivate;
@@ -59,6 +75,7 @@ bool is_own(const shmid_ds& status) {
 struct SharedMemory::Label {
   std::atomic<uint64_t> scope;  // 0 until it is prepared
   std::atomic<bool> is_retired;
+  std::atomic<size_t> prepared_bytes;
 };
 
 SharedMemory::SharedMemory(std::byte* start, size_t size)
@@ -69,8 +86,8 @@ SharedMemory::~SharedMemory() {
 }
 
 std::unique_ptr<SharedMemory> SharedMemory::map(int segment, size_t size) {
-  auto* const start = static_cast<std::byte*>(shmat(segment, nullptr, 0));
-  if (start == MAP_FAILED) return nullptr;
+  std::byte* const start = attach_aligned(segment, size);
+  if (start == nullptr) return nullptr;
   std::unique_ptr<SharedMemory> memory(new SharedMemory(start, size));
   madvise(start, size, MADV_DONTDUMP);
   const size_t last_page = memory->size_ - page_bytes();
@@ -129,11 +146,34 @@ std::span<std::byte> SharedMemory::bytes() const {
   return {start_ + 2 * page_bytes(), size_ - 3 * page_bytes()};
 }
 
+void SharedMemory::prepare_up_to(const std::byte* end, const std::byte* limit) const {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1
+  const size_t used = end - start_;
+  size_t first = label().prepared_bytes;
+  if (!has_huge_pages_ || used < kHugePageBytes || used + kHugePageBytes < first) return;
+  const size_t ahead = kHugePageBytes + std::clamp(used / 8, kHugePageBytes, 4 * kHugePageBytes);
+  const size_t last = std::min<size_t>(used + ahead, limit - start_) / kHugePageBytes * kHugePageBytes;
+  if (last <= first || !label().prepared_bytes.compare_exchange_strong(first, last)) return;
+  first = std::max(first, kHugePageBytes);  // the first has the guard
+  if (last <= first) return;
+  if (read_kernel_file("/sys/kernel/mm/transparent_hugepage/enabled").find("[never]") != std::string::npos) {
+    has_huge_pages_ = false;
+    return;
+  }
+  // The kernel makes one only where there is a small page already.
+  for (size_t at = first; at < last; at += kHugePageBytes) [[maybe_unused]] const char touched = *reinterpret_cast<volatile char*>(start_ + at);
+  const double due = seconds_on(CLOCK_THREAD_CPUTIME_ID) + kCompactingSeconds * (last - first) / kHugePageBytes;
+  const bool is_refused = madvise(start_ + first, last - first, kCollapse) != 0 && errno != EAGAIN;
+  if (is_refused || seconds_on(CLOCK_THREAD_CPUTIME_ID) > due) has_huge_pages_ = false;
+}
+
 void SharedMemory::release(std::span<std::byte> range) const {
   const size_t page = page_bytes();
   const size_t first = (range.data() - start_ + page - 1) / page * page;
   const size_t end = (range.data() - start_ + range.size()) / page * page;
   if (first < end) madvise(start_ + first, end - first, MADV_REMOVE);
+  if (first <= label().prepared_bytes && label().prepared_bytes <= end)
+    label().prepared_bytes = (first / kHugePageBytes + 1) * kHugePageBytes;
 }
 
 void SharedMemory::retire() const { label().is_retired = true; }

@@ -5,7 +5,10 @@
 namespace sds {
 namespace {
 
-constexpr size_t kMostPinnedInARow = 256;  // past them, a search for space gives up
+// Past so many that it cannot take, a search for space gives up.
+constexpr size_t kMostPassedBlocks = 256;
+constexpr size_t kMostPassedForUsedUp = 8;
+constexpr uint64_t kLeastRingBytes = 8 << 20;  // so that a block outlasts the reads that overlap at its edges
 constexpr uint64_t kIdleShare = 32;        // with fewer idle bytes than one in so many, it would take long
 
 }  // namespace
@@ -37,9 +40,9 @@ Block& BlockArena::merge(uint64_t first, uint64_t end) {
   return make_idle(first, end - first);
 }
 
-Block* BlockArena::reuse(uint64_t bytes, uint64_t ceiling) {
+Block* BlockArena::reuse(uint64_t bytes, uint64_t ceiling, bool only_used_up) {
   uint64_t first = hand_;
-  for (size_t pinned = 0, laps = 0; hand_ - first < bytes;) {
+  for (size_t passed = 0, laps = 0; hand_ - first < bytes;) {
     if (hand_ == end_ || first + bytes > ceiling) {
       first = hand_ = 0;
       if (++laps == 2) return nullptr;
@@ -47,9 +50,9 @@ Block* BlockArena::reuse(uint64_t bytes, uint64_t ceiling) {
     }
     const Block& block = at(hand_);
     hand_ += block.bytes;
-    if (block.pins == 0) continue;
+    if (block.pins == 0 && (!only_used_up || !block.is_listed || block.taken_share >= 1)) continue;
     first = hand_;
-    if (++pinned == kMostPinnedInARow) return nullptr;
+    if (++passed == (only_used_up ? kMostPassedForUsedUp : kMostPassedBlocks)) return nullptr;
   }
   Block& block = merge(first, hand_);
   if (block.bytes >= bytes + sizeof(Block)) {
@@ -65,11 +68,13 @@ Block* BlockArena::grow(uint64_t bytes, uint64_t ceiling) {
   return &make_idle(end_.fetch_add(bytes), bytes);
 }
 
-Block* BlockArena::add(const TileCache::Key& key, uint64_t data_bytes, uint64_t ceiling, bool keeps_idle) {
+Block* BlockArena::add(const TileCache::Key& key, uint64_t data_bytes, uint64_t ceiling, Keeping keeping) {
   const uint64_t bytes = sizeof(Block) + (data_bytes + alignof(Block) - 1) / alignof(Block) * alignof(Block);
-  Block* block = keeps_idle || idle_bytes() < end_ / kIdleShare ? grow(bytes, ceiling) : nullptr;
-  if (block == nullptr && idle_bytes() >= bytes) block = reuse(bytes, ceiling);
+  const bool may_reuse_first = keeping == Keeping::kNone ? idle_bytes() >= std::max(bytes, end_ / kIdleShare)
+                                 : keeping != Keeping::kAll && idle_bytes() >= std::max(4 * bytes, kLeastRingBytes);
+  Block* block = may_reuse_first ? reuse(bytes, ceiling, keeping != Keeping::kNone) : nullptr;
   if (block == nullptr) block = grow(bytes, ceiling);
+  if (block == nullptr && idle_bytes() >= bytes) block = reuse(bytes, ceiling, false);
   if (block == nullptr) return nullptr;
   uint32_t& bucket = bucket_of(key);
   std::tie(block->key, block->next, block->is_listed) = std::tuple(key, bucket, true);
@@ -97,7 +102,7 @@ void BlockArena::unpin_all(size_t holder) {
   }
 }
 
-void BlockArena::drop_idle(const std::function<void(std::span<std::byte>)>& release) {
+void BlockArena::drop_idle(uint64_t capacity, const std::function<void(std::span<std::byte>)>& release) {
   hand_ = 0;
   for (uint64_t first = 0, offset = 0; first < end_; first = offset) {
     while (offset < end_ && at(offset).pins == 0) offset += at(offset).bytes;
@@ -105,7 +110,7 @@ void BlockArena::drop_idle(const std::function<void(std::span<std::byte>)>& rele
       offset += at(offset).bytes;
       continue;
     }
-    release({merge(first, offset).data(), address_of(offset)});
+    release({merge(first, offset).data(), address_of(offset < end_ ? offset : capacity)});
     if (offset < end_) continue;
     idle_bytes_ -= offset - first;
     end_ = first;

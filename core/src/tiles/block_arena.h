@@ -1,5 +1,5 @@
 // Blocks of any size with an index by key, in memory that several processes have mapped, each at another
-// address. A block that nobody has pinned stays findable until its space is needed, in first-in order.
+// address. A block that nobody has pinned stays findable until its space is needed.
 #pragma once
 
 #include <atomic>
@@ -20,6 +20,7 @@ struct alignas(64) Block {
   TileCache::Key key;
   uint32_t next;  // with the same hash
   bool is_listed;
+  float taken_share;  // by all reads together; from 1, it is used up
 
   // These three are the caller's.
   std::atomic<uint32_t> state;
@@ -34,9 +35,10 @@ struct alignas(64) Block {
 class alignas(64) BlockArena {
  public:
   Block* find(const TileCache::Key& key);
-  // Null if there is no room within the first `ceiling` bytes of blocks. Unless it `keeps_idle`, it rather
-  // reuses a block than touches fresh memory.
-  Block* add(const TileCache::Key& key, uint64_t data_bytes, uint64_t ceiling, bool keeps_idle);
+  // Which idle blocks are worth more than the fresh memory that it takes to keep them.
+  enum class Keeping { kNone, kThoseNotUsedUp, kAll };
+  // Null if there is no room within the first `ceiling` bytes of blocks.
+  Block* add(const TileCache::Key& key, uint64_t data_bytes, uint64_t ceiling, Keeping keeping);
   void unlist(Block& block);
 
   // False if the holder has too many pins on it.
@@ -44,7 +46,7 @@ class alignas(64) BlockArena {
   void unpin(Block& block, size_t holder);
   void unpin_all(size_t holder);
   // Forgets all idle blocks, and shows the stretches whose contents no longer matter.
-  void drop_idle(const std::function<void(std::span<std::byte>)>& release);
+  void drop_idle(uint64_t capacity, const std::function<void(std::span<std::byte>)>& release);
 
   uint64_t used_bytes() const { return end_; }
   uint64_t idle_bytes() const { return std::max<int64_t>(0, idle_bytes_); }
@@ -58,7 +60,7 @@ class alignas(64) BlockArena {
   uint32_t& bucket_of(const TileCache::Key& key);
   Block& make_idle(uint64_t offset, uint64_t bytes);
   Block& merge(uint64_t first, uint64_t end);
-  Block* reuse(uint64_t bytes, uint64_t ceiling);
+  Block* reuse(uint64_t bytes, uint64_t ceiling, bool only_used_up);
   Block* grow(uint64_t bytes, uint64_t ceiling);
 
   std::atomic<uint64_t> end_;

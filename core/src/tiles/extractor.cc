@@ -57,15 +57,16 @@ std::span<std::byte> Extractor::result() const {
   return {to_, end};
 }
 
-bool Extractor::takes_all(std::span<const Visit> visits, const Dims* shape) const {
-  if (selection_.kind() != Selection::Kind::kSlab) return false;
+double Extractor::taken_share(std::span<const Visit> visits, const Dims* shape) const {
+  if (selection_.kind() != Selection::Kind::kSlab) return 0;
+  double share = 1;
   const Box tile = tiling_.box_of(visits[0].tile);
   for (size_t a = 0; a < tile.size.size(); ++a) {
     const Range& range = selection_.typical_piece()[a];
     const uint64_t end = shape != nullptr ? std::min(tile.end(a), (*shape)[a]) : tile.end(a);
-    if (range.count_below(end) - range.count_below(tile.start[a]) != end - tile.start[a]) return false;
+    share *= static_cast<double>(range.count_below(end) - range.count_below(tile.start[a])) / (end - tile.start[a]);
   }
-  return true;
+  return share;
 }
 
 std::byte* Extractor::place_of(std::span<const Visit> visits) const {

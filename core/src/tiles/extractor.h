@@ -32,8 +32,8 @@ class Extractor {
 
   bool needs(const Field& field) const;
   std::span<std::byte> result() const;
-  // Whether the read leaves nothing of the tile for another. What lies beyond `shape`, if given, is nothing.
-  bool takes_all(std::span<const Visit> visits, const Dims* shape) const;
+  // How much of the tile the read takes, or of what lies within `shape`. 0 unless the selection is a slab.
+  double taken_share(std::span<const Visit> visits, const Dims* shape) const;
   // Where the tile lies in the result, if it is one run of that. Otherwise null.
   std::byte* place_of(std::span<const Visit> visits) const;
   // For each visit, the bounds of what it takes, counted from the tile's corner.

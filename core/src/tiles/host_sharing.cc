@@ -17,6 +17,7 @@ void HostSharing::count_work(uint64_t bytes, bool is_chunk) {
   if (!home_ || tried_at_depth_ == fork_depth()) return;
   if ((work_ += is_chunk ? bytes : bytes / kTileBytesPerChunkByte) < kWorthJoiningBytes) return;
   join_busy_processes(*home_);
+  announce_work();
   if (!is_chunk || tried_at_depth_.exchange(fork_depth()) == fork_depth()) return;
   std::shared_ptr<SharedChunks> joined = SharedChunks::join(*home_, most_bytes_);
   const Lock lock;

@@ -24,10 +24,10 @@ struct Job {
   TileCache::Data data;
   uint64_t number = 0;  // in the order of the requests
   std::shared_ptr<SharedChunks> shared;
-  bool is_read_whole;
+  double taken_share;
 
   void decode(Decoder& decoder) {
-    const auto entry = shared ? shared->claim(key, {tile.bytes, is_read_whole}) : nullptr;
+    const auto entry = shared ? shared->claim(key, {tile.bytes, taken_share}) : nullptr;
     if (!entry) {
       const auto decoded = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
       store->decode(tile, stored.get(), decoded.get(), decoder);
@@ -179,7 +179,7 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
 };
 
 void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint64_t most_bytes,
-                         const std::shared_ptr<SharedChunks>& shared, bool are_read_whole) {
+                         const std::shared_ptr<SharedChunks>& shared, double taken_share) {
   if (useful_threads(SIZE_MAX) < 2) return;
   std::vector<StoredTile> found;
   store.locate(tiles, found);
@@ -188,7 +188,7 @@ void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint
     if (tile.length == 0) continue;
     store.open(tile.file, false)->storage.start_reading(tile.offset, tile.length);
     added.push_back(std::make_shared<Job>(Job{
-        .key = {store.id, tile.number}, .tile = tile, .shared = shared, .is_read_whole = are_read_whole}));
+        .key = {store.id, tile.number}, .tile = tile, .shared = shared, .taken_share = taken_share}));
   }
   const Lock lock;
   if (queue_ && queue_->fork_depth != fork_depth())

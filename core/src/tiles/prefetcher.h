@@ -13,9 +13,9 @@ class Prefetcher {
  public:
   // Asks storage for the tiles. Those that no read has taken are forgotten once there are more than
   // `most_bytes`.
-  // With `shared`, it leaves those to other processes that they have taken on.
+  // With `shared`, it leaves those to other processes that they have taken on. Reads take that share of each.
   void request(TileStore& store, std::span<const uint64_t> tiles, uint64_t most_bytes,
-               const std::shared_ptr<SharedChunks>& shared, bool are_read_whole);
+               const std::shared_ptr<SharedChunks>& shared, double taken_share);
   // Reads the store's requested tiles for as long as storage has them ready, and has them decoded. The store
   // has to own all that its `decode` uses.
   void load(const std::shared_ptr<const TileStore>& store);

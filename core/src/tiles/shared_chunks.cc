@@ -9,6 +9,7 @@
 #include <cmath>
 #include <csignal>
 #include <set>
+#include <utility>
 
 #include "core/src/os/clock.h"
 #include "core/src/os/memory_limits.h"
@@ -23,8 +24,17 @@ constexpr timespec kBetweenChecksOfDecoder{0, 5'000'000};
 constexpr double kTidyingSeconds = 0.5;
 constexpr uint64_t kLeastSharedBytes = 2 << 20;
 constexpr uint64_t kSpareBytes = 16 << 20;  // that stay with a process that is alone
-constexpr int kWholeChunkBits = 13;
-constexpr uint64_t kCreditPerByte = 8;
+constexpr int kDecoderBits = 14;
+constexpr uint32_t kProcessMarks = 1 << 12;
+constexpr double kAgainstRounding = 1.0001;
+
+// For how many more bytes a guess is acted on. Each time that it proves right pays for eight.
+struct Credit {
+  void earn(uint64_t chunk_bytes, uint64_t most) { bytes = std::min(bytes + 8 * chunk_bytes, most); }
+  bool spend(uint64_t chunk_bytes) { return std::exchange(bytes, bytes - std::min(bytes, chunk_bytes)) > 0; }
+
+  uint64_t bytes;
+};
 
 // Only for a decoder that seems to run: one that starves, is frozen or waits for storage.
 double allowed_decoding_seconds(uint64_t bytes) { return 0.25 + 50e-9 * bytes; }
@@ -36,13 +46,13 @@ timespec timespec_of(double seconds) {
 }  // namespace
 
 struct SharedChunks::Header {
-  pthread_mutex_t mutex;  // for the holders and the arena
+  pthread_mutex_t mutex;  // for all the rest
   pid_t holders[kMostHolders];
   std::atomic<uint64_t> processes;
   uint64_t released_bytes;  // of the idle ones, about
-  // Who has last taken each chunk whole, direct-mapped, and how many more bytes of such are worth sharing.
-  std::atomic<uint32_t> whole_chunks[size_t{1} << kWholeChunkBits];
-  std::atomic<int64_t> overlap_credit;
+  uint32_t decoders[size_t{1} << kDecoderBits];  // of each chunk, direct-mapped: a fingerprint and a process
+  Credit for_whole_chunks;
+  Credit for_growing;
   BlockArena arena;
 };
 
@@ -163,6 +173,8 @@ void SharedChunks::clear_ended_holders() {
 
 bool SharedChunks::has_company() const { return expects_company_ || header_.processes > 1; }
 
+uint64_t SharedChunks::capacity() const { return memory_->bytes().size() - sizeof(Header); }
+
 bool SharedChunks::is_crowded() const {
   const uint64_t used = header_.arena.used_bytes();
   return has_company() && used - std::min(used, header_.arena.idle_bytes()) > ceiling_ - ceiling_ / 8;
@@ -172,7 +184,7 @@ void SharedChunks::tidy_if_due() {
   const double time = now();
   if (time < next_tidying_) return;
   next_tidying_ = time + kTidyingSeconds;
-  ceiling_ = std::min(memory_->bytes().size() - sizeof(Header), memory_to_share(header_.processes));
+  ceiling_ = std::min(capacity(), memory_to_share(header_.processes));
   const Locked locked(*this);
   if (!locked) return;
   clear_ended_holders();
@@ -181,32 +193,43 @@ void SharedChunks::tidy_if_due() {
   released = std::min(released, arena.idle_bytes());
   const bool is_short = arena.used_bytes() > released + ceiling_ + ceiling_ / 4;
   if (!is_short && (has_company() || arena.idle_bytes() < released + kSpareBytes)) return;
-  arena.drop_idle([&](std::span<std::byte> unused) { memory_->release(unused); });
+  arena.drop_idle(capacity(), [&](std::span<std::byte> unused) { memory_->release(unused); });
   released = arena.idle_bytes();
 }
 
-void SharedChunks::credit_overlap(uint64_t bytes) {
-  if (header_.overlap_credit < static_cast<int64_t>(ceiling_.load()))
-    header_.overlap_credit += kCreditPerByte * bytes;
+// A chunk that is decoded again shows that it should have been shared, or kept for longer.
+void SharedChunks::note_decoding(const TileCache::Key& key, const Use& use) {
+  const uint32_t mark = static_cast<uint32_t>(key.hash() >> 24 | 1) * kProcessMarks + process_ % kProcessMarks;
+  const uint32_t before = std::exchange(header_.decoders[key.hash() >> (64 - kDecoderBits)], mark);
+  if (before / kProcessMarks != mark / kProcessMarks) return;
+  if (before != mark && use.is_whole()) header_.for_whole_chunks.earn(use.bytes, ceiling_);
+  header_.for_growing.earn(use.bytes, ceiling_);
 }
 
 // The rest of a chunk is likely to be another's share. Whole chunks are mostly a process's own, and copying
 // them would only slow it down, so those are shared only while the processes are seen to take the same ones.
-bool SharedChunks::is_wanted_by_others(const TileCache::Key& key, const Use& use) {
-  if (!use.is_whole) return has_company();
-  const uint32_t mark = static_cast<uint32_t>(key.hash() >> 24 | 1) * kMostHolders + holder_.value_or(0);
-  const uint32_t before = header_.whole_chunks[key.hash() >> (64 - kWholeChunkBits)].exchange(mark);
-  if (before != mark && before / kMostHolders == mark / kMostHolders) credit_overlap(use.bytes);
-  if (header_.overlap_credit <= 0 || !has_company()) return false;
-  header_.overlap_credit -= use.bytes;
-  return true;
+Block* SharedChunks::add(const TileCache::Key& key, const Use& use) {
+  using enum BlockArena::Keeping;
+  note_decoding(key, use);
+  const bool is_for_others = has_company() && (!use.is_whole() || header_.for_whole_chunks.spend(use.bytes));
+  if (!is_for_others && !use.is_kept) return nullptr;
+  const auto keeping = !has_company() ? kNone : header_.for_growing.spend(use.bytes) ? kAll : kThoseNotUsedUp;
+  Block* const block = header_.arena.add(key, use.bytes, ceiling_, keeping);
+  if (block == nullptr) return nullptr;
+  block->state = kBeingDecoded;
+  block->decoding_thread = syscall(SYS_gettid);
+  block->due = now() + allowed_decoding_seconds(use.bytes);
+  return block;
 }
 
 std::shared_ptr<SharedChunks::Entry> SharedChunks::pinned(Block* block, const Use& use, bool is_new) {
   const size_t holder = holder_.value_or(0);
   if (block == nullptr || block->bytes < sizeof(Block) + use.bytes || !header_.arena.pin(*block, holder))
     return nullptr;
-  if (use.is_whole && !is_new) credit_overlap(use.bytes);
+  if (use.is_whole() && !is_new) header_.for_whole_chunks.earn(use.bytes, ceiling_);
+  // A whole chunk is used up once each process has had it.
+  const double share = use.is_whole() ? 1.0 / std::max<uint64_t>(2, header_.processes) : use.taken_share;
+  block->taken_share += kAgainstRounding * share;
   return std::make_shared<Entry>(shared_from_this(), *block, is_new);
 }
 
@@ -218,23 +241,22 @@ TileCache::Data SharedChunks::find(const TileCache::Key& key, const Use& use) {
   return entry ? Entry::data_of(entry) : nullptr;
 }
 
-std::shared_ptr<SharedChunks::Entry> SharedChunks::claim(const TileCache::Key& key, const Use& use) {
+std::shared_ptr<SharedChunks::Entry> SharedChunks::pin_or_add(const TileCache::Key& key, const Use& use) {
   const Locked locked(*this);
   if (!locked) return nullptr;
-  BlockArena& arena = header_.arena;
-  if (Block* block = arena.find(key)) {
+  if (Block* block = header_.arena.find(key)) {
     // With no pin, its decoder has been killed.
     if (block->state == kReady || (block->state != kAbandoned && block->pins > 0))
       return pinned(block, use, false);
-    arena.unlist(*block);
+    header_.arena.unlist(*block);
   }
-  if (!is_wanted_by_others(key, use) && !use.is_kept) return nullptr;
-  Block* const block = arena.add(key, use.bytes, ceiling_, has_company());
-  if (block == nullptr) return nullptr;
-  block->state = kBeingDecoded;
-  block->decoding_thread = syscall(SYS_gettid);
-  block->due = now() + allowed_decoding_seconds(use.bytes);
-  return pinned(block, use, true);
+  return pinned(add(key, use), use, true);
+}
+
+std::shared_ptr<SharedChunks::Entry> SharedChunks::claim(const TileCache::Key& key, const Use& use) {
+  std::shared_ptr<Entry> entry = pin_or_add(key, use);
+  if (entry && entry->place() != nullptr) memory_->prepare_up_to(entry->place() + use.bytes, memory_->bytes().data() + sizeof(Header) + ceiling_);
+  return entry;
 }
 
 }  // namespace sds

@@ -41,8 +41,10 @@ class SharedChunks : public std::enable_shared_from_this<SharedChunks> {
   // How a read uses a chunk.
   struct Use {
     uint64_t bytes;
-    bool is_whole;
+    double taken_share;
     bool is_kept = false;  // by the tile cache
+
+    bool is_whole() const { return taken_share == 1; }
   };
 
   // Null if there is no shared memory to be had.
@@ -67,8 +69,10 @@ class SharedChunks : public std::enable_shared_from_this<SharedChunks> {
   bool take_holder();
   void clear_ended_holders();
   bool has_company() const;
-  bool is_wanted_by_others(const TileCache::Key& key, const Use& use);
-  void credit_overlap(uint64_t bytes);
+  uint64_t capacity() const;
+  void note_decoding(const TileCache::Key& key, const Use& use);
+  Block* add(const TileCache::Key& key, const Use& use);
+  std::shared_ptr<Entry> pin_or_add(const TileCache::Key& key, const Use& use);
   std::shared_ptr<Entry> pinned(Block* block, const Use& use, bool is_new);
 
   const std::unique_ptr<SharedMemory> memory_;

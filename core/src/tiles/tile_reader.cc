@@ -34,6 +34,7 @@ uint64_t TileReader::read(TileStore& store, const Selection& selection, std::spa
   if (store.id != 0) cache_.begin_read();
   shared_ = store.id != 0 && store.is_costly ? sharing_.chunks() : nullptr;
   if (shared_) shared_->tidy_if_due();
+  announce_work();
   if (store.decodes_parts) partial_decodes_.begin_read();
   for (size_t field = 0; field < tiling.fields.size(); ++field) {
     if (extractor.needs(tiling.fields[field])) add_visits(field * tiling.tiles_per_field, selection);
@@ -65,10 +66,10 @@ bool TileReader::serve_from_memory(const TileCache::Key& key, std::span<const Vi
   if (data) return extractor_->extract(visits, data.get()), true;
   data = prefetcher_.take(key);
   if (!data && !shared_) return false;
-  const SharedChunks::Use use{store_->tiling.bytes_of(visits[0].tile), takes_all(visits)};
+  const SharedChunks::Use use{store_->tiling.bytes_of(visits[0].tile), taken_share(visits)};
   if (!data && !(data = shared_->find(key, use))) return false;
   extractor_->extract(visits, data.get());
-  if (admit(key, use.bytes, !use.is_whole)) keep(key, use.bytes, std::move(data));
+  if (admit(key, use.bytes, !use.is_whole())) keep(key, use.bytes, std::move(data));
   return true;
 }
 
@@ -97,7 +98,6 @@ void TileReader::fetch_missing() {
   if (missing_.empty()) return;
   const bool are_chunks = store_->id != 0 && store_->is_costly;
   sharing_.count_work(missing_.size() * store_->tiling.bytes_of(missing_tiles_[0]), are_chunks);
-  announce_work();
   if (are_chunks && !shared_) shared_ = sharing_.chunks();
   tiles_fetched_ += missing_.size();
   may_wait_ = true;
@@ -147,7 +147,7 @@ bool TileReader::wants_decoded(size_t position, const StoredTile& tile, std::byt
   if (!missing.may_share) return true;
   take_those_ready();
   shared_->tidy_if_due();
-  auto entry = shared_->claim(missing.key, {tile.bytes, takes_all(missing.visits), missing.is_admitted});
+  auto entry = shared_->claim(missing.key, {tile.bytes, taken_share(missing.visits), missing.is_admitted});
   if (entry && entry->place() != nullptr) {
     std::tie(place, missing.in_place) = std::pair(entry->place(), false);
     missing.shared = std::move(entry);
@@ -194,7 +194,7 @@ std::byte* TileReader::place_for(size_t position, const StoredTile& tile) {
   if (store_->id == 0) return nullptr;
   missing.is_postponed = !missing.part.empty() && !partial_decodes_.is_due_whole(missing.key);
   missing.is_admitted = !missing.is_postponed &&
-                        admit(missing.key, tile.bytes, store_->is_costly && !takes_all(missing.visits));
+                        admit(missing.key, tile.bytes, store_->is_costly && taken_share(missing.visits) < 1);
   if (missing.is_admitted) missing.part.clear();
   missing.may_share = missing.may_share && missing.part.empty();
   if (missing.is_admitted && !missing.may_share)

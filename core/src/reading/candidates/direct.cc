@@ -10,7 +10,7 @@ namespace {
 constexpr uint64_t kAheadBytes = 16 << 20;
 constexpr uint64_t kMaxTilesAhead = 256;
 constexpr uint64_t kLargeChunkBytes = 64 << 10;
-constexpr double kNearlyAll = 0.75;
+constexpr double kNearlyAll = 0.75;  // the rest is mostly the padding of edge chunks
 
 // A store with all that it refers to, for decoding ahead after the read has ended.
 struct LastingStore {
@@ -82,9 +82,10 @@ class DirectCandidate final : public Candidate {
     }
     std::erase_if(tiles, [&](uint64_t tile) { return pipeline.cache().contains({store.id, tile}); });
     if (tiles.empty()) return;
+    const double share = found.array.cover_of(selection).taken_share;
     pipeline.prefetcher().request(store, tiles, 2 * std::max(most * chunk_bytes, std::min(kAheadBytes, room)),
                                   pipeline.sharing().chunks(),
-                                  found.array.cover_of(selection).taken_share > kNearlyAll);
+                                  share > kNearlyAll ? 1 : share);
   }
 
   LazyIndex stored_;

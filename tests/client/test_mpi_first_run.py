@@ -1,0 +1,63 @@
+"""MPI programs that read collectively gain with no replica, and end as they do without SDS."""
+
+import re
+
+import h5py
+import numpy as np
+import pytest
+
+from support.compilers import MPIEXEC, PARALLEL_LIBRARIES, compile_c, compile_fortran
+from support.originals import settle
+from support.site import Site
+
+MAPS = 12
+
+
+@pytest.fixture(scope="module")
+def maps(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("maps"), calibrated=False)
+    values = np.arange(MAPS << 16, dtype="f4").reshape(MAPS, 256, 256)
+    with h5py.File(site.folder / "gzip.h5", "w") as file:
+        file.create_dataset("data", data=values, chunks=(1, 256, 256), compression=1, shuffle=True)
+    for name, shape in ("sparse.h5", values.shape), ("dense.h5", (MAPS * 16, 16, 256)):
+        with h5py.File(site.folder / name, "w") as file:
+            file["data"] = values.reshape(shape)
+    settle()
+    return site
+
+
+@pytest.fixture(scope="module", params=PARALLEL_LIBRARIES)
+def job(maps, request):
+    return [MPIEXEC[request.param], "-n", "3", compile_c("uneven", maps.folder, request.param)]
+
+
+@pytest.mark.parametrize("fate", ["late", "stopped"])
+def test_ranks_decode_each_chunk_once(maps, job, fate, tmp_path):
+    done = maps.compare([*job, "gzip.h5", fate], "auto", SDS_LOG=str(tmp_path / "log"), timeout=60)
+    assert done.accelerated == 4
+    assert (
+        MAPS <= sum(map(int, re.findall(r"decoded_chunks=(\d+)", (tmp_path / "log").read_text()))) < 2 * MAPS
+    )
+
+
+def test_a_job_with_a_killed_rank_ends_as_it_does_plain(maps, job):
+    command = [*job, "gzip.h5", "killed"]
+    plain, done = (
+        maps.plain(command, status=None, timeout=60),
+        maps.run(command, "auto", status=None, timeout=60),
+    )
+    for each in plain, done:
+        assert each.returncode != 0 and "BAD TERMINATION" in each.stdout
+    assert done.accelerated > 0
+
+
+def test_unfiltered_data_is_left_to_the_aggregators_where_the_ranks_pieces_lie_close(maps, job):
+    assert maps.compare([*job, "sparse.h5", "punctual"], "auto", timeout=60).accelerated == 4
+    assert maps.compare([*job, "dense.h5", "punctual"], "auto", timeout=60).accelerated == 0
+
+
+def test_fortran(maps):
+    program = compile_fortran("collective", maps.folder, "mpich")
+    assert (
+        maps.compare([MPIEXEC["mpich"], "-n", "2", program, "gzip.h5"], "auto", timeout=60).accelerated == 2
+    )
