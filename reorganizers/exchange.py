@@ -1,6 +1,6 @@
 """Carries out rounds: ranks read blocks, exchange their pieces over MPI, and write their shares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,10 +28,14 @@ class Flow:
     tiles: TileWriter
     trouble: Trouble = field(default_factory=Trouble)
 
-    def read(self, box: Box, out: Bytes) -> None:
+    def attempt(self, work: Callable[[], None]) -> None:
+        """Unless it has failed already."""
         with self.trouble.noted():
             if not self.trouble.problem:
-                self.source.read(box, out)
+                work()
+
+    def read(self, box: Box, out: Bytes) -> None:
+        self.attempt(partial(self.source.read, box, out))
 
 
 def _partners(holders: Sequence[int], ranks: int) -> dict[int, int]:
@@ -178,9 +182,7 @@ class ExchangingRank:
                     )
                     team.report((done + boxes[0].elements * number / turns / 2) / region.elements)
                 for number, held in self._held.items():
-                    with flows[number].trouble.noted():
-                        if not flows[number].trouble.problem:
-                            self._write(flows[number], *held)
+                    flows[number].attempt(partial(self._write, flows[number], *held))
                 team.report((done := done + boxes[0].elements) / region.elements)
                 problems = team.agree([flow.trouble.problem for flow in flows])
                 for flow, problem in zip(flows, problems, strict=True):

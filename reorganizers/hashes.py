@@ -76,11 +76,11 @@ class Ledger:
         hashes[taken[:, 0] - first] = taken[:, 1:]
         return first, hashes
 
-    def finish(self, path: Path) -> None:
-        """Collective. It fills in the descriptions in the first rank's manifest."""
+    def finish(self, path: Path, finisher: int) -> None:
+        """Collective. It fills in the descriptions in that rank's manifest."""
         team, manifest = self._team, self._manifest
         failed = set().union(*team.comm.allgather(self._failed))
-        for descriptions in team.comm.gather(self._descriptions) or []:
+        for descriptions in team.comm.gather(self._descriptions, finisher) or []:
             for step in descriptions.keys() - failed:
                 hashes = manifest.steps[step].hashes if manifest.steps else manifest.hashes
                 hashes.ParseFromString(descriptions[step])

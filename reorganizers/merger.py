@@ -89,6 +89,22 @@ def build(team: Team, manifest: Manifest, folder: Path) -> None:
         transpose_from(nullcontext(_Steps(manifest, files, ledger)), team, manifest, folder, ledger)
 
 
+def _finish_together(team: Team, flows: Sequence[Flow], ledgers: Sequence[Ledger]) -> list[str]:
+    """Collective. It is mostly waiting for storage, so each group finishes its replica at the same time."""
+    for flow in flows:
+        flow.attempt(flow.tiles.close)
+    problems, rests = team.agree([flow.trouble.problem for flow in flows]), []
+    for flow, ledger, problem in zip(flows, ledgers, problems, strict=True):
+        try:
+            if not problem:
+                rests.append((flow, flow.tiles.gather(ledger, flow.holders[0])))
+        except TeamError as error:
+            flow.trouble.problem = str(error)
+    for flow, rest in rests:
+        flow.attempt(rest)
+    return team.agree([flow.trouble.problem for flow in flows])
+
+
 def build_together(
     team: Team, joint: Joint, manifests: Sequence[Manifest], folders: Sequence[Path]
 ) -> list[str]:
@@ -107,11 +123,5 @@ def build_together(
         del rank  # and with it the buffers
         with team.step():
             files.check_unchanged()
-    for flow, ledger in zip(flows, ledgers, strict=True):
-        team.chunks_read += flow.source.chunks_read
-        try:
-            if not flow.trouble.problem:
-                flow.tiles.finish(ledger)
-        except TeamError as error:
-            flow.trouble.problem = str(error)
-    return [flow.trouble.problem for flow in flows]
+    team.chunks_read += sum(flow.source.chunks_read for flow in flows)
+    return _finish_together(team, flows, ledgers)

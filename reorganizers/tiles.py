@@ -1,6 +1,7 @@
 """Writes blocks of records as tiles: splits their fields, and notes the bounds of one-dimensional columns."""
 
 import shutil
+from collections.abc import Callable
 from functools import cached_property
 from itertools import chain
 from math import prod
@@ -81,21 +82,33 @@ class TileWriter:
             self.write_field(block, number, column)
         return None
 
-    def finish(self, ledger: Ledger | None) -> None:
-        """Collective."""
+    def close(self) -> None:
+        self._written = self._writer.close(), list(self._places), self._writer.decode_seconds
+
+    def gather(self, ledger: Ledger | None, finisher: int) -> Callable[[], None]:
+        """Collective, once all have closed. Returns the rest of the work, which only `finisher` has."""
         team, manifest = self._team, self._manifest
         if ledger:
-            ledger.finish(self._folder / "hashes")
-        with team.step():
-            own = self._writer.close(), list(self._places), self._writer.decode_seconds
-        subfiles, places, seconds = zip(*team.comm.allgather(own), strict=True)
+            ledger.finish(self._folder / "hashes", finisher)
+        subfiles, places, seconds = zip(*team.comm.allgather(self._written), strict=True)
         sizes, starts = [*chain(*subfiles)], [*chain(*places)]
         numbers = np.argsort(order := np.argsort(starts or range(len(sizes)))).tolist()
         manifest.subfile_bytes[:] = [sizes[subfile] for subfile in order]
         region_bytes = prod(manifest.layout.region.size) * sum(width for _, width in self.fields)
         manifest.decode_seconds_per_byte = sum(seconds) / region_bytes
-        with team.step():
-            if team.rank == 0:
+
+        def write_index() -> None:
+            if team.rank == finisher:
                 shutil.rmtree(self._folder / "scratch", ignore_errors=True)
                 counts = list(map(len, subfiles))
                 native.finish_replica(self._folder, manifest.SerializeToString(), counts, numbers)
+
+        return write_index
+
+    def finish(self, ledger: Ledger | None) -> None:
+        """Collective."""
+        with self._team.step():
+            self.close()
+        rest = self.gather(ledger, finisher=0)
+        with self._team.step():
+            rest()

@@ -196,7 +196,8 @@ class Jobs:
     def _make_work_folder(self, folder: JobFolder, spec: JobSpec) -> None:
         """Replaces the stripings that the tasks ask for by those that their files will get."""
         folder.work.mkdir()
-        self._file_system.spread(folder.work, spec.ranks if spec.tasks else 1)
+        at_once = 1 if spec.partitioning == "serial" else len(spec.tasks)  # which share the ranks
+        self._file_system.spread(folder.work, max(1, spec.ranks // at_once) if spec.tasks else 1)
         sizes = [prod(task.layout.region.size) * task.dataset.element_bytes for task in spec.tasks]
         subfile_bytes = max(sizes, default=_SPECIMEN_BYTES) // spec.ranks
         striping = self._file_system.striping_of_new_files(folder.work, subfile_bytes)
