@@ -128,6 +128,8 @@ def candidates(costs: ReadCosts) -> list[Layout]:
         # Light patterns often differ from a heavy one only in length or place, so its layout may suit them.
         found += [compromise, search.layout(seeds[0], found[0].tile_order)]
         found += [search.layout(each, ROW_MAJOR) for each in plain if len(costs.shape) > 1]
+    if costs.profile.targets:  # another stripe count may spread the reads as well as the curve does
+        found += [each._replace(tile_order=ROW_MAJOR) for each in found]
     return list(dict.fromkeys([*found, *(sorted_layout(costs.dataset, key) for key in keys)]))
 
 

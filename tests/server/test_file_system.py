@@ -3,12 +3,17 @@
 import os
 import shutil
 
+import h5py
+import lfs
+import numpy as np
 import pytest
 
 from sds.proto.model_pb2 import Striping
 from sds.server.file_system import FileSystem
 from sds.server.replicas.folders import manifest_in
 from sds.server.settings import Settings
+from support.site import python
+from support.slowfs import mounted, needs_fuse
 
 FILE = """/lustre/a.h5
 lmm_stripe_count:  2
@@ -106,3 +111,21 @@ def test_many_sources_are_asked_about_in_one_call(tmp_path, monkeypatch):
     found = storage.stripings([b"/elsewhere", *(b"/lustre/%d" % count for count in range(1, 101))])
     assert [striping.count for striping in found.values()] == [777, *range(1, 101)]
     assert (tmp_path / "calls").read_text() == "\n" * 3  # two were for the replicas' folder
+
+
+@needs_fuse
+def test_a_replicas_files_get_the_striping_that_its_reads_want(site):
+    with h5py.File(source := site.folder / "a.h5", "w") as file:
+        file["data"] = np.arange(1 << 22, dtype="f4").reshape(1024, 1024, 4)
+    reading = python("print(h5py.File(sys.argv[1])['data'][:, :, 1].sum())", source)
+    (backing := site.folder / "backing").mkdir()
+    with mounted(backing, site.folder / "slow", targets=8, far_seek_seconds=0, near_seek_seconds=0) as slow:
+        shutil.copytree(site.home.root, home := slow.mount / "home")
+        on_it = slow.environment | {"SDS_HOME": str(home)}
+        site.run(reading, **on_it)
+        site.sds("reorganize", source, "--dataset", "data", "--order", "2,0,1", "--ranks", "2", **on_it)
+        (folder,) = (home / "replicas").iterdir()
+        stored = manifest_in(folder).striping
+        assert {lfs.striping(each)[:2] for each in folder.glob("tiles.*")} == {(stored.count, stored.bytes)}
+        assert (stored.count, stored.bytes) == (8, 512 << 10)  # by rule it would be 4 of 1 MiB
+        assert site.compare(reading, **on_it).redirected == 1
