@@ -120,6 +120,7 @@ class Bench:
     def striped(self, storage: Storage = STRIPED, calibrate: bool = True) -> Iterator[SlowFs]:
         """Empty striped storage. Meanwhile the home is on it, and commands find its `lfs`."""
         backing, before = self.folder / "striped-backing", (self.home, self._calibrated, self._environment)
+        shutil.rmtree(backing, ignore_errors=True)  # an interrupted run leaves it
         backing.mkdir()
         try:
             with mounted(backing, self.folder / "striped", storage) as slow:

@@ -86,16 +86,12 @@ def _peer_seconds(bench: Bench, command: Command, source: Path, copy: Path) -> f
     return seconds
 
 
-def _build_seconds(
-    bench: Bench, source: Path, options: Sequence[str], ranks: int = 2, settings: str = ""
-) -> float:
+def _build_seconds(bench: Bench, source: Path, options: Sequence[str]) -> float:
     """Of a file, or of all in a folder."""
     bench.reset()
-    if settings:
-        (bench.home / "config.toml").write_text(settings)
     bench.sds("status")  # the home has been used before
     time.sleep(max(0, source.stat().st_ctime + 2 - time.time()))  # a job would wait for a fresh file
-    files, means = sorted(source.glob("*.nc")) or [source], ["--memory", str(_MEMORY), "--ranks", str(ranks)]
+    files, means = sorted(source.glob("*.nc")) or [source], ["--memory", str(_MEMORY), "--ranks", "2"]
     return _seconds(source, bench.sds, "reorganize", *files, *options, *means)
 
 
@@ -143,17 +139,6 @@ def _against_xarray(bench: Bench, folder: Path) -> None:
     ratio = min(theirs) / ours
     row = ["daily", *map(seconds_text, [*theirs, ours]), f"{ratio:.2f}x", "5x", verdict(ratio >= 5)]
     print_table(["input", "xarray to Zarr", "with shards", "SDS", "over the best", "target", ""], [row])
-
-
-def _scheme(bench: Bench, folder: Path, scheme: str) -> list[str]:
-    settings = f'partitioning = "{scheme}"'
-    seconds = median(_build_seconds(bench, folder, _BOTH, 6, settings) for _ in range(bench.repeats))
-    job = bench.listed("jobs")[-1]
-    return [
-        scheme,
-        seconds_text(seconds),
-        *(f"{job[key]:,}" for key in ("files_opened", "messages", "most_senders")),
-    ]
 
 
 def _traffic(bench: Bench, source: Path, chunks: tuple[int, ...]) -> list[float]:
@@ -218,12 +203,6 @@ def main(bench: Bench) -> None:
     ]
     print_table(header, [_against_peers(bench, name) for name in _TARGETS])
     _against_xarray(bench, programs.input_of(bench, "daily-point"))
-
-
-def schemes(bench: Bench) -> None:
-    folder = programs.input_of(bench, "daily-point")
-    rows = [_scheme(bench, folder, scheme) for scheme in ("bps", "lps", "ips", "serial")]
-    print_table(["daily on 6 ranks", "time", "opens", "messages", "most senders to a rank"], rows)
 
 
 def scaling(bench: Bench) -> None:

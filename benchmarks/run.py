@@ -20,13 +20,16 @@ import merging
 import overhead
 import paper_choices
 import paper_patterns
+import partitioning
 import processes
 import reads
 import regret
 import serving
 import sorting
 import startup
+import stripe_choice
 import threads
+import tile_order
 import whole_programs
 from bench import Bench
 from cases_programs import CASES
@@ -45,7 +48,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "archives": archives.main,
     "changes": changes.main,
     "builds": builds.main,
-    "schemes": builds.schemes,
+    "schemes": partitioning.main,
     "scaling": builds.scaling,
     "startup": startup.main,
     "overhead": overhead.main,
@@ -61,6 +64,8 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "merging": merging.main,
     "server": serving.main,
     "large-jobs": large_jobs.main,
+    "tile-order": tile_order.main,
+    "stripes": stripe_choice.main,
 }
 
 

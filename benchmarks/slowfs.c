@@ -2,7 +2,7 @@
 //
 //   cc -O2 slowfs.c -o slowfs -lm $(pkg-config --cflags --libs fuse3)     (Debian: libfuse3-dev, fuse3)
 //   ./slowfs BACKING MOUNT REQUEST_S BYTES_PER_S NEGATIVE_S
-//            [TARGETS TARGET_BYTES_PER_S NEAR_SEEK_S FAR_SEEK_S FAR_BYTES]
+//            TARGETS TARGET_BYTES_PER_S NEAR_SEEK_S FAR_SEEK_S FAR_BYTES QUEUES_FILE
 //   cat MOUNT/.requests MOUNT/.targets       counts since the mount
 //   fusermount3 -u MOUNT
 //
@@ -11,9 +11,9 @@
 // hosts: each has its own caches, and its own flock and fcntl locks.
 // That a name was not found is remembered for NEGATIVE_S, as NFS does.
 //
-// With TARGETS, files are striped over the disks of targets.h. The attribute user.striping of a file or a
-// folder holds "COUNT SIZE FIRST", and what is made in a folder inherits it. As on Lustre, a write returns
-// while its target is still at work, unless that is far behind, and fsync waits for the rest.
+// Unless TARGETS is 0, files are striped over the disks of targets.h. The attribute user.striping of a file
+// or a folder holds "COUNT SIZE FIRST", and what is made in a folder inherits it. As on Lustre, a write
+// returns while its target is still at work, unless that is far behind, and fsync waits for the rest.
 #define FUSE_USE_VERSION 312
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -225,20 +225,19 @@ static void* do_init(struct fuse_conn_info* connection, struct fuse_config* conf
 }
 
 int main(int argc, char** argv) {
-  if ((argc != 6 && argc != 11) || (root = open(argv[1], O_RDONLY | O_DIRECTORY)) < 0)
+  if (argc != 12 || (root = open(argv[1], O_RDONLY | O_DIRECTORY)) < 0)
     return fputs("slowfs: see the top of slowfs.c for the arguments\n", stderr), 2;
   request_seconds = atof(argv[3]);
   bytes_per_second = atof(argv[4]);
   negative_seconds = atof(argv[5]);
-  if (argc == 11) {
-    targets.count = atoi(argv[6]);
-    targets.bytes_per_second = atof(argv[7]);
-    targets.near_seek_seconds = atof(argv[8]);
-    targets.far_seek_seconds = atof(argv[9]);
-    targets.far_bytes = atof(argv[10]);
-  }
+  targets.count = atoi(argv[6]);
+  targets.bytes_per_second = atof(argv[7]);
+  targets.near_seek_seconds = atof(argv[8]);
+  targets.far_seek_seconds = atof(argv[9]);
+  targets.far_bytes = atof(argv[10]);
   if (targets.count < 0 || targets.count > kMostTargets)
     return fputs("slowfs: too many targets\n", stderr), 2;
+  if (map_queues(argv[11]) != 0) return perror(argv[11]), 2;
   umask(0);
   static const struct fuse_operations operations = {.init = do_init,
                                                     .getattr = do_getattr,
@@ -266,6 +265,6 @@ int main(int argc, char** argv) {
                                                     .truncate = do_truncate};
   // A request holds a thread while it waits, so too few would leave targets idle behind a busy one.
   char* threads = targets.count ? "-omax_threads=1024" : "-omax_threads=64";
-  char* arguments[] = {argv[0], argv[2], "-f", threads, "-odefault_permissions"};
+  char* arguments[] = {argv[0], argv[2], "-f", threads, "-odefault_permissions,max_idle_threads=1024"};
   return fuse_main(5, arguments, &operations, NULL);
 }

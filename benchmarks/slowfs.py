@@ -19,7 +19,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +42,16 @@ class Storage(NamedTuple):
     near_seek_seconds: float = 2e-3
     far_seek_seconds: float = 8e-3  # to another file, or over `far_bytes` and more
     far_bytes: int = 64 << 20
+
+    def slowed(self, factor: float) -> "Storage":
+        """Beside it, this machine's cores do the work of so many times as many."""
+        return self._replace(
+            request_seconds=self.request_seconds * factor,
+            link_bytes_per_second=self.link_bytes_per_second / factor,
+            target_bytes_per_second=self.target_bytes_per_second / factor,
+            near_seek_seconds=self.near_seek_seconds * factor,
+            far_seek_seconds=self.far_seek_seconds * factor,
+        )
 
 
 SLOW = Storage()
@@ -64,6 +75,8 @@ class SlowFs:
     mount: Path
     process: subprocess.Popen[bytes]
     environment: dict[str, str]
+    storage: Storage
+    programs: Path  # a folder with slowfs and the state of its targets
 
     def requests(self) -> dict[str, int]:
         return dict(json.loads((self.mount / ".requests").read_text()))
@@ -78,34 +91,37 @@ class SlowFs:
         """A count of -1 is all targets. It changes a file's ctime, so do it before SDS sees the file."""
         lfs.set_striping(path, count, size, first)
 
+    def another_node(self, mount: Path) -> AbstractContextManager["SlowFs"]:
+        """A mount with caches and a link of its own, whose requests wait in the same targets' queues."""
+        return _serving(self.backing, mount, self.storage, self.programs)
+
     def make_cold(self, *within: Path) -> None:
         """Empties the mount's page cache, or that of these files and folders in it.
 
         The backing folder stays cached, so no real disk adds its time.
         """
         roots = [self.backing / each.relative_to(self.mount) for each in within or [self.mount]]
-        for path in filter(Path.is_file, (path for root in roots for path in [root, *root.rglob("*")])):
-            try:
-                descriptor = os.open(self.mount / path.relative_to(self.backing), os.O_RDONLY)
-            except FileNotFoundError:
-                continue
-            os.fsync(descriptor)  # which also waits for the targets to finish its writes
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            os.close(descriptor)
+        files = filter(Path.is_file, (path for root in roots for path in [root, *root.rglob("*")]))
+        with ThreadPoolExecutor(32) as threads:
+            list(threads.map(_evict, (self.mount / path.relative_to(self.backing) for path in files)))
 
 
-def _compile(folder: Path) -> Path:
+def _evict(path: Path) -> None:
+    with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+        os.fsync(file)  # which also waits for the targets to finish its writes
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _compile(folder: Path) -> None:
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "fuse3"], text=True).split()
     source = Path(__file__).with_suffix(".c")
     subprocess.run(["gcc", "-O1", source, "-o", folder / "slowfs", "-lm", *flags], check=True)
-    return folder / "slowfs"
 
 
-def _install_lfs(folder: Path) -> dict[str, str]:
+def _install_lfs(folder: Path) -> None:
     command = shlex.join([sys.executable, "-IS", lfs.__file__])
     (folder / "lfs").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     (folder / "lfs").chmod(0o755)
-    return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
 def _widen_readahead(mount: Path) -> None:
@@ -118,12 +134,10 @@ def _widen_readahead(mount: Path) -> None:
 
 
 @contextmanager
-def mounted(backing: Path, mount: Path, storage: Storage = SLOW) -> Iterator[SlowFs]:
+def _serving(backing: Path, mount: Path, storage: Storage, programs: Path) -> Iterator[SlowFs]:
     mount.mkdir(exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory(dir=mount.parent) as programs,
-        subprocess.Popen([_compile(Path(programs)), backing, mount, *map(str, storage)]) as process,
-    ):
+    arguments = [backing, mount, *storage, programs / "targets"]
+    with subprocess.Popen([programs / "slowfs", *map(str, arguments)]) as process:
         try:
             while not (mount / ".requests").exists():
                 if process.poll() is not None:
@@ -131,7 +145,17 @@ def mounted(backing: Path, mount: Path, storage: Storage = SLOW) -> Iterator[Slo
                 time.sleep(0.01)
             if storage.targets:
                 _widen_readahead(mount)
-            yield SlowFs(backing, mount, process, _install_lfs(Path(programs)) if storage.targets else {})
+            environment = {"PATH": f"{programs}:{os.environ['PATH']}"} if storage.targets else {}
+            yield SlowFs(backing, mount, process, environment, storage, programs)
         finally:
             process.kill()
             subprocess.run(["fusermount3", "-uz", mount])
+
+
+@contextmanager
+def mounted(backing: Path, mount: Path, storage: Storage = SLOW) -> Iterator[SlowFs]:
+    with tempfile.TemporaryDirectory(dir=mount.parent) as programs:
+        _compile(Path(programs))
+        _install_lfs(Path(programs))
+        with _serving(backing, mount, storage, Path(programs)) as slow:
+            yield slow

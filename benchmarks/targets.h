@@ -1,9 +1,12 @@
 // The storage targets of slowfs.c: which of them holds a byte of a file, and when it has served a request.
 // A target serves its requests one at a time, in the order of their arrival. Nothing here sleeps.
 #pragma once
+#include <fcntl.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { kMostTargets = 256 };
 
@@ -20,9 +23,26 @@ struct target {
 static struct {
   int count;
   double bytes_per_second, near_seek_seconds, far_seek_seconds, far_bytes;
-  struct target each[kMostTargets];
+} targets;
+
+// In a file that all the nodes' mounts map.
+static struct {
   pthread_mutex_t mutex;
-} targets = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+  long next_first;
+  struct target each[kMostTargets];
+} * queues;
+
+// The first mount makes the file, and the others start once it serves.
+static int map_queues(const char* path) {
+  int is_first = access(path, F_OK) < 0, fd = open(path, O_RDWR | O_CREAT, 0600);
+  if (fd < 0 || ftruncate(fd, sizeof *queues) < 0) return -1;
+  queues = mmap(NULL, sizeof *queues, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (close(fd) < 0 || queues == MAP_FAILED) return -1;
+  pthread_mutexattr_t shared;
+  pthread_mutexattr_init(&shared);
+  pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+  return is_first ? pthread_mutex_init(&queues->mutex, &shared) : 0;
+}
 
 // It grows with the root of the gap, as an arm's travel does. A short gap ahead just passes under the head.
 static double seek_seconds(const struct target* target, long file, long position) {
@@ -46,31 +66,33 @@ static double enqueue(struct target* target, long file, long position, long byte
 // Each stripe of the range goes to its target at once. Returns when the last is done.
 static double serve(long file, struct striping striping, long offset, long bytes, double arrival) {
   double done = arrival;
-  pthread_mutex_lock(&targets.mutex);
+  pthread_mutex_lock(&queues->mutex);
   for (long end = offset + bytes, part; offset < end; offset += part) {
     long stripe = offset / striping.size, within = offset % striping.size;
     part = end - offset < striping.size - within ? end - offset : striping.size - within;
-    struct target* target = &targets.each[(striping.first + stripe % striping.count) % targets.count];
+    struct target* target = &queues->each[(striping.first + stripe % striping.count) % targets.count];
     done = fmax(done, enqueue(target, file, stripe / striping.count * striping.size + within, part, arrival));
   }
-  pthread_mutex_unlock(&targets.mutex);
+  pthread_mutex_unlock(&queues->mutex);
   return done;
 }
 
 // A new file's, from its folder's. Like Lustre, it starts where the file before it ended.
 static struct striping allocate(struct striping wanted) {
-  static long next;
   if (wanted.count < 0 || wanted.count > targets.count) wanted.count = targets.count;
-  pthread_mutex_lock(&targets.mutex);
-  if (wanted.first < 0) wanted.first = next, next = (next + wanted.count) % targets.count;
-  pthread_mutex_unlock(&targets.mutex);
+  pthread_mutex_lock(&queues->mutex);
+  if (wanted.first < 0) {
+    wanted.first = queues->next_first;
+    queues->next_first = (wanted.first + wanted.count) % targets.count;
+  }
+  pthread_mutex_unlock(&queues->mutex);
   return wanted;
 }
 
 static void print_targets(FILE* out) {
-  pthread_mutex_lock(&targets.mutex);
-  for (const struct target* each = targets.each; each < targets.each + targets.count; ++each)
+  pthread_mutex_lock(&queues->mutex);
+  for (const struct target* each = queues->each; each < queues->each + targets.count; ++each)
     fprintf(out, "{\"requests\":%ld,\"seeks\":%ld,\"bytes\":%ld,\"busy_seconds\":%.9f}\n", each->requests,
             each->seeks, each->bytes, each->busy_seconds);
-  pthread_mutex_unlock(&targets.mutex);
+  pthread_mutex_unlock(&queues->mutex);
 }

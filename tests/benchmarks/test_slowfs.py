@@ -66,3 +66,13 @@ def test_files_inherit_what_the_server_sets_and_start_on_successive_targets(slow
     expected = [Component(float("inf"), 2, 1 << 20)]
     assert lustre.layout_of_new_files(bytes(folder)) == expected
     assert lustre.layouts(list(map(bytes, files))) == dict.fromkeys(map(bytes, files), expected)
+
+
+def test_two_nodes_share_the_targets_but_no_cache(slow):
+    (slow.backing / "both").write_bytes(bytes(STRIPE))
+    slow.stripe(slow.mount / "both", count=1, first=3)
+    before = slow.targets()
+    with slow.another_node(slow.mount.with_name("other")) as other:
+        for node in (slow, other, slow, other):
+            loads_of_read(node, "both", 0, STRIPE)
+    assert [load.bytes for load in slow.targets(since=before)] == [0, 0, 0, 2 * STRIPE]
