@@ -46,7 +46,7 @@ def _timed(bench: Bench, command: Command, path: Path, under_sds: bool, seed: in
 
 
 def _cells(bench: Bench, name: str, command: Command, path: Path, target: float) -> list[str]:
-    """The times that it prints, their ratio against the target, and the ratio of the whole commands' times."""
+    """The times that it prints, their ratio against the target, and that of the whole commands."""
     timings: dict[bool, list[Timing]] = {False: [], True: []}
 
     def reader(under_sds: bool, seed: int) -> Timing:

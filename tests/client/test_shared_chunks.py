@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -62,8 +63,7 @@ def decoded_chunks(site, code, **environment):
 
 def segments_of(process):
     """The mode of each that it has made."""
-    with open("/proc/sysvipc/shm") as table:
-        rows = [line.split() for line in table][1:]
+    rows = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]]
     return [int(row[2], 8) for row in rows if int(row[4]) == process]
 
 

@@ -13,8 +13,8 @@ namespace {
 
 constexpr size_t kSeats = 512;
 constexpr size_t kCoreWords = 8;
-constexpr double kBusySeconds = 0.5;
-constexpr double kAnnouncingSeconds = 0.05;
+constexpr double kBusySeconds = 0.2;
+constexpr double kAnnouncingSeconds = 0.02;
 
 // It is free once its time has passed, so a process that is killed or stopped needs no clearing up.
 struct Seat {

@@ -11,7 +11,7 @@ namespace sds {
 
 // Enters this process, once. Until then the other two functions know of no process.
 void join_busy_processes(std::string_view home);
-// This process counts as busy for the next half second.
+// This process counts as busy for a moment.
 void announce_work();
 
 struct BusyProcesses {
