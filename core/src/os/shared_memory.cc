@@ -53,7 +53,8 @@ bool are_new_pages_locked() {
 // At the start of a huge page. Null if that fails.
 std::byte* attach_aligned(int segment, size_t size) {
   const size_t room = (size / page_bytes() + 1) * page_bytes() + kHugePageBytes;
-  auto* const first = static_cast<std::byte*>(mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* const first =
+      static_cast<std::byte*>(mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (first == MAP_FAILED) return nullptr;
   std::byte* const start = first + -reinterpret_cast<uintptr_t>(first) % kHugePageBytes;
   if (shmat(segment, start, SHM_REMAP) != start) return munmap(first, room), nullptr;
@@ -161,8 +162,10 @@ void SharedMemory::prepare_up_to(const std::byte* end, const std::byte* limit) c
     return;
   }
   // The kernel makes one only where there is a small page already.
-  for (size_t at = first; at < last; at += kHugePageBytes) [[maybe_unused]] const char touched = *reinterpret_cast<volatile char*>(start_ + at);
-  const double due = seconds_on(CLOCK_THREAD_CPUTIME_ID) + kCompactingSeconds * (last - first) / kHugePageBytes;
+  for (size_t at = first; at < last; at += kHugePageBytes)
+    [[maybe_unused]] const char touched = *reinterpret_cast<volatile char*>(start_ + at);
+  const double due =
+      seconds_on(CLOCK_THREAD_CPUTIME_ID) + kCompactingSeconds * (last - first) / kHugePageBytes;
   const bool is_refused = madvise(start_ + first, last - first, kCollapse) != 0 && errno != EAGAIN;
   if (is_refused || seconds_on(CLOCK_THREAD_CPUTIME_ID) > due) has_huge_pages_ = false;
 }

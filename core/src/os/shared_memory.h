@@ -34,8 +34,9 @@ class SharedMemory {
   // False in the child of a fork, which must not touch the bytes.
   bool is_mapped() const;
   std::span<std::byte> bytes() const;
-  // The bytes up to `end` are about to be used. Where the kernel lets it, it makes huge pages of them and of a
-  // few more, within `limit`. Each process would otherwise fault on each small page, which takes as long as decoding it.
+  // The bytes up to `end` are about to be used. Where the kernel lets it, it makes huge pages of them and of
+  // a few more, within `limit`. Each process would otherwise fault on each small page, which takes as long as
+  // decoding it.
   void prepare_up_to(const std::byte* end, const std::byte* limit) const;
   // Gives the pages within the range back to the kernel.
   void release(std::span<std::byte> range) const;

@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kMostPassedBlocks = 256;
 constexpr size_t kMostPassedForUsedUp = 8;
 constexpr uint64_t kLeastRingBytes = 8 << 20;  // so that a block outlasts the reads that overlap at its edges
-constexpr uint64_t kIdleShare = 32;        // with fewer idle bytes than one in so many, it would take long
+constexpr uint64_t kIdleShare = 32;  // with fewer idle bytes than one in so many, it would take long
 
 }  // namespace
 
@@ -70,8 +70,10 @@ Block* BlockArena::grow(uint64_t bytes, uint64_t ceiling) {
 
 Block* BlockArena::add(const TileCache::Key& key, uint64_t data_bytes, uint64_t ceiling, Keeping keeping) {
   const uint64_t bytes = sizeof(Block) + (data_bytes + alignof(Block) - 1) / alignof(Block) * alignof(Block);
-  const bool may_reuse_first = keeping == Keeping::kNone ? idle_bytes() >= std::max(bytes, end_ / kIdleShare)
-                                 : keeping != Keeping::kAll && idle_bytes() >= std::max(4 * bytes, kLeastRingBytes);
+  const bool may_reuse_first =
+      keeping == Keeping::kNone
+          ? idle_bytes() >= std::max(bytes, end_ / kIdleShare)
+          : keeping != Keeping::kAll && idle_bytes() >= std::max(4 * bytes, kLeastRingBytes);
   Block* block = may_reuse_first ? reuse(bytes, ceiling, keeping != Keeping::kNone) : nullptr;
   if (block == nullptr) block = grow(bytes, ceiling);
   if (block == nullptr && idle_bytes() >= bytes) block = reuse(bytes, ceiling, false);

@@ -64,7 +64,8 @@ double Extractor::taken_share(std::span<const Visit> visits, const Dims* shape) 
   for (size_t a = 0; a < tile.size.size(); ++a) {
     const Range& range = selection_.typical_piece()[a];
     const uint64_t end = shape != nullptr ? std::min(tile.end(a), (*shape)[a]) : tile.end(a);
-    share *= static_cast<double>(range.count_below(end) - range.count_below(tile.start[a])) / (end - tile.start[a]);
+    share *= static_cast<double>(range.count_below(end) - range.count_below(tile.start[a])) /
+             (end - tile.start[a]);
   }
   return share;
 }

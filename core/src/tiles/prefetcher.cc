@@ -26,17 +26,22 @@ struct Job {
   std::shared_ptr<SharedChunks> shared;
   double taken_share;
 
-  void decode(Decoder& decoder) {
+  bool is_for_threads;  // otherwise there is no core to spare, and only a read that would wait takes it on
+
+  void load(const TileStore& from) {
+    stored = std::make_unique_for_overwrite<std::byte[]>(tile.length);
+    from.open(tile.file, false)->storage.read(tile.offset, stored.get(), tile.length);
+  }
+
+  void decode(const TileStore& from, Decoder& decoder) {
+    if (shared && shared->contains(key)) return;
     const auto entry = shared ? shared->claim(key, {tile.bytes, taken_share}) : nullptr;
-    if (!entry) {
-      const auto decoded = std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
-      store->decode(tile, stored.get(), decoded.get(), decoder);
-      data = decoded;
-    } else if (entry->place() != nullptr) {
-      store->decode(tile, stored.get(), entry->place(), decoder);
-      entry->publish();
-      data = SharedChunks::Entry::data_of(entry);
-    }
+    if (entry && entry->place() == nullptr) return;
+    const auto own = entry ? nullptr : std::make_shared_for_overwrite<std::byte[]>(tile.bytes);
+    if (!stored) load(from);
+    from.decode(tile, stored.get(), entry ? entry->place() : own.get(), decoder);
+    if (entry) entry->publish();
+    data = entry ? SharedChunks::Entry::data_of(entry) : own;
   }
 };
 using State = Job::State;
@@ -69,7 +74,7 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     size_t requested = 0;
     size_t at_hand = 0;
     for (const auto& job : jobs_) {
-      if (job->key.store != store || job->number < last_taken_) continue;
+      if (job->key.store != store || !job->is_for_threads || job->number < last_taken_) continue;
       ++(job->state == State::kRequested ? requested : at_hand);
     }
     return 2 * at_hand < requested;
@@ -78,22 +83,29 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
   // False if there is no other tile to load, or none that is likely to be ready.
   bool load_next(Guard& guard, const std::shared_ptr<const TileStore>& store) {
     const auto found = std::find_if(jobs_.begin(), jobs_.end(), [&](auto& job) {
-      return job->state == State::kRequested && job->key.store == store->id;
+      return job->state == State::kRequested && job->key.store == store->id && job->is_for_threads;
     });
     if (found == jobs_.end()) return false;
     const std::shared_ptr<Job> job = *found;
-    const StoredTile& tile = job->tile;
     job->state = State::kLoading;
     guard.unlock();
     const double began = now();
-    job->stored = std::make_unique_for_overwrite<std::byte[]>(tile.length);
-    store->open(tile.file, false)->storage.read(tile.offset, job->stored.get(), tile.length);
-    const bool was_ready = now() - began < seconds_from_memory(tile.length);
+    job->load(*store);
+    const bool was_ready = now() - began < seconds_from_memory(job->tile.length);
     job->store = store;
     guard.lock();
     job->state = State::kLoaded;
     wake_thread(guard);
     return was_ready;
+  }
+
+  bool decode_requested(Guard& guard, const TileStore& store, Decoder& decoder) {
+    const auto found = std::find_if(jobs_.begin(), jobs_.end(), [&](auto& job) {
+      return job->state == State::kRequested && job->key.store == store.id && job->number > last_taken_;
+    });
+    if (found == jobs_.end()) return false;
+    decode(guard, std::shared_ptr(*found), store, decoder);
+    return true;
   }
 
   std::shared_ptr<Job> take(Guard& guard, const TileCache::Key& key) {
@@ -144,11 +156,16 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
 
   bool decode_next(Guard& guard, Decoder& decoder) noexcept {
     const std::shared_ptr<Job> job = first_loaded();
-    if (!job) return false;
+    if (job) decode(guard, job, *job->store, decoder);
+    return job != nullptr;
+  }
+
+  void decode(Guard& guard, const std::shared_ptr<Job>& job, const TileStore& store,
+              Decoder& decoder) noexcept {
     job->state = State::kDecoding;
     guard.unlock();
     try {
-      job->decode(decoder);
+      job->decode(store, decoder);
     } catch (const std::exception&) {
     }
     job->store.reset();
@@ -156,7 +173,6 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
     guard.lock();
     job->state = State::kDone;
     has_result_.notify_all();
-    return true;
   }
 
   void work_until_idle() noexcept {
@@ -180,16 +196,21 @@ class Prefetcher::Queue : public std::enable_shared_from_this<Queue> {
 
 void Prefetcher::request(TileStore& store, std::span<const uint64_t> tiles, uint64_t most_bytes,
                          const std::shared_ptr<SharedChunks>& shared, double taken_share) {
-  if (useful_threads(SIZE_MAX) < 2) return;
+  const bool has_spare_core = useful_threads(2) == 2;
   std::vector<StoredTile> found;
   store.locate(tiles, found);
   Jobs added;
   for (const StoredTile& tile : found) {
     if (tile.length == 0) continue;
     store.open(tile.file, false)->storage.start_reading(tile.offset, tile.length);
-    added.push_back(std::make_shared<Job>(Job{
-        .key = {store.id, tile.number}, .tile = tile, .shared = shared, .taken_share = taken_share}));
+    if (!has_spare_core && !(shared && shared->has_company())) continue;
+    added.push_back(std::make_shared<Job>(Job{.key = {store.id, tile.number},
+                                              .tile = tile,
+                                              .shared = shared,
+                                              .taken_share = taken_share,
+                                              .is_for_threads = has_spare_core}));
   }
+  if (added.empty()) return;
   const Lock lock;
   if (queue_ && queue_->fork_depth != fork_depth())
     new std::shared_ptr(std::move(queue_));  // its waiters never leave
@@ -204,6 +225,12 @@ void Prefetcher::load(const std::shared_ptr<const TileStore>& store) {
   if (queue_->fork_depth != fork_depth() || !queue_->should_load(store->id)) return;
   while (queue_->load_next(guard, store)) {
   }
+}
+
+bool Prefetcher::decode_one(const TileStore& store, Decoder& decoder) {
+  if (!used_) return false;
+  Guard guard(shared_state_mutex());
+  return queue_->fork_depth == fork_depth() && queue_->decode_requested(guard, store, decoder);
 }
 
 TileCache::Data Prefetcher::take(const TileCache::Key& key) {

@@ -19,6 +19,9 @@ class Prefetcher {
   // Reads the store's requested tiles for as long as storage has them ready, and has them decoded. The store
   // has to own all that its `decode` uses.
   void load(const std::shared_ptr<const TileStore>& store);
+  // For a read that would wait for another process: reads and decodes the store's next requested tile. False
+  // if there is none.
+  bool decode_one(const TileStore& store, Decoder& decoder);
   // Null if the caller has to fetch the tile. While another thread is at work on it, this one takes on
   // others.
   TileCache::Data take(const TileCache::Key& key);

@@ -28,14 +28,6 @@ constexpr int kDecoderBits = 14;
 constexpr uint32_t kProcessMarks = 1 << 12;
 constexpr double kAgainstRounding = 1.0001;
 
-// For how many more bytes a guess is acted on. Each time that it proves right pays for eight.
-struct Credit {
-  void earn(uint64_t chunk_bytes, uint64_t most) { bytes = std::min(bytes + 8 * chunk_bytes, most); }
-  bool spend(uint64_t chunk_bytes) { return std::exchange(bytes, bytes - std::min(bytes, chunk_bytes)) > 0; }
-
-  uint64_t bytes;
-};
-
 // Only for a decoder that seems to run: one that starves, is frozen or waits for storage.
 double allowed_decoding_seconds(uint64_t bytes) { return 0.25 + 50e-9 * bytes; }
 
@@ -46,10 +38,20 @@ timespec timespec_of(double seconds) {
 }  // namespace
 
 struct SharedChunks::Header {
+  // For how many more bytes a guess is acted on. Each time that it proves right pays for eight.
+  struct Credit {
+    void earn(uint64_t chunk_bytes, uint64_t most) { bytes = std::min(bytes + 8 * chunk_bytes, most); }
+    bool spend(uint64_t chunk_bytes) {
+      return std::exchange(bytes, bytes - std::min(bytes, chunk_bytes)) > 0;
+    }
+
+    uint64_t bytes;
+  };
+
   pthread_mutex_t mutex;  // for all the rest
   pid_t holders[kMostHolders];
   std::atomic<uint64_t> processes;
-  uint64_t released_bytes;  // of the idle ones, about
+  uint64_t released_bytes;                       // of the idle ones, about
   uint32_t decoders[size_t{1} << kDecoderBits];  // of each chunk, direct-mapped: a fingerprint and a process
   Credit for_whole_chunks;
   Credit for_growing;
@@ -199,7 +201,8 @@ void SharedChunks::tidy_if_due() {
 
 // A chunk that is decoded again shows that it should have been shared, or kept for longer.
 void SharedChunks::note_decoding(const TileCache::Key& key, const Use& use) {
-  const uint32_t mark = static_cast<uint32_t>(key.hash() >> 24 | 1) * kProcessMarks + process_ % kProcessMarks;
+  const uint32_t mark =
+      static_cast<uint32_t>(key.hash() >> 24 | 1) * kProcessMarks + process_ % kProcessMarks;
   const uint32_t before = std::exchange(header_.decoders[key.hash() >> (64 - kDecoderBits)], mark);
   if (before / kProcessMarks != mark / kProcessMarks) return;
   if (before != mark && use.is_whole()) header_.for_whole_chunks.earn(use.bytes, ceiling_);
@@ -233,6 +236,11 @@ std::shared_ptr<SharedChunks::Entry> SharedChunks::pinned(Block* block, const Us
   return std::make_shared<Entry>(shared_from_this(), *block, is_new);
 }
 
+bool SharedChunks::contains(const TileCache::Key& key) {
+  const Locked locked(*this);
+  return locked && header_.arena.find(key) != nullptr;
+}
+
 TileCache::Data SharedChunks::find(const TileCache::Key& key, const Use& use) {
   if (header_.arena.used_bytes() == 0) return nullptr;
   const Locked locked(*this);
@@ -255,7 +263,8 @@ std::shared_ptr<SharedChunks::Entry> SharedChunks::pin_or_add(const TileCache::K
 
 std::shared_ptr<SharedChunks::Entry> SharedChunks::claim(const TileCache::Key& key, const Use& use) {
   std::shared_ptr<Entry> entry = pin_or_add(key, use);
-  if (entry && entry->place() != nullptr) memory_->prepare_up_to(entry->place() + use.bytes, memory_->bytes().data() + sizeof(Header) + ceiling_);
+  if (entry && entry->place() != nullptr)
+    memory_->prepare_up_to(entry->place() + use.bytes, memory_->bytes().data() + sizeof(Header) + ceiling_);
   return entry;
 }
 

@@ -53,6 +53,11 @@ class SharedChunks : public std::enable_shared_from_this<SharedChunks> {
   ~SharedChunks();
 
   bool is_usable() const { return memory_->is_mapped() && !memory_->is_retired(); }
+  uint64_t ceiling() const { return ceiling_; }
+  // Whether other processes use it, or are likely to.
+  bool has_company() const;
+  // Whether it is ready, or has been claimed.
+  bool contains(const TileCache::Key& key);
   // Null unless it is ready.
   TileCache::Data find(const TileCache::Key& key, const Use& use);
   // The chunk's entry, which is a new one if the chunk is worth sharing. Otherwise null.
@@ -68,7 +73,6 @@ class SharedChunks : public std::enable_shared_from_this<SharedChunks> {
 
   bool take_holder();
   void clear_ended_holders();
-  bool has_company() const;
   uint64_t capacity() const;
   void note_decoding(const TileCache::Key& key, const Use& use);
   Block* add(const TileCache::Key& key, const Use& use);

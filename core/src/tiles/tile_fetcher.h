@@ -35,6 +35,8 @@ class TileFetcher {
   void fetch(TileStore& store, std::span<const uint64_t> tiles, Receiver& receiver);
   // Does now what the first fetch would do only once.
   void warm_up();
+  // It is free between fetches.
+  Decoder& decoder() { return workspaces_[0].decoder; }
 
  private:
   struct Wanted {

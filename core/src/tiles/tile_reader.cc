@@ -113,6 +113,10 @@ void TileReader::fetch_listed() {
   missing_tiles_.clear();
   for (Missing& missing : missing_) {
     if (missing.is_postponed) partial_decodes_.add(missing.key, missing.decoded_share);
+    // Processes that step through the same chunks would otherwise all wait for one of them.
+    while (missing.shared && !missing.shared->is_ready() &&
+           prefetcher_.decode_one(*store_, fetcher_.decoder())) {
+    }
     if (missing.shared && missing.shared->wait()) take_shared(missing);
     if (!missing.shared) continue;
     missing_[missing_tiles_.size()] = {missing.visits};

@@ -45,7 +45,9 @@ class TileReader : private TileFetcher::Receiver {
   void add_visit(const Visit& visit);
   bool admit(const TileCache::Key& key, size_t bytes, bool promising);
   bool serve_from_memory(const TileCache::Key& key, std::span<const Visit> visits);
-  double taken_share(std::span<const Visit> visits) const { return extractor_->taken_share(visits, store_->shape); }
+  double taken_share(std::span<const Visit> visits) const {
+    return extractor_->taken_share(visits, store_->shape);
+  }
   void serve_visits();
   void fetch_missing();
   void fetch_listed();

@@ -13,7 +13,8 @@ static void meet(const char* fate) {
   if (!strcmp(fate, "killed")) raise(SIGKILL);
   if (strcmp(fate, "stopped")) return;
   timer_t timer;
-  timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer);
+  timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT},
+               &timer);
   timer_settime(timer, 0, &(struct itimerspec){{0, 300000000}, {0, 300000000}}, NULL);
   raise(SIGSTOP);
   timer_delete(timer);

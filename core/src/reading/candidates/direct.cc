@@ -71,7 +71,8 @@ class DirectCandidate final : public Candidate {
   void request_ahead(SourceStore& store, const Selection& selection) const {
     if (selection.kind() != Selection::Kind::kSlab) return;
     Pipeline& pipeline = found.resources.pipeline;
-    const uint64_t room = pipeline.cache().ceiling_for_chunks() / 4;
+    const std::shared_ptr<SharedChunks> shared = pipeline.sharing().chunks();
+    const uint64_t room = std::max(pipeline.cache().ceiling_for_chunks(), shared ? shared->ceiling() : 0) / 4;
     const uint64_t chunk_bytes = store.tiling.bytes_of(0);
     if (chunk_bytes > room) return;
     const uint64_t most = std::clamp<uint64_t>(std::min(kAheadBytes, room) / chunk_bytes, 1, kMaxTilesAhead);
@@ -84,8 +85,7 @@ class DirectCandidate final : public Candidate {
     if (tiles.empty()) return;
     const double share = found.array.cover_of(selection).taken_share;
     pipeline.prefetcher().request(store, tiles, 2 * std::max(most * chunk_bytes, std::min(kAheadBytes, room)),
-                                  pipeline.sharing().chunks(),
-                                  share > kNearlyAll ? 1 : share);
+                                  shared, share > kNearlyAll ? 1 : share);
   }
 
   LazyIndex stored_;
