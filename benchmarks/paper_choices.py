@@ -26,6 +26,7 @@ from sds.server.catalog import Catalog
 _SHAPE = (256, 256, 1024)
 _KINDS = ["1D", "2D", "3D"]
 _TESTS_OF_A_KIND = 8
+_PLACES = 8  # at which each rank reads. The paper has 512 ranks that read once.
 _FINALISTS = 2
 _GOOD_PICK = 1.1
 _PAPERS = {"1D": (7, 128.42), "2D": (7, 68.46), "3D": (7, 9.26)}  # right picks, and the mean speed-up
@@ -39,10 +40,10 @@ def _draw(dimensions: int, number: int) -> Blocks:
     ranks = tuple((RANKS if len(divided) == 1 else 4) if axis in divided else 1 for axis in range(3))
     room = [extent // count for extent, count in zip(_SHAPE, ranks, strict=True)]
     lengths = [max(2, int(room[a] * 2 ** rng.uniform(-2, 0))) if a in long else 1 for a in range(3)]
-    while prod(lengths) * RANKS > prod(_SHAPE) // 16:
-        lengths[2] //= 2
+    while prod(lengths) * RANKS > prod(_SHAPE) // (8 * _PLACES):
+        lengths[lengths.index(max(lengths))] //= 2
     step = [rng.choice([length, most]) for length, most in zip(lengths, room, strict=True)]
-    return Blocks(tuple(lengths), ranks, tuple(step))
+    return Blocks(tuple(lengths), ranks, tuple(step), _PLACES)
 
 
 def _fixed_grid() -> list[tuple[Sizes, Sizes]]:

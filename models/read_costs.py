@@ -179,15 +179,19 @@ class ReadCosts:
     ) -> list[float]:
         """The model cannot predict a query's scan, so there the replica's time counts as it is."""
         predicted = self.predicted(layout, compression, striping)
-        rows = zip(self.patterns, self.original, predicted, self.predicted_original, strict=True)
-        return [
-            min(
-                total,
-                replica
-                * (pattern.reads * patterns.wall_share(pattern) if layout.sort_by else total / original),
-            )
-            for pattern, total, replica, original in rows
-        ]
+        rows = zip(
+            self.patterns, self.original, predicted, self.predicted_original, self._opening, strict=True
+        )
+        result = []
+        for pattern, total, replica, original, opening in rows:
+            reads = pattern.reads * patterns.wall_share(pattern)
+            if layout.sort_by or replica == inf:
+                result.append(min(total, replica * reads))
+                continue
+            # That the reads took longer than predicted says nothing about opening a replica.
+            corrected = total / original
+            result.append(min(total, (replica - opening) * corrected + opening * min(reads, corrected)))
+        return result
 
     def best_striping(self, layout: Layout, compression: Compression) -> Striping | None:
         """None where the file system has no stripes."""

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from itertools import cycle
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import hdf5plugin
 import numpy as np
+from numpy.typing import NDArray
 
 from sds.core import native
 from sds.proto.array_pb2 import Layout
@@ -34,11 +36,12 @@ _TILINGS = [  # the three transpositions of the paper, then tiles of two sizes
     ((0, 1, 2), (20, 32, 32)),
     ((0, 2, 1), (8, 8, 8)),
 ]
+_SPACIOUS_TILINGS = [((1, 2, 0), (280, 1, 8)), ((0, 1, 2), (16, 16, 16))]
 _ROUNDS = (4, 36)  # the fewest and the most
 _SECONDS = 0.8  # slow storage gets fewer rounds, not a longer wait
 _SECONDS_PER_READ = 0.001
 _SHARED_READS = 3
-_SHARED_READS_IF_SLOW = 12
+_SHARED_READS_IF_STRIPED = 12
 _SLOW_SEEK_SECONDS = 1e-3
 _QUEUED_READS = 32
 _CUBES_IN_STREAM = 7
@@ -62,6 +65,10 @@ def _long_runs() -> Iterator[Hyperslab]:
     """Other reads all fill HDF5's sieve buffer, so only these tell a byte's cost from a request's."""
     for planes in cycle((5, 1, 13, 2, 8, 3)):
         yield [(planes, 1, planes, 1), *((0, 1, extent, 1) for extent in _CUBE[1:])]
+
+
+def _stream_values() -> NDArray[np.floating]:
+    return np.concatenate([field(_CUBE, "f8", 0.05)] * _CUBES_IN_STREAM)
 
 
 class _Calibrator:
@@ -152,7 +159,7 @@ class _Calibrator:
 
     def time_stream(self) -> None:
         """All other reads are over before storage is up to speed."""
-        values = np.concatenate([field(_CUBE, "f8", 0.05)] * _CUBES_IN_STREAM)
+        values = _stream_values()
         buffer = np.empty(values.nbytes, np.uint8)
         replica = write_replica(self._folder / "stream", values, (0, 1, 2), (1, *_CUBE[1:]), buffer)
         del values, buffer
@@ -161,6 +168,7 @@ class _Calibrator:
             sync_and_evict(replica.files, sync=True)
             samples.append(replica.time_read(hyperslab))
         self._record(replica, hyperslab, min(samples), cold=True)
+        shutil.rmtree(replica.path)
         self._selection += 1
 
     def _time_requests(self, specimen: Specimen, count: int, size: int) -> float:
@@ -192,25 +200,35 @@ class _Calibrator:
             samples.append(time.perf_counter() - began)
         result.open_seconds = 2 * float(np.median(samples))  # and as much for its route
 
-    def time_together(self, specimens: Sequence[Specimen], is_slow: bool) -> None:
-        """Where the storage is quick, a few reads have to do: its queues then matter little."""
-        team = self._team
-        sizes = sorted({team.size, max(2, team.size // 2), 2}, reverse=True) if is_slow else [team.size]
-        reads = _SHARED_READS_IF_SLOW if is_slow else _SHARED_READS
-        for number, read in enumerate(shared_reads(_CUBE, sizes, reads) if team.size > 1 else ()):
-            replicas = specimens[1:] if is_slow else specimens[4:5]
-            aggregators = max(1, read.ranks >> number // len(sizes) % 3)
-            ways = [(specimens[0], aggregators), (specimens[0], 0), *((each, 0) for each in replicas)]
-            for specimen, asked in ways:
-                seconds, used = time_shared(team, specimen, read, asked)
-                self._record(specimen, read.share_of(0), seconds, True, read, used)
-                self._selection += bool(asked)  # no layout competes with a collective read
+    def write_spacious(self) -> list[Specimen]:
+        """In the cube, a target has too little for a read to make it seek."""
+        values = _stream_values()
+        buffer = np.empty(values.nbytes, np.uint8)
+        replicas = [
+            write_replica(self._folder / f"spacious.{number}", values, order, tile, buffer)
+            for number, (order, tile) in enumerate(_SPACIOUS_TILINGS)
+        ]
+        sync_and_evict([file for replica in replicas for file in replica.files], sync=True)
+        return replicas
+
+    def time_together(self, specimens: Sequence[Specimen], sizes: Sequence[int], reads: int) -> None:
+        """By teams of those sizes. A source is also read collectively, through more and fewer aggregators."""
+        for number, read in enumerate(shared_reads(specimens[0].dataset.shape, sizes, reads)):
+            if not specimens[0].layout:
+                asked = max(1, read.ranks >> number // len(sizes) % 3)
+                seconds, aggregators = time_shared(self._team, specimens[0], read, asked)
+                self._record(specimens[0], read.share_of(0), seconds, True, read, aggregators)
+                self._selection += 1
+            for specimen in specimens:
+                self._record(
+                    specimen, read.share_of(0), time_shared(self._team, specimen, read, 0)[0], True, read
+                )
             self._selection += 1
 
 
 def calibrate(team: Team, folder: Path, striping: Striping) -> Calibration:
     calibrator = _Calibrator(team, folder, striping)
-    cube = None
+    cube, spacious = [], []
     with team.step():
         if team.rank == 0:
             cube = calibrator.write_cube()
@@ -218,5 +236,13 @@ def calibrate(team: Team, folder: Path, striping: Striping) -> Calibration:
             calibrator.time_storage(cube[0], cube[1:])
             calibrator.time_alone(cube, chunked)
             calibrator.time_stream()
-    calibrator.time_together(*team.comm.bcast((cube, calibrator.result.seek_seconds > _SLOW_SEEK_SECONDS)))
+            if striping.count > 1 and calibrator.result.seek_seconds > _SLOW_SEEK_SECONDS:
+                spacious = calibrator.write_spacious()
+    cube, spacious = team.comm.bcast((cube, spacious))
+    if spacious:
+        sizes = sorted({team.size, max(1, team.size // 2), min(2, team.size)}, reverse=True)
+        calibrator.time_together(cube, sizes, _SHARED_READS_IF_STRIPED)
+        calibrator.time_together(spacious, [*sizes, 1], 2 * _SHARED_READS_IF_STRIPED)
+    else:
+        calibrator.time_together([cube[0], cube[4]], [team.size], _SHARED_READS)
     return calibrator.result

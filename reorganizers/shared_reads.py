@@ -38,7 +38,10 @@ def shared_reads(shape: Sequence[int], sizes: Sequence[int], count: int) -> Iter
         others = rng.sample([a for a in range(len(shape)) if a != axis], len(shape) - 1)
         long = [*others, axis][: (number + number // len(shape)) % len(shape) + 1]
         room = [extent // ranks if a == axis else extent for a, extent in enumerate(shape)]
-        lengths = [max(1, int(each * rng.uniform(0.3, 1) * (a in long))) for a, each in enumerate(room)]
+        shares = [
+            rng.uniform(0.1, 1 if len(long) < len(shape) else 0.5) * (a in long) for a in range(len(shape))
+        ]
+        lengths = [max(1, int(each * share)) for each, share in zip(room, shares, strict=True)]
         yield SharedRead(ranks, lengths, axis, room[axis])
 
 

@@ -118,11 +118,13 @@ class Workload {
   Placement original_for(const Pattern& pattern, size_t direct_threads) const {
     const Placement by_hdf5{dataset_, nullptr, source_striping_, dataset_.chunk_cache_bytes};
     const Placement by_sds{dataset_, nullptr, source_striping_, tile_cache_bytes_, {}, direct_threads};
-    if (direct_threads == 0 || pattern.collective || !pattern.key_shares.empty() ||
+    if (direct_threads == 0 || !pattern.key_shares.empty() ||
         !std::all_of(dataset_.filters.begin(), dataset_.filters.end(), Filter::numbered))
       return by_hdf5;
+    const Selection selection(mean_access(pattern).piece);
+    if (pattern.collective)
+      return is_faster_than_collective(dataset_, selection, pattern.processes) ? by_sds : by_hdf5;
     if (pattern.pieces <= 1) {
-      const Selection selection(mean_access(pattern).piece);
       const bool waits = dataset_.format != 0 && gains_from_batching(dataset_, selection);  // as it is cold
       if (waits || is_faster_directly(dataset_, selection)) return by_sds;
       if (dataset_.filters.empty()) return by_hdf5;

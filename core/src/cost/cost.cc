@@ -329,7 +329,10 @@ TargetLoad job_load(const Placement& placement, Access access) {
 Cost queued_cost(const Placement& placement, const Access& access) {
   Cost cost = pieces_cost(placement, access);
   const TargetLoad& own = cost.load;
-  const TargetLoad job = access.processes > 1 ? job_load(placement, access) : own;
+  TargetLoad job = access.processes > 1 ? job_load(placement, access) : own;
+  // Ranks ask in no order, so their pieces make no longer runs where they touch. Aggregators see to that.
+  if (own.depth > 0 && (placement.is_batched() || !access.collective))
+    job.gaps = std::max(job.gaps, own.gaps * job.depth / own.depth);
   Features& features = cost.features;
   const bool batched = placement.is_batched();
   const double waited_for = placement.layout != nullptr ? 2 : 1;  // the first of the index and of the data
@@ -337,7 +340,7 @@ Cost queued_cost(const Placement& placement, const Access& access) {
   features[Feature::OTHERS_GAPS] = std::max(0.0, job.gaps - own.gaps);
   features[Feature::OTHERS_DEPTH] = std::max(0.0, job.depth - own.depth);
   features[Feature::GAP_DISTANCE] =
-      own.distance / (batched ? 1 : own.share) + std::max(0.0, job.distance - own.distance);
+      (batched ? own.distance : 0) + std::max(0.0, job.distance - own.distance);
   return cost;
 }
 
