@@ -72,7 +72,8 @@ class Home:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             written_by_readers = (self.spool, self.archives)
             others = (self.routes, self.earlier_replicas, self.replicas, self.catalog, self.jobs, self.run)
-            for folder in (*written_by_readers, *others):
+            there = {entry.name for entry in self.root.iterdir()}  # on shared storage, each try is a request
+            for folder in (each for each in (*written_by_readers, *others) if each.name not in there):
                 with suppress(FileExistsError):
                     folder.mkdir(mode=0o700)
                     if (group := self.group) is not None:
