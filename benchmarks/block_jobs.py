@@ -16,9 +16,11 @@ from bench import HERE, Bench
 from regret import write_home
 from slowfs import SlowFs
 
+from sds.core.home.paths import JobFolder
 from sds.core.text.wording import numbers_text
 from sds.models.layouts import DEFAULT_TILE_BYTES, Layout, Sizes, grown
 from sds.proto.array_pb2 import ROW_MAJOR
+from sds.proto.job_pb2 import JobResult
 from sds.proto.model_pb2 import Calibration, Striping
 from sds.server.catalog import ONLY, Catalog
 from sds.server.inspection import inspect
@@ -74,6 +76,9 @@ class BlockJobs:
         self.dataset = inspect(os.fsencode(self.path), b"field")
         with closing(Catalog(self.bench.home / "catalog")) as catalog:
             self.calibration = catalog.calibration.get(ONLY) or Calibration()
+        # The catalog does not keep the timed reads.
+        result = JobResult.FromString(JobFolder(self.bench.home / "jobs" / "1").result.read_bytes())
+        self.calibration.measurements.extend(result.calibration.measurements)
         self._buffer, self._numbers = np.empty(self.values.nbytes, np.uint8), count()
 
     def whole(self, arrangement: tuple[Sizes, Sizes]) -> Layout:

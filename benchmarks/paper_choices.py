@@ -15,11 +15,13 @@ from regret import TILE_CACHE_BYTES
 
 from sds.core import native
 from sds.core.text.wording import numbers_text, seconds_text
+from sds.models import regression
 from sds.models.compression import Compression
 from sds.models.jobs import see_as_jobs
 from sds.models.layouts import Layout, Sizes, grown, order_by_coverage, shrunk
 from sds.models.read_costs import ReadCosts, StorageProfile
-from sds.proto.model_pb2 import Model
+from sds.proto import model_pb2 as pb
+from sds.proto.model_pb2 import Calibration, Model
 from sds.proto.service_pb2 import Usage
 from sds.server.catalog import Catalog
 
@@ -61,6 +63,23 @@ def _fitted_grid(blocks: Blocks) -> list[tuple[Sizes, Sizes]]:
     return [(order, grown(shrunk(sides, elements), _SHAPE, order, 1 << 10)) for sides, elements in shapes]
 
 
+def _variants(calibration: Calibration) -> list[Model]:
+    """Of the extended model, fitted to the same reads."""
+    terms = set(regression.TERMS["extended"])
+    breaks = {pb.SOURCE_GAPS, pb.REPLICA_GAPS, pb.TARGET_GAPS, pb.OTHERS_GAPS}
+    variants = {
+        "extended, with block gap too": terms | {pb.BLOCK_GAP},
+        "extended, with block gap for breaks": (terms - breaks) | {pb.BLOCK_GAP},
+        "extended, without the job's queue": (terms - {pb.OTHERS_GAPS, pb.OTHERS_DEPTH})
+        | {pb.DEPTH_CONTENTION},
+    }
+    timed, prior = calibration.measurements, regression.prior_of(calibration)
+    return [
+        Model(name=name, coefficients=regression.fit("extended", timed, prior, sorted(fitted)))
+        for name, fitted in variants.items()
+    ]
+
+
 @dataclass
 class _Outcome:
     kind: str
@@ -78,6 +97,7 @@ class _Tests:
         self._jobs, self._bench = jobs, jobs.bench
         self._homes = {layout: jobs.home_with(layout) for layout in map(jobs.whole, _fixed_grid())}
         self._original = jobs.home_with(None)
+        self.models = [*jobs.calibration.models, *_variants(jobs.calibration)]
 
     def _trace_and_optimize(self, blocks: Blocks) -> Usage:
         self._bench.reset()
@@ -121,7 +141,7 @@ class _Tests:
         papers = [None, *map(jobs.transposition, TRANSPOSITIONS)]
         best = JobTime(*map(min, zip(*rivals, strict=True)))
         outcome = _Outcome(kind, blocks, plain, best, chosen, [once[each] for each in papers])
-        for model in jobs.calibration.models:
+        for model in self.models:
             predicted = dict(zip(homes, self._predicted(usage, model, list(homes)), strict=True))
             of_papers, of_all = (min(among, key=predicted.__getitem__) for among in (papers, homes))
             outcome.picks[model.name] = papers.index(of_papers), once[of_all] / min(once.values())
@@ -168,7 +188,6 @@ def _model_row(outcomes: list[_Outcome], model: Model) -> list[str]:
     regrets = [each.picks[model.name][1] for each in outcomes]
     return [
         model.name,
-        f"{model.median_error:.0%}",
         *(str(_right_picks(outcomes, model.name, slack)) for slack in (1, _GOOD_PICK)),
         str(sum(each <= _GOOD_PICK for each in regrets)),
         f"{median(regrets):.2f}x",
@@ -199,13 +218,13 @@ def _target_rows(outcomes: list[_Outcome]) -> list[list[str]]:
 def main(bench: Bench) -> None:
     print(f"{RANKS} ranks on simulated striped storage, cold. Times are those of the slowest rank.\n")
     with bench.striped() as slow:
-        tests = _Tests(jobs := BlockJobs(bench, slow, _SHAPE))
+        tests = _Tests(BlockJobs(bench, slow, _SHAPE))
         outcomes = [
             tests.run(kind, _draw(dimensions, number))
             for dimensions, kind in enumerate(_KINDS, 1)
             for number in range(_TESTS_OF_A_KIND)
         ]
-    models = jobs.calibration.models
+    models = tests.models
     header = [
         "",
         "block",
@@ -225,7 +244,7 @@ def main(bench: Bench) -> None:
         [_table_one_row(kind, [o for o in outcomes if o.kind == kind], models[0].name) for kind in _KINDS],
     )
     print_table(
-        ["model", "error", "right of 3", "within 10% of 3", "within 10% of the grid", "median", "worst"],
+        ["model", "right of 3", "within 10% of 3", "within 10% of the grid", "median", "worst"],
         [_model_row(outcomes, model) for model in models],
     )
     print_table(["SDS's own layout", "slowest rank", "whole job", "target", ""], _target_rows(outcomes))

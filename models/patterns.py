@@ -39,6 +39,7 @@ def add(total: Pattern, more: Pattern) -> None:
     for name in _COUNTS:
         setattr(total, name, getattr(total, name) + getattr(more, name))
     total.processes, total.collective = more.processes, more.collective
+    total.ranks_per_core = more.ranks_per_core
     if more.rank_shares:
         _add_rank_shares(total, more)
     total.promised_speedup = total.promised_speedup or more.promised_speedup

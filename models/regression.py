@@ -62,7 +62,6 @@ TERMS = {
         pb.TARGET_GAPS,
         pb.OTHERS_GAPS,
         pb.OTHERS_DEPTH,
-        pb.GAP_DISTANCE,
     ],
 }
 # Coefficients that are not fitted, by model. This feature is in seconds already.
@@ -121,13 +120,20 @@ def prior_of(measured: Calibration) -> dict[int, float]:
 
 
 def fit(
-    name: str, measurements: Sequence[Measurement], prior: Mapping[int, float] | None = None
+    name: str,
+    measurements: Sequence[Measurement],
+    prior: Mapping[int, float] | None = None,
+    fitted: Sequence[int] = (),
 ) -> list[float]:
-    """Coefficients by feature. None is negative. Only `extended` takes the prior."""
-    expected = np.array([(prior or {}).get(term, 0) * (name == "extended") for term in TERMS[name]])
+    """Coefficients by feature. None is negative. Only `extended` takes the prior.
+
+    `fitted` replaces the model's own terms.
+    """
+    fitted = list(fitted or TERMS[name])
+    expected = np.array([(prior or {}).get(term, 0) * (name == "extended") for term in fitted])
     pulls = _PRIOR_WEIGHT * np.eye(len(expected))[expected > 0] / expected[expected > 0, None]
     features, seconds = _table(measurements)
-    terms = features[:, TERMS[name]]
+    terms = features[:, fitted]
     # Reads span microseconds to minutes, so errors count relative to the time. Once there is a prediction it
     # shares that role: relative to the measured time alone, lucky reads would pull the fit down.
     scale = seconds
@@ -140,7 +146,7 @@ def fit(
         weights = regression.coef_ / norms
         scale = np.maximum(np.sqrt(terms @ weights * seconds), seconds / 2)
     coefficients = np.zeros(features.shape[1])
-    coefficients[TERMS[name]] = weights
+    coefficients[fitted] = weights
     for feature, coefficient in FIXED.get(name, {}).items():
         coefficients[feature] = coefficient
     return [float(c) for c in coefficients]

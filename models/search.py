@@ -1,6 +1,7 @@
 """Searches axis order, tile shape and tile order for the layouts that the cost model likes best."""
 
 from collections.abc import Sequence
+from itertools import permutations
 from math import prod
 from operator import sub
 
@@ -16,6 +17,7 @@ from sds.models.layouts import (
 )
 from sds.models.read_costs import ReadCosts
 from sds.proto.array_pb2 import HILBERT, ROW_MAJOR, Codec, TileOrder
+from sds.proto.trace_pb2 import Pattern
 
 MIN_TILE_BYTES = 2 << 10  # below this, the index is more than 3% of the replica
 MIN_COMPRESSED_TILE_BYTES = 16 << 10  # below this, the solver's tables take much of the gain
@@ -70,6 +72,24 @@ class _Search:
         )
 
 
+def _job_seeds(pattern: Pattern, spans: Sequence[int], search: _Search, elements: int) -> list[Arrangement]:
+    """Tiles that neighbouring ranks share, and slabs in each order of the axes that are read most fully."""
+    together = [
+        min(extent, span + max(0, axis.rank_places - 1) * axis.rank_step)
+        for axis, span, extent in zip(pattern.axes, spans, search.size, strict=True)
+    ]
+    order = order_by_coverage(together, search.size)
+    return [
+        search.fitted(each, tile)
+        for each in ((*order[:-3], *fastest) for fastest in permutations(order[-3:]))
+        for tile in (
+            tuple(spans),
+            shrunk(together, elements),
+            grown([1] * len(spans), search.size, each, elements),
+        )
+    ]
+
+
 def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> list[Arrangement]:
     pattern = costs.patterns[index]
     axes = [(axis.length - 1, axis.stride, axis.block) for axis in pattern.axes]
@@ -90,6 +110,8 @@ def _seeds(costs: ReadCosts, index: int, search: _Search, order: Sizes = ()) -> 
     for each in dict.fromkeys([asked or tuple(range(len(spans))), order]):
         slab = grown([1] * len(spans), spans, each, _SLAB_BYTES // costs.element_bytes)
         seeds.append(search.fitted(each, slab))
+    if pattern.readers > 1:
+        seeds += _job_seeds(pattern, spans, search, DEFAULT_TILE_BYTES // costs.element_bytes)
     if any(stride > 1 for _, stride, _ in axes):  # tiles as thin as the blocks skip what lies between
         thin = [block if stride > 1 else span for (_, stride, block), span in zip(axes, spans, strict=True)]
         seeds.append(search.fitted(order, thin))

@@ -17,7 +17,7 @@ from sds.core import native
 from sds.proto.array_pb2 import Layout
 from sds.proto.model_pb2 import Calibration, Measurement, Striping
 from sds.reorganizers.buffers import Bytes
-from sds.reorganizers.shared_reads import SharedRead, shared_reads, time_shared
+from sds.reorganizers.shared_reads import SharedRead, ranks_per_core, shared_reads, time_shared
 from sds.reorganizers.specimens import (
     Hyperslab,
     Specimen,
@@ -77,6 +77,7 @@ class _Calibrator:
         self._team, self._folder, self._striping = team, folder, striping.SerializeToString()
         self._rng = random.Random(team.rank)
         self._selection = 0
+        self._ranks_per_core = ranks_per_core(team)
         self._buffer: Bytes = np.empty(prod(_CUBE) * 8, np.uint8)
 
     def _record(
@@ -99,6 +100,7 @@ class _Calibrator:
             warm=not cold,
             direct_threads=native.useful_threads() * specimen.is_direct,
             rank_grid=shared.rank_grid() if shared else [],
+            ranks_per_core=self._ranks_per_core * shared.ranks / self._team.size if shared else 0,
         )
         self.result.measurements.append(
             Measurement(features=features, seconds=seconds, selection=self._selection, cold=cold)

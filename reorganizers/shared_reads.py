@@ -1,5 +1,6 @@
 """The reads of a calibration that several ranks make at once, each by itself or through MPI-IO."""
 
+import os
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -43,6 +44,12 @@ def shared_reads(shape: Sequence[int], sizes: Sequence[int], count: int) -> Iter
         ]
         lengths = [max(1, int(each * share)) for each, share in zip(room, shares, strict=True)]
         yield SharedRead(ranks, lengths, axis, room[axis])
+
+
+def ranks_per_core(team: Team) -> float:
+    """Collective. Of the ranks that have the same cores as this one."""
+    place = MPI.Get_processor_name(), os.sched_getaffinity(0)
+    return team.comm.allgather(place).count(place) / len(place[1])
 
 
 def _time_collective(team: Team, specimen: Specimen, read: SharedRead, aggregators: int) -> tuple[float, int]:

@@ -78,7 +78,11 @@ class Workload {
       const Placement placement{dataset_, &layout, replica_striping_, tile_cache_bytes_};
       double total = 0;
       for (size_t i = 0; i < patterns_.size(); ++i) {
-        if (weights[i] > 0) total += weights[i] * mean_seconds(placement, patterns_[i]).cold();
+        if (weights[i] <= 0) continue;
+        const Seconds seconds = mean_seconds(placement, patterns_[i]);
+        // A rank cannot tell that others share its tiles, and so may pass over what would be best for the job.
+        const bool is_declined = patterns_[i].readers > 1 && !is_taken(placement, i, seconds);
+        total += weights[i] * (seconds.cold() + (is_declined ? original_[i].cold() : 0));
       }
       return total *
              (1 + double{sizeof(IndexRecord)} / (product(layout.tile) * field_bytes));  // space breaks ties
@@ -146,7 +150,7 @@ std::vector<double> read_features(const nb::bytes& dataset_message,
                                   const std::optional<nb::bytes>& layout_message, const Hyperslab& hyperslab,
                                   const nb::bytes& striping, uint64_t processes, uint64_t aggregators,
                                   bool warm, size_t direct_threads,
-                                  const std::vector<std::pair<uint64_t, uint64_t>>& rank_grid) {
+                                  const std::vector<std::pair<uint64_t, uint64_t>>& rank_grid, double ranks_per_core) {
   const Dataset dataset = decode_dataset(view(dataset_message));
   std::optional<Layout> layout;
   if (layout_message) layout = decode_layout(view(*layout_message), dataset);
@@ -154,6 +158,7 @@ std::vector<double> read_features(const nb::bytes& dataset_message,
   access.processes = processes;
   access.collective = aggregators > 0;
   access.aggregators = aggregators;
+  access.ranks_per_core = ranks_per_core;
   require(rank_grid.empty() || rank_grid.size() == dataset.shape.size(),
           "a grid of ranks has the wrong rank");
   for (const auto& [places, step] : rank_grid) access.rank_grid.push_back({places, step});
@@ -183,7 +188,7 @@ Runs runs_of(uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64
 void bind_cost(nb::module_& m) {
   m.def("read_features", &read_features, "dataset"_a, "layout"_a.none(), "hyperslab"_a,
         "striping"_a = nb::bytes(""), "processes"_a = 1, "aggregators"_a = 0, "warm"_a = false,
-        "direct_threads"_a = 0, "rank_grid"_a = std::vector<std::pair<uint64_t, uint64_t>>(),
+        "direct_threads"_a = 0, "rank_grid"_a = std::vector<std::pair<uint64_t, uint64_t>>(), "ranks_per_core"_a = 0,
         "The features of one read from a replica or, with no layout, from the original. In a grid of ranks, "
         "with the places and the step of each axis, it is the first rank's read.");
   m.def(

@@ -140,13 +140,11 @@ double block_depth(Runs runs, const Striping& striping) { return target_load(run
 void TargetLoad::scale(double factor) {
   depth *= factor;
   gaps *= factor;
-  distance *= factor;
 }
 
 void TargetLoad::add(const TargetLoad& other) {
   depth += other.depth;
   gaps += other.gaps;
-  distance += other.distance;
 }
 
 TargetLoad target_load(Runs runs, const Striping& striping) {
@@ -159,8 +157,6 @@ TargetLoad target_load(Runs runs, const Striping& striping) {
   const double osts =
       std::min<double>(striping.count, units_overlapped(runs.offset, grain, runs.bytes, striping.bytes));
   load.gaps = std::clamp(count * osts * load.share, 1.0, std::max(1.0, count));
-  const double skipped = std::max(0.0, runs.span() - count * runs.bytes) / striping.count;
-  load.distance = std::sqrt(skipped * (load.gaps - 1));
   return load;
 }
 

@@ -50,7 +50,6 @@ struct TargetLoad {
   double share = 1;  // of the read's bytes
   double depth = 0;
   double gaps = 0;      // the runs there, each of which begins with a seek
-  double distance = 0;  // the square roots of the bytes that those seeks skip, but for the first
 
   void scale(double factor);
   void add(const TargetLoad& other);

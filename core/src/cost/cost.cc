@@ -24,15 +24,11 @@ double new_share(double taken, double draws) {
   return taken >= 1 ? 1 / draws : -std::expm1(draws * std::log1p(-taken)) / (taken * draws);
 }
 
-// Of runs that fall on the OSTs as if at random, within a file of that size.
-TargetLoad random_load(const Runs& runs, const Striping& striping, double file_bytes) {
-  const double per_run = units_overlapped(0, runs.grain, runs.bytes, striping.bytes);
-  const double stripes = runs.count() * per_run;
-  TargetLoad load{.share = 1 / (stripes * new_share(1.0 / striping.count, stripes))};
-  load.depth = block_depth(runs, {}) * load.share;
-  load.gaps = std::max(1.0, runs.count() * std::min<double>(striping.count, per_run) * load.share);
-  load.distance = std::sqrt(file_bytes / striping.count * (load.gaps - 1));
-  return load;
+// Of runs that fall on the OSTs as if at random.
+TargetLoad random_load(const Runs& runs, const Striping& striping) {
+  Runs one = runs;
+  one.loops = {};
+  return scattered_load(target_load(one, striping), runs.count(), striping);
 }
 
 void add_source_reads(Cost& cost, Runs reads, const Striping& striping) {
@@ -182,9 +178,8 @@ Cost replica_cost(const Placement& placement, const Access& access) {
   Cost cost;
   Features& features = cost.features;
   cost.footprint = fields * covered.cells * tile_bytes;
-  const double file_bytes = product(layout.region.size) * stored / covered.cell_elements;
   cost.load =
-      curved ? random_load(tiles, placement.striping, file_bytes) : target_load(tiles, placement.striping);
+      curved ? random_load(tiles, placement.striping) : target_load(tiles, placement.striping);
   cost.load.add(target_load(records, placement.striping));
   cost.load.scale(fields);
   features[Feature::BLOCK_DEPTH] = cost.load.depth;
@@ -333,14 +328,14 @@ Cost queued_cost(const Placement& placement, const Access& access) {
   // Ranks ask in no order, so their pieces make no longer runs where they touch. Aggregators see to that.
   if (own.depth > 0 && (placement.is_batched() || !access.collective))
     job.gaps = std::max(job.gaps, own.gaps * job.depth / own.depth);
+  if (own.depth > 0)
+    cost.job_multiple = std::clamp<double>(job.depth / job.share * own.share / own.depth, 1, access.processes);
   Features& features = cost.features;
   const bool batched = placement.is_batched();
   const double waited_for = placement.layout != nullptr ? 2 : 1;  // the first of the index and of the data
   features[Feature::TARGET_GAPS] = batched ? std::max(0.0, own.gaps - waited_for) : 0;
   features[Feature::OTHERS_GAPS] = std::max(0.0, job.gaps - own.gaps);
   features[Feature::OTHERS_DEPTH] = std::max(0.0, job.depth - own.depth);
-  features[Feature::GAP_DISTANCE] =
-      (batched ? own.distance : 0) + std::max(0.0, job.distance - own.distance);
   return cost;
 }
 
@@ -382,6 +377,10 @@ void complete(Features& features, const Placement& placement, const Access& acce
   features[Feature::DEPTH_CONTENTION] = depth * contention;
   features[Feature::GAP_CONTENTION] = gap * contention;
   features[Feature::DEPTH_GAP_CONTENTION] = depth * gap * contention;
+  if (access.ranks_per_core > 1) {  // they take turns
+    features.scale(Tier::kFetch, access.ranks_per_core);
+    features.scale(Tier::kCall, access.ranks_per_core);
+  }
   if (layout == nullptr && placement.dataset.storage_factor > 0)
     features.scale(Tier::kStorage, placement.dataset.storage_factor);
 }
@@ -403,6 +402,7 @@ double widen_to_sweep(Access& access, const Pattern& pattern) {
 Access job_access(const Pattern& pattern) {
   Access access = mean_access(pattern);
   if (pattern.readers > 0) access.processes = pattern.readers;
+  access.ranks_per_core *= static_cast<double>(access.processes) / pattern.processes;
   if (std::ranges::any_of(pattern.axes, [](const Pattern::Axis& axis) { return axis.rank_places > 0; })) {
     for (const Pattern::Axis& axis : pattern.axes)
       access.rank_grid.push_back({axis.rank_places, axis.rank_step});
@@ -459,6 +459,7 @@ Access mean_access(const Pattern& pattern) {
   access.pieces = pattern.pieces;
   access.bounds = pattern.bounds();
   access.processes = pattern.processes;
+  access.ranks_per_core = pattern.ranks_per_core;
   access.collective = pattern.collective;
   access.members = {pattern.members, pattern.member_bytes};
   return access;
@@ -491,9 +492,10 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
 
   const Cost whole = piece_cost(placement, whole_of(access));
   const double loops = pattern.reads / turns / std::max(pattern.visitors, 1e-9);
-  const double fresh = new_share(fetched_share(swept, whole), loops);
+  const double share = fetched_share(swept, whole);
+  const double fresh = new_share(share * swept.job_multiple, loops);  // any rank's read fills storage's caches
   features.scale(Tier::kStorage, fresh);
-  if (whole.footprint <= placement.cache_bytes) features.scale(Tier::kFetch, fresh);
+  if (whole.footprint <= placement.cache_bytes) features.scale(Tier::kFetch, new_share(share, loops));
   complete(features, placement, access);
   for (const Feature per_request : {Feature::CONTENTION, Feature::PROCESSES, Feature::AGGREGATORS})
     features[per_request] *= fresh / turns;

@@ -46,7 +46,6 @@ constexpr Tier tier_of(pb::Feature feature) {
     case TARGET_GAPS:
     case OTHERS_GAPS:
     case OTHERS_DEPTH:
-    case GAP_DISTANCE:
       return Tier::kStorage;
     case SOURCE_READS:
     case SOURCE_BYTES:
@@ -137,6 +136,7 @@ struct Access {
   Box bounds;                      // within which the pieces are scattered
   uint64_t processes = 1;          // that make such a read at the same time
   PerAxis<RankSpacing> rank_grid;  // if it is empty, they read anywhere
+  double ranks_per_core = 0;
   bool collective = false;
   uint64_t aggregators = 0;  // if it is not known, one for each OST
   MemberShare members;
@@ -148,6 +148,7 @@ struct Cost {
   Features features;
   double footprint = 0;  // the bytes of the tiles or chunks that the read needs
   TargetLoad load;
+  double job_multiple = 1;  // all ranks together fetch so many times as much
 };
 
 // With nothing cached. The placement must hold the access.

@@ -78,6 +78,7 @@ Environment Environment::read(const std::map<std::string, std::string>& settings
     result.processes = number(size);
     result.rank = number(rank) % result.processes;
   }
+  if (result.processes > 1) result.ranks_per_core = static_cast<double>(local_ranks()) / cores_of_job();
   if (number("SDS_TRACED_RANKS") > 0) result.traced_ranks = number("SDS_TRACED_RANKS");
   return result;
 }

@@ -50,6 +50,7 @@ Estimate Candidate::estimate_in(const Placement& placement, const Dims& origin, 
   if (selection.elements() == 0) return estimate;
   Access access = Access::of(selection);
   access.processes = found.resources.environment.processes;
+  access.ranks_per_core = found.resources.environment.ranks_per_core;
   access.collective = run.request.collective;
   access.members = run.request.members;
   const Cost cost = read_cost(placement, access);

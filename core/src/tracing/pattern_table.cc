@@ -58,6 +58,7 @@ size_t PatternTable::add(const Observation& observation, int process) {
   pattern.accelerated += accelerated;
   pattern.accelerated_seconds += accelerated ? observation.seconds : 0;
   pattern.processes = observation.processes;
+  pattern.ranks_per_core = observation.ranks_per_core;
   pattern.collective = observation.collective;
   follow_position(*last_, bounds);
   return growth;

@@ -22,6 +22,7 @@ struct Observation {
   double seconds;
   const Outcome& outcome;
   uint64_t processes;
+  double ranks_per_core;
   bool collective;
   MemberShare members;
   const KeyColumn* key;  // may be null
