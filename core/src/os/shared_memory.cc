@@ -27,6 +27,7 @@ constexpr uint64_t kSizeStep = 1 << 18;
 constexpr double kPreparingSeconds = 0.05;  // for which its maker is waited for
 constexpr mode_t kPrivate = 0600;
 constexpr size_t kHugePageBytes = 2 << 20;
+constexpr size_t kOnSmallPagesBytes = 2 * kHugePageBytes;  // at the start: many programs need no more
 constexpr double kCompactingSeconds = 0.02;  // a huge page that takes longer is not worth having
 
 size_t page_bytes() { return getpagesize(); }
@@ -151,11 +152,11 @@ void SharedMemory::prepare_up_to(const std::byte* end, const std::byte* limit) c
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1
   const size_t used = end - start_;
   size_t first = label().prepared_bytes;
-  if (!has_huge_pages_ || used < kHugePageBytes || used + kHugePageBytes < first) return;
+  if (!has_huge_pages_ || used < kOnSmallPagesBytes || used + kHugePageBytes < first) return;
   const size_t ahead = kHugePageBytes + std::clamp(used / 8, kHugePageBytes, 4 * kHugePageBytes);
   const size_t last = std::min<size_t>(used + ahead, limit - start_) / kHugePageBytes * kHugePageBytes;
   if (last <= first || !label().prepared_bytes.compare_exchange_strong(first, last)) return;
-  first = std::max(first, kHugePageBytes);  // the first has the guard
+  first = std::max(first, kOnSmallPagesBytes);
   if (last <= first) return;
   if (read_kernel_file("/sys/kernel/mm/transparent_hugepage/enabled").find("[never]") != std::string::npos) {
     has_huge_pages_ = false;
