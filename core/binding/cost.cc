@@ -80,7 +80,8 @@ class Workload {
       for (size_t i = 0; i < patterns_.size(); ++i) {
         if (weights[i] <= 0) continue;
         const Seconds seconds = mean_seconds(placement, patterns_[i]);
-        // A rank cannot tell that others share its tiles, and so may pass over what would be best for the job.
+        // A rank cannot tell that others share its tiles, and so may pass over what would be best for the
+        // job.
         const bool is_declined = patterns_[i].readers > 1 && !is_taken(placement, i, seconds);
         total += weights[i] * (seconds.cold() + (is_declined ? original_[i].cold() : 0));
       }
@@ -150,7 +151,8 @@ std::vector<double> read_features(const nb::bytes& dataset_message,
                                   const std::optional<nb::bytes>& layout_message, const Hyperslab& hyperslab,
                                   const nb::bytes& striping, uint64_t processes, uint64_t aggregators,
                                   bool warm, size_t direct_threads,
-                                  const std::vector<std::pair<uint64_t, uint64_t>>& rank_grid, double ranks_per_core) {
+                                  const std::vector<std::pair<uint64_t, uint64_t>>& rank_grid,
+                                  double ranks_per_core) {
   const Dataset dataset = decode_dataset(view(dataset_message));
   std::optional<Layout> layout;
   if (layout_message) layout = decode_layout(view(*layout_message), dataset);
@@ -188,7 +190,8 @@ Runs runs_of(uint64_t offset, uint64_t bytes, const std::vector<std::pair<uint64
 void bind_cost(nb::module_& m) {
   m.def("read_features", &read_features, "dataset"_a, "layout"_a.none(), "hyperslab"_a,
         "striping"_a = nb::bytes(""), "processes"_a = 1, "aggregators"_a = 0, "warm"_a = false,
-        "direct_threads"_a = 0, "rank_grid"_a = std::vector<std::pair<uint64_t, uint64_t>>(), "ranks_per_core"_a = 0,
+        "direct_threads"_a = 0, "rank_grid"_a = std::vector<std::pair<uint64_t, uint64_t>>(),
+        "ranks_per_core"_a = 0,
         "The features of one read from a replica or, with no layout, from the original. In a grid of ranks, "
         "with the places and the step of each axis, it is the first rank's read.");
   m.def(

@@ -27,6 +27,11 @@ def attach():
     check(np.s_[:7, :8], "large")
 def band(number):
     return np.s_[:, number * {SIDE // 4} : (number + 1) * {SIDE // 4}]
+def step_through(rows, name="data"):
+    with h5py.File("a.h5") as file:
+        data = file[name]
+        for step in range(len(data)):
+            assert np.array_equal(data[step, rows], expected[step, rows])
 def start(work):
     if (process := os.fork()) == 0:
         work()
@@ -76,6 +81,11 @@ finish(*[start(lambda: check(band(number))) for number in range(4)])
 def test_workers_decode_each_chunk_once(maps):
     assert MAPS <= decoded_chunks(maps, BANDS) - 1 <= 1.2 * MAPS
     assert decoded_chunks(maps, BANDS, SDS_SHARE="0") - 1 == 4 * MAPS
+
+
+def test_workers_that_step_through_the_maps_decode_each_once(maps):
+    code = "attach(); finish(*[start(lambda: step_through(band(number)[1])) for number in range(4)])"
+    assert MAPS <= decoded_chunks(maps, code) - 1 <= 1.2 * MAPS
 
 
 def test_a_forked_child_finds_the_chunks_of_its_parent(maps):
@@ -148,7 +158,9 @@ def work(seed):
     while True:
         first = rng.integers(0, expected.shape)
         last = rng.integers(first, expected.shape) + 1
-        check(tuple(map(slice, first, last))[: rng.integers(1, 4)], rng.choice(["data", "small", "large"]))
+        selection, name = tuple(map(slice, first, last)), rng.choice(["data", "small", "large"])
+        axes = rng.integers(4)
+        check(selection[:axes], name) if axes else step_through(selection[1], name)
 rng = np.random.default_rng({os.environ.get("SDS_TEST_SEED", 0)})
 workers = [start(lambda: work(seed)) for seed in range(4)]
 for turn in range(int({seconds} / 0.02)):

@@ -49,7 +49,7 @@ double block_depth(Runs runs, const Striping& striping);
 struct TargetLoad {
   double share = 1;  // of the read's bytes
   double depth = 0;
-  double gaps = 0;      // the runs there, each of which begins with a seek
+  double gaps = 0;  // the runs there, each of which begins with a seek
 
   void scale(double factor);
   void add(const TargetLoad& other);

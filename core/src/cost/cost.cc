@@ -178,8 +178,7 @@ Cost replica_cost(const Placement& placement, const Access& access) {
   Cost cost;
   Features& features = cost.features;
   cost.footprint = fields * covered.cells * tile_bytes;
-  cost.load =
-      curved ? random_load(tiles, placement.striping) : target_load(tiles, placement.striping);
+  cost.load = curved ? random_load(tiles, placement.striping) : target_load(tiles, placement.striping);
   cost.load.add(target_load(records, placement.striping));
   cost.load.scale(fields);
   features[Feature::BLOCK_DEPTH] = cost.load.depth;
@@ -329,7 +328,8 @@ Cost queued_cost(const Placement& placement, const Access& access) {
   if (own.depth > 0 && (placement.is_batched() || !access.collective))
     job.gaps = std::max(job.gaps, own.gaps * job.depth / own.depth);
   if (own.depth > 0)
-    cost.job_multiple = std::clamp<double>(job.depth / job.share * own.share / own.depth, 1, access.processes);
+    cost.job_multiple =
+        std::clamp<double>(job.depth / job.share * own.share / own.depth, 1, access.processes);
   Features& features = cost.features;
   const bool batched = placement.is_batched();
   const double waited_for = placement.layout != nullptr ? 2 : 1;  // the first of the index and of the data
@@ -493,7 +493,8 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
   const Cost whole = piece_cost(placement, whole_of(access));
   const double loops = pattern.reads / turns / std::max(pattern.visitors, 1e-9);
   const double share = fetched_share(swept, whole);
-  const double fresh = new_share(share * swept.job_multiple, loops);  // any rank's read fills storage's caches
+  const double fresh =
+      new_share(share * swept.job_multiple, loops);  // any rank's read fills storage's caches
   features.scale(Tier::kStorage, fresh);
   if (whole.footprint <= placement.cache_bytes) features.scale(Tier::kFetch, new_share(share, loops));
   complete(features, placement, access);

@@ -141,8 +141,8 @@ Layout decode_layout(std::string_view message, const Dataset& dataset) {
 
 Pattern decode_pattern(std::string_view message, const Dataset& dataset) {
   auto pattern = wire::decode<Pattern>(message);
-  for (const double amount :
-       {pattern.pieces, pattern.reads, pattern.visitors, pattern.declined, pattern.declined_seconds, pattern.ranks_per_core})
+  for (const double amount : {pattern.pieces, pattern.reads, pattern.visitors, pattern.declined,
+                              pattern.declined_seconds, pattern.ranks_per_core})
     check_amount(amount);
   for (const Pattern::Axis& axis : pattern.axes) check_axis(axis);
   require(pattern.axes.size() == dataset.shape.size(), "a pattern has the wrong rank");

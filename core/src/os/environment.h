@@ -23,7 +23,7 @@ struct Environment {
   std::string report_folder;
   uint64_t processes = 1;  // in this MPI job
   uint64_t rank = 0;
-  double ranks_per_core = 0;  // of its ranks on this host
+  double ranks_per_core = 0;    // of its ranks on this host
   uint64_t traced_ranks = 128;  // of a larger job, beside its first and last
 };
 

@@ -82,7 +82,7 @@ size_t OpenArray::observe(const Request& request, const Part& part, int process)
                                 part.seconds,
                                 part.outcome,
                                 source->resources.environment.processes,
- source->resources.environment.ranks_per_core,
+                                source->resources.environment.ranks_per_core,
                                 request.collective,
                                 request.members,
                                 follow_key(request, part),

@@ -23,7 +23,7 @@ constexpr double kLockingSeconds = 0.05;
 constexpr timespec kBetweenChecksOfDecoder{0, 5'000'000};
 constexpr double kTidyingSeconds = 0.5;
 constexpr uint64_t kLeastSharedBytes = 2 << 20;
-constexpr uint64_t kSpareBytes = 16 << 20;  // that stay with a process that is alone
+constexpr uint64_t kIdleBytesKeptAlone = 16 << 20;
 constexpr int kDecoderBits = 14;
 constexpr uint32_t kProcessMarks = 1 << 12;
 constexpr double kAgainstRounding = 1.0001;
@@ -194,7 +194,7 @@ void SharedChunks::tidy_if_due() {
   uint64_t& released = header_.released_bytes;
   released = std::min(released, arena.idle_bytes());
   const bool is_short = arena.used_bytes() > released + ceiling_ + ceiling_ / 4;
-  if (!is_short && (has_company() || arena.idle_bytes() < released + kSpareBytes)) return;
+  if (!is_short && (has_company() || arena.idle_bytes() < released + kIdleBytesKeptAlone)) return;
   arena.drop_idle(capacity(), [&](std::span<std::byte> unused) { memory_->release(unused); });
   released = arena.idle_bytes();
 }
