@@ -5,7 +5,7 @@
 
 import random
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 from bench import Bench, Timing, print_table, side_by_side
 from box_reads import BoxReads, Steps, plane, subfiles
@@ -18,7 +18,7 @@ from sds.server.replicas.folders import manifest_in
 _SHAPE = (512, 512, 512)
 _BUILDING_RANKS = 8
 _SLOWED = 4  # or the two cores would be what the jobs wait for
-_OTHERS = [Striping(count, size << 10) for count in (4, 13, 16) for size in (512, 2048, 8192)]
+_OTHERS = [Striping(4, 512 << 10), Striping(16, 512 << 10), Striping(16, 2 << 20), Striping(16, 8 << 20)]
 
 
 def _slabs(thickness: int, ranks: int, steps: int, rng: random.Random) -> Steps:
@@ -29,14 +29,14 @@ def _slabs(thickness: int, ranks: int, steps: int, rng: random.Random) -> Steps:
 
 
 def _shared_planes(rng: random.Random) -> Steps:
-    return [plane(_SHAPE, 2, index, 4) for index in rng.sample(range(_SHAPE[2]), 16)]
+    return [plane(_SHAPE, 2, index, 4) for index in rng.sample(range(_SHAPE[2]), 8)]
 
 
 _JOBS: dict[str, Callable[[random.Random], Steps]] = {
-    "1 rank, planes of 1 MiB": partial(_slabs, 1, 1, 24),
-    "1 rank, slabs of 8 MiB": partial(_slabs, 8, 1, 12),
+    "1 rank, planes of 1 MiB": partial(_slabs, 1, 1, 12),
+    "1 rank, slabs of 8 MiB": partial(_slabs, 8, 1, 6),
     "16 ranks, a plane together": _shared_planes,
-    "16 ranks, a slab of 4 MiB each": partial(_slabs, 4, 16, 3),
+    "16 ranks, a slab of 4 MiB each": partial(_slabs, 4, 16, 2),
 }
 
 
@@ -57,12 +57,14 @@ def _row(bench: Bench, slow: SlowFs, reads: BoxReads, job: str) -> list[str]:
     (folder,) = (bench.home / "replicas").iterdir()
     chosen = Striping.of(manifest_in(folder).striping)
     by_rule = Striping(-(-slow.storage.targets // _BUILDING_RANKS), 1 << 20)
-    timed = partial(_timed, bench, slow, reads, job)
+    timed = cache(partial(_timed, bench, slow, reads, job))
     best = min(_OTHERS, key=lambda each: timed(each, 0).seconds)
     readers = [partial(timed, each) for each in (by_rule, chosen, best)]
     rule, ours, least = side_by_side(job, readers, bench.seeds)
+    whole_by_rule, whole, _ = side_by_side(job, readers, bench.seeds, whole_process=True)
+    gains = f"{rule / ours:.2f}x", f"{whole_by_rule / whole:.2f}x"
     times = map(seconds_text, (rule, ours, least))
-    return [job, _text(by_rule), _text(chosen), _text(best), *times, f"{rule / ours:.2f}x"]
+    return [job, _text(by_rule), _text(chosen), _text(best), *times, *gains]
 
 
 def main(bench: Bench) -> None:
@@ -74,4 +76,4 @@ def main(bench: Bench) -> None:
         f"Simulated storage, slowed {_SLOWED} times. Cold reads from a replica of {_BUILDING_RANKS} ranks.\n"
     )
     kinds = ["by rule", "chosen", f"best of {len(_OTHERS)} others"]
-    print_table(["job", *kinds, *(f"time, {kind}" for kind in kinds), "gain"], rows)
+    print_table(["job", *kinds, *(f"time, {kind}" for kind in kinds), "gain", "whole job"], rows)

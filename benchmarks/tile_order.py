@@ -5,7 +5,7 @@ It is the paper's small case: 16 x 16 x 16 tiles of one stripe each, in one file
 
 import random
 import shutil
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from bench import Bench, Timing, print_table, side_by_side
@@ -21,7 +21,7 @@ _COUNTS = [128, 137]
 _RANKS_ON_A_SIDE = 4
 _PLANES_PER_JOB = 4
 _ORDERS = ["row-major", "hilbert"]
-_SLOWED = 8  # so that two cores keep up with 16 ranks
+_SLOWED = 4  # or the two cores would be what the jobs wait for
 
 
 def _planes(axis: int, count: int, seed: int) -> Steps:
@@ -64,13 +64,15 @@ def _row(bench: Bench, slow: SlowFs, reads: BoxReads, axis: int) -> list[str]:
         [_targets_reached(slow, reads, order, _planes(axis, 1, seed)) for seed in bench.seeds]
         for order in _ORDERS
     ]
-    readers = [partial(_timed, slow, reads, order, axis) for order in [None, *_ORDERS]]
+    readers = [cache(partial(_timed, slow, reads, order, axis)) for order in [None, *_ORDERS]]
     plain, row_major, hilbert = side_by_side(_PLANES[axis], readers, bench.seeds)
+    _, whole_row_major, whole = side_by_side(_PLANES[axis], readers, bench.seeds, whole_process=True)
     return [
         _PLANES[axis],
         *(" to ".join(map(str, sorted({min(each), max(each)}))) for each in reached),
         *(seconds_text(seconds / _PLANES_PER_JOB) for seconds in (plain, row_major, hilbert)),
         f"{row_major / hilbert:.2f}x",
+        f"{whole_row_major / whole:.2f}x",
     ]
 
 
@@ -86,4 +88,4 @@ def main(bench: Bench) -> None:
             rows += [[str(count), *_row(bench, slow, reads, axis)] for axis in range(len(_PLANES))]
     print(f"Simulated storage, slowed {_SLOWED} times. A plane by {_RANKS_ON_A_SIDE**2} ranks, cold.\n")
     targets = [f"targets, {order}" for order in _ORDERS]
-    print_table(["stripes", "plane", *targets, "plain", *_ORDERS, "Hilbert's gain"], rows)
+    print_table(["stripes", "plane", *targets, "plain", *_ORDERS, "Hilbert's gain", "whole job"], rows)
