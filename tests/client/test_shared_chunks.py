@@ -94,6 +94,32 @@ def test_a_forked_child_finds_the_chunks_of_its_parent(maps):
     )
 
 
+def test_an_idle_parent_leaves_room_for_its_workers(maps):
+    code = """
+for number in range(3):
+    check(band(number), "small")
+finish(*[start(lambda: [check((step, band(row)[1])) for row in range(4) for step in range(8)]) for _ in range(2)])
+"""
+    decoded_chunks(maps, code, SDS_TILE_CACHE=str(6 << 20))
+    lines = re.findall(r'dataset="/data".*decoded_chunks=(\d+)', (maps.folder / "reads.log").read_text())
+    assert 8 <= sum(map(int, lines)) <= 16  # of 64 reads
+
+
+def test_a_worker_keeps_as_much_as_hdf5_would(site):
+    with h5py.File(site.folder / "a.h5", "w") as file:
+        file.create_dataset("data", data=np.zeros((32, 1 << 17)), chunks=(1, 1 << 17), compression="lzf")
+    np.save(site.folder / "expected.npy", [0])
+    settle()
+    code = """
+def work():
+    data = h5py.File("a.h5", rdcc_nbytes=64 << 20)["data"]
+    for row in np.random.default_rng(0).integers(32, size=400):
+        data[row, :8192]
+finish(start(work))
+"""
+    assert decoded_chunks(site, code, SDS_SHARE="0") <= 2 * 32
+
+
 def test_whole_chunks_are_shared_once_processes_take_the_same(maps):
     code = """
 attach()

@@ -66,7 +66,7 @@ Seat* take_seat(Seats& seats, pid_t process, double time) {
 
 void join_busy_processes(std::string_view home) {
   if (tried_at_depth == fork_depth() || tried_at_depth.exchange(fork_depth()) == fork_depth()) return;
-  if (auto memory = SharedMemory::attach({"cores 1", home, sizeof(Seats), sizeof(Seats)}))
+  if (auto memory = SharedMemory::attach({"cores 1", home, sizeof(Seats)}))
     joined_seats = new Joined{std::move(memory)};
 }
 

@@ -67,7 +67,7 @@ std::byte* attach_aligned(int segment, size_t size) {
 
 bool is_own(const shmid_ds& status) {
   const ipc_perm& access = status.shm_perm;
-  return access.cuid == geteuid() && access.uid == access.cuid && (access.mode & 0777) == kPrivate;
+  return access.__key == IPC_PRIVATE && access.cuid == geteuid() && access.uid == access.cuid && (access.mode & 0777) == kPrivate;
 }
 
 }  // namespace
@@ -87,8 +87,7 @@ SharedMemory::~SharedMemory() {
   if (is_mapped()) shmdt(start_);
 }
 
-std::unique_ptr<SharedMemory> SharedMemory::map(int segment, size_t size) {
-  std::byte* const start = attach_aligned(segment, size);
+std::unique_ptr<SharedMemory> SharedMemory::adopt(std::byte* start, size_t size) {
   if (start == nullptr) return nullptr;
   std::unique_ptr<SharedMemory> memory(new SharedMemory(start, size));
   madvise(start, size, MADV_DONTDUMP);
@@ -98,22 +97,26 @@ std::unique_ptr<SharedMemory> SharedMemory::map(int segment, size_t size) {
   return is_safe ? std::move(memory) : nullptr;
 }
 
-// The oldest, so that processes that have each made one at the same time agree.
-std::unique_ptr<SharedMemory> SharedMemory::find(uint64_t scope, uint64_t most_size) {
+// The oldest, so that processes that have each made one at the same time agree. Sizes need not be equal, as
+// what is left of an address space differs a little between processes that are alike.
+std::unique_ptr<SharedMemory> SharedMemory::find(uint64_t scope, uint64_t size) {
   std::map<int, shmid_ds> matching;
   shm_info all{};
   for (int index = shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&all)); index >= 0; --index) {
     shmid_ds status{};
     const int segment = shmctl(index, SHM_STAT, &status);
-    if (segment >= 0 && is_own(status) && status.shm_segsz % kSizeStep == scope % kSizeStep &&
-        status.shm_segsz > 3 * page_bytes() && status.shm_segsz <= most_size)
+    if (segment >= 0 && is_own(status) && status.shm_segsz % kSizeStep == size % kSizeStep &&
+        3 * status.shm_segsz >= 2 * size && 2 * status.shm_segsz <= 3 * size)
       matching[segment] = status;
   }
   for (const auto& [segment, status] : matching) {
-    std::unique_ptr<SharedMemory> memory = map(segment, status.shm_segsz);
+    const bool has_maker = kill(status.shm_cpid, 0) == 0;
+    // It was killed just before it would have marked the segment, which is still empty.
+    if (!has_maker && status.shm_nattch == 0) shmctl(segment, IPC_RMID, nullptr);
+    std::unique_ptr<SharedMemory> memory = adopt(attach_aligned(segment, status.shm_segsz), status.shm_segsz);
     if (!memory) continue;
     const double end = now() + kPreparingSeconds;
-    while (memory->label().scope == 0 && kill(status.shm_cpid, 0) == 0 && now() < end) usleep(100);
+    while (memory->label().scope == 0 && has_maker && now() < end) usleep(100);
     if (memory->label().scope == scope && !memory->is_retired()) return memory;
   }
   return nullptr;
@@ -122,21 +125,20 @@ std::unique_ptr<SharedMemory> SharedMemory::find(uint64_t scope, uint64_t most_s
 std::unique_ptr<SharedMemory> SharedMemory::attach(const Wanted& wanted) {
   const uint64_t scope = scope_of(wanted);
   if (scope == 0 || are_new_pages_locked()) return nullptr;
-  const auto size_for = [&](uint64_t bytes) {
-    return ((bytes + 3 * page_bytes()) / kSizeStep + 1) * kSizeStep + scope % kSizeStep;
-  };
-  if (auto found = find(scope, size_for(wanted.most_bytes))) return found;
+  const size_t size = ((wanted.bytes + 3 * page_bytes()) / kSizeStep + 1) * kSizeStep + scope % kSizeStep;
+  if (auto found = find(scope, size)) return found;
   std::unique_ptr<SharedMemory> made;
   {
-    const SignalsBlocked blocked;  // or the segment might stay for good
-    const int segment = shmget(IPC_PRIVATE, size_for(wanted.bytes), kPrivate | SHM_NORESERVE);
+    const SignalsBlocked blocked;
+    const int segment = shmget(IPC_PRIVATE, size, kPrivate | SHM_NORESERVE);
     if (segment < 0) return nullptr;
-    made = map(segment, size_for(wanted.bytes));
-    if (shmctl(segment, IPC_RMID, nullptr) != 0 || !made) return nullptr;
+    std::byte* const start = attach_aligned(segment, size);
+    const bool is_marked = shmctl(segment, IPC_RMID, nullptr) == 0;
+    if (!(made = adopt(start, size)) || !is_marked) return nullptr;
   }
   if (wanted.prepare) wanted.prepare(made->bytes().data());
   made->label().scope = scope;
-  auto oldest = find(scope, size_for(wanted.most_bytes));
+  auto oldest = find(scope, size);
   return oldest ? std::move(oldest) : std::move(made);
 }
 

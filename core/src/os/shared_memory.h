@@ -21,8 +21,7 @@ class SharedMemory {
   struct Wanted {
     std::string_view purpose;  // with the version of what the memory holds
     std::string_view home;
-    uint64_t bytes;                                // if it has to be made; it then holds zeros
-    uint64_t most_bytes;                           // if it exists
+    uint64_t bytes;  // of zeros; one that exists may have a third fewer, or half as many more
     std::function<void(std::byte*)> prepare = {};  // before any other process sees it
   };
 
@@ -48,8 +47,8 @@ class SharedMemory {
   struct Label;
 
   SharedMemory(std::byte* start, size_t size);
-  static std::unique_ptr<SharedMemory> map(int segment, size_t size);
-  static std::unique_ptr<SharedMemory> find(uint64_t scope, uint64_t most_size);
+  static std::unique_ptr<SharedMemory> adopt(std::byte* start, size_t size);
+  static std::unique_ptr<SharedMemory> find(uint64_t scope, uint64_t size);
   Label& label() const;
 
   std::byte* const start_;

@@ -17,6 +17,7 @@ std::shared_ptr<const Candidates> Candidates::find(Resources& resources,
                                                    const StoredArray& array, bool has_library) {
   const auto found = std::make_shared<Candidates>(
       Candidates{resources, route ? route : resources.no_route, array, has_library});
+  if (has_library && !array.filters.empty()) resources.pipeline.cache().note_library_cache(array.chunk_cache_bytes);
   Registered<CandidateKind>::find([&](const CandidateKind& kind) { return kind.add(*found), false; });
   found->has_replicas =
       std::any_of(found->all.begin(), found->all.end(), [](auto& each) { return each->replica != nullptr; });

@@ -39,7 +39,7 @@ class Pipeline {
 
   Home* const home_;
   TileCache cache_;
-  HostSharing sharing_;
+  HostSharing sharing_{cache_};
   Prefetcher prefetcher_;
   std::shared_ptr<OpenFiles> files_ = std::make_shared<OpenFiles>();
   std::vector<std::unique_ptr<TileReader>> spare_readers_;

@@ -22,6 +22,7 @@ enum BlockState : uint32_t { kAbandoned, kBeingDecoded, kAwaited, kReady };
 constexpr double kLockingSeconds = 0.05;
 constexpr timespec kBetweenChecksOfDecoder{0, 5'000'000};
 constexpr double kTidyingSeconds = 0.5;
+constexpr double kReadingSeconds = 5;  // a process that has not read for longer is no company
 constexpr uint64_t kLeastSharedBytes = 2 << 20;
 constexpr uint64_t kIdleBytesKeptAlone = 16 << 20;
 constexpr int kDecoderBits = 14;
@@ -50,7 +51,9 @@ struct SharedChunks::Header {
 
   pthread_mutex_t mutex;  // for all the rest
   pid_t holders[kMostHolders];
+  double last_reads[kMostHolders];
   std::atomic<uint64_t> processes;
+  std::atomic<uint64_t> reading_processes;
   uint64_t released_bytes;                       // of the idle ones, about
   uint32_t decoders[size_t{1} << kDecoderBits];  // of each chunk, direct-mapped: a fingerprint and a process
   Credit for_whole_chunks;
@@ -128,8 +131,7 @@ std::shared_ptr<SharedChunks> SharedChunks::join(std::string_view home, uint64_t
     pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&reinterpret_cast<Header*>(bytes)->mutex, &kind);
   };
-  // What is left of an address space differs a little between processes that are alike.
-  auto memory = SharedMemory::attach({"chunks 1", home, most_bytes, most_bytes + most_bytes / 2, prepare});
+  auto memory = SharedMemory::attach({"chunks 1", home, most_bytes, prepare});
   if (!memory) return nullptr;
   auto chunks = std::make_shared<SharedChunks>(std::move(memory));
   if (!chunks->take_holder()) return nullptr;
@@ -154,7 +156,6 @@ bool SharedChunks::take_holder() {
   clear_ended_holders();
   pid_t* const free = std::ranges::find(header_.holders, 0);
   if (free == std::end(header_.holders)) return false;
-  header_.processes += std::ranges::count(header_.holders, process_) == 0 ? 1 : 0;
   *free = process_;
   holder_ = free - header_.holders;
   return true;
@@ -162,24 +163,30 @@ bool SharedChunks::take_holder() {
 
 void SharedChunks::clear_ended_holders() {
   std::set<pid_t> processes;
+  std::set<pid_t> reading;
+  const double time = now();
   for (size_t holder = 0; holder < kMostHolders; ++holder) {
     pid_t& process = header_.holders[holder];
     if (process != 0 && kill(process, 0) != 0 && errno == ESRCH) {
       header_.arena.unpin_all(holder);
       process = 0;
     }
-    if (process != 0) processes.insert(process);
+    if (process == 0) continue;
+    processes.insert(process);
+    if (time < header_.last_reads[holder] + kReadingSeconds) reading.insert(process);
   }
+  header_.reading_processes = reading.size();
   header_.processes = processes.size();
 }
 
-bool SharedChunks::has_company() const { return expects_company_ || header_.processes > 1; }
+bool SharedChunks::has_company() const { return expects_company_ || header_.reading_processes > 1; }
 
 uint64_t SharedChunks::capacity() const { return memory_->bytes().size() - sizeof(Header); }
 
 bool SharedChunks::is_crowded() const {
   const uint64_t used = header_.arena.used_bytes();
-  return has_company() && used - std::min(used, header_.arena.idle_bytes()) > ceiling_ - ceiling_ / 8;
+  // A process that reads alone may go on to start workers, and to hold its chunks while they run.
+  return used - std::min(used, header_.arena.idle_bytes()) > ceiling_ - ceiling_ / (has_company() ? 8 : 2);
 }
 
 void SharedChunks::tidy_if_due() {
@@ -189,12 +196,13 @@ void SharedChunks::tidy_if_due() {
   ceiling_ = std::min(capacity(), memory_to_share(header_.processes));
   const Locked locked(*this);
   if (!locked) return;
+  header_.last_reads[holder_.value_or(0)] = time;
   clear_ended_holders();
   BlockArena& arena = header_.arena;
   uint64_t& released = header_.released_bytes;
   released = std::min(released, arena.idle_bytes());
   const bool is_short = arena.used_bytes() > released + ceiling_ + ceiling_ / 4;
-  if (!is_short && (has_company() || arena.idle_bytes() < released + kIdleBytesKeptAlone)) return;
+  if (!is_short && (has_company() || header_.processes > 1 || arena.idle_bytes() < released + kIdleBytesKeptAlone)) return;
   arena.drop_idle(capacity(), [&](std::span<std::byte> unused) { memory_->release(unused); });
   released = arena.idle_bytes();
 }
@@ -215,7 +223,7 @@ Block* SharedChunks::add(const TileCache::Key& key, const Use& use) {
   using enum BlockArena::Keeping;
   note_decoding(key, use);
   const bool is_for_others = has_company() && (!use.is_whole() || header_.for_whole_chunks.spend(use.bytes));
-  if (!is_for_others && !use.is_kept) return nullptr;
+  if (!is_for_others && (!use.is_kept || is_crowded())) return nullptr;
   const auto keeping = !has_company() ? kNone : header_.for_growing.spend(use.bytes) ? kAll : kThoseNotUsedUp;
   Block* const block = header_.arena.add(key, use.bytes, ceiling_, keeping);
   if (block == nullptr) return nullptr;
@@ -231,7 +239,7 @@ std::shared_ptr<SharedChunks::Entry> SharedChunks::pinned(Block* block, const Us
     return nullptr;
   if (use.is_whole() && !is_new) header_.for_whole_chunks.earn(use.bytes, ceiling_);
   // A whole chunk is used up once each process has had it.
-  const double share = use.is_whole() ? 1.0 / std::max<uint64_t>(2, header_.processes) : use.taken_share;
+  const double share = use.is_whole() ? 1.0 / std::max<uint64_t>(2, header_.reading_processes) : use.taken_share;
   block->taken_share += kAgainstRounding * share;
   return std::make_shared<Entry>(shared_from_this(), *block, is_new);
 }

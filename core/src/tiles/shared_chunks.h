@@ -54,7 +54,7 @@ class SharedChunks : public std::enable_shared_from_this<SharedChunks> {
 
   bool is_usable() const { return memory_->is_mapped() && !memory_->is_retired(); }
   uint64_t ceiling() const { return ceiling_; }
-  // Whether other processes use it, or are likely to.
+  // Whether other processes have read lately, or are likely to.
   bool has_company() const;
   // Whether it is ready, or has been claimed.
   bool contains(const TileCache::Key& key);

@@ -13,7 +13,7 @@ constexpr uint64_t kBookkeepingBytes = 192;  // list node, map node, bucket, cou
 constexpr int kSightingBits = 14;
 constexpr uint64_t kTinyBytes = 1 << 20;  // not worth asking for the memory limit
 constexpr uint64_t kSmallBytes = 16 << 20;
-constexpr uint64_t kWorkersChunkBytes = 12 << 20;  // a little more than HDF5 would keep
+constexpr uint64_t kWorkersChunkBytes = 12 << 20;  // a little more than HDF5 keeps by default
 constexpr uint64_t kRecentReads = 16;
 
 }  // namespace
@@ -25,15 +25,21 @@ void TileCache::set_limit(uint64_t bytes) {
 void TileCache::begin_read() {
   std::list<Entry> dropped;  // freed after the lock
   const Lock lock;
-  if (std::exchange(fork_depth_, fork_depth()) != fork_depth()) {
-    for (auto next = entries_.begin(); next != entries_.end();) {
-      if (const auto entry = next++; entry->is_chunk) drop(entry, dropped);
-    }
-  }
+  if (std::exchange(fork_depth_, fork_depth()) != fork_depth()) drop_chunks(dropped);
   ++reads_;
   debt_ += std::exchange(debt_of_this_read_, 0);
   shrink(ceiling(), 0, dropped);
   shrink(kSmallBytes + earned_bytes_, kRecentReads, dropped);
+}
+
+void TileCache::forget_chunks() {
+  std::list<Entry> dropped;
+  const Lock lock;
+  drop_chunks(dropped);
+}
+
+void TileCache::note_library_cache(uint64_t bytes) {
+  if (bytes > library_bytes_) library_bytes_ = bytes;
 }
 
 TileCache::Data TileCache::find(const Key& key) {
@@ -57,7 +63,8 @@ uint64_t TileCache::current_ceiling(bool for_chunks) {
     share_ = std::max(kTinyBytes, share_of_memory(limit_));
     share_expires_ = time + 1;
   }
-  return for_chunks && is_forked() ? std::min(ceiling(), kWorkersChunkBytes) : ceiling();
+  if (!for_chunks || !is_forked()) return ceiling();
+  return std::min(ceiling(), std::max<uint64_t>(kWorkersChunkBytes, library_bytes_));
 }
 
 // It grows while a full cache would have spared at least one load in 17.
@@ -108,6 +115,12 @@ void TileCache::fill(const Key& key, Data data) {
 
 void TileCache::shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped) {
   while (used_ > bytes && reads_ - entries_.back().last_read > age) drop(std::prev(entries_.end()), dropped);
+}
+
+void TileCache::drop_chunks(std::list<Entry>& dropped) {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    if (const auto entry = next++; entry->is_chunk) drop(entry, dropped);
+  }
 }
 
 void TileCache::drop(std::list<Entry>::iterator entry, std::list<Entry>& dropped) {

@@ -31,6 +31,9 @@ class TileCache {
   void set_limit(uint64_t bytes);
   // Ages are counted in reads. In the child of a fork it forgets all chunks, which may lie in shared memory.
   void begin_read();
+  void forget_chunks();
+  // A pool's worker may keep as many chunks as the program lets its library keep of one array.
+  void note_library_cache(uint64_t bytes);
   // The limit, or less where memory is short or the process is one of a pool's workers.
   uint64_t ceiling_for_chunks() { return current_ceiling(true); }
   bool contains(const Key& key) const;
@@ -66,12 +69,14 @@ class TileCache {
   void earn(uint64_t bytes, bool would_have_hit);
   // Moves out tiles that no read has used for more than `age` reads, until `bytes` are left.
   void shrink(uint64_t bytes, uint64_t age, std::list<Entry>& dropped);
+  void drop_chunks(std::list<Entry>& dropped);
   void drop(std::list<Entry>::iterator entry, std::list<Entry>& dropped);
 
   const uint64_t ranks_ = local_ranks();
   std::atomic<uint64_t> limit_ = 0;
   std::atomic<uint64_t> share_ = UINT64_MAX;  // of the memory limit
   std::atomic<double> share_expires_ = 0;     // as workers come and go
+  std::atomic<uint64_t> library_bytes_ = 0;
   std::atomic<uint64_t> used_ = 0;
   uint64_t fork_depth_ = fork_depth();
   uint64_t reads_ = 0;

@@ -40,6 +40,7 @@ uint64_t TileReader::read(TileStore& store, const Selection& selection, std::spa
     if (extractor.needs(tiling.fields[field])) add_visits(field * tiling.tiles_per_field, selection);
   }
   serve_visits();
+  shared_.reset();
   return tiles_fetched_;
 }
 
