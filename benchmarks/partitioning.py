@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from sds.core.text.wording import seconds_text
 
 _SCHEMES = ["serial", "bps", "lps", "ips"]
 _RANKS_PER_NODE = 4
-_RANKS = [8, 16]
+_RANKS = 16
 # As in the paper, there are seven bundles, and the largest has about 30% of the bytes.
 _ROWS = {"a": 384, "b": 256, "c": 256, "d": 128, "e": 128, "f": 64, "g": 64}
 _STEPS, _COLUMNS = 32, 2048
@@ -64,7 +63,7 @@ class Build(NamedTuple):
 
 
 def _build(
-    bench: Bench, mounts: Sequence[SlowFs], launcher: Path, sources: Sequence[Path], scheme: str, ranks: int
+    bench: Bench, mounts: Sequence[SlowFs], launcher: Path, sources: Sequence[Path], scheme: str
 ) -> Build:
     bench.reset()
     settings = {"partitioning": scheme, "launcher": shlex.quote(str(launcher))}
@@ -73,7 +72,7 @@ def _build(
     with ThreadPoolExecutor(len(mounts)) as threads:
         list(threads.map(SlowFs.make_cold, mounts))
     options = [*(f"--dataset={name}" for name in _ROWS), "--tile", ":,8,32", "--codec", "none"]
-    seconds = seconds_of(bench.sds, "reorganize", *sources, *options, "--ranks", str(ranks))
+    seconds = seconds_of(bench.sds, "reorganize", *sources, *options, "--ranks", str(_RANKS))
     if len(subfolders := list((bench.home / "replicas").iterdir())) != len(_ROWS):
         sys.exit(f"{scheme} built {len(subfolders)} replicas of {len(_ROWS)} variables")
     job = bench.listed("jobs")[-1]
@@ -94,15 +93,15 @@ def main(bench: Bench) -> None:
     rows = []
     with bench.striped(calibrate=False) as slow, ExitStack() as stack:
         (nodes := bench.folder / "nodes").mkdir(exist_ok=True)
-        places = [nodes / str(node) for node in range(max(_RANKS) // _RANKS_PER_NODE)]
+        places = [nodes / str(node) for node in range(_RANKS // _RANKS_PER_NODE)]
         mounts = [slow, *(stack.enter_context(slow.another_node(place)) for place in places)]
         launcher = _launcher(bench, slow, nodes)
         _write_sources(slow.backing)
         slow.stripe(slow.mount / "whole.h5", -1)
         time.sleep(2)  # a job would wait for a fresh file
         inputs = {"one file": [slow.mount / "whole.h5"], "a file per step": sorted(slow.mount.glob("step-*"))}
-        for ranks, (name, sources) in product(_RANKS, inputs.items()):
-            build = partial(_build, bench, mounts, launcher, sources, ranks=ranks)
-            rows += [[str(ranks), name, *row] for row in _rows(bench, build)]
-    print(f"Simulated storage, and nodes of {_RANKS_PER_NODE} ranks. {len(_ROWS)} replicas in one job.\n")
-    print_table(["ranks", "source", "scheme", "command", "job", "saved", "opens", "most senders"], rows)
+        for name, sources in inputs.items():
+            build = partial(_build, bench, mounts, launcher, sources)
+            rows += [[name, *row] for row in _rows(bench, build)]
+    print(f"Simulated storage and nodes. {_RANKS} ranks build {len(_ROWS)} replicas in one job.\n")
+    print_table(["source", "scheme", "command", "job", "saved", "opens", "most senders"], rows)
