@@ -127,8 +127,9 @@ class Workload {
         !std::all_of(dataset_.filters.begin(), dataset_.filters.end(), Filter::numbered))
       return by_hdf5;
     const Selection selection(mean_access(pattern).piece);
+    const bool is_local = source_striping_.count == 1;  // as far as can be told here
     if (pattern.collective)
-      return is_faster_than_collective(dataset_, selection, pattern.processes) ? by_sds : by_hdf5;
+      return is_faster_than_collective(dataset_, selection, pattern.processes, is_local) ? by_sds : by_hdf5;
     if (pattern.pieces <= 1) {
       const bool waits = dataset_.format != 0 && gains_from_batching(dataset_, selection);  // as it is cold
       if (waits || is_faster_directly(dataset_, selection)) return by_sds;

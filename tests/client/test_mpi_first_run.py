@@ -9,6 +9,7 @@ import pytest
 from support.compilers import MPIEXEC, PARALLEL_LIBRARIES, compile_c, compile_fortran
 from support.originals import settle
 from support.site import Site
+from support.slowfs import mounted, needs_fuse
 
 MAPS = 12
 
@@ -19,9 +20,11 @@ def maps(tmp_path_factory):
     values = np.arange(MAPS << 16, dtype="f4").reshape(MAPS, 256, 256)
     with h5py.File(site.folder / "gzip.h5", "w") as file:
         file.create_dataset("data", data=values, chunks=(1, 256, 256), compression=1, shuffle=True)
-    for name, shape in ("sparse.h5", values.shape), ("dense.h5", (MAPS * 16, 16, 256)):
+    for name, shape in ("maps.h5", values.shape), ("dense.h5", (MAPS * 16, 16, 256)):
         with h5py.File(site.folder / name, "w") as file:
             file["data"] = values.reshape(shape)
+    with h5py.File(site.folder / "sparse.h5", "w") as file:
+        file.create_dataset("data", (MAPS, 4096, 256), "f4")[:, :256] = values
     settle()
     return site
 
@@ -54,6 +57,14 @@ def test_a_job_with_a_killed_rank_ends_as_it_does_plain(maps, job):
 def test_unfiltered_data_is_left_to_the_aggregators_where_the_ranks_pieces_lie_close(maps, job):
     assert maps.compare([*job, "sparse.h5", "punctual"], "auto", timeout=60).accelerated == 4
     assert maps.compare([*job, "dense.h5", "punctual"], "auto", timeout=60).accelerated == 0
+
+
+@needs_fuse
+def test_on_shared_storage_the_pieces_have_to_be_sparser(maps, tmp_path):
+    job = [MPIEXEC["mpich"], "-n", "3", compile_c("uneven", maps.folder, "mpich")]
+    with mounted(maps.folder, tmp_path / "slow") as slow:
+        assert maps.compare([*job, slow.mount / "maps.h5", "punctual"], "auto", timeout=60).accelerated == 0
+        assert maps.compare([*job, slow.mount / "gzip.h5", "punctual"], "auto", timeout=60).accelerated == 4
 
 
 def test_fortran(maps):

@@ -40,9 +40,10 @@ bool is_faster_directly(const Dataset& dataset, const Selection& selection) {
 // HDF5 keeps no chunk of a collective read, and each rank decodes all that it needs. For unfiltered data,
 // MPI-IO's aggregators read the span of all selections once, in long requests, and send each rank its share.
 // Ranks that read for themselves beat that only if they need few requests, or leave out most of the span.
-bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes) {
+bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes, bool is_local) {
   constexpr double kLongRequestBytes = 1 << 20;
-  constexpr double kRequestAsBytes = 16 << 10;  // what one more among many requests costs
+  // What one more among many requests costs. A parallel file system's disks may have to seek for it.
+  const double request_as_bytes = is_local ? 64 << 10 : kLongRequestBytes;
   if (!dataset.filters.empty()) return true;
   if (!is_faster_directly(dataset, selection)) return false;
   const Access access = Access::of(selection);
@@ -58,7 +59,7 @@ bool is_faster_than_collective(const Dataset& dataset, const Selection& selectio
   const double requests = access.pieces * covered.cells * runs.count();
   const double selected = static_cast<double>(selection.elements()) * dataset.element_bytes;
   if (runs.bytes >= kLongRequestBytes && requests * runs.bytes <= 2 * selected) return true;
-  return processes * requests * (runs.bytes + kRequestAsBytes) <= span;
+  return processes * requests * (runs.bytes + request_as_bytes) <= span;
 }
 
 uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection) {

@@ -10,7 +10,7 @@ namespace sds {
 // HDF5's cache can hold counts as slower.
 bool is_faster_directly(const Dataset& dataset, const Selection& selection);
 // The same for one rank's share of a collective read by so many.
-bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes);
+bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes, bool is_local);
 // Of unfiltered data: in what units to fetch it, so that they are few and hold little that is not wanted.
 uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection);
 

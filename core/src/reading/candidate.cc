@@ -85,12 +85,12 @@ Placement Candidate::direct_placement(const Dataset& dataset) const {
           can_decode(found.array) ? found.threads : 0};
 }
 
-bool Candidate::gains_over_library(const Run& run) const {
+bool Candidate::gains_over_library(const Run& run, bool is_local) const {
   if (run.selection().elements() == 0) return false;
   if (found.resources.environment.routing == Environment::Routing::kOriginal || !found.has_library)
     return true;
   if (run.request.collective)
-    return is_faster_than_collective(found.array, run.selection(), found.resources.environment.processes);
+    return is_faster_than_collective(found.array, run.selection(), found.resources.environment.processes, is_local);
   if (run.request.faster != Request::Faster::kUnknown) return run.request.faster == Request::Faster::kSds;
   if (is_faster_directly(found.array, run.selection())) return true;
   const Lock lock;

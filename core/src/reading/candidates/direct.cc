@@ -37,6 +37,7 @@ class DirectCandidate final : public Candidate {
   Fetch begin(const Run& run, const Storage& storage,
               const std::optional<Seconds>& /*rival*/) const override {
     if (!storage.holds(found.array.source)) return {};
+    if (run.request.collective && !gains_over_library(run, storage.reads_ahead())) return {};
     if (found.array.is_virtual()) return run.request.caller.resolve(run.selection());
     const std::shared_ptr<const IndexedArray> stored = stored_.get(found, storage);
     if (!stored->index) return {};  // HDF5 fills the result in a way of its own
