@@ -20,7 +20,11 @@ def maps(tmp_path_factory):
     values = np.arange(MAPS << 16, dtype="f4").reshape(MAPS, 256, 256)
     with h5py.File(site.folder / "gzip.h5", "w") as file:
         file.create_dataset("data", data=values, chunks=(1, 256, 256), compression=1, shuffle=True)
-    for name, shape in ("maps.h5", values.shape), ("dense.h5", (MAPS * 16, 16, 256)):
+    for name, shape in (
+        ("maps.h5", values.shape),
+        ("dense.h5", (MAPS * 16, 16, 256)),
+        ("half.h5", (2 * MAPS, 128, 256)),
+    ):
         with h5py.File(site.folder / name, "w") as file:
             file["data"] = values.reshape(shape)
     with h5py.File(site.folder / "sparse.h5", "w") as file:
@@ -65,6 +69,18 @@ def test_on_shared_storage_the_pieces_have_to_be_sparser(maps, tmp_path):
     with mounted(maps.folder, tmp_path / "slow") as slow:
         assert maps.compare([*job, slow.mount / "maps.h5", "punctual"], "auto", timeout=60).accelerated == 0
         assert maps.compare([*job, slow.mount / "gzip.h5", "punctual"], "auto", timeout=60).accelerated == 4
+
+
+@needs_fuse
+def test_shared_storage_streams_a_span_of_which_the_ranks_need_much(maps, tmp_path):
+    job = [MPIEXEC["mpich"], "-n", "3", compile_c("uneven", maps.folder, "mpich")]
+    with mounted(maps.folder, tmp_path / "slow") as slow:
+        for name, is_streamed in ("half.h5", True), ("maps.h5", False):
+            before = slow.requests()["bytes_read"]
+            done = maps.run([*job, slow.mount / name, "punctual", "independent"], "auto", timeout=60)
+            assert done.accelerated == 4
+            assert (slow.requests()["bytes_read"] - before > 2 << 20) == is_streamed
+            assert done.stdout == maps.plain([*job, name, "punctual", "independent"], timeout=60).stdout
 
 
 def test_fortran(maps):

@@ -62,6 +62,17 @@ bool is_faster_than_collective(const Dataset& dataset, const Selection& selectio
   return processes * requests * (runs.bytes + request_as_bytes) <= span;
 }
 
+bool is_span_worth_streaming(const Dataset& dataset, const Selection& selection, uint64_t ranks) {
+  constexpr uint64_t kMostRanks = 16;  // so that one which reads alone loses no more than a seek for each piece
+  // Ranks that have divided the slowest axis have a span each.
+  if (ranks < 2 || !dataset.chunk.empty() || 2 * selection.bounds().size[0] <= dataset.shape[0]) return false;
+  const Access access = Access::of(selection);
+  Runs runs = element_runs(access, dataset.shape, dataset.element_bytes);
+  runs.join(kSourceGapBytes);
+  return access.pieces == 1 && runs.count() > 1 &&
+         std::min(ranks, kMostRanks) * runs.count() * (runs.bytes + kSieveBytes) >= runs.span();
+}
+
 uint64_t useful_tile_bytes(const Dataset& dataset, const Selection& selection) {
   const Access access = Access::of(selection);
   Runs runs = dataset.chunk.empty()

@@ -1,8 +1,10 @@
 #include "core/src/original/source_store.h"
 
+#include <array>
 #include <utility>
 
 #include "core/src/cost/direct_reads.h"
+#include "core/src/os/memory_limits.h"
 
 namespace sds {
 namespace {
@@ -160,6 +162,16 @@ bool SourceStore::is_written(const Box& box) const {
   if (stored_->array.chunk.empty()) return true;
   const auto places = places_in(box);
   return places && std::ranges::count(*places, kNoAddress, &ChunkPlace::address) == 0;
+}
+
+void SourceStore::start_streaming(const Box& box) const {
+  const StoredArray& array = stored_->array;
+  Dims last = box.start;
+  for (size_t a = 0; a < last.size(); ++a) last[a] = box.end(a) - 1;
+  const uint64_t first = offset_in_chunk(array, box.start);
+  const uint64_t bytes = offset_in_chunk(array, last) + array.element_bytes - first;
+  const uint64_t address = stored_->index->find(opened_->storage, std::array<uint64_t, 1>{})[0].address;
+  if (address != kNoAddress && bytes <= memory_to_share(1)) opened_->storage.start_reading(address + first, bytes);
 }
 
 void SourceStore::start_reading(const Box& box) const {

@@ -46,6 +46,8 @@ class SourceStore final : public TileStore {
   bool is_written(const Box& box) const;
   // Asks storage for those chunks.
   void start_reading(const Box& box) const;
+  // Of contiguous data: asks for all from the box's first element to its last, if memory can hold that.
+  void start_streaming(const Box& box) const;
 
   // If given, it takes the place of reading and decoding, for one chunk at a time on the thread of the read.
   std::function<void(const Box& chunk, std::byte* to)> decode_by_library;

@@ -86,6 +86,7 @@ struct Request {
   bool in_order = false;  // one part at a time
   // Which of the two reads the source faster, if the caller knows of more than the selection tells.
   enum class Faster { kUnknown, kSds, kLibrary } faster = Faster::kUnknown;
+  bool is_by_mpi_io = false;  // so other ranks are likely to read their shares of the array just now
 };
 
 // Parts that are read as one. There are several only if they follow each other in a series.

@@ -1,4 +1,4 @@
-// uneven FILE FATE: the ranks read bands of /data collectively, but the second selects nothing. The last is
+// uneven FILE FATE [independent]: the ranks read bands of /data collectively, but the second selects nothing. The last is
 // "punctual", "late", "stopped" for a while, or "killed" before its second read.
 #include <signal.h>
 #include <stdlib.h>
@@ -27,7 +27,7 @@ int main(int argc, char** argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   const hid_t access = H5Pcreate(H5P_FILE_ACCESS), together = H5Pcreate(H5P_DATASET_XFER);
   H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL);
-  H5Pset_dxpl_mpio(together, H5FD_MPIO_COLLECTIVE);
+  if (argc == 3) H5Pset_dxpl_mpio(together, H5FD_MPIO_COLLECTIVE);
   const hid_t file = H5Fopen(argv[1], H5F_ACC_RDONLY, access), dataset = H5Dopen2(file, "data", H5P_DEFAULT);
   const hid_t space = H5Dget_space(dataset);
   hsize_t shape[3];

@@ -1,5 +1,6 @@
 // The original, read by SDS. It needs no home, so it judges a read by its shape, and only by the cost model
 // where there is a replica to compare with.
+#include "core/src/cost/direct_reads.h"
 #include "core/src/geometry/stepper.h"
 #include "core/src/os/lock.h"
 #include "core/src/reading/request.h"
@@ -46,6 +47,9 @@ class DirectCandidate final : public Candidate {
     if (has_read_.exchange(true) && is_better_kept_by_library(run, store->id != 0)) return {};
     if (!stored->filters && !decode_by_library(*store, run)) return {};
     if (found.array.fill_value.empty() && !store->is_written(run.selection().bounds())) return {};
+    if (run.request.is_by_mpi_io && !has_streamed_ && is_span_worth_streaming(found.array, run.selection(), local_ranks()) &&
+        !storage.reads_ahead() && !has_streamed_.exchange(true))
+      store->start_streaming(run.selection().bounds());
     if (store->id != 0) fault_of([&] { request_ahead(*store, run.selection()); });
     return [this, store](const Selection& part, std::span<const Target> targets, std::byte* to) {
       Pipeline& pipeline = found.resources.pipeline;
@@ -92,6 +96,7 @@ class DirectCandidate final : public Candidate {
   LazyIndex stored_;
   mutable Stepper stepper_;  // needs the lock
   mutable std::atomic<bool> has_read_ = false;
+  mutable std::atomic<bool> has_streamed_ = false;
 };
 
 void add_direct(Candidates& found) {
