@@ -21,7 +21,15 @@ class DatasetRead final : public Caller {
   // Whether the file's Python object has failed under SDS. Its exception is then the read's.
   bool has_raised() const { return !part.failed.empty() && handle->object && FileObject::has_raised(); }
   Request request() {
-    return {*this, {&part, 1}, time, members_.share(), members_.only(), collective, false, faster_, handle && handle->location.parallel};
+    return {*this,
+            {&part, 1},
+            time,
+            members_.share(),
+            members_.only(),
+            collective,
+            false,
+            faster_,
+            handle && handle->location.parallel};
   }
 
   Hdf5* hdf5;

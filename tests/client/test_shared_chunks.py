@@ -98,7 +98,10 @@ def test_an_idle_parent_leaves_room_for_its_workers(maps):
     code = """
 for number in range(3):
     check(band(number), "small")
-finish(*[start(lambda: [check((step, band(row)[1])) for row in range(4) for step in range(8)]) for _ in range(2)])
+def work():
+    for turn in range(32):
+        check((turn % 8, band(turn // 8)[1]))
+finish(start(work), start(work))
 """
     decoded_chunks(maps, code, SDS_TILE_CACHE=str(6 << 20))
     lines = re.findall(r'dataset="/data".*decoded_chunks=(\d+)', (maps.folder / "reads.log").read_text())

@@ -39,11 +39,11 @@ bool is_faster_directly(const Dataset& dataset, const Selection& selection) {
 
 // HDF5 keeps no chunk of a collective read, and each rank decodes all that it needs. For unfiltered data,
 // MPI-IO's aggregators read the span of all selections once, in long requests, and send each rank its share.
-// Ranks that read for themselves beat that only if they need few requests, or leave out most of the span.
-bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes, bool is_local) {
-  constexpr double kLongRequestBytes = 1 << 20;
+// Ranks that read for themselves beat that only if they need few requests, and leave out most of the span.
+bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes,
+                               bool is_local) {
   // What one more among many requests costs. A parallel file system's disks may have to seek for it.
-  const double request_as_bytes = is_local ? 64 << 10 : kLongRequestBytes;
+  const double request_as_bytes = is_local ? 64 << 10 : 1 << 20;
   if (!dataset.filters.empty()) return true;
   if (!is_faster_directly(dataset, selection)) return false;
   const Access access = Access::of(selection);
@@ -57,13 +57,12 @@ bool is_faster_than_collective(const Dataset& dataset, const Selection& selectio
                                  : runs.span();
   runs.join(kSourceGapBytes);
   const double requests = access.pieces * covered.cells * runs.count();
-  const double selected = static_cast<double>(selection.elements()) * dataset.element_bytes;
-  if (runs.bytes >= kLongRequestBytes && requests * runs.bytes <= 2 * selected) return true;
   return processes * requests * (runs.bytes + request_as_bytes) <= span;
 }
 
 bool is_span_worth_streaming(const Dataset& dataset, const Selection& selection, uint64_t ranks) {
-  constexpr uint64_t kMostRanks = 16;  // so that one which reads alone loses no more than a seek for each piece
+  constexpr uint64_t kMostRanks =
+      16;  // so that one which reads alone loses no more than a seek for each piece
   // Ranks that have divided the slowest axis have a span each.
   if (ranks < 2 || !dataset.chunk.empty() || 2 * selection.bounds().size[0] <= dataset.shape[0]) return false;
   const Access access = Access::of(selection);

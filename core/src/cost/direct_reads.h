@@ -10,7 +10,8 @@ namespace sds {
 // HDF5's cache can hold counts as slower.
 bool is_faster_directly(const Dataset& dataset, const Selection& selection);
 // The same for one rank's share of a collective read by so many.
-bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes, bool is_local);
+bool is_faster_than_collective(const Dataset& dataset, const Selection& selection, uint64_t processes,
+                               bool is_local);
 // Whether so many ranks with selections like this one need so much of a contiguous array's span that storage
 // had better stream it than seek for each piece.
 bool is_span_worth_streaming(const Dataset& dataset, const Selection& selection, uint64_t ranks);

@@ -171,7 +171,8 @@ void SourceStore::start_streaming(const Box& box) const {
   const uint64_t first = offset_in_chunk(array, box.start);
   const uint64_t bytes = offset_in_chunk(array, last) + array.element_bytes - first;
   const uint64_t address = stored_->index->find(opened_->storage, std::array<uint64_t, 1>{})[0].address;
-  if (address != kNoAddress && bytes <= memory_to_share(1)) opened_->storage.start_reading(address + first, bytes);
+  if (address != kNoAddress && bytes <= memory_to_share(1))
+    opened_->storage.start_reading(address + first, bytes);
 }
 
 void SourceStore::start_reading(const Box& box) const {

@@ -67,7 +67,8 @@ std::byte* attach_aligned(int segment, size_t size) {
 
 bool is_own(const shmid_ds& status) {
   const ipc_perm& access = status.shm_perm;
-  return access.__key == IPC_PRIVATE && access.cuid == geteuid() && access.uid == access.cuid && (access.mode & 0777) == kPrivate;
+  return access.__key == IPC_PRIVATE && access.cuid == geteuid() && access.uid == access.cuid &&
+         (access.mode & 0777) == kPrivate;
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ std::shared_ptr<const Candidates> Candidates::find(Resources& resources,
                                                    const StoredArray& array, bool has_library) {
   const auto found = std::make_shared<Candidates>(
       Candidates{resources, route ? route : resources.no_route, array, has_library});
-  if (has_library && !array.filters.empty()) resources.pipeline.cache().note_library_cache(array.chunk_cache_bytes);
+  if (has_library && !array.filters.empty())
+    resources.pipeline.cache().note_library_cache(array.chunk_cache_bytes);
   Registered<CandidateKind>::find([&](const CandidateKind& kind) { return kind.add(*found), false; });
   found->has_replicas =
       std::any_of(found->all.begin(), found->all.end(), [](auto& each) { return each->replica != nullptr; });
@@ -90,7 +91,8 @@ bool Candidate::gains_over_library(const Run& run, bool is_local) const {
   if (found.resources.environment.routing == Environment::Routing::kOriginal || !found.has_library)
     return true;
   if (run.request.collective)
-    return is_faster_than_collective(found.array, run.selection(), found.resources.environment.processes, is_local);
+    return is_faster_than_collective(found.array, run.selection(), found.resources.environment.processes,
+                                     is_local);
   if (run.request.faster != Request::Faster::kUnknown) return run.request.faster == Request::Faster::kSds;
   if (is_faster_directly(found.array, run.selection())) return true;
   const Lock lock;

@@ -77,7 +77,8 @@ class Candidate {
   Estimate estimate_in_replica(const Run& run, const Selection& selection) const;
   // Of SDS reading a source with such chunks.
   Placement direct_placement(const Dataset& dataset) const;
-  // Whether SDS should read the source, and not the library. Only `begin` can tell whether it is on a local disk.
+  // Whether SDS should read the source, and not the library. Only `begin` can tell whether it is on a local
+  // disk.
   bool gains_over_library(const Run& run, bool is_local = true) const;
   // Where SDS cannot keep the source's chunks, a loop over their parts would decode them again and again.
   bool is_better_kept_by_library(const Run& run, bool may_keep) const;

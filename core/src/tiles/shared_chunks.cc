@@ -202,7 +202,9 @@ void SharedChunks::tidy_if_due() {
   uint64_t& released = header_.released_bytes;
   released = std::min(released, arena.idle_bytes());
   const bool is_short = arena.used_bytes() > released + ceiling_ + ceiling_ / 4;
-  if (!is_short && (has_company() || header_.processes > 1 || arena.idle_bytes() < released + kIdleBytesKeptAlone)) return;
+  if (!is_short &&
+      (has_company() || header_.processes > 1 || arena.idle_bytes() < released + kIdleBytesKeptAlone))
+    return;
   arena.drop_idle(capacity(), [&](std::span<std::byte> unused) { memory_->release(unused); });
   released = arena.idle_bytes();
 }
@@ -239,7 +241,8 @@ std::shared_ptr<SharedChunks::Entry> SharedChunks::pinned(Block* block, const Us
     return nullptr;
   if (use.is_whole() && !is_new) header_.for_whole_chunks.earn(use.bytes, ceiling_);
   // A whole chunk is used up once each process has had it.
-  const double share = use.is_whole() ? 1.0 / std::max<uint64_t>(2, header_.reading_processes) : use.taken_share;
+  const double share =
+      use.is_whole() ? 1.0 / std::max<uint64_t>(2, header_.reading_processes) : use.taken_share;
   block->taken_share += kAgainstRounding * share;
   return std::make_shared<Entry>(shared_from_this(), *block, is_new);
 }

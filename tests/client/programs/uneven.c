@@ -1,5 +1,5 @@
-// uneven FILE FATE [independent]: the ranks read bands of /data collectively, but the second selects nothing. The last is
-// "punctual", "late", "stopped" for a while, or "killed" before its second read.
+// uneven FILE FATE [independent]: the ranks read bands of /data collectively, but the second selects nothing.
+// The last is "punctual", "late", "stopped" for a while, or "killed" before its second read.
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

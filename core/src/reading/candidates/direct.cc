@@ -47,8 +47,9 @@ class DirectCandidate final : public Candidate {
     if (has_read_.exchange(true) && is_better_kept_by_library(run, store->id != 0)) return {};
     if (!stored->filters && !decode_by_library(*store, run)) return {};
     if (found.array.fill_value.empty() && !store->is_written(run.selection().bounds())) return {};
-    if (run.request.is_by_mpi_io && !has_streamed_ && is_span_worth_streaming(found.array, run.selection(), local_ranks()) &&
-        !storage.reads_ahead() && !has_streamed_.exchange(true))
+    if (run.request.is_by_mpi_io && !has_streamed_ &&
+        is_span_worth_streaming(found.array, run.selection(), local_ranks()) && !storage.reads_ahead() &&
+        !has_streamed_.exchange(true))
       store->start_streaming(run.selection().bounds());
     if (store->id != 0) fault_of([&] { request_ahead(*store, run.selection()); });
     return [this, store](const Selection& part, std::span<const Target> targets, std::byte* to) {
