@@ -105,7 +105,8 @@ def test_the_model_gets_every_feature_and_patterns_get_their_places(site):
         (model,), usages = catalog.calibration.get(ONLY).models, catalog.usages.rows()
     known, added = np.split(model.coefficients, [pb.DIRECT_INFLATED_BYTES])
     assert list(known) == COEFFICIENTS[: len(known)]
-    assert added * 1e9 == pytest.approx([0.6, 0.8, 1.5, 4.5, 320_000, 0])
+    # The queue of a job's other ranks costs nothing, as these models charge for it by contention.
+    assert added * 1e9 == pytest.approx([0.6, 0.8, 1.5, 4.5, 320_000, 0, 0, 0, 0])
     places = [[axis.places.bit_count() for axis in usage.patterns[0].axes] for usage in usages]
     assert places == [[0, 64, 64]] * 2
 

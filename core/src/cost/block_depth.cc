@@ -135,7 +135,7 @@ double concurrency(Runs runs, const Striping& striping) {
   return std::min<double>(striping.count, starts * per_run);
 }
 
-double block_depth(Runs runs, const Striping& striping) { return target_load(runs, striping).depth; }
+double block_depth(const Runs& runs, const Striping& striping) { return target_load(runs, striping).depth; }
 
 void TargetLoad::scale(double factor) {
   depth *= factor;

@@ -43,7 +43,7 @@ double concurrency(Runs runs, const Striping& striping);
 
 // The blocks that the busiest disk serves. It equals the paper's loop where the strides are whole rows, and
 // otherwise the loop's mean over the alignments that the strides go through.
-double block_depth(Runs runs, const Striping& striping);
+double block_depth(const Runs& runs, const Striping& striping);
 
 // What a read puts in the queue of the OST that has most of it.
 struct TargetLoad {
