@@ -94,6 +94,20 @@ def test_a_forked_child_finds_the_chunks_of_its_parent(maps):
     )
 
 
+def test_a_forked_child_does_not_count_what_its_parent_has_decoded_ahead(maps):
+    code = """
+with h5py.File("a.h5") as file:
+    small = file["small"]
+    for number in range(3):
+        small[band(number)]
+    time.sleep(0.2)
+finish(start(lambda: check(np.s_[0, :8])))
+"""
+    decoded_chunks(maps, code)
+    lines = re.findall(r'dataset="/data".*decoded_chunks=(\d+)', (maps.folder / "reads.log").read_text())
+    assert lines == ["1"]
+
+
 def test_an_idle_parent_leaves_room_for_its_workers(maps):
     code = """
 for number in range(3):

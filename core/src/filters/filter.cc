@@ -1,5 +1,7 @@
 #include "core/src/filters/filter.h"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <bit>
 #include <cstring>
@@ -54,6 +56,11 @@ std::optional<FilterChain> FilterChain::of(const Dims& numbers, FilterParameters
 }
 
 static constinit std::atomic<uint64_t> decoded_chunks = 0;
+
+// What was decoded ahead of a read is still uncounted at a fork, and is not the child's.
+__attribute__((constructor)) static void count_anew_after_forks() {
+  pthread_atfork(nullptr, nullptr, [] { decoded_chunks = 0; });
+}
 
 uint64_t take_count_of_decoded_chunks() { return decoded_chunks.exchange(0); }
 
