@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import h5py
 import numpy as np
-from bench import HERE, Bench
+from bench import Bench
 from regret import write_home
 from slowfs import SlowFs
 
@@ -65,9 +65,8 @@ class BlockJobs:
     _digests: dict[tuple[Blocks, int], str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.path, self._program = self.slow.mount / "field.h5", self.bench.folder / "block_read"
-        flags = self.bench.run("pkg-config", "--cflags", "--libs", "hdf5-mpich").split()
-        self.bench.run("mpicc.mpich", "-O2", HERE / "block_read.c", "-o", self._program, *flags)
+        self.path = self.slow.mount / "field.h5"
+        self._program = self.bench.compiled("block_read", "hdf5-mpich")
         self.values = np.random.default_rng(0).random(self.shape, np.float32)
         with h5py.File(self.slow.backing / self.path.name, "w") as file:
             file["field"] = self.values

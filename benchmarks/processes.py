@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import h5py
@@ -47,16 +47,11 @@ def _timed(bench: Bench, command: Command, path: Path, under_sds: bool, seed: in
 
 def _cells(bench: Bench, name: str, command: Command, path: Path, target: float) -> list[str]:
     """The times that it prints, their ratio against the target, and that of the whole commands."""
-    timings: dict[bool, list[Timing]] = {False: [], True: []}
-
-    def reader(under_sds: bool, seed: int) -> Timing:
-        timings[under_sds].append(_timed(bench, command, path, under_sds, seed))
-        return timings[under_sds][-1]
-
-    plain, sds = side_by_side(name, [partial(reader, way) for way in timings], bench.seeds)
-    whole = [sorted(each.process_seconds for each in way)[len(way) // 2] for way in timings.values()]
+    readers = [cache(partial(_timed, bench, command, path, under_sds)) for under_sds in (False, True)]
+    plain, sds = side_by_side(name, readers, bench.seeds)
+    whole_plain, whole = side_by_side(name, readers, bench.seeds, whole_process=True)
     ratio = against_target(plain / sds, target)
-    return [seconds_text(plain), seconds_text(sds), *ratio, f"{whole[0] / whole[1]:.3g}x"]
+    return [seconds_text(plain), seconds_text(sds), *ratio, f"{whole_plain / whole:.3g}x"]
 
 
 def _settled_input(bench: Bench, make: Callable[[Path, inputs.Rng], None]) -> Path:
