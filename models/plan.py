@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sds.core.arrays.source import is_below
+from sds.core.remote.urls import is_url
 from sds.models.assessments import assessment
 from sds.models.choice import Reason
 from sds.models.compression import SourceDetails, is_swollen
@@ -40,10 +41,12 @@ class Snapshot:
     useless: Sequence[Event] = ()  # the drops of the others, in the scope
     spare_bytes: int = 0  # of the budget, after those drops
     promised_bytes: int = 0  # to the replicas that are being built
+    may_download: bool = True
 
     def may_build(self, key: bytes, dataset: Dataset) -> bool:
         has_failed = self.failed_builds.get(key) == dataset.source.SerializeToString()
-        return dataset in self.scope and key not in self.building and not has_failed
+        is_in_reach = self.may_download or not is_url(dataset.source.path)
+        return dataset in self.scope and key not in self.building and not has_failed and is_in_reach
 
 
 @dataclass(frozen=True)

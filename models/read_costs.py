@@ -7,8 +7,10 @@ from math import inf, prod
 from operator import add
 
 from sds.core.native import MAX_SORTED_SHARE, Workload, is_known_filter
+from sds.core.remote.urls import is_url
 from sds.models import expectation, experience, patterns, stripes
 from sds.models.compression import MOST_GROWTH, Compression, plain_bytes
+from sds.models.downloads import download_seconds
 from sds.models.layouts import Layout
 from sds.models.stripes import Striping
 from sds.proto import model_pb2
@@ -18,6 +20,7 @@ from sds.proto.trace_pb2 import Axis, Pattern
 
 _DECODE_FACTOR_RANGE = (0.25, 100.0)
 _STORAGE_FACTOR_RANGE = (2.0, 1e4)  # less is within the model's error, or the page cache's doing
+_LINK_BYTES_RANGE = (1e5, 1e9)
 _GATHERS_PER_SORTED_ROW = 20  # of putting rows back in order
 _SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared by all its builds
 
@@ -81,7 +84,9 @@ class ReadCosts:
             self.dataset.ClearField("storage_factor")
         self.workload = self._workload_of(encoded)
         may_wait = on_other_storage and all(map(is_known_filter, dataset.filters))
-        if (may_wait and self._refine_storage(measured)) or (
+        if is_url(dataset.source.path):
+            self._refine_link(encoded, measured)
+        elif (may_wait and self._refine_storage(measured)) or (
             dataset.filters and self._refine_decoding(measured)
         ):
             self.workload = self._workload_of(encoded)
@@ -119,6 +124,20 @@ class ReadCosts:
             return False
         self.dataset.storage_factor = min(actual / predicted, high)
         return True
+
+    def _refine_link(self, encoded: Sequence[bytes], measured: Sequence[float | None]) -> None:
+        """The client has timed a round trip. The rest of what the reads waited for was the bytes."""
+        if not self._timed(measured):
+            return
+        low, high = _LINK_BYTES_RANGE
+        totals = []
+        for self.dataset.link.bytes_per_second in low, high:
+            self.workload = self._workload_of(encoded)
+            totals.append(sum(reads * (sum(tiers) - mean) for reads, mean, tiers in self._timed(measured)))
+        too_slow, too_fast = totals
+        share = min(max(-too_fast / (too_slow - too_fast), 0), 1) if too_slow > too_fast else 0
+        self.dataset.link.bytes_per_second = 1 / (share / low + (1 - share) / high)
+        self.workload = self._workload_of(encoded)
 
     def _refine_decoding(self, measured: Sequence[float | None]) -> bool:
         """Filters and data differ too much to calibrate them all, so traces correct the decoding cost."""
@@ -224,4 +243,5 @@ def build_seconds(
 ) -> float:
     writing = (2 if layout.sort_by or layout.codec else 1) / bytes_per_second
     decoding = coefficients[INFLATED_BYTES] if dataset.filters else 0.0
-    return _SECONDS_PER_BUILD + prod(layout.held(dataset).size) * dataset.element_bytes * (writing + decoding)
+    plain = prod(layout.held(dataset).size) * dataset.element_bytes
+    return _SECONDS_PER_BUILD + plain * (writing + decoding) + download_seconds(dataset, layout)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from math import inf, prod
 from statistics import median
 
+from sds.core.remote.urls import host_of, is_url
 from sds.models import patterns, search, smart_io, stripes
 from sds.models.choice import FELT_SHARE, Option, Reason, Shortlist, choose
 from sds.models.compression import Compression, SourceDetails, compression_of, default_codec
@@ -144,17 +145,20 @@ class Recommender:
         elsewhere = path in conditions.other_devices
         return ReadCosts(dataset, usage.patterns, self._profile, striping, self._budget, elsewhere)
 
-    def _storage_factors(self, usages: Sequence[Usage]) -> dict[int, float]:
-        """Of each file system but the home's, by the datasets on it whose reads took longest."""
-        factors = defaultdict[int, list[float]](list)
+    def _storage_of(self, dataset: Dataset) -> int | str | None:
+        """Its host, or its device. None for the home's."""
+        path = dataset.source.path
+        return host_of(path.decode("latin-1")) if is_url(path) else self._conditions.other_devices.get(path)
+
+    def _timed_by_storage(self, usages: Sequence[Usage]) -> dict[int | str | None, list[Dataset]]:
+        """On each but the home's, the datasets whose reads took longest, with what those have shown."""
+        found = defaultdict[int | str | None, list[Dataset]](list)
         timed = [usage for usage in usages if any(map(patterns.original_mean_seconds, usage.patterns))]
         for usage in sorted(timed, key=lambda usage: -sum(each.seconds for each in usage.patterns)):
-            device = self._conditions.other_devices.get(usage.dataset.source.path)
-            if device is not None and len(factors[device]) < _DATASETS_PER_FILE_SYSTEM:
-                factors[device].append(
-                    self._costs(_as_stored(usage.dataset, None), usage).dataset.storage_factor or 1
-                )
-        return {device: median(found) for device, found in factors.items()}
+            storage = self._storage_of(usage.dataset)
+            if storage is not None and len(found[storage]) < _DATASETS_PER_FILE_SYSTEM:
+                found[storage].append(self._costs(_as_stored(usage.dataset, None), usage).dataset)
+        return found
 
     def _new_option(self, recommendation: Recommendation, layout: Layout) -> Option:
         if self._conditions.codec is not None:
@@ -174,12 +178,15 @@ class Recommender:
         existing: Sequence[Replica],
         may_build: bool,
         details: SourceDetails | None,
-        storage_factors: Mapping[int, float],
+        timed_by_storage: Mapping[int | str | None, Sequence[Dataset]],
     ) -> Recommendation:
         inspected = details.dataset if details else existing[0].manifest.dataset if existing else None
         dataset = _as_stored(usage.dataset, inspected)
-        if (device := self._conditions.other_devices.get(dataset.source.path, -1)) in storage_factors:
-            dataset.storage_factor = storage_factors[device]
+        if (timed := timed_by_storage.get(self._storage_of(dataset))) and is_url(dataset.source.path):
+            dataset.link.round_trip_seconds = median(each.link.round_trip_seconds for each in timed)
+            dataset.link.bytes_per_second = median(each.link.bytes_per_second for each in timed)
+        elif timed:
+            dataset.storage_factor = median(each.storage_factor or 1 for each in timed)
         costs = self._costs(dataset, usage)
         refined = Usage(dataset=costs.dataset, patterns=usage.patterns, stored_share=usage.stored_share)
         shortlist = Shortlist(costs.original)
@@ -215,12 +222,12 @@ class Recommender:
             key = dataset_key(usage.dataset)
             if key in buildable or (key in by_key and by_key[key].dataset.shape == usage.dataset.shape):
                 by_key[key] = usage
-        storage_factors = self._storage_factors(usages)
+        timed_by_storage = self._timed_by_storage(usages)
         recommendations = {
             key: earlier[key].undecided()
             if key in earlier and key not in details
             else self._recommendation(
-                usage, existing[key], key in buildable, details.get(key), storage_factors
+                usage, existing[key], key in buildable, details.get(key), timed_by_storage
             )
             for key, usage in by_key.items()
         }

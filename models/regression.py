@@ -65,7 +65,7 @@ TERMS = {
     ],
 }
 # Coefficients that are not fitted, by model. This feature is in seconds already.
-FIXED = {"extended": {pb.REPLICA_DECODING: 1.0}}
+FIXED = {"extended": {pb.GIVEN_SECONDS: 1.0}}
 GOOD_PICK = 1.1  # times the fastest layout's time
 _FOLDS = 4
 _ROW_BYTES = 4096  # that add one to the block depth

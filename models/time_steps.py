@@ -95,6 +95,7 @@ def series_of(datasets: Sequence[Dataset], new_axis: bool) -> Series:
         chunk_cache_bytes=first.chunk_cache_bytes,
         decode_factor=first.decode_factor,
         storage_factor=first.storage_factor,
+        link=first.link if first.HasField("link") else None,
         members=first.members,
         unallocated=any(dataset.unallocated for dataset in datasets),
     )

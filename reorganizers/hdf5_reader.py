@@ -1,6 +1,7 @@
 """Has HDF5 read what the core cannot. Most jobs never import this."""
 
 from math import prod
+from typing import TYPE_CHECKING
 
 import h5py
 import hdf5plugin  # noqa: F401  (registers its filters)
@@ -13,24 +14,35 @@ from sds.proto.array_pb2 import Dataset, Source
 from sds.reorganizers.blocks import Box, Grid, slab
 from sds.reorganizers.buffers import Bytes
 
+if TYPE_CHECKING:
+    from sds.reorganizers.remote_source import RemoteSource
+
 _CHUNKS_PER_READ = 512  # HDF5 takes kilobytes of memory for each chunk that a read touches
 
 
 class Hdf5File:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, remote: "RemoteSource | None" = None) -> None:
+        self._source, self._remote = source, remote
         self._open: dict[bytes, h5d.DatasetID] = {}
         try:
             # With no lock, a job never keeps a writer out. `_check_unchanged` notices one.
-            self._file = h5py.File(source.path, "r", locking=False, rdcc_nbytes=0)
-        except OSError as error:
+            self._file = (
+                h5py.File(remote.opened.in_hdf5(h5py))
+                if remote
+                else h5py.File(source.path, "r", locking=False, rdcc_nbytes=0)
+            )
+        except Exception as error:  # each of fsspec's file systems has its own
+            if remote:
+                remote.check_unchanged()
             raise SdsError(SOURCE_CHANGED) from error
         self.close = self._file.close
-        if not will_show_changes(source, self._file.id.get_vfd_handle()):
+        if not remote and not will_show_changes(source, self._file.id.get_vfd_handle()):
             raise SdsError(SOURCE_CHANGED)
 
     def _check_unchanged(self) -> None:
-        if source_behind(self._file.id.get_vfd_handle()) != self._source:
+        if self._remote:
+            self._remote.check_unchanged()
+        elif source_behind(self._file.id.get_vfd_handle()) != self._source:
             raise SdsError(SOURCE_CHANGED)
 
     def _data(self, name: bytes) -> h5d.DatasetID:
@@ -52,6 +64,6 @@ class Hdf5File:
             memory.select_hyperslab(tuple(each.start for each in part.slices_in(box)), part.size)
             try:
                 data.read(memory, space, out, mtype=data.get_type())
-            except (OSError, RuntimeError, ValueError) as error:
+            except Exception as error:
                 self._check_unchanged()
                 raise SdsError(f"HDF5 cannot read it ({error}); check the file with h5dump") from error

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from sds.core import native
 from sds.core.arrays.source import source_behind, will_show_changes
 from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.remote.urls import is_url
 from sds.proto.array_pb2 import Dataset, Source
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.buffers import Bytes
@@ -16,6 +17,7 @@ from sds.reorganizers.team import Team
 
 if TYPE_CHECKING:
     from sds.reorganizers.hdf5_reader import Hdf5File
+    from sds.reorganizers.remote_source import RemoteSource
 
 
 class Elements(Protocol):
@@ -27,17 +29,37 @@ class Elements(Protocol):
     def check_unchanged(self) -> None: ...
 
 
-class SourceFile:
-    def __init__(self, source: Source, team: Team) -> None:
-        self._source, self.team = source, team
+class _LocalFile:
+    def __init__(self, source: Source) -> None:
         try:
-            self.descriptor = os.open(source.path, os.O_RDONLY | os.O_NONBLOCK)
+            self._source, self._descriptor = source, os.open(source.path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise SdsError(SOURCE_CHANGED) from error
-        team.files_opened += 1
-        if not will_show_changes(source, self.descriptor):
+        self.storage: native.Storage = native.LocalFile(self._descriptor)
+        if not will_show_changes(source, self._descriptor):
             self.close()
             raise SdsError(SOURCE_CHANGED)
+
+    def check_unchanged(self) -> None:
+        if source_behind(self._descriptor) != self._source:
+            raise SdsError(SOURCE_CHANGED)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class SourceFile:
+    def __init__(self, source: Source, team: Team) -> None:
+        self._source, self.team, self.is_remote = source, team, is_url(source.path)
+        self._file: _LocalFile | RemoteSource
+        if self.is_remote:
+            from sds.reorganizers import remote_source
+
+            self._file = remote_source.RemoteSource(source)
+        else:
+            self._file = _LocalFile(source)
+        self.storage, self.check_unchanged = self._file.storage, self._file.check_unchanged
+        team.files_opened += 1
 
     @cached_property
     def hdf5(self) -> "Hdf5File":
@@ -45,16 +67,12 @@ class SourceFile:
         from sds.reorganizers.hdf5_reader import Hdf5File
 
         self.team.files_opened += 1
-        return Hdf5File(self._source)
-
-    def check_unchanged(self) -> None:
-        if source_behind(self.descriptor) != self._source:
-            raise SdsError(SOURCE_CHANGED)
+        return Hdf5File(self._source, None if isinstance(self._file, _LocalFile) else self._file)
 
     def close(self) -> None:
         if "hdf5" in vars(self):
             self.hdf5.close()
-        os.close(self.descriptor)
+        self._file.close()
 
 
 class SourceReader:
@@ -70,7 +88,7 @@ class SourceReader:
         with suppress(native.DamagedError, OSError):
             seed = ledger.seed if ledger else 0
             self._core = native.BlockReader(
-                dataset.SerializeToString(), native.LocalFile(file.descriptor), seed, file.team.threads
+                dataset.SerializeToString(), file.storage, seed, file.team.threads
             )
 
     def _read_by_core(self, box: Box, out: Bytes) -> bool:
@@ -89,5 +107,5 @@ class SourceReader:
             if dataset.format:
                 raise SdsError("its values cannot be read; check the file with ncdump")
             self._file.hdf5.read(dataset, box, out)
-        if self._ledger:
-            self._ledger.note(self._step, self._core, box)
+        if self._ledger:  # comparing a remote source with hashes would take as long as a new build
+            self._ledger.note(self._step, None if self._file.is_remote else self._core, box)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from sds.core import native
 from sds.core.errors import SdsError
+from sds.core.remote.urls import is_url, public_url
 from sds.core.text.causes import CAUSES
 from sds.core.text.wording import name_text
 
@@ -71,7 +72,20 @@ class Access:
 
     def refusal(self, path: bytes) -> str:
         """Empty if there is none. A file that is gone is no one's to refuse."""
+        if is_url(path):
+            return self._refusal_of_url(name_text(os.fsencode(public_url(os.fsdecode(path)))))
         return self._refusal_by_rights(path) or _memory_refusal(path)
+
+    def _refusal_of_url(self, url: str) -> str:
+        if self.group is not None:
+            return "{} gets no replica, because {}; {}".format(url, *CAUSES["shared_home"])
+        if self.roots:
+            return (
+                f"{url} is not below the server's roots, which allow no URL; use an SDS_HOME with no `roots`"
+            )
+        if not url.startswith(("http://", "https://", "s3://")):
+            return "{} gets no replica, because {}; {}".format(url, *CAUSES["no_validator"])
+        return ""
 
     def _refusal_by_rights(self, path: bytes) -> str:
         if not self.roots and self.group is None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from sds.core.remote.urls import is_url
 from sds.models import stripes
 from sds.proto.model_pb2 import Striping
 from sds.server.lustre import ALL_OSTS, Component, Lustre, covering
@@ -46,7 +47,8 @@ class FileSystem:
         missing = [path for path in wanted if path not in known]
         if missing and len(known) >= _MAX_REMEMBERED + len(wanted):
             known = self._known = {path: known[path] for path in wanted if path in known}
-        known.update(self._lustre.layouts(missing))
+        known.update({path: [] for path in missing if is_url(path)})
+        known.update(self._lustre.layouts([path for path in missing if not is_url(path)]))
         for path in (path for path in wanted if len(known[path]) > 1):
             with suppress(OSError):
                 wanted[path] = os.stat(path).st_size  # noqa: PTH116

@@ -13,12 +13,12 @@ from pathlib import Path
 import h5py
 from h5py import h5d, h5g, h5o, h5p, h5t
 
-from sds.core.arrays.hdf5 import describe, has_fill_value, identify
+from sds.core.arrays.hdf5 import describe, has_fill_value, identify, origin_of
 from sds.core.arrays.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
 from sds.core.arrays.packing import packed_by
 from sds.core.arrays.parsers import arrays_in
-from sds.core.arrays.source import source_behind
 from sds.core.errors import SdsError, UnreadableError
+from sds.core.remote.urls import is_url
 from sds.core.text.wording import dataset_text, name_text, names_text
 from sds.proto.array_pb2 import Box, Dataset, Member, Source
 from sds.server.access import ACCESS
@@ -34,6 +34,8 @@ _LEAST_UNWRITTEN_BYTES = 16 << 20  # that are worth leaving out of a replica
 def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
     """None unless it is a netCDF-3 file."""
     ACCESS.require(path)
+    if is_url(path):
+        return None
     shown, file_path = name_text(path), Path(os.fsdecode(path))
     try:
         if not stat.S_ISREG(file_path.stat().st_mode):
@@ -45,12 +47,16 @@ def _classic_variables(path: bytes) -> dict[bytes, Dataset] | None:
 
 
 def require_known_format(path: bytes) -> None:
-    if _classic_variables(path) is None and not h5py.is_hdf5(path):
+    if _classic_variables(path) is None and not is_url(path) and not h5py.is_hdf5(path):
         raise SdsError(f"{name_text(path)} is not an HDF5 file, nor netCDF-3; SDS works on HDF5 and netCDF")
 
 
-def _opened(path: bytes) -> h5py.File:
+def open_hdf5(path: bytes) -> h5py.File:
     ACCESS.require(path)
+    if is_url(path):
+        from sds.server.remote_sources import open_remote
+
+        return open_remote(path)
     try:
         if not Path(os.fsdecode(path)).is_file():
             raise OSError("it is no regular file")  # HDF5 would wait for a pipe's writer
@@ -64,7 +70,7 @@ def _opened(path: bytes) -> h5py.File:
 
 def library_of(dataset: Dataset) -> str:
     """It is pandas for a part of one of its tables, anndata for one of a sparse matrix, or else empty."""
-    with suppress(SdsError, OSError, KeyError), _opened(dataset.source.path) as file:
+    with suppress(SdsError, OSError, KeyError), open_hdf5(dataset.source.path) as file:
         marks = file[dataset.name.rpartition(b"/")[0] or b"/"].attrs
         if "pandas_type" in marks:
             return "pandas"
@@ -244,7 +250,7 @@ def _describe_group(file: h5py.File, group: h5g.GroupID, name: bytes) -> Dataset
 
 def _describe_behind_mapping(path: bytes, name: bytes, stored_type: h5t.TypeID) -> Dataset:
     where = f"{name_text(path)}:{name_text(name)}, which it maps,"
-    with _opened(path) as file:
+    with open_hdf5(path) as file:
         data = _open_named(file, name)
         if not isinstance(data, h5d.DatasetID) or data.fileno != file.id.fileno or _is_virtual(data):
             raise SdsError(f"{where} is missing, a link, or virtual too")
@@ -265,6 +271,10 @@ def _describe(
     dataset.name, dataset.stored_bytes = name, data.get_storage_size()
     dataset.members.extend(members_of(stored_type))
     if creation.get_layout() == h5d.VIRTUAL:
+        if is_url(dataset.source.path):
+            raise SdsError(
+                f"cannot replicate {dataset_text(dataset)}: it is virtual; name the files behind it"
+            )
         dataset.mapped.folders.extend(folders)
         try:
             return with_mapped_files(
@@ -282,8 +292,8 @@ def _describe(
 
 def names_by_address(source: Source) -> dict[int, bytes]:
     """Empty if the source has changed, or cannot be opened."""
-    with suppress(SdsError, OSError, RuntimeError), _opened(source.path) as file:
-        if source_behind(file.id.get_vfd_handle()) == source:
+    with suppress(SdsError, OSError, RuntimeError), open_hdf5(source.path) as file:
+        if origin_of(file.id)[0] == source:
             return _dataset_names(file)
     return {}
 
@@ -313,8 +323,8 @@ def _inspect_in(
         if (data := _open_variable(file, name)) is None:
             raise _missing(file, name)
         name, address = h5py.h5i.get_name(data) or b"", h5o.get_info(data).addr
-        home = source_behind(h5py.h5i.get_file_id(data).get_vfd_handle()).path
-        if home == file.id.name:
+        home = origin_of(h5py.h5i.get_file_id(data))[0].path
+        if home == file.id.name or is_url(home):
             return _describe(file, data, name, folders)
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
         raise UnreadableError(
@@ -330,7 +340,7 @@ def inspect(path: bytes, name: bytes, address: int | None = None, folders: Seque
     """
     if (variables := _classic_variables(path)) is not None:
         return _classic_variable(path, variables, name)
-    with _opened(path) as file:
+    with open_hdf5(path) as file:
         return _inspect_in(file, name, address, folders)
 
 
@@ -340,5 +350,5 @@ def inspector(path: bytes) -> Iterator[Callable[[bytes], list[Dataset]]]:
     if (variables := _classic_variables(path)) is not None:
         yield lambda name: [_classic_variable(path, variables, name)]
         return
-    with _opened(path) as file:
+    with open_hdf5(path) as file:
         yield lambda pattern: [_inspect_in(file, name) for name in _matching(file, pattern)]

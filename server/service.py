@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import grpc
 
+from sds.core.arrays.source import resolved
 from sds.core.errors import SdsError
 from sds.core.home.paths import Home, replica_name
 from sds.core.native import simd_target
@@ -49,7 +50,7 @@ def _shortened(text: str) -> str:
 
 
 def scope_of(paths: Iterable[bytes]) -> Scope:
-    return Scope(tuple(os.path.realpath(path) for path in paths))
+    return Scope(tuple(map(resolved, paths)))
 
 
 class Service(SdsServicer):

@@ -48,6 +48,7 @@ class Settings:
     stripe_size: Stripe = 1 << 20
     accelerate: bool = True
     audit: bool = True
+    object_stores: bool = True
     open_mfdataset: bool = True
     append_only: list[AbsolutePath] = field(default_factory=list)
     tile_cache: Memory = 256 << 20

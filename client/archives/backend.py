@@ -10,14 +10,20 @@ from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
 
-def _paths(given: Any) -> list[Any]:
+def _paths(given: Any, storage_options: Mapping[str, Any]) -> list[Any]:
     """A name that exists is never taken as a glob."""
     from sds.client.archives.unchanged import absolute
+    from sds.core.remote.urls import is_url
 
     paths: list[Any] = []
     for each in [given] if isinstance(given, str | os.PathLike) else given:
         if isinstance(each, list):
-            paths.append(_paths(each))
+            paths.append(_paths(each, storage_options))
+            continue
+        if isinstance(each, str) and is_url(each):
+            from sds.client.archives.remote import urls_of
+
+            paths += urls_of(each, storage_options)
             continue
         name = absolute(each)
         is_glob = any(mark in name for mark in "*?[") and not os.path.lexists(name)
@@ -39,12 +45,12 @@ class ComputedArray(BackendArray):
         )
 
 
-def _through_dask(paths: list[Any], options: Mapping[str, Any]) -> xr.Dataset:
+def _through_dask(paths: list[Any], options: Mapping[str, Any], engine: str) -> xr.Dataset:
     from sds.client.archives.unchanged import time_dask
 
     time_dask(backend_fits=False)
     open_mfdataset = getattr(xr.open_mfdataset, "__wrapped__", xr.open_mfdataset)  # not the one of `sds run`
-    dataset = open_mfdataset(paths, engine="netcdf4", **options)
+    dataset = open_mfdataset(paths, engine=engine, **options)
     for variable in dataset.variables.values():
         if variable.chunks is not None:
             variable.data = indexing.LazilyIndexedArray(ComputedArray(variable.copy(deep=False)))
@@ -65,22 +71,31 @@ class SdsBackend(BackendEntrypoint):
     )
 
     def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
-        """Takes the arguments of `xarray.open_mfdataset`."""
+        """Takes the arguments of `xarray.open_mfdataset`, and fsspec's `storage_options` for URLs."""
         from sds.client.archives.errors import LeftToXarrayError
         from sds.client.archives.nesting import flattened, nesting_of
         from sds.client.archives.options import BACKEND, unknown_among
         from sds.client.archives.verdicts import is_proven
+        from sds.core.remote.urls import is_url
 
-        paths, cause = _paths(filename_or_obj), ""
-        if not unknown_among(options, BACKEND) and is_proven("backend"):
+        storage_options = options.pop("storage_options", None) or {}
+        paths, cause = _paths(filename_or_obj, storage_options), ""
+        names, engine, remote = flattened(paths), "netcdf4", None
+        if any(map(is_url, names)):
+            from sds.client.archives.remote import RemoteFiles
+
+            remote, engine = RemoteFiles(names, storage_options), "h5netcdf"
+            names = remote.public_urls
+        is_known = not unknown_among(options, BACKEND) and is_proven("backend")
+        if is_known and (not remote or (remote.can_be_served and is_proven("h5netcdf"))):
             from sds.client.archives.opening import open_archive
 
             try:
-                return open_archive(flattened(paths), options | nesting_of(paths))
+                return open_archive(names, options | nesting_of(paths), engine=engine)
             except LeftToXarrayError as refusal:
                 cause = str(refusal)
         try:
-            return _through_dask(paths, options)
+            return _through_dask(remote.as_files(paths) if remote else paths, options, engine)
         except Exception as error:
             if cause:
                 error.args = (f"{error} ({cause})",)

@@ -8,11 +8,11 @@ from typing import Any
 
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from sds.client.archives import memory
 from sds.client.archives.identities import has_settled, identities_of, shows_mapped_writes, unavailable_among
 from sds.client.archives.libraries import libraries_text
 from sds.client.archives.options import settings_text
 from sds.core.arrays.columns import Array
+from sds.core.home.records import recall, remember
 
 _FACT_BYTES = 16
 _MOST_FACTS = 1 << 17  # for one folder. The oldest go first
@@ -59,7 +59,7 @@ class Equalities:
 
     @cached_property
     def _facts(self) -> dict[bytes, None]:
-        joined = memory.recall("equal", self._key) or b""
+        joined = recall("equal", self._key) or b""
         return dict.fromkeys(joined[at : at + _FACT_BYTES] for at in range(0, len(joined), _FACT_BYTES))
 
     def _fact(self, path: str, name: str, digest: bytes) -> bytes:
@@ -87,4 +87,4 @@ class Equalities:
 
     def save(self) -> None:
         if self._has_news:
-            memory.remember("equal", self._key, b"".join(list(self._facts)[-_MOST_FACTS:]))
+            remember("equal", self._key, b"".join(list(self._facts)[-_MOST_FACTS:]))

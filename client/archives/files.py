@@ -15,7 +15,6 @@ import xarray as xr
 from xarray.backends import AbstractDataStore, BackendArray
 from xarray.core import indexing
 
-from sds.client.archives import memory
 from sds.client.archives.errors import TooIntricateError
 from sds.client.archives.identities import identities_of, shows_mapped_writes
 from sds.client.archives.libraries import libraries_text
@@ -30,6 +29,7 @@ from sds.client.archives.messages import (
 )
 from sds.client.archives.sources import Source
 from sds.core.arrays.columns import Array
+from sds.core.home.records import recall, remember
 from sds.proto import archive_pb2 as pb
 
 _MAX_REMEMBERED_BYTES = 256 << 20  # of different values, in one archive
@@ -115,9 +115,7 @@ class File(AbstractDataStore):
             )
             arrays = list(filter(is_for_read_path, record.variables))
             # Under netCDF4's lock, as h5py may share its HDF5.
-            record.MergeFrom(
-                pb.File(storage=describe_storage(self.path, group or "", arrays, self.is_checked))
-            )
+            record.MergeFrom(pb.File(storage=describe_storage(self.source, arrays, self.is_checked)))
         return record
 
     def read(self, name: str, key: tuple[int | slice, ...]) -> Array:
@@ -171,17 +169,17 @@ def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
     paths, first = [source.path for source in sources], sources[0]
     root, values = Path(os.path.commonpath(paths)), Values()
 
-    def recall(folder: Path) -> dict[str, pb.File]:
-        found = pb.Folder.FromString(memory.recall("files", _key_of(folder, first)) or b"")
+    def records_in(folder: Path) -> dict[str, pb.File]:
+        found = pb.Folder.FromString(recall("files", _key_of(folder, first)) or b"")
         values.by_digest.update(found.values)
         return {os.fsdecode(record.path): record for record in found.files}
 
-    records = recall(root)
+    records = records_in(root)
     known = records.copy()
     if len(paths) > 1:  # the archive may have grown out of its folder, or be a part of another
         folders = {folder for path in paths if path not in records for folder in Path(path).parents}
         for folder in folders - {root}:
-            known = recall(folder) | known
+            known = records_in(folder) | known
     files = [File(source, known.get(source.path), values) for source in sources]
     try:
         yield files
@@ -197,6 +195,4 @@ def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
                 if record.identity[:] == each
             ]
             used = {digest: values.by_digest[digest] for each in current for digest in each.digests.values()}
-            memory.remember(
-                "files", _key_of(root, first), pb.Folder(files=current, values=used).SerializeToString()
-            )
+            remember("files", _key_of(root, first), pb.Folder(files=current, values=used).SerializeToString())

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from xarray.backends.common import _iter_nc_groups
 
-from sds.client.archives import memory
 from sds.client.archives.errors import LeftToXarrayError, UnavailableError, library_may_refuse
 from sds.client.archives.files import File, Values
 from sds.client.archives.hook import at_end, record
@@ -19,6 +18,7 @@ from sds.client.archives.recorded_stores import RecordedStore, small_values_of
 from sds.client.archives.sources import Source, are_unchanged, open_in_turn, sources_of
 from sds.client.archives.stand_ins import StandIns
 from sds.client.archives.unchanged import absolute
+from sds.core.home.records import recall, remember
 from sds.proto import archive_pb2 as pb
 
 # The time for recording groups that the program has not asked for, as shares of one open by netCDF4.
@@ -32,7 +32,7 @@ class _Groups:
 
     def __init__(self, path: str, engine: str, identity: tuple[int, ...]) -> None:
         self._key, self._values = os.fsencode(f"{path}\0{libraries_text(engine)}"), Values()
-        known = pb.Folder.FromString(memory.recall("groups", self._key) or b"")
+        known = pb.Folder.FromString(recall("groups", self._key) or b"")
         if not known.files or tuple(known.files[0].identity) != identity:
             known.Clear()
         self._values.by_digest.update(known.values)
@@ -93,7 +93,7 @@ class _Groups:
         elif self._has_news:
             self._has_news, values = False, self._values.by_digest
             folder = pb.Folder(files=list(self._records.values()), values=dict(values), groups=self._names)
-            memory.remember("groups", self._key, folder.SerializeToString())
+            remember("groups", self._key, folder.SerializeToString())
 
 
 _groups_of = lru_cache(8)(_Groups)

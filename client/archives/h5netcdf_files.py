@@ -4,13 +4,16 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import h5py
 import xarray as xr
 from xarray.backends import H5NetCDFStore
 
 from sds.client.archives.open_files import OpenFile
+
+if TYPE_CHECKING:
+    from sds.core.remote.opening import OpenObject
 
 
 class _File(h5py.File):  # type: ignore[misc]
@@ -36,11 +39,12 @@ class _File(h5py.File):  # type: ignore[misc]
 
 
 class H5netcdfFile(OpenFile):
-    def __init__(self, path: str, mode: Literal["r"]) -> None:
-        super().__init__(path, mode)
-        self._file = _File(path, "r")
+    def __init__(self, path: "str | OpenObject", mode: Literal["r"]) -> None:
+        super().__init__(path if isinstance(path, str) else path.reader.url, mode)
+        self._file = _File(path, "r") if isinstance(path, str) else _File(path.in_hdf5(h5py))
         self._root: Any = None
-        self.descriptor, self.is_being_written = self._file.id.get_vfd_handle(), self._file.mode != "r"
+        if isinstance(path, str):
+            self.descriptor, self.is_being_written = self._file.id.get_vfd_handle(), self._file.mode != "r"
 
     @staticmethod
     def has_filter(number: int) -> bool:

@@ -1,4 +1,4 @@
-"""Under `sds run`, sds-xarray.pth has this wait for xarray's import, and then wrap its ways to open files."""
+"""Under `sds run`, sds-hook.pth has this wait for xarray and h5py, and wrap their ways to open files."""
 
 import os
 import sys
@@ -144,7 +144,48 @@ def _serving_files(original: "Function") -> "Function":
     return open_dataset
 
 
-def _wrap(xarray: "ModuleType") -> None:
+def _is_fsspecs(file: object) -> bool:
+    spec = sys.modules.get("fsspec.spec")
+    is_wanted = os.environ.get("SDS_OBJECT_STORES") == "1" and os.environ.get("SDS_ROUTE") != "never"
+    return is_wanted and spec is not None and isinstance(file, spec.AbstractBufferedFile)
+
+
+def _wrap_h5py(h5py: "ModuleType") -> None:
+    def set_driver(access: "Any", **options: "Any") -> None:
+        if _is_fsspecs(file := options.get("fileobj")):
+            from sds.core.remote.files import served
+
+            file = served(file)
+        access.set_fileobj_driver(h5py.h5fd.fileobj_driver, file)
+
+    if hasattr(getattr(h5py, "h5fd", None), "fileobj_driver"):
+        h5py.register_driver("fileobj", set_driver)
+
+
+def _wrap_magic_number() -> None:
+    """fsspec would fetch a whole block for it."""
+    name = "read_magic_number_from_file"
+    modules = [sys.modules.get(f"xarray.{each}") for each in ("core.utils", "backends.h5netcdf_")]
+    if (original := getattr(modules[0], name, None)) is None:
+        return
+
+    def read_magic_number(filename_or_obj: "Any", count: int = 8) -> "Any":
+        if _is_fsspecs(filename_or_obj):
+            from sds.core.remote.files import first_bytes
+
+            if (found := first_bytes(filename_or_obj, count)) is not None:
+                return found
+        return original(filename_or_obj, count)
+
+    for module in modules:
+        if getattr(module, name, None) is original:
+            setattr(module, name, read_magic_number)
+
+
+def _wrap_xarray(xarray: "ModuleType") -> None:
+    _wrap_magic_number()
+    if os.environ.get("SDS_OPEN_MFDATASET") != "1":
+        return
     for name, wrapped in [
         ("open_mfdataset", _serving_archives),
         ("open_dataset", _serving_files),
@@ -157,11 +198,14 @@ def _wrap(xarray: "ModuleType") -> None:
                 vars(module)[name] = function
 
 
+_WRAPPERS = {"h5py": _wrap_h5py, "xarray": _wrap_xarray}
+
+
 class _Finder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: object = None
     ) -> "ModuleSpec | None":
-        if name != "xarray":
+        if name not in _WRAPPERS:
             return None
         others = (
             each for each in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(each, "find_spec")
@@ -173,7 +217,7 @@ class _Finder:
             def execute_and_wrap(module: "ModuleType") -> None:
                 execute(module)
                 if module.__name__ == name:  # a loader may serve other modules too
-                    _wrap(module)
+                    _WRAPPERS[name](module)
 
             vars(spec.loader)["exec_module"] = execute_and_wrap
         return spec

@@ -16,7 +16,6 @@ import numpy as np
 import xarray as xr
 from xarray.core import indexing
 
-from sds.client.archives import memory
 from sds.client.archives.arrays import ArchiveArray, DaskSource, Decoders, Sources
 from sds.client.archives.cache_order import CacheOrder
 from sds.client.archives.decoding import decoders_of
@@ -28,6 +27,7 @@ from sds.client.archives.options import settings_text, text_of
 from sds.client.archives.sources import Source, are_unchanged, open_in_turn, sources_of
 from sds.client.archives.steps import read_path
 from sds.client.archives.verdicts import is_proven
+from sds.core.home.records import recall, remember
 from sds.proto import archive_pb2 as pb
 
 _NEVER = 1 << 30
@@ -58,7 +58,7 @@ def _recipe(
     key: bytes, sources: Sequence[Source], options: Mapping[str, Any], decoders: Decoders, chunks: Any
 ) -> pb.Recipe:
     identities = blake2b(str([source.identity for source in sources]).encode()).digest()
-    recipe = pb.Recipe.FromString(memory.recall("dataset", key) or b"")
+    recipe = pb.Recipe.FromString(recall("dataset", key) or b"")
     if recipe.identities == identities:
         return recipe
     from sds.client.archives.combining import Combiner
@@ -68,7 +68,7 @@ def _recipe(
         recipe = Combiner(files, options, decoders).recipe(chunks)
     if are_unchanged(sources):  # and trusted
         recipe.identities = identities
-        memory.remember("dataset", key, recipe.SerializeToString())
+        remember("dataset", key, recipe.SerializeToString())
     return recipe
 
 

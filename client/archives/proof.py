@@ -20,9 +20,10 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from sds.client.archives import memory, verdicts
+from sds.client.archives import verdicts
 from sds.client.archives.libraries import builds
 from sds.client.archives.nesting import flattened
+from sds.core.home.records import remember
 
 _STEPS = 18  # enough chunks for small_tasks.py
 _NESTED: dict[str, Any] = {"combine": "nested", "concat_dim": "time"}
@@ -258,7 +259,7 @@ def main(key: str) -> None:
         proven = _proven_in(Path(folder))
     del os.environ["SDS_HOME"]
     os.environ.update(original)
-    memory.remember("verdict", key.encode(), " ".join(proven).encode())
+    remember("verdict", key.encode(), " ".join(proven).encode())
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from sds.client.archives.identities import has_settled, identities_of, unavailab
 from sds.client.archives.open_files import OpenFile, opener_of
 from sds.client.archives.selections import Key
 from sds.core.arrays.columns import Array, Dtype
+from sds.core.remote.urls import is_url
 
 _is_only_checking = ContextVar("is_only_checking", default=False)
 
@@ -26,6 +27,11 @@ class Source:
     def __init__(
         self, path: str, group: str | None, engine: str, identity: list[int] | None, label: object
     ) -> None:
+        self.remote = None  # it keeps to the version that it has opened
+        if is_url(path):
+            from sds.core.remote.opening import opened
+
+            self.remote = opened(os.fsencode(path))
         self.path, self.group, self.engine, self._label = path, group, engine, label
         self.identity = identity  # None if it may miss a write: then only the engine reads the file
         self.last_descriptor = -1  # which may be another file's by now
@@ -37,7 +43,11 @@ class Source:
     @cached_property
     def _manager(self) -> CachingFileManager[OpenFile]:
         return CachingFileManager(
-            opener_of(self.engine), self.path, mode="r", lock=NETCDF4_PYTHON_LOCK, manager_id=self._label
+            opener_of(self.engine),
+            self.remote or self.path,
+            mode="r",
+            lock=NETCDF4_PYTHON_LOCK,
+            manager_id=self._label,
         )
 
     @contextmanager

@@ -99,6 +99,7 @@ class Steps:
 
         (path, archive, may_serve), began = self._open(), time.monotonic()
         steps = list(dict.fromkeys(parts[:, 0].tolist()))
+        readers = {step: remote.reader for step in steps if (remote := self._sources[step].remote)}
         served = may_serve[parts[:, 0]]
         for number in open_in_turn([self._sources[step] for step in steps]):
             served &= parts[:, 0] != steps[number]
@@ -107,7 +108,9 @@ class Steps:
             if served[first]:
                 to = raw[ends[first] - rows[first] : ends[end - 1]].view(np.uint8)
                 held = self._sources[parts[first, 0]].last_descriptor
-                archive.read(parts[first:end], blocks, raw.itemsize, to, held, partial(read_by_caller, first))
+                archive.read(
+                    parts[first:end], blocks, raw.itemsize, to, held, readers, partial(read_by_caller, first)
+                )
             else:
                 for number in range(first, end):
                     read_by_caller(0, number)

@@ -9,6 +9,7 @@ import h5py
 from sds.client.archives.errors import ScatteredError
 from sds.client.archives.messages import pack_dtype, unpack_dtype
 from sds.client.archives.scattering import is_self_contained
+from sds.client.archives.sources import Source
 from sds.core.arrays.columns import dtype_of
 from sds.core.arrays.hdf5 import describe
 from sds.core.arrays.netcdf import find_variable, prefixed
@@ -27,14 +28,15 @@ def _in_hdf5(file: h5py.File, name: bytes) -> Dataset | None:
     return dataset if dataset and dataset.dtype and not dataset.needs_library else None
 
 
-def _found_in(path: str, names: list[bytes], is_checked: bool) -> Mapping[bytes, Dataset | None]:
-    with Path(path).open("rb") as raw:
-        try:
-            if (listed := arrays_in(raw.fileno())) is not None:
-                return listed
-        except SdsError:
-            return {}
-    with h5py.File(path, "r") as file:
+def _found_in(source: Source, names: list[bytes], is_checked: bool) -> Mapping[bytes, Dataset | None]:
+    if not source.remote:
+        with Path(source.path).open("rb") as raw:
+            try:
+                if (listed := arrays_in(raw.fileno())) is not None:
+                    return listed
+            except SdsError:
+                return {}
+    with h5py.File(source.remote.in_hdf5(h5py) if source.remote else source.path, "r") as file:
         if not is_checked and not is_self_contained(file):
             raise ScatteredError
         with suppress(OSError, RuntimeError, ValueError, TypeError, KeyError, SdsError):
@@ -42,13 +44,11 @@ def _found_in(path: str, names: list[bytes], is_checked: bool) -> Mapping[bytes,
     return {}
 
 
-def describe_storage(
-    path: str, group: str, variables: Sequence[Variable], is_checked: bool
-) -> dict[str, Storage]:
+def describe_storage(source: Source, variables: Sequence[Variable], is_checked: bool) -> dict[str, Storage]:
     """The engine will read those that are not found. Raises ScatteredError, unless the file `is_checked`."""
-    prefix = "".join(f"/{part}" for part in group.split("/") if part)
+    prefix = "".join(f"/{part}" for part in (source.group or "").split("/") if part)
     names = [f"{prefix}/{each.name}".encode() for each in variables]
-    found, described = _found_in(path, names, is_checked), {}
+    found, described = _found_in(source, names, is_checked), {}
     for name, variable in zip(names, variables, strict=True):
         stored, dtype = found.get(name) or Dataset(), unpack_dtype(variable.dtype)
         # netCDF pads a variable that is shorter than its unlimited dimension.

@@ -7,8 +7,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from sds.client.archives import memory
 from sds.client.archives.libraries import builds
+from sds.core.home.records import claim, recall
 
 # The pinned pair, on which the test suite runs the proof.
 SHIPPED = frozenset({"xarray 2026.9.0 3e98dc7d", "dask 2026.11.0 65fe8294"})
@@ -46,9 +46,9 @@ def is_proven(way: str) -> bool:
         return True
     if installed not in _verdicts:
         key = key_of(installed)
-        if (proven := memory.recall("verdict", key.encode())) is None:
+        if (proven := recall("verdict", key.encode())) is None:
             is_python = Path(sys.executable or "").name.startswith("python")  # and no program that embeds it
-            if is_python and memory.claim(f"{key} {time.time() // _RETRY_SECONDS}".encode()):
+            if is_python and claim(f"{key} {time.time() // _RETRY_SECONDS}".encode()):
                 _start_proof(key)
             return False
         _verdicts[installed] = proven.decode().split()

@@ -12,17 +12,16 @@ import typer
 from sds.client.cli.deferred import connection, events, pb, tables
 from sds.client.cli.options import (
     Everything,
-    Files,
     Json,
     Memory,
     Paths,
     Ranks,
-    encoded,
+    Sources,
     memory_bytes,
     numbers,
     printable,
     scope,
-    source_files,
+    sources,
 )
 from sds.core.errors import SdsError
 
@@ -79,7 +78,7 @@ def optimize(
 
 @commands.command()
 def reorganize(
-    files: Files,
+    files: Sources,
     dataset: Datasets,
     order: Annotated[
         str | None, typer.Option(metavar="2,0,1", help="The source's axes, from slowest to fastest.")
@@ -133,7 +132,7 @@ def reorganize(
         sort_by=os.fsencode(sort_by),
     )
     request = pb.ReorganizeRequest(
-        files=encoded(source_files(files)),
+        files=sources(files),
         datasets=map(os.fsencode, dataset),
         layout=layout,
         choose_codec=codec is None,
@@ -145,7 +144,7 @@ def reorganize(
 
 @commands.command()
 def hint(
-    files: Files,
+    files: Sources,
     dataset: Datasets,
     shape: Annotated[
         str, typer.Option(metavar=":,1,1", help="Elements of one read on each axis; : is the whole axis.")
@@ -175,7 +174,7 @@ def hint(
         strides=numbers("--stride", stride, "1,2,2"),
         reads=reads,
     )
-    paths, noted, problems = encoded(source_files(files)), [], []
+    paths, noted, problems = sources(files), [], []
     with connection.connect() as server:
         for request.file, request.dataset in product(paths, map(os.fsencode, dataset)):
             try:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sds.client.cli.deferred import connection, events, pb
-from sds.client.cli.options import Json, Paths, printable, scope
+from sds.client.cli.options import Json, Paths, printable, scope, typed_source
 from sds.core.errors import SdsError
 from sds.core.home.paths import replica_name
-from sds.core.text.user_input import typed_path
 from sds.core.text.wording import count_text, dataset_text, name_text, size_text
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ _ID_LENGTH = len(replica_name(0))
 
 
 def _ids_of(server: "SdsStub", *paths: str) -> list[str]:
-    listed = server.ListReplicas(pb.ListRequest(paths=scope(list(map(typed_path, paths)))))
+    listed = server.ListReplicas(pb.ListRequest(paths=scope(list(map(typed_source, paths)))))
     return [replica_name(replica.manifest.id) for replica in listed.replicas]
 
 
@@ -42,7 +41,7 @@ def _ids_to_drop(server: "SdsStub", words: list[str]) -> list[str]:
     named = {word: _ids_named(server, word) for word in words}
     ids = [found for each in named.values() for found in each]
     for word, found in named.items():
-        if not found and not (ids and all(map(os.path.lexists, scope([typed_path(word)])))):
+        if not found and not (ids and all(map(os.path.lexists, scope([typed_source(word)])))):
             raise SdsError(
                 f"no replica has the id or the source {printable([word])[0]!r}; `sds replicas` lists them"
             )
@@ -103,6 +102,8 @@ def ignore(
     """
     import json
 
+    from sds.core.arrays.source import resolved
+
     if undo and not paths:
         raise SdsError("--undo needs a PATH; `sds ignore` lists them")
     given = scope(paths)
@@ -114,7 +115,7 @@ def ignore(
     elif not given:
         print("\n".join(map(name_text, ignored)) or "Nothing is ignored.")
     else:
-        what = name_text(os.path.realpath(given[0])) if len(given) == 1 else count_text(len(given), "path")
+        what = name_text(resolved(given[0])) if len(given) == 1 else count_text(len(given), "path")
         left = f" `sds drop PATH` removes the {count_text(len(held), 'replica')} built so far." * bool(held)
         print(f"No longer ignoring {what}." if undo else f"Ignoring {what}.{left}")
 

@@ -4,30 +4,55 @@ import glob
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sds.core.errors import SdsError
+from sds.core.remote.urls import is_glob, is_url, public_url
 from sds.core.text.user_input import LEAST_BARE_MEMORY, typed_path, typed_size
 from sds.core.text.wording import name_text, names_text
 
 _NETCDF3_SIGNATURES = b"CDF\1", b"CDF\2", b"CDF\5"
 
+
+def typed_source(text: str) -> Path | str:
+    """A URL stays text, which a Path would mangle."""
+    return text if is_url(text) else typed_path(text)
+
+
+def _typed_local(text: str) -> Path:
+    if is_url(text):
+        raise SdsError(
+            "this command takes no URL; download the file, or open it with "
+            'xarray.open_dataset(URL, engine="sds")'
+        )
+    return typed_path(text)
+
+
 Paths = Annotated[
     list[Path] | None,
     typer.Argument(
         metavar="[PATH]...",
-        help="Only these files, or those in these folders. A quoted glob works too.",
-        parser=typed_path,
+        help="Only these files, or those in these folders. A quoted glob works too, and so do URLs.",
+        parser=typed_source,
     ),
 ]
-File = Annotated[Path, typer.Argument(metavar="FILE", parser=typed_path, help="An HDF5 or netCDF file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", parser=_typed_local, help="An HDF5 or netCDF file.")]
 Files = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FILE...", parser=typed_path, help="HDF5 or netCDF files, folders of them, or quoted globs."
+        metavar="FILE...", parser=_typed_local, help="HDF5 or netCDF files, folders of them, or quoted globs."
+    ),
+]
+Sources = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        parser=typed_source,
+        help="HDF5 or netCDF files, folders of them, URLs, or quoted globs.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -46,9 +71,9 @@ Ranks = Annotated[
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for each rank. By default 256M.")]
 
 
-def encoded(paths: list[Path] | None) -> list[bytes]:
+def encoded(paths: Sequence[Path | str] | None) -> list[bytes]:
     """Absolute, as the server has another working folder."""
-    return [os.fsencode(path.absolute()) for path in paths or []]
+    return [os.fsencode(path if isinstance(path, str) else path.absolute()) for path in paths or []]
 
 
 _is_folder = os.path.isdir  # Path.is_dir raises below a folder that may not be entered
@@ -86,10 +111,13 @@ def _is_other_format(path: Path) -> bool:
         return False
 
 
-def scope(paths: list[Path] | None) -> list[bytes]:
+def scope(paths: Sequence[Path | str] | None) -> list[bytes]:
     """The files and folders that a command is limited to."""
-    found = []
+    found: list[Path | str] = []
     for path in paths or []:
+        if isinstance(path, str):
+            found.append(path)
+            continue
         matches = _matches(path)
         if matches != [path]:
             matches = [each for each in matches if _is_folder(each) or not _is_other_format(each)] or matches
@@ -117,6 +145,29 @@ def source_files(paths: list[Path]) -> list[Path]:
     if others:
         print(f"Left out as not HDF5 or netCDF: {names_text(others, '', 6)}", file=sys.stderr)
     return list(dict.fromkeys(found))
+
+
+def _urls_of(url: str) -> list[str]:
+    if not is_glob(url):
+        return [url]
+    from sds.core.remote.opening import failure_text, matching
+
+    try:
+        found = matching(url, {})
+    except FileNotFoundError:
+        found = []
+    except Exception as error:  # each file system has its own
+        raise SdsError(failure_text(public_url(url), error)) from None
+    if not found:
+        raise SdsError(
+            f"the store lists nothing that matches {printable([public_url(url)])[0]}; name each URL"
+        )
+    return found
+
+
+def sources(given: Sequence[Path | str]) -> list[bytes]:
+    urls = [url for each in given if isinstance(each, str) for url in _urls_of(each)]
+    return encoded([*source_files([each for each in given if isinstance(each, Path)]), *dict.fromkeys(urls)])
 
 
 def one_file(path: Path) -> Path:

@@ -2,6 +2,7 @@
 
 #include "client/engine/identify.h"
 #include "core/src/os/file.h"
+#include "core/src/os/python.h"
 
 namespace sds {
 namespace {
@@ -54,7 +55,7 @@ LibraryChunks::Stored DatasetChunks::fetch(const Dims& start) {
   Stored stored;
   // Some versions fail for a chunk that was never written, as they do for a damaged index.
   if (hdf5_.H5Dget_chunk_storage_size(dataset_, start.begin(), &stored.bytes) < 0 || stored.bytes == 0) {
-    require_chunk(!has_object_ || !FileObject::has_raised());
+    require_chunk(!has_object_ || !python().has_raised());
     return {};
   }
   require_chunk(stored.bytes < 2 * kMaxTileBytes);

@@ -1,6 +1,7 @@
 #include "client/engine/dataset_read.h"
 
 #include "client/engine/strings.h"
+#include "core/src/os/python.h"
 #include "core/src/os/threads.h"
 #include "core/src/reading/plan.h"
 #include "core/src/reading/serving.h"
@@ -98,9 +99,25 @@ void DatasetRead::try_serving(Registry& registry) {
   if (fault && !part.is_delivered()) part.outcome.reason = Fallback::OUT_OF_RESOURCES;
 }
 
+bool DatasetRead::has_raised() const {
+  if (!handle) return false;
+  const bool has_asked = handle->remote.reader != nullptr ? is_new || storage_ != nullptr
+                                                          : handle->object && !part.failed.empty();
+  return has_asked && python().has_raised();
+}
+
+std::shared_ptr<const Storage> DatasetRead::storage_of(const Part& /*part*/) {
+  // The reader may have gone with its file.
+  if (handle->remote.reader != nullptr && hdf5->H5Iget_type(arguments.dataset) != h5::kDatasetId)
+    throw Refused(Fallback::INVALID_CALL);
+  std::shared_ptr<const Storage> storage = handle->storage_for_one_read();
+  storage_ = storage.get();
+  return storage;
+}
+
 void DatasetRead::check(const Replica* replica) {
   if (!is_in_file()) throw Refused(Fallback::OPEN_FOR_WRITING);
-  if (handle->object && part.array->array.source.is_known() &&
+  if (handle->object && handle->remote.reader == nullptr && part.array->array.source.is_known() &&
       (hdf5->H5Iget_type(arguments.dataset) != h5::kDatasetId ||
        handle->object->descriptor() != handle->storage->file.descriptor()))
     throw Refused(Fallback::INVALID_CALL);  // one of them has been closed
@@ -130,7 +147,7 @@ Obstacle DatasetRead::deliver(const Part& /*part*/, const Candidate& candidate, 
     return Fallback::SOURCE_CHANGED;  // it has been refreshed, or its header was read again
   }
   if (has_variable_strings()) {
-    VariableStrings strings(fetcher, *handle->storage, array);
+    VariableStrings strings(fetcher, *storage_, array);
     const Obstacle obstacle = deliver_unconverted(*hdf5, arguments, array, file_.selection, strings);
     if (strings.has_failed()) part.array->is_left_to_library = true;
     return !obstacle && !strings.has_failed() ? Obstacle() : Fallback::VARIABLE_LENGTH_TYPE;

@@ -19,7 +19,7 @@ class DatasetRead final : public Caller {
   // Whether the part now has its selection.
   bool understand_selection();
   // Whether the file's Python object has failed under SDS. Its exception is then the read's.
-  bool has_raised() const { return !part.failed.empty() && handle->object && FileObject::has_raised(); }
+  bool has_raised() const;
   Request request() {
     return {*this,
             {&part, 1},
@@ -46,7 +46,7 @@ class DatasetRead final : public Caller {
   Obstacle obstacle_to_all(OpenDatasets& open_datasets);
   bool is_in_file();
 
-  std::shared_ptr<const Storage> storage_of(const Part& /*part*/) override { return handle->storage; }
+  std::shared_ptr<const Storage> storage_of(const Part& /*part*/) override;
   void check(const Replica* replica) override;
   Fetch resolve(const Selection& selection) override;
   LibraryChunks* library_chunks() override;
@@ -54,6 +54,7 @@ class DatasetRead final : public Caller {
 
   std::optional<bool> understood_;  // whether `file_` is valid; unset until that is needed
   std::optional<bool> is_in_file_;
+  const Storage* storage_ = nullptr;  // that a candidate was last tried on
   Request::Faster faster_ = Request::Faster::kUnknown;
   Dataspace file_;
   MemberChoice members_;

@@ -113,7 +113,7 @@ void Engine::sample_array(const DatasetRead& read) {
   OpenSource& source = *read.part.array->source;
   const CancellingBlocked blocked;
   if (read.part.outcome.from != Outcome::From::kReplica && source.source.is_known())
-    source.readahead.follow(*read.handle->storage, source.source, arrays);
+    source.readahead.follow(*read.handle->storage_for_one_read(), source.source, arrays);
 }
 
 // Nothing if it has to be examined.

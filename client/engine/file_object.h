@@ -1,4 +1,4 @@
-// The Python object through which h5py reads a file. The engine links no Python: it calls the program's own.
+// The Python object through which h5py reads a file.
 #pragma once
 
 #include <optional>
@@ -17,13 +17,16 @@ class FileObject {
   int descriptor() const;
   // Whether it gives the same bytes for as long as it is open, or keeps what it has fetched in any case.
   bool is_fixed() const;
-  // Whether a call into HDF5 has left this thread with the object's exception, such as KeyboardInterrupt.
-  static bool has_raised();
+  // For a RemoteObject. Null unless it stands for one.
+  void* reader() const;
 
  private:
   explicit FileObject(void* object) : object_(object) {}
 
   void* object_;
 };
+
+// The same for a file that libnetcdf has opened by its URL, in a program that has a Python. It lasts forever.
+void* reader_of_url(const Hdf5& hdf5, Id file);
 
 }  // namespace sds

@@ -10,6 +10,7 @@
 #include "core/src/os/descriptors.h"
 #include "core/src/os/file.h"
 #include "core/src/parsers/hdf5/global_heap.h"
+#include "core/src/storage/remote_object.h"
 
 namespace sds {
 namespace {
@@ -172,6 +173,12 @@ Obstacle identify_file(const Hdf5& hdf5, Id dataset, bool parallel, FileIdentity
   }
   if (identity.writable) return Fallback::OTHER_DRIVER;
   identity.object = FileObject::of(hdf5, file);
+  if (void* reader = identity.object ? identity.object->reader() : reader_of_url(hdf5, file)) {
+    const auto [source, link, refusal] = RemoteObject(reader).identity();
+    identity.remote = {reader, link, refusal != Fallback::SERVED ? Obstacle(refusal) : std::nullopt};
+    identity.source = source;
+    return source.is_known() ? Obstacle() : Fallback::SOURCE_CHANGED;
+  }
   identity.descriptor = identity.object ? identity.object->descriptor() : -1;
   if (identity.descriptor < 0 || identify_version(hdf5, file, parallel, identity))
     identity.source.path = given_path(hdf5, dataset);

@@ -17,10 +17,18 @@ struct Location {
   bool parallel = false;  // the file is open through MPI-IO
 };
 
+// Of a file in an object store.
+struct Remote {
+  void* reader = nullptr;  // of its RemoteObject; null for any other file
+  pb::Link link = {};
+  Obstacle refusal = {};  // of replicas
+};
+
 struct FileIdentity {
   Source source;        // it has only a path if there is no descriptor
   int descriptor = -1;  // HDF5's own or the object's, so it is valid while a dataset of the file is open
   std::optional<FileObject> object;
+  Remote remote;
   bool writable = false;
 };
 

@@ -41,8 +41,9 @@ std::shared_ptr<const Handle> Registry::identify(Hdf5& hdf5, Id dataset, Id file
   const KnownFile file = file_of(hdf5, dataset, location.parallel, {epoch, location.file_number});
   const auto handle = std::make_shared<Handle>(
       file.source ? dataset_of(hdf5, dataset, file, location, file_space) : Handle{file.refusal});
-  std::tie(handle->storage, handle->object, handle->is_fixed, handle->writable, handle->location) =
-      std::tie(file.storage, file.object, file.is_fixed, file.writable, location);
+  std::tie(handle->storage, handle->object, handle->is_fixed, handle->remote, handle->writable,
+           handle->location) =
+      std::tie(file.storage, file.object, file.is_fixed, file.remote, file.writable, location);
   if (!handle->array) handle->path = file.path;
   const Lock lock;
   path_.charge(kEntryBytes + sizeof(Handle) +
@@ -53,11 +54,17 @@ std::shared_ptr<const Handle> Registry::identify(Hdf5& hdf5, Id dataset, Id file
 Registry::KnownFile Registry::file_of(const Hdf5& hdf5, Id dataset, bool parallel, const Numbers& key) {
   if (const Lock lock; files_.contains(key) && !files_[key].writable) return files_[key];
   FileIdentity identity;
-  KnownFile file{identify_file(hdf5, dataset, parallel, identity), nullptr,
-                 std::make_shared<LocalFile>(identity.descriptor), identity.object,
-                 identity.object && identity.object->is_fixed(),   identity.writable};
+  KnownFile file{identify_file(hdf5, dataset, parallel, identity),
+                 nullptr,
+                 std::make_shared<LocalFile>(identity.descriptor),
+                 identity.object,
+                 identity.object && identity.object->is_fixed(),
+                 identity.remote,
+                 identity.writable};
   if (!file.refusal) file.source = path_.open(identity.source);
-  if (!file.source || file.writable)
+  if (identity.source.is_remote() && file.remote.refusal != Fallback::SHARED_HOME)
+    file.path = std::make_shared<const std::string>(identity.source.path);
+  else if (!file.source || file.writable)
     file.path =
         std::make_shared<const std::string>(file.source ? identity.source.path : given_path(hdf5, dataset));
   const Lock lock;
@@ -84,10 +91,11 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
   StoredArray array;
   array.source = source;
   array.address = location.address;
+  array.link = file.remote.link;
   array.opened_for_writing = file.writable;
   Handle handle{location.parallel ? describe_parallel_dataset(hdf5, file.storage->file.descriptor(), array)
                                   : describe_dataset(hdf5, dataset, array)};
-  Obstacle refusal = source.is_known() ? Obstacle() : Fallback::OTHER_DRIVER;  // of replicas alone
+  Obstacle refusal = source.is_known() ? file.remote.refusal : Fallback::OTHER_DRIVER;  // of replicas alone
   if (StoredArray strings = array; handle.refusal == Fallback::VARIABLE_LENGTH_TYPE && !refusal &&
                                    !file.writable && !location.parallel &&
                                    describe_strings(hdf5, dataset, strings) && can_decode(strings)) {
@@ -97,7 +105,7 @@ Handle Registry::dataset_of(const Hdf5& hdf5, Id dataset, const KnownFile& file,
   const bool is_virtual = is_undescribed_virtual(array);
   if (is_virtual && file.writable) return {Fallback::OPEN_FOR_WRITING};
   // HDF5 would open the files behind a virtual dataset with the same driver.
-  if ((is_virtual && (file.object || !source.is_known())) ||
+  if ((is_virtual && (file.object || source.is_remote() || !source.is_known())) ||
       (!source.is_known() && !array.filters.empty() && !DatasetChunks::can_fetch(hdf5, dataset)))
     return {Fallback::OTHER_DRIVER};
   std::vector<Mapping> mappings;

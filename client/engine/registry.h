@@ -8,17 +8,23 @@
 #include "client/engine/writes.h"
 #include "core/src/reading/read_path.h"
 #include "core/src/storage/local_file.h"
+#include "core/src/storage/remote_object.h"
 
 namespace sds {
 
 // An open dataset.
 struct Handle {
+  std::shared_ptr<const Storage> storage_for_one_read() const {
+    return remote.reader != nullptr ? RemoteObject::for_one_read(remote.reader) : storage;
+  }
+
   Obstacle refusal;                            // why only HDF5 can serve it
   std::shared_ptr<OpenArray> array = {};       // null if it was refused before that was found
   std::shared_ptr<MappedSources> mapped = {};  // if it is virtual, and is not refused
   std::shared_ptr<const LocalFile> storage = {};
   std::optional<FileObject> object = {};  // through which h5py reads it
   bool is_fixed = false;                  // as that has it
+  Remote remote = {};
   bool writable = false;
   Location location = {};
   std::shared_ptr<const std::string> path = {};  // of the file, if there is no array
@@ -46,6 +52,7 @@ class Registry {
     std::shared_ptr<const LocalFile> storage;
     std::optional<FileObject> object;
     bool is_fixed = false;
+    Remote remote;
     bool writable = false;
     std::shared_ptr<const std::string> path = nullptr;  // only if it may be refused
   };

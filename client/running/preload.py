@@ -52,7 +52,9 @@ def variables(environment: Mapping[str, str]) -> dict[str, str]:
             f"the loader cannot preload from {SHIM.parent}, as the path has a colon; install SDS elsewhere"
         )
     home = Home.from_environment()
-    settings = {"SDS_OPEN_MFDATASET": "1"} | (ask_home(lambda: _prepare(home)) or {})
+    settings = {"SDS_OPEN_MFDATASET": "1", "SDS_OBJECT_STORES": "1"} | (
+        ask_home(lambda: _prepare(home)) or {}
+    )
     result = {name: value for name, value in settings.items() if name not in environment}
     result["SDS_HOME"] = str(home.root)
     if log := environment.get("SDS_LOG"):

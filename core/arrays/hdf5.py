@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from sds.core.arrays.columns import Dtype, dtype_text
-from sds.core.arrays.source import source_behind
-from sds.proto.array_pb2 import Dataset
+from sds.core.arrays.source import source_behind, source_read_by
+from sds.core.remote.urls import is_url
+from sds.proto.array_pb2 import Dataset, Link, Source
 
 
 def exact_dtype(h5py: ModuleType, stored_type: Any) -> Dtype | None:
@@ -25,10 +26,22 @@ def has_fill_value(h5py: ModuleType, creation: Any) -> bool:
     return bool(is_defined and creation.get_fill_time() != h5py.h5d.FILL_TIME_NEVER)
 
 
+def origin_of(file: Any) -> tuple[Source, Link | None]:
+    """Takes the identifier of a file."""
+    if is_url(file.name):
+        from sds.core.remote.opening import reader_behind
+
+        if reader := reader_behind(file):
+            return source_read_by(reader), Link(round_trip_seconds=reader.round_trip_seconds)
+    return source_behind(file.get_vfd_handle()), None
+
+
 def identify(h5py: ModuleType, opened: Any) -> Dataset:
     """Only which one it is. Takes the identifier of a dataset or a group."""
+    source, link = origin_of(h5py.h5i.get_file_id(opened))
     return Dataset(
-        source=source_behind(h5py.h5i.get_file_id(opened).get_vfd_handle()),
+        source=source,
+        link=link,
         address=h5py.h5o.get_info(opened).addr,
         name=h5py.h5i.get_name(opened),
         group=isinstance(opened, h5py.h5g.GroupID),

@@ -9,6 +9,7 @@
 #include "core/src/os/descriptors.h"
 #include "core/src/os/env.h"
 #include "core/src/os/many_files.h"
+#include "core/src/os/python.h"
 #include "core/src/reading/open_archive.h"
 
 namespace sds {
@@ -83,7 +84,8 @@ Selection selection_across(const std::optional<Range>& rows, const Blocks& acros
 }
 
 void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, uint64_t element_bytes,
-                const PackedOutput& to, int held, const OpenArchive::ReadByCaller& read_by_caller) {
+                const PackedOutput& to, int held, const nb::dict& readers,
+                const OpenArchive::ReadByCaller& read_by_caller) {
   const bool has_rows = !archive.has_new_axis();
   require(steps.shape(0) > 0 && steps.shape(1) == (has_rows ? 4 : 1) && across.shape(0) > 0 &&
               across.shape(1) + (has_rows ? 1 : 0) > 0 && across.shape(2) == 3,
@@ -104,7 +106,15 @@ void read_steps(OpenArchive& archive, const Table& steps, const Blocks& across, 
     offset += selections.back().elements() * element_bytes;
   }
   require(offset == to.size(), "the buffer has the wrong size");
-  archive.read(parts, numbers, element_bytes, held, read_by_caller);
+  OpenArchive::Readers by_step;
+  for (const auto [step, reader] : readers) by_step[nb::cast<size_t>(step)] = reader.ptr();
+  {
+    const nb::gil_scoped_release unlocked;
+    archive.read(parts, numbers, element_bytes, held, by_step, [&](size_t part) {
+      if (by_step.empty() || !python().has_raised()) read_by_caller(part);
+    });
+  }
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();  // a reader has met the program's own
 }
 
 }  // namespace
@@ -130,7 +140,7 @@ void bind_archives(nb::module_& m) {
           },
           "path"_a, "number"_a, "new_axis"_a, "datasets"_a, "paths"_a, nb::keep_alive<1, 2>())
       .def("read", &read_steps, "steps"_a, "across"_a, "element_bytes"_a, "to"_a.noconvert(), "held"_a,
-           "read_by_caller"_a, Unlocked(),
+           "readers"_a, "read_by_caller"_a,
            "A row of `steps` is a step's number and, unless time is a new axis, the start, count and stride "
            "on its first axis. `across` has those three for each block and each other axis.");
 }

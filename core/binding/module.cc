@@ -3,6 +3,7 @@
 
 #include "core/binding/common.h"
 #include "core/src/os/file.h"
+#include "core/src/storage/storage.h"
 
 namespace sds {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 void translate_system_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const Refused&) {
+    if (PyErr_Occurred() == nullptr) PyErr_SetString(PyExc_OSError, "the source cannot be read just now");
   } catch (const std::system_error& error) {
     const nb::object arguments = nb::make_tuple(error.code().value(), error.code().message());
     PyErr_SetObject(PyExc_OSError, arguments.ptr());

@@ -38,6 +38,7 @@ bool home_is_missing(ReadPath& path) {
 }  // namespace
 
 void bind_read_path(nb::module_& m) {
+  m.attr("USUAL_LINK_BYTES") = kUsualLinkBytes;
   m.attr("MAX_SORTED_SHARE") = kMaxSortedShare;
   nb::class_<TableReplica>(m, "TableReplica")
       .def_prop_ro("manifest", [](const TableReplica& self) { return bytes_of(self.manifest); })

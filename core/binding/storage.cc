@@ -3,6 +3,7 @@
 #include "core/src/formats/wire.h"
 #include "core/src/parsers/parser.h"
 #include "core/src/storage/local_file.h"
+#include "core/src/storage/remote_object.h"
 
 namespace sds {
 namespace {
@@ -32,6 +33,10 @@ void bind_storage(nb::module_& m) {
           "settled.");
   nb::class_<LocalFile, Storage>(m, "LocalFile", "The descriptor has to be open whenever it is used.")
       .def(nb::init<int>(), "descriptor"_a);
+  nb::class_<RemoteObject, Storage>(m, "RemoteObject")
+      .def(
+          "__init__", [](RemoteObject* self, nb::handle reader) { new (self) RemoteObject(reader.ptr()); },
+          "reader"_a, nb::keep_alive<1, 2>());
   m.def("is_only_in_memory", &is_only_in_memory, "device"_a);
   m.def(
       "seconds_until_settled",

@@ -10,7 +10,8 @@ namespace sds {
 namespace {
 
 // With no checks, since a read counts even if its dataset cannot be costed.
-using NamedDataset = pb::Dataset<Sizes, pb::Source, wire::Skipped, wire::Skipped, wire::Skipped>;
+using NamedDataset =
+    pb::Dataset<Sizes, pb::Source, wire::Skipped, wire::Skipped, wire::Skipped, wire::Skipped>;
 using Trace = pb::Trace<pb::Activity<NamedDataset, Pattern>, pb::Refusal>;
 
 struct TraceSums {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sds.core.text.user_input import LEAST_BARE_MEMORY, typed_size
 
-_SWITCHES = "accelerate", "audit", "open_mfdataset"
+_SWITCHES = "accelerate", "audit", "object_stores", "open_mfdataset"
 
 
 def variables_of(settings: Path) -> dict[str, str]:

@@ -32,9 +32,9 @@ CAUSES = {
     "swmr": ("the file is open in SWMR mode", "open it plainly once its writer has finished"),
     "data_transform": ("the reads have a data transform", "apply that after reading"),
     "other_driver": (
-        "the file is open in memory, through a file object that is no plain local file, or through a driver "
+        "the file is open in memory, through a file object that SDS does not know, or through a driver "
         "such as family or split",
-        "open it as one local file, by its path",
+        "open it by its path, or by fsspec.open with the default cache if it is remote",
     ),
     "other_vol_connector": ("a VOL connector is in use", "unset HDF5_VOL_CONNECTOR"),
     "old_hdf5": ("the program's HDF5 is older than 1.10", "link it with a later one"),
@@ -64,6 +64,15 @@ CAUSES = {
     "file_locked": (
         "the program holds a POSIX lock on the file, which SDS would release by opening it",
         "lock it with flock",
+    ),
+    "no_validator": (
+        "its store gives SDS no strong ETag by which to tell a change",
+        "read it by an http, https or s3 URL that has one, or download it",
+    ),
+    "shared_home": ("remote sources never go into a shared home", "set SDS_HOME to a private folder"),
+    "fetch_failed": (
+        "a request failed twice or the object changed, after which only the program's own file is asked",
+        "open the file again",
     ),
     "storage_error": ("reading from SDS_HOME failed", "check its storage"),
     "home_not_answering": ("SDS_HOME did not answer", "check its storage"),
@@ -136,6 +145,8 @@ def _refusal_text(same: list["Refusal | native.Refusal"]) -> str:
     reads, seconds = sum(each.reads for each in same), sum(each.seconds for each in same)
     cause, remedy = CAUSES[_REASONS[heaviest.reason]]
     left = f"SDS left {count_text(reads, 'read')}{where} to the program's library ({seconds_text(seconds)})"
+    if _REASONS[heaviest.reason] in ("no_validator", "shared_home"):  # SDS has read them all the same
+        left = f"No replica can serve {count_text(reads, 'read')}{where} ({seconds_text(seconds)})"
     return f"{left}, because {cause}; {remedy}"
 
 

@@ -65,6 +65,8 @@ def _tasks(target: Target, recommendation: Recommendation) -> Generator[Event, N
         else:
             dataset.decode_factor = recommendation.usage.dataset.decode_factor
             dataset.storage_factor = recommendation.usage.dataset.storage_factor
+            if dataset.HasField("link"):
+                dataset.link.MergeFrom(recommendation.usage.dataset.link)
             datasets.append(dataset)
     targets = list(map(target_of, datasets))
     if datasets and isinstance(target, Series):

@@ -6,9 +6,13 @@ Callers run one at a time.
 import os
 from collections.abc import Callable, Generator, Iterable
 
+from sds.core.arrays.source import is_current
+from sds.core.remote.urls import is_url
 from sds.core.text.wording import dataset_text, size_text
+from sds.models.downloads import download_notes
 from sds.models.plan import Agenda, Plan, make_agenda, make_draft, make_plan
 from sds.models.scope import Scope
+from sds.models.targets import in_files
 from sds.proto.service_pb2 import AssessmentList, Event, JobOptions, Replica
 from sds.server.evaluator import application
 from sds.server.evaluator.obstacles import obstacle_notes
@@ -67,6 +71,8 @@ def dry_run(parts: Parts, scope: Scope) -> Events:
     yield from [*carrying.notes(), *agenda.snapshot.useless, *_notes(parts, agenda)]
     plan = yield from _plan(parts, agenda)
     yield from [_assessed(plan), *plan.drops.values()]
+    builds = [(each.usage.dataset, option.layout) for _, each in plan.builds for option in each.to_build]
+    yield from (Event(note=note) for note in download_notes(builds, "Would download"))
     for each in plan.supplements:
         what = dataset_text(each.of.manifest.dataset)
         yield Event(note=f"Would add what is new in {what}: {size_text(each.size)}.")
@@ -82,6 +88,14 @@ def optimize(
     agenda, carrying = _agenda(parts, scope, reviewed, unattended)
     yield from [] if unattended else _notes(parts, agenda)
     plan = yield from _plan(parts, agenda)
+    traced = [each.source for target, _ in plan.builds for each in in_files(target)]
+    if remote := [source for source in traced if is_url(source.path)]:
+        from sds.server.remote_sources import open_afresh
+
+        _kept_open = open_afresh(source.path for source in remote)
+        if not all(map(is_current, remote)):
+            agenda, carrying = _agenda(parts, scope, parts.store.review(parts.store.replicas()))
+            plan = yield from _plan(parts, agenda)
     earlier = list(parts.organizer.jobs.pending())
     dropped = application.apply_at_once(parts, agenda.snapshot, carrying, plan)
     yield from [*carrying.notes(), *agenda.snapshot.useless, _assessed(plan), *dropped]

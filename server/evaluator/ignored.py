@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable
 
-from sds.core.arrays.source import is_below
+from sds.core.arrays.source import is_below, resolved
 from sds.core.errors import SdsError
+from sds.core.remote.urls import is_url
 from sds.core.text.wording import name_text
 from sds.proto.service_pb2 import PathList
 from sds.server.catalog import ONLY, Catalog
@@ -19,7 +20,7 @@ class Ignored:
 
     def change(self, given: Iterable[bytes], undo: bool) -> list[bytes]:
         """Returns those that are now ignored."""
-        paths = set(map(os.path.realpath, given))
+        paths = set(map(resolved, given))
         with self._catalog.transaction():
             known = set(self.paths())
             for path in sorted(paths - known):
@@ -27,7 +28,7 @@ class Ignored:
                     raise SdsError(f"{name_text(path)} is ignored with its folder; `sds ignore` lists that")
                 if undo:
                     raise SdsError(f"{name_text(path)} is not ignored; `sds ignore` lists what is")
-                if not os.path.lexists(path):
+                if not is_url(path) and not os.path.lexists(path):
                     raise SdsError(f"there is no {name_text(path)}; name a file or a folder that exists")
             now = sorted(known - paths if undo else known | paths)
             if paths:

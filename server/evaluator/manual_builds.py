@@ -11,6 +11,7 @@ from sds.core import native
 from sds.core.arrays.netcdf import variable_name
 from sds.core.arrays.source import sources_of
 from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.remote.urls import is_url
 from sds.core.text.wording import dataset_text, numbers_text, size_text
 from sds.models import layouts
 from sds.models.compression import Compression, default_codec, is_swollen
@@ -242,6 +243,10 @@ def _find_all(request: ReorganizeRequest, problems: list[str], fetch: _Fetch) ->
     from sds.server.inspection import inspector
 
     found: list[dict[bytes, Dataset]] = [{} for _ in request.datasets]
+    if urls := list(filter(is_url, request.files)):
+        from sds.server.remote_sources import open_afresh
+
+        _kept_open = open_afresh(urls)
     for number, file in enumerate(request.files):
         if number == 1 and files_filled_by(each for datasets in found for each in datasets.values()):
             fetch(request.files[1:])  # they are likely to be like the first

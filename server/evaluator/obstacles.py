@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from sds.core.arrays.source import is_below
+from sds.core.remote.urls import is_url
 from sds.core.text.causes import refusal_texts
 from sds.core.text.wording import count_text, dataset_text, name_text
 from sds.models.choice import FELT_SHARE
@@ -74,7 +75,7 @@ def obstacles(parts: Parts, scope: Scope) -> Iterator[str]:
 def _gone_text(datasets: Sequence[Dataset]) -> str:
     """Of those whose file no longer has them."""
     paths = [dataset.source.path for dataset in datasets]
-    if missing := [path for path in paths if not os.path.lexists(path)]:
+    if missing := [path for path in paths if not is_url(path) and not os.path.lexists(path)]:
         return (
             f"Traced, but no longer there: {files_text(missing)}; run the program again where the data is now"
         )

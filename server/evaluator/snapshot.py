@@ -6,6 +6,7 @@ from dataclasses import replace
 from sds.core import native
 from sds.core.arrays.source import is_current
 from sds.core.errors import SdsError
+from sds.core.remote.urls import is_url
 from sds.models.layouts import Layout
 from sds.models.levels import with_reasons_to_drop
 from sds.models.patterns import can_follow
@@ -86,7 +87,9 @@ def take_snapshot(
     unattended: bool,
     proven_successors: Mapping[bytes, Dataset] = {},
 ) -> Snapshot:
-    """Unattended, a changed file gets no new replica until it is read again, and no build is retried."""
+    """Unattended, a changed file gets no new replica until it is read again, no build is retried, and no
+    store is asked.
+    """
     judged = list(with_reasons_to_drop(reviewed, parts.store.reason_to_drop))
     replicas = [each for each, reason in judged if not reason and not is_idle(each)]
     useless = [
@@ -109,6 +112,7 @@ def take_snapshot(
         for usage in usages
         for pattern in usage.patterns
         if pattern.key_dataset
+        and not (unattended and is_url(usage.dataset.source.path))
         and (name := group_of_key(pattern, successors.get(dataset_key(usage.dataset)) or usage.dataset))
     }
     return Snapshot(
@@ -124,6 +128,7 @@ def take_snapshot(
         useless=useless,
         spare_bytes=parts.file_system.budget(used) - used + freed - promised,
         promised_bytes=promised,
+        may_download=not unattended,
     )
 
 

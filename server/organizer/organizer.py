@@ -11,6 +11,7 @@ from sds.core.arrays.source import sources_of
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.home.paths import Home, JobFolder
 from sds.core.text.wording import dataset_text, size_text
+from sds.models.downloads import download_notes
 from sds.models.layouts import Layout
 from sds.models.read_costs import build_seconds
 from sds.models.stripes import Striping
@@ -209,6 +210,8 @@ class Organizer:
             else:
                 affordable.append(task)
                 room -= task.stored_bytes
+        downloads = download_notes(((task.dataset, task.layout) for task in affordable), "Downloading")
+        yield from (Event(note=note) for note in downloads)
         if affordable:
             self.give_head_start(files_filled_by(each for task in affordable for each in task.read_whole))
             spec, count = self._building_spec(affordable, options), len(affordable)

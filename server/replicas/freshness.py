@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from sds.core import native
-from sds.core.arrays.source import source_of
+from sds.core.arrays.source import is_current, source_of
+from sds.core.remote.urls import is_url
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.service_pb2 import Folder
 
@@ -26,6 +27,8 @@ def state_of(source: Source, folders: dict[bytes, Folder]) -> State:
 
     Only that very folder proves that a missing file was deleted: another may be a bare mount point.
     """
+    if is_url(source.path):
+        return State.SAME if is_current(source) else State.CHANGED
     parent, name = os.path.split(source.path)
     try:
         descriptor = os.open(parent, os.O_PATH | os.O_DIRECTORY)  # so that both calls are about one folder

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from sds.client.archives import memory
+from sds.core.home import records
 from support.archives import write_day, write_days
 from support.originals import settle
 from support.random_archives import SCATTERINGS, write_scattered
@@ -220,7 +220,7 @@ def test_records_of_the_first_version_are_not_read_but_removed(site):
     command = python(HELPERS + "    print(xr.open_mfdataset(days).t[:, 1, 2].values)")
     expected = site.run(command).stdout
     current = set(site.home.archives.iterdir())
-    assert {path.suffix for path in current} == {f".files{memory._VERSION}", f".dataset{memory._VERSION}"}
+    assert {path.suffix for path in current} == {f".files{records._VERSION}", f".dataset{records._VERSION}"}
     for path in current:
         path.rename(path.with_suffix(f"{path.suffix[:-1]}1"))
     assert site.run(command).stdout == expected

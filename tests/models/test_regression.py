@@ -10,7 +10,7 @@ def measurements(coefficients, noise=0.0):
     """Features over six orders of magnitude, three layouts for each selection."""
     rng = np.random.default_rng(0)
     features = 10 ** rng.uniform(0, 1, (240, len(coefficients))) * 10 ** rng.uniform(0, 5, (240, 1))
-    features[:, pb.CONSTANT], features[:, pb.REPLICA_DECODING] = 1, 0
+    features[:, pb.CONSTANT], features[:, pb.GIVEN_SECONDS] = 1, 0
     seconds = features @ coefficients * np.exp(rng.normal(0, noise, 240))
     return [
         Measurement(features=f, seconds=s, selection=n // 3, cold=True)
@@ -27,7 +27,7 @@ def using(terms):
 @pytest.mark.parametrize("name", regression.TERMS)
 def test_each_model_recovers_its_own_coefficients(name):
     truth = using(regression.TERMS[name])
-    truth[pb.REPLICA_DECODING] = name == "extended"
+    truth[pb.GIVEN_SECONDS] = name == "extended"
     assert regression.fit(name, measurements(truth)) == pytest.approx(truth, rel=1e-4, abs=1e-12)
 
 

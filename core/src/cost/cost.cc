@@ -13,6 +13,7 @@ namespace sds {
 namespace {
 
 constexpr double kUnstreamedBytes = 8 << 20;  // at the start of each run
+constexpr double kConnections = 16;           // as core/remote/fetcher.py has them
 using pb::Feature;
 
 constexpr double kLineBytes = 64;
@@ -187,7 +188,7 @@ Cost replica_cost(const Placement& placement, const Access& access) {
   features[Feature::REPLICA_READS] = fields * (tiles.count() + records.count());
   features[Feature::REPLICA_GAPS] = features[Feature::REPLICA_READS] - 2;
   features[Feature::REPLICA_BYTES] = fields * (covered.cells * stored + records.count() * records.bytes);
-  features[Feature::REPLICA_DECODING] = cost.footprint * placement.compression.decode_seconds_per_byte;
+  features[Feature::GIVEN_SECONDS] = cost.footprint * placement.compression.decode_seconds_per_byte;
   features[Feature::TILES] = fields * covered.cells;
   add_copying(features, placement, access, covered);
   return cost;
@@ -339,6 +340,18 @@ Cost queued_cost(const Placement& placement, const Access& access) {
   return cost;
 }
 
+// No page cache spares a read this.
+double download_seconds(const Features& features, const Placement& placement) {
+  const pb::Link& link = placement.dataset.link;
+  const double round_trips =
+      placement.is_batched()
+          ? features[Feature::REPLICA_WAITS] + std::max(0.0, features[Feature::REPLICA_GAPS]) / kConnections
+          : features[Feature::SOURCE_GAPS];
+  return round_trips * link.round_trip_seconds +
+         features[Feature::SOURCE_BYTES] /
+             (link.bytes_per_second > 0 ? link.bytes_per_second : kUsualLinkBytes);
+}
+
 // The terms that do not grow with the number of pieces, and the paper's products.
 void complete(Features& features, const Placement& placement, const Access& access) {
   Dims lengths;
@@ -383,6 +396,8 @@ void complete(Features& features, const Placement& placement, const Access& acce
   }
   if (layout == nullptr && placement.dataset.storage_factor > 0)
     features.scale(Tier::kStorage, placement.dataset.storage_factor);
+  if (layout == nullptr && placement.dataset.source.is_remote())
+    features[Feature::GIVEN_SECONDS] = download_seconds(features, placement);
 }
 
 auto swept_axis(const Pattern& pattern) {

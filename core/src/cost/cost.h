@@ -14,6 +14,8 @@ constexpr uint64_t kSieveBytes = 64 << 10;  // what HDF5 reads at once from a co
 
 constexpr uint64_t kSourceGapBytes = 16 << 10;  // SDS reads through gaps of up to this size in a source
 
+constexpr double kUsualLinkBytes = 100e6;  // in a second, until traces have shown a host's own rate
+
 // What spares a read a feature's cost.
 enum class Tier {
   kStorage,  // the page cache
@@ -55,7 +57,7 @@ constexpr Tier tier_of(pb::Feature feature) {
     case UNFILTERED_BYTES:
     case REPLICA_READS:
     case REPLICA_BYTES:
-    case REPLICA_DECODING:
+    case GIVEN_SECONDS:
     case DIRECT_INFLATED_BYTES:
     case DIRECT_DEFLATED_BYTES:
     case DIRECT_UNFILTERED_BYTES:

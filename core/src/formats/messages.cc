@@ -65,6 +65,8 @@ void Dataset::check() const {
   require(fill_value.empty() || fill_value.size() == element_bytes, "its fill value has the wrong size");
   check_amount(decode_factor);
   check_amount(storage_factor);
+  check_amount(link.round_trip_seconds);
+  check_amount(link.bytes_per_second);
   require(written_chunks == 0 || !chunk.empty(), "it counts chunks, but has none");
   if (written_chunks > 0) check_box(written, shape);
   uint64_t end = 0;
@@ -120,7 +122,7 @@ void Step::decode(std::string_view message) {
 
 void ListedReplica::decode(std::string_view message) {
   using wire::Skipped;
-  using Outline = pb::Manifest<pb::Dataset<Dims, Skipped, Skipped, Skipped, Skipped>,
+  using Outline = pb::Manifest<pb::Dataset<Dims, Skipped, Skipped, Skipped, Skipped, Skipped>,
                                pb::Layout<Dims, Skipped>, Skipped, Skipped, Skipped, pb::Box<Dims>>;
   const auto outline = wire::decode<Outline>(message);
   *this = {outline.dataset.address, !outline.layout.sort_by.empty(),

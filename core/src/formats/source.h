@@ -14,6 +14,8 @@ struct Source : pb::Source {
   static Source of(std::string real_path, const struct stat& status);
   // Otherwise only the caller's library can reach the bytes, and their version cannot be told.
   bool is_known() const { return size != 0; }
+  // Its path is a URL.
+  bool is_remote() const { return !path.empty() && path[0] != '/'; }
   // Under whatever path.
   bool is_same_version(const Source& other) const;
   bool has_status(const struct stat& status) const { return is_same_version(of({}, status)); }
@@ -30,7 +32,7 @@ using Member = pb::Member<Dims>;
 
 // The stored description of an array, a group of columns or a series: contents.h has a type for each. What
 // they have in common is a shape of records, which is all that layouts and costs depend on.
-struct Dataset : pb::Dataset<Dims, Source, Member, pb::Mapped<Source>, Box> {
+struct Dataset : pb::Dataset<Dims, Source, Member, pb::Mapped<Source>, Box, pb::Link> {
   bool is_virtual() const { return !mapped.folders.empty(); }
   const Dims& chunk_shape() const { return chunk.empty() ? shape : chunk; }
   uint64_t chunk_bytes() const { return product(chunk_shape()) * element_bytes; }

@@ -175,6 +175,14 @@ void SourceStore::start_streaming(const Box& box) const {
     opened_->storage.start_reading(address + first, bytes);
 }
 
+void SourceStore::start_reading(std::span<const uint64_t> tiles) {
+  std::vector<StoredTile> found;
+  if (!tiles.empty()) locate(tiles, found);
+  for (const StoredTile& tile : found) {
+    if (tile.length > 0) opened_->storage.start_reading(tile.offset, tile.length);
+  }
+}
+
 void SourceStore::start_reading(const Box& box) const {
   std::vector<Extent> extents;
   for (const ChunkPlace& place : places_in(box).value_or(std::vector<ChunkPlace>())) {

@@ -46,6 +46,8 @@ class SourceStore final : public TileStore {
   bool is_written(const Box& box) const;
   // Asks storage for those chunks.
   void start_reading(const Box& box) const;
+  // And for these tiles, which ascend.
+  void start_reading(std::span<const uint64_t> tiles);
   // Of contiguous data: asks for all from the box's first element to its last, if memory can hold that.
   void start_streaming(const Box& box) const;
 

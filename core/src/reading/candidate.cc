@@ -31,6 +31,7 @@ void Candidates::learn_from(const StoredArray& held) {
   array.undefined = held.undefined;
   array.decode_factor = held.decode_factor;
   array.storage_factor = held.storage_factor;
+  array.link.bytes_per_second = held.link.bytes_per_second;
   array.written = held.written;
   array.written_chunks = held.written_chunks;
 }
@@ -96,7 +97,10 @@ bool Candidate::gains_over_library(const Run& run, bool is_local) const {
   if (run.request.faster != Request::Faster::kUnknown) return run.request.faster == Request::Faster::kSds;
   if (is_faster_directly(found.array, run.selection())) return true;
   const Lock lock;
-  return run.parts[0].array->small_reads.is_slow(run.selection().bounds());
+  const SmallReads& small_reads = run.parts[0].array->small_reads;
+  // The library would wait for each chunk of a loop in turn.
+  if (found.array.source.is_remote() && small_reads.is_in_other_chunks(run.selection().bounds())) return true;
+  return small_reads.is_slow(run.selection().bounds());
 }
 
 bool Candidate::is_better_kept_by_library(const Run& run, bool may_keep) const {

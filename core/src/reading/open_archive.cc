@@ -4,19 +4,23 @@
 #include "core/src/os/many_files.h"
 #include "core/src/reading/serving.h"
 #include "core/src/storage/named_file.h"
+#include "core/src/storage/remote_object.h"
 
 namespace sds {
 namespace {
 
 struct StepFiles final : Caller {
-  StepFiles(const std::vector<std::string>& paths, int held) : paths(paths), locks(held) {}
+  StepFiles(const std::vector<std::string>& paths, int held, const OpenArchive::Readers& readers)
+      : paths(paths), readers(readers), locks(held) {}
 
   std::shared_ptr<const Storage> storage_of(const Part& part) override {
     const StoredArray& array = part.array->array;
+    if (array.source.is_remote()) return RemoteObject::for_one_read(readers.at(array.archive_position));
     return std::make_shared<NamedFile>(paths[array.archive_position], array.source, &locks);
   }
 
   const std::vector<std::string>& paths;
+  const OpenArchive::Readers& readers;
   const PosixLocks locks;
 };
 
@@ -45,8 +49,8 @@ std::shared_ptr<OpenArray> OpenArchive::open(size_t step) {
 }
 
 void OpenArchive::read(std::span<Part> parts, std::span<const size_t> steps, uint64_t element_bytes, int held,
-                       const ReadByCaller& read_by_caller) {
-  StepFiles files(paths_, held);
+                       const Readers& readers, const ReadByCaller& read_by_caller) {
+  StepFiles files(paths_, held, readers);
   const Request request{files, parts, now()};
   const auto prepare = [&](size_t number) {
     Part& part = parts[number];

@@ -35,7 +35,11 @@ std::shared_ptr<OpenArray> ReadPath::open(const std::shared_ptr<OpenSource>& sou
 
 void ReadPath::count(const OpenArray* array, std::string_view path, const Outcome& outcome, double seconds) {
   spool_.count(outcome, seconds);
-  if (outcome.from != Outcome::From::kLibrary || !RefusalTable::is_refusal(outcome.reason)) return;
+  const bool is_refused = outcome.from == Outcome::From::kLibrary && RefusalTable::is_refusal(outcome.reason);
+  if (!is_refused && outcome.reason != Fallback::NO_VALIDATOR && outcome.reason != Fallback::SHARED_HOME)
+    return;
+  if (array != nullptr && array->refusal == Fallback::SHARED_HOME)
+    array = nullptr;  // not even its name goes there
   spool_.refusals().count(array != nullptr ? array->array.source.path : path,
                           array != nullptr ? array->array.name : std::string_view(), outcome.reason, seconds);
 }

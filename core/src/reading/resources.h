@@ -24,7 +24,8 @@ struct Resources {
   EarlierReplicaTable earlier_replicas;
   RowFinder row_finder;
   const std::shared_ptr<const Route> no_route = std::make_shared<const Route>();
-  int slow_small_reads = 0;  // of filtered chunks, in a row, of whatever array; needs the lock
+  int slow_small_reads = 0;      // of filtered chunks, in a row, of whatever array; needs the lock
+  uint64_t last_line_reads = 0;  // likewise of the reads that fell on one line
 };
 
 }  // namespace sds

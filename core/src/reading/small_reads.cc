@@ -7,6 +7,7 @@ namespace sds {
 constexpr int kConvincingReads = 3;
 
 void SmallReads::follow(const Box& bounds, double seconds, bool by_library) {
+  if (array_.source.is_remote()) last_chunks_ = array_.cover_of(bounds).hash;
   if (array_.filters.empty()) return;
   const bool slow = !Sampler::is_quick(seconds);
   slow_in_a_row_ = slow ? std::min(slow_in_a_row_ + 1, 1000) : 0;
@@ -23,6 +24,10 @@ void SmallReads::follow(const Box& bounds, double seconds, bool by_library) {
     return;  // on a busy host, it has only waited for a core
   }
   in_library_[library_loads_++ % in_library_.size()] = cover;
+}
+
+bool SmallReads::is_in_other_chunks(const Box& bounds) const {
+  return !array_.chunk.empty() && array_.cover_of(bounds).hash != last_chunks_;
 }
 
 bool SmallReads::is_slow(const Box& bounds) const {

@@ -20,10 +20,13 @@ class SmallReads {
   void follow(const Box& bounds, double seconds, bool by_library);
   // Whether the library would take long over this one.
   bool is_slow(const Box& bounds) const;
+  // Than the last read of a remote source.
+  bool is_in_other_chunks(const Box& bounds) const;
 
  private:
   const StoredArray& array_;
   int& slow_in_a_row_;
+  uint64_t last_chunks_ = 0;
   uint64_t library_loads_ = 0;
   int loads_in_a_row_ = 0;  // it stays once it is convincing
   // The covers that the library has read last. Taking over from it there would decode them once more.

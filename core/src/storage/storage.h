@@ -7,6 +7,8 @@
 
 namespace sds {
 
+constexpr uint64_t kWindowBytes = 16 << 20;  // that storage is asked for ahead of the reading
+
 // SDS must not go on with a read, though nothing is damaged.
 struct Refused : std::exception {
   explicit Refused(pb::Fallback reason) : reason(reason) {}
@@ -29,6 +31,8 @@ class Storage {
   virtual void start_reading(uint64_t offset, uint64_t bytes) const = 0;
   // Whether long runs come faster with no hints.
   virtual bool reads_ahead() const = 0;
+  // How far the hints should be ahead of the reading.
+  virtual uint64_t window_bytes() const { return kWindowBytes; }
   virtual Version version() const = 0;
   // Sees to it that each later write makes another version, once this one has settled. False if it cannot.
   virtual bool expose_writes(Waiting waiting) const = 0;

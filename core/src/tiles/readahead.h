@@ -6,8 +6,6 @@
 
 namespace sds {
 
-constexpr uint64_t kWindowBytes = 16 << 20;  // that storage is asked for ahead of the reading
-
 // The kernel's readahead does not see such requests, so this reads ahead itself while they follow each other.
 // Of one file. Thread-safe.
 class Readahead {

@@ -87,6 +87,7 @@ void TileFetcher::read_scattered(const TileStore& store, std::span<const Extent>
                                  Receiver& receiver) {
   const auto opened = store.open(extents[0].file, false);
   const size_t threads = prepare_workspaces(store, extents);
+  const uint64_t window = opened->storage.window_bytes();
   std::mutex window_mutex;
   size_t unrequested = 0;
   uint64_t on_their_way = 0;  // bytes of the extents that were requested and are not yet taken
@@ -95,7 +96,7 @@ void TileFetcher::read_scattered(const TileStore& store, std::span<const Extent>
   const auto move_window_past = [&](size_t number) {
     const std::lock_guard lock(window_mutex);
     const size_t first = unrequested;
-    while (unrequested < extents.size() && (on_their_way < kWindowBytes || unrequested <= number))
+    while (unrequested < extents.size() && (on_their_way < window || unrequested <= number))
       on_their_way += extents[unrequested++].bytes;
     on_their_way -= extents[number].bytes;
     return extents.subspan(first, unrequested - first);

@@ -15,7 +15,7 @@ class RefusalTable {
   static bool is_refusal(pb::Fallback outcome) {
     using enum pb::Fallback;
     return (outcome >= VARIABLE_LENGTH_TYPE && outcome <= CONVERSION && outcome != EMPTY_DATASET) ||
-           outcome == FILE_IN_MEMORY || outcome == FILE_LOCKED;
+           outcome == FILE_IN_MEMORY || outcome == FILE_LOCKED || outcome == FETCH_FAILED;
   }
 
   void count(std::string_view path, std::string_view dataset, pb::Fallback reason, double seconds) {

@@ -1,6 +1,7 @@
 // The original, read by SDS. It needs no home, so it judges a read by its shape, and only by the cost model
 // where there is a replica to compare with.
 #include "core/src/cost/direct_reads.h"
+#include "core/src/geometry/line.h"
 #include "core/src/geometry/stepper.h"
 #include "core/src/os/lock.h"
 #include "core/src/reading/request.h"
@@ -10,6 +11,8 @@ namespace {
 
 constexpr uint64_t kAheadBytes = 16 << 20;
 constexpr uint64_t kMaxTilesAhead = 256;
+constexpr uint64_t kGuessedBytes = 5 << 20;
+constexpr uint64_t kMaxGuessedTiles = 2048;
 constexpr uint64_t kLargeChunkBytes = 64 << 10;
 constexpr double kNearlyAll = 0.75;  // the rest is mostly the padding of edge chunks
 
@@ -51,7 +54,11 @@ class DirectCandidate final : public Candidate {
         is_span_worth_streaming(found.array, run.selection(), local_ranks()) && !storage.reads_ahead() &&
         !has_streamed_.exchange(true))
       store->start_streaming(run.selection().bounds());
-    if (store->id != 0) fault_of([&] { request_ahead(*store, run.selection()); });
+    if (found.array.source.is_remote()) {
+      fault_of([&] { request_along_line(*store, run.selection()); });
+    } else if (store->id != 0) {
+      fault_of([&] { request_ahead(*store, run.selection()); });
+    }
     return [this, store](const Selection& part, std::span<const Target> targets, std::byte* to) {
       Pipeline& pipeline = found.resources.pipeline;
       pipeline.read(*store, part, targets, to);
@@ -94,8 +101,30 @@ class DirectCandidate final : public Candidate {
                                   shared, share > kNearlyAll ? 1 : share);
   }
 
+  // A round trip costs far more than decoding, so a guess pays even where reads keep no step. Its bytes may
+  // be paid for, though, so they are few beside those that have been read.
+  void request_along_line(SourceStore& store, const Selection& selection) const {
+    if (selection.kind() != Selection::Kind::kSlab) return;
+    const TileGrid& grid = store.tiling.grid;
+    const uint64_t tile_bytes =
+        std::clamp<uint64_t>(found.array.source.size / product(grid.counts()), 1, store.tiling.bytes_of(0));
+    std::vector<uint64_t> tiles;
+    {
+      const Lock lock;
+      const uint64_t bytes = std::min(kAheadBytes, kGuessedBytes + line_.tiles_read() * tile_bytes / 4);
+      tiles = line_.follow(grid, selection.bounds(), std::min(ceil_div(bytes, tile_bytes), kMaxGuessedTiles),
+                           found.resources.last_line_reads);
+    }
+    std::erase_if(tiles, [&](uint64_t tile) {
+      return found.resources.pipeline.cache().contains({store.id, tile});
+    });
+    store.start_reading(tiles);
+  }
+
   LazyIndex stored_;
-  mutable Stepper stepper_;  // needs the lock
+  // These two need the lock.
+  mutable Stepper stepper_;
+  mutable Line line_;
   mutable std::atomic<bool> has_read_ = false;
   mutable std::atomic<bool> has_streamed_ = false;
 };

@@ -1,4 +1,4 @@
-"""Keeps what was learnt of archives in SDS_HOME. It is a cache: whatever fails here costs only time."""
+"""Keeps what was learnt of archives and remote objects in SDS_HOME. Whatever fails here costs only time."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from sds.core.home.paths import Home
 _VERSION = 3  # of what the records and recipes hold. Those of earlier versions are removed
 _DAY = 86400
 _KEPT_DAYS = 30  # since the last use
+_MOST_METADATA_BYTES = 256 << 20
 
 
 def _path(home: Home, kind: str, key: bytes) -> Path:
@@ -47,12 +48,19 @@ def recall(kind: str, key: bytes) -> bytes | None:
 def _prepare(root: Path) -> None:
     home = Home(root)
     home.create()
+    of_objects = []
     for path in home.archives.glob(f"{os.geteuid()}-*"):
         with suppress(OSError):
             version = re.fullmatch(r"\.(?:files|dataset|equal|groups|verdict|claim)(\d+)", path.suffix)
             is_retired = version is not None and int(version[1]) < _VERSION
-            if is_retired or time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY:
+            if is_retired or time.time() - (status := path.stat()).st_mtime > _KEPT_DAYS * _DAY:
                 path.unlink()
+            elif path.suffix.startswith(".metadata"):
+                of_objects.append((status.st_mtime, status.st_size, path))
+    room = _MOST_METADATA_BYTES
+    for _, size, path in sorted(of_objects, reverse=True):
+        if (room := room - size) < 0:
+            path.unlink(missing_ok=True)
 
 
 def remember(kind: str, key: bytes, message: bytes) -> None:

@@ -1,0 +1,1 @@
+"""Sources in object stores. It runs inside users' programs, so it imports little, and fsspec only on need."""

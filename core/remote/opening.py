@@ -1,0 +1,127 @@
+"""Opens a URL by the user's own configuration of fsspec, for the server, the jobs and `engine="sds"`."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from math import inf
+from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sds.core.errors import UnreadableError
+from sds.core.remote.fetcher import CONNECTIONS
+from sds.core.remote.files import RemoteFile
+from sds.core.remote.reader import Reader
+from sds.core.remote.remembered import last_sighting
+from sds.core.remote.transports import StatusError, transport_of
+from sds.core.remote.urls import given_url, lacks_its_query, public_url
+from sds.core.text.wording import name_text
+
+INSTALL = "install SDS with its remote extra, as in `pip install 'sds-hdf5[remote]'`"
+
+_latest = WeakValueDictionary[str, "OpenObject"]()  # by the public URL
+_recent = deque["OpenObject"](maxlen=64)
+_files = WeakValueDictionary[object, RemoteFile]()  # by HDF5's number for each
+
+
+class OpenObject:
+    """Raises what fsspec does, or OSError."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        from fsspec.core import url_to_fs
+
+        self._arguments, self.opened_at = (url, options), time.monotonic()
+        system, path = url_to_fs(url, **options)
+        system.invalidate_cache(path)
+        self._own = system.open(path)
+        transport = transport_of(self._own)
+        found = Reader.open(transport) if transport else StatusError(200)
+        if not isinstance(found, Reader):
+            raise found
+        self.reader = found
+        _latest[public_url(url)] = _latest[found.url] = self
+        _recent.append(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, self._arguments
+
+    def in_hdf5(self, h5py: ModuleType) -> Any:
+        """The identifier of a new opening."""
+        file, access = RemoteFile(self.reader, self._own), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        access.set_fileobj_driver(h5py.h5fd.fileobj_driver, file)
+        opened = h5py.h5f.open(os.fsencode(self.reader.url), h5py.h5f.ACC_RDONLY, access)
+        _files[opened.fileno] = file
+        return opened
+
+
+def _unpickled(url: str, options: Mapping[str, Any]) -> OpenObject:
+    return latest(public_url(url)) or OpenObject(url, options)
+
+
+def latest(url: str) -> OpenObject | None:
+    """Of this process, unless it has failed."""
+    found = _latest.get(url)
+    return found if found and not found.reader.failure else None
+
+
+def reader_behind(file_id: Any) -> Reader | None:
+    file = _files.get(file_id.fileno)
+    return file.reader if file else None
+
+
+def failure_text(url: str, error: BaseException) -> str:
+    """A library's own words may quote a signature."""
+    while error.__cause__ is not None and not hasattr(error, "status"):
+        error = error.__cause__
+    status, sighting = getattr(error, "status", None), last_sighting(url)
+    code = getattr(error, "response", {}).get("Error", {}).get("Code")  # as botocore has it
+    if isinstance(error, ImportError):
+        return f"cannot fetch {name_text(os.fsencode(url))} without {error.name or 'fsspec'}; {INSTALL}"
+    cause = f"the store answers {status or code}" if status or code else type(error).__name__
+    remedy = "check the URL, and the credentials in your configuration of fsspec"
+    if status == 200:
+        cause, remedy = "its server does not serve ranges of it", "download it instead"
+    elif sighting and sighting.is_signed:
+        remedy = "SDS stores no signature or password, so give the command the whole URL, in quotes"
+    return f"cannot fetch {name_text(os.fsencode(url))}: {cause}; {remedy}"
+
+
+def opened(path: bytes, most_seconds: float = inf) -> OpenObject:
+    """An opening that is no older than that will do. `path` is a public URL."""
+    url = os.fsdecode(path)
+    if (found := latest(url)) and time.monotonic() < found.opened_at + most_seconds:
+        return found
+    sighting, whole = last_sighting(url), given_url(url)
+    if lacks_its_query(whole):
+        raise UnreadableError(
+            f"cannot fetch {name_text(path)}: SDS stores no query, since it may be secret; "
+            "give the command the whole URL, in quotes"
+        )
+    try:
+        return OpenObject(whole, sighting.options if sighting else {})
+    except Exception as error:  # each file system has its own
+        raise UnreadableError(failure_text(url, error)) from None
+
+
+def open_ahead(paths: Iterable[bytes], most_seconds: float) -> list[OpenObject]:
+    """Many at once. For as long as the result is kept, `opened` finds them."""
+
+    def attempt(path: bytes) -> OpenObject | None:
+        with suppress(UnreadableError):
+            return opened(path, most_seconds)
+        return None
+
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        return list(filter(None, pool.map(attempt, paths)))
+
+
+def matching(url: str, options: Mapping[str, Any]) -> list[str]:
+    """Of a glob. Over HTTP, that takes a page which links to the files."""
+    from fsspec.core import url_to_fs
+
+    system, path = url_to_fs(url, **options)
+    system.invalidate_cache()
+    return sorted(map(system.unstrip_protocol, system.glob(path)))

@@ -1,0 +1,31 @@
+"""A job's way to a source in an object store."""
+
+import os
+
+from sds.core import native
+from sds.core.arrays.source import source_read_by
+from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.remote.opening import failure_text, opened
+from sds.core.remote.transports import ChangedError
+from sds.proto.array_pb2 import Source
+
+
+class RemoteSource:
+    def __init__(self, source: Source) -> None:
+        self.opened = opened(source.path)
+        self._reader = self.opened.reader
+        if source_read_by(self._reader) != source:
+            raise SdsError(SOURCE_CHANGED)
+        self.storage: native.Storage = native.RemoteObject(self._reader)
+        self._reader.add_user()
+
+    def check_unchanged(self) -> None:
+        """Every request was for one version, so only a failure can have brought in other bytes."""
+        if failure := self._reader.failure:
+            is_changed = isinstance(failure, ChangedError)
+            raise SdsError(
+                SOURCE_CHANGED if is_changed else failure_text(os.fsdecode(self._reader.url), failure)
+            )
+
+    def close(self) -> None:
+        self._reader.drop_user()
