@@ -24,6 +24,7 @@ import partitioning
 import processes
 import reads
 import regret
+import remote
 import serving
 import sorting
 import startup
@@ -46,6 +47,8 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "cases": cases.main,
     "filters": filters.main,
     "archives": archives.main,
+    "remote": remote.reads,
+    "remote-builds": remote.builds,
     "changes": changes.main,
     "builds": builds.main,
     "schemes": partitioning.main,

@@ -28,10 +28,10 @@ def download_seconds(dataset: Dataset, layout: Layout) -> float:
 def download_notes(builds: Iterable[tuple[Dataset, Layout]], verb: str) -> list[str]:
     """One for each host."""
     sizes, links = Counter[str](), {}
-    for dataset, layout in builds:
+    for dataset, layout in sorted(builds, key=lambda build: download_bytes(*build)):
         if size := download_bytes(dataset, layout):
             sizes[host := host_of(dataset.source.path.decode("latin-1"))] += size
-            links[host] = dataset.link
+            links[host] = dataset.link  # of the largest
     notes = []
     for host, size in sizes.items():
         trip, rate = links[host].round_trip_seconds, links[host].bytes_per_second

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from hashlib import blake2b
+from math import log2
 from weakref import WeakSet
 
 from sds.core import native
@@ -55,7 +56,7 @@ class Reader:
         # With no version, nothing of this opening may be taken for another's.
         self.digest = int.from_bytes(os.urandom(7)) + 1 if self.refusal else _digest_of(self.url, first)
         # Rounded, so that openings of one version mostly agree on their arrays.
-        self.round_trip_seconds = 2.0 ** (int(seconds * 1e6).bit_length() - 0.5) / 1e6
+        self.round_trip_seconds = 2 ** (round(2 * log2(seconds)) / 2)
         self._fetcher, self._pid = Fetcher(transport, first.version), os.getpid()
         self._metadata = {} if self.refusal else remembered.recall_metadata(self.url, self.digest)
         self._metadata_bytes = self._saved_bytes = sum(map(len, self._metadata.values()))
