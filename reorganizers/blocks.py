@@ -22,6 +22,11 @@ class Box(NamedTuple):
         size = tuple(map(int.__sub__, ends, start))
         return Box(start, size) if min(size) > 0 else None
 
+    @property
+    def hyperslab(self) -> list[tuple[int, int, int, int]]:
+        """As the core takes it."""
+        return [(start, 1, size, 1) for start, size in zip(*self, strict=True)]
+
     def slices_in(self, outer: "Box") -> tuple[slice, ...]:
         offsets = [start - origin for start, origin in zip(self.start, outer.start, strict=True)]
         return tuple(slice(offset, offset + size) for offset, size in zip(offsets, self.size, strict=True))

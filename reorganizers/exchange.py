@@ -12,6 +12,7 @@ from sds.core import native
 from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.buffers import Bytes, ReadAhead, new_buffer, view
 from sds.reorganizers.dealing import Block, deal
+from sds.reorganizers.downloads import downloaded_ahead
 from sds.reorganizers.round_plan import Rounds, buffer_bytes
 from sds.reorganizers.source_reader import Elements
 from sds.reorganizers.team import Team, Trouble
@@ -171,9 +172,11 @@ class ExchangingRank:
         """Collective. Afterwards all ranks know each flow's problem."""
         team, flows, region, done = self._team, self._flows, self._plans[0].shapes.region, 0
         own = (block for _, dealt in self._rounds() for block in dealt[team.rank])
-        with closing(
-            ReadAhead(partial(flows[number].read, box, self._plain) for number, box in own)
-        ) as ahead:
+        reads = downloaded_ahead(
+            (flows[number].source.parts_of(box), partial(flows[number].read, box, self._plain))
+            for number, box in own
+        )
+        with closing(ReadAhead(reads)) as ahead:
             for boxes, dealt in self._rounds():
                 self._begin(boxes)
                 for number in range(turns := max(map(len, dealt))):

@@ -4,13 +4,12 @@ Variables of the same files are built together, so that each file is opened once
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, nullcontext
-from math import prod
 from pathlib import Path
 
 from sds.core.errors import SdsError
-from sds.proto.array_pb2 import Source
+from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box
 from sds.reorganizers.buffers import Bytes
@@ -65,18 +64,26 @@ class _Steps:
         self._firsts, self.check_unchanged = firsts_of(manifest), files.check_unchanged
         self.chunks_read = 0
 
-    def read(self, box: Box, out: Bytes) -> None:
+    def _in_steps(self, box: Box) -> Iterator[tuple[int, Box]]:
         at, end = box.start[0], box.start[0] + box.size[0]
-        row_bytes = prod(box.size[1:]) * self._manifest.dataset.element_bytes
         while at < end:
             number = bisect_right(self._firsts, at) - 1
             step, count = self._manifest.steps[number], min(end, self._firsts[number + 1]) - at
             part = Box((at - step.first, *box.start[1:]), (count, *box.size[1:]))
             added = len(box.size) - len(step.dataset.shape)  # 1 if time is a new axis
-            reader = SourceReader(self._files.open(step.dataset.source), step.dataset, self._ledger, number)
-            reader.read(Box(part.start[added:], part.size[added:]), out[(at - box.start[0]) * row_bytes :])
-            self.chunks_read += reader.chunks_read
+            yield number, Box(part.start[added:], part.size[added:])
             at += count
+
+    def parts_of(self, box: Box) -> Iterator[tuple[Dataset, Box]]:
+        return ((self._manifest.steps[number].dataset, part) for number, part in self._in_steps(box))
+
+    def read(self, box: Box, out: Bytes) -> None:
+        for number, part in self._in_steps(box):
+            dataset = self._manifest.steps[number].dataset
+            reader = SourceReader(self._files.open(dataset.source), dataset, self._ledger, number)
+            reader.read(part, out)
+            self.chunks_read += reader.chunks_read
+            out = out[part.elements * dataset.element_bytes :]
 
 
 def bid(manifest: Manifest) -> int:

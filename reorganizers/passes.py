@@ -10,6 +10,7 @@ from sds.proto.array_pb2 import HILBERT
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.blocks import Box, Grid, stretch_of
 from sds.reorganizers.buffers import ReadAhead, new_buffer, view
+from sds.reorganizers.downloads import downloaded_ahead
 from sds.reorganizers.plan import Passes
 from sds.reorganizers.scratch import Scratch
 from sds.reorganizers.source_reader import Elements
@@ -53,7 +54,9 @@ class PassingRank:
         self, blocks: Sequence[Box], scratch: Scratch | None
     ) -> Generator[tuple[Box, Callable[[], None]], None, None]:
         """Each block once it is in the first buffer, with what to call when that buffer is free again."""
-        reads = (partial(self._source.read, block, self._plain) for block in blocks)
+        reads = downloaded_ahead(
+            (self._source.parts_of(block), partial(self._source.read, block, self._plain)) for block in blocks
+        )
         with closing(scratch) if scratch else closing(ahead := ReadAhead(reads)):
             for number, block in enumerate(blocks):
                 scratch.read(block, self._plain, self._arranged) if scratch else ahead.wait()

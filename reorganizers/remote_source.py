@@ -7,7 +7,8 @@ from sds.core.arrays.source import source_read_by
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.remote.opening import failure_text, opened
 from sds.core.remote.transports import ChangedError
-from sds.proto.array_pb2 import Source
+from sds.proto.array_pb2 import Dataset, Source
+from sds.reorganizers.blocks import Box
 
 
 class RemoteSource:
@@ -29,3 +30,13 @@ class RemoteSource:
 
     def close(self) -> None:
         self._reader.drop_user()
+
+
+def start_download(dataset: Dataset, box: Box) -> object:
+    """What arrives is kept for as long as the result is."""
+    remote = opened(dataset.source.path)
+    if source_read_by(remote.reader) == dataset.source:
+        storage = native.RemoteObject(remote.reader)
+        native.BlockReader(dataset.SerializeToString(), storage).start_reading(box.hyperslab)
+        storage.send_hints()
+    return remote

@@ -1,6 +1,7 @@
 """Reads a source's elements as the bytes that they are in the file."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -25,6 +26,9 @@ class Elements(Protocol):
 
     def read(self, box: Box, out: Bytes) -> None:
         """Packs the box into the front of `out`."""
+
+    def parts_of(self, box: Box) -> Iterable[tuple[Dataset, Box]]:
+        """The arrays that it is read from, each with its own box."""
 
     def check_unchanged(self) -> None: ...
 
@@ -86,15 +90,18 @@ class SourceReader:
         self.chunks_read = 0
         self._core: native.BlockReader | None = None
         with suppress(native.DamagedError, OSError):
-            seed = ledger.seed if ledger else 0
+            seed = ledger.seed if ledger and not file.is_remote else 0
             self._core = native.BlockReader(
                 dataset.SerializeToString(), file.storage, seed, file.team.threads
             )
 
+    def parts_of(self, box: Box) -> Iterable[tuple[Dataset, Box]]:
+        return [(self._dataset, box)]
+
     def _read_by_core(self, box: Box, out: Bytes) -> bool:
         if self._core is not None:
             with suppress(native.DamagedError, OSError):
-                self._core.read([(start, 1, size, 1) for start, size in zip(*box, strict=True)], out)
+                self._core.read(box.hyperslab, out)
                 return True
         return False
 

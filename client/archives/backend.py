@@ -73,29 +73,31 @@ class SdsBackend(BackendEntrypoint):
     def open_dataset(self, filename_or_obj: Any, **options: Any) -> xr.Dataset:
         """Takes the arguments of `xarray.open_mfdataset`, and fsspec's `storage_options` for URLs."""
         from sds.client.archives.errors import LeftToXarrayError
-        from sds.client.archives.nesting import flattened, nesting_of
+        from sds.client.archives.nesting import flattened, nested, nesting_of
         from sds.client.archives.options import BACKEND, unknown_among
         from sds.client.archives.verdicts import is_proven
         from sds.core.remote.urls import is_url
 
         storage_options = options.pop("storage_options", None) or {}
         paths, cause = _paths(filename_or_obj, storage_options), ""
-        names, engine, remote = flattened(paths), "netcdf4", None
-        if any(map(is_url, names)):
-            from sds.client.archives.remote import RemoteFiles
+        names, engine = flattened(paths), "netcdf4"
+        if is_remote := any(map(is_url, names)):
+            from sds.client.archives.remote import files_at, open_remote_archive
 
-            remote, engine = RemoteFiles(names, storage_options), "h5netcdf"
-            names = remote.public_urls
+            files, engine = files_at(names, storage_options), "h5netcdf"
+            paths = nested(files, nesting_of(paths).get("nesting", range(len(files))))
         is_known = not unknown_among(options, BACKEND) and is_proven("backend")
-        if is_known and (not remote or (remote.can_be_served and is_proven("h5netcdf"))):
+        if is_known and (not is_remote or is_proven("h5netcdf")):
             from sds.client.archives.opening import open_archive
 
             try:
-                return open_archive(names, options | nesting_of(paths), engine=engine)
+                if is_remote:
+                    return open_remote_archive(paths, options)
+                return open_archive(names, options | nesting_of(paths))
             except LeftToXarrayError as refusal:
                 cause = str(refusal)
         try:
-            return _through_dask(remote.as_files(paths) if remote else paths, options, engine)
+            return _through_dask(paths, options, engine)
         except Exception as error:
             if cause:
                 error.args = (f"{error} ({cause})",)

@@ -144,7 +144,7 @@ def _serving_files(original: "Function") -> "Function":
     return open_dataset
 
 
-def _is_fsspecs(file: object) -> bool:
+def is_fsspecs(file: object) -> bool:
     spec = sys.modules.get("fsspec.spec")
     is_wanted = os.environ.get("SDS_OBJECT_STORES") == "1" and os.environ.get("SDS_ROUTE") != "never"
     return is_wanted and spec is not None and isinstance(file, spec.AbstractBufferedFile)
@@ -152,7 +152,7 @@ def _is_fsspecs(file: object) -> bool:
 
 def _wrap_h5py(h5py: "ModuleType") -> None:
     def set_driver(access: "Any", **options: "Any") -> None:
-        if _is_fsspecs(file := options.get("fileobj")):
+        if is_fsspecs(file := options.get("fileobj")):
             from sds.core.remote.files import served
 
             file = served(file)
@@ -170,7 +170,7 @@ def _wrap_magic_number() -> None:
         return
 
     def read_magic_number(filename_or_obj: "Any", count: int = 8) -> "Any":
-        if _is_fsspecs(filename_or_obj):
+        if is_fsspecs(filename_or_obj):
             from sds.core.remote.files import first_bytes
 
             if (found := first_bytes(filename_or_obj, count)) is not None:

@@ -1,14 +1,30 @@
-"""The files of `engine="sds"` that are named by URLs."""
+"""The files of an archive that lies in an object store."""
 
+import atexit
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import Any
 
+import xarray as xr
+from xarray.backends.common import _normalize_path
+from xarray.backends.file_manager import FILE_CACHE
+
+from sds.client.archives.errors import UnavailableError
+from sds.client.archives.nesting import flattened, nesting_of
+from sds.client.archives.open_files import OpenFile
+from sds.client.archives.opening import open_archive
 from sds.core.remote.fetcher import CONNECTIONS
-from sds.core.remote.opening import INSTALL, OpenObject, matching
-from sds.core.remote.transports import StatusError
-from sds.core.remote.urls import is_glob, is_url, public_url
+from sds.core.remote.opening import INSTALL, OpenObject, fsspec_file, matching
+from sds.core.remote.urls import is_glob, is_url
+
+
+@atexit.register
+def _close_all() -> None:
+    """HDF5 would do so once Python has ended, and crash in h5py's driver."""
+    for key in list(FILE_CACHE):
+        if isinstance(file := FILE_CACHE.get(key), OpenFile) and file.descriptor < 0:
+            FILE_CACHE.pop(key).close()
 
 
 def urls_of(url: str, storage_options: Mapping[str, Any]) -> list[str]:
@@ -18,29 +34,33 @@ def urls_of(url: str, storage_options: Mapping[str, Any]) -> list[str]:
     return matching(url, storage_options) if is_glob(url) else [url]
 
 
-class RemoteFiles:
-    """Opens each anew, which shows its version, and that this program may read it."""
+def files_at(urls: Sequence[str], storage_options: Mapping[str, Any]) -> list[Any]:
+    if not all(map(is_url, urls)):
+        raise ValueError("some of the files are local and others are URLs; open the two kinds apart")
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        return list(pool.map(lambda url: fsspec_file(url, storage_options), urls))
 
-    def __init__(self, urls: Sequence[str], storage_options: Mapping[str, Any]) -> None:
-        if not all(map(is_url, urls)):
-            raise ValueError("some of the files are local and others are URLs; open the two kinds apart")
-        self._options, self.public_urls = storage_options, list(map(public_url, urls))
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
-            self._opened = list(pool.map(self._open, urls))
-        self.can_be_served = all(self._opened)
 
-    def _open(self, url: str) -> OpenObject | None:
-        try:
-            return OpenObject(url, self._options)
-        except StatusError:
-            return None  # fsspec may read it all the same, or will raise in its own words
+def _opened(file: Any) -> OpenObject | None:
+    try:
+        return OpenObject(file)
+    except Exception:  # xarray may read it all the same, or will raise in fsspec's own words
+        return None
 
-    def as_files(self, urls: list[Any]) -> list[Any]:
-        """For xarray."""
-        from fsspec.core import url_to_fs
 
-        def opened(url: str) -> Any:
-            system, path = url_to_fs(url, **self._options)
-            return system.open(path)
-
-        return [self.as_files(each) if isinstance(each, list) else opened(each) for each in urls]
+def open_remote_archive(given: Sequence[Any], options: Mapping[str, Any], chunks: Any = None) -> xr.Dataset:
+    """As `open_archive`, of fsspec's files. A new request shows the version of each, and the right to it."""
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        opened = list(pool.map(_opened, files := flattened(given)))
+    urls = [each.reader.url for each in opened if each and not each.reader.refusal]
+    if len(urls) < len(files):
+        raise UnavailableError
+    dataset = open_archive(urls, {**options, **nesting_of(given)}, chunks, "h5netcdf")
+    # xarray names a file as it was given, which no record may hold.
+    by_url = dict(zip(urls, files, strict=True))
+    for variable in dataset.variables.values():
+        if file := by_url.get(variable.encoding.get("source", "")):
+            variable.encoding["source"] = repr(file).encode("ascii", "replace").decode()
+    if file := by_url.get(dataset.encoding.get("source", "")):
+        dataset.encoding["source"] = _normalize_path(file.path)
+    return dataset

@@ -25,6 +25,7 @@ from sds.client.archives.errors import LeftToXarrayError, library_may_refuse
 from sds.client.archives.hook import record_bug
 from sds.client.archives.task_timing import note_quick_to_load
 from sds.core.arrays.columns import Array
+from sds.core.remote.urls import is_url
 
 _FEWEST_TASKS = 16
 _MOST_TASK_BYTES = 64 << 10
@@ -119,6 +120,15 @@ def _step_into_xarray() -> None:
     DaskManager.compute = computed  # type: ignore[method-assign, assignment]
 
 
+def _has_no_request_limit(source: str) -> bool:
+    """An OPeNDAP server may have one."""
+    if not is_url(source):
+        return os.path.isfile(source)  # noqa: PTH113
+    from sds.core.remote.opening import latest
+
+    return latest(source) is not None
+
+
 def note_source(array: Any, lazy: xr.Variable, order: CacheOrder | None = None) -> None:
     """`array` was just made of `lazy`, which nothing else has."""
     if (
@@ -126,7 +136,7 @@ def note_source(array: Any, lazy: xr.Variable, order: CacheOrder | None = None) 
         and array.npartitions >= _FEWEST_TASKS
         and lazy.dtype.kind in "iuf"  # dates may decode differently chunk by chunk
         and "chunksizes" in lazy.encoding
-        and os.path.isfile(lazy.encoding.get("source", ""))  # noqa: PTH113  (a server may limit a request)
+        and _has_no_request_limit(lazy.encoding.get("source", ""))
     ):
         _step_into_xarray()
         _mark(array, lazy, order)

@@ -13,7 +13,7 @@ from typing import Any
 import xarray as xr
 
 from sds.client.archives.errors import LeftToXarrayError
-from sds.client.archives.hook import record
+from sds.client.archives.hook import is_fsspecs, record
 from sds.client.archives.nesting import flattened, nesting_of
 from sds.client.archives.options import BACKEND, OPEN_DATASET, OPEN_MFDATASET, OPEN_TREE, Check, unknown_among
 from sds.client.archives.verdicts import is_proven
@@ -36,6 +36,11 @@ def _paths(given: Any) -> list[str]:
         return sorted(glob(absolute(given))) if _is_local(given) else []  # noqa: PTH207
     listed = flattened(given) if isinstance(given, list | tuple) else [given]
     return list(map(absolute, listed)) if all(map(_is_local, listed)) else []
+
+
+def _are_remote(given: Any) -> bool:
+    listed = flattened(given) if isinstance(given, list | tuple) else []
+    return bool(listed) and all(map(is_fsspecs, listed))
 
 
 def _obstacle(options: Mapping[str, Any], known: Mapping[str, Check], way: str) -> str | None:
@@ -65,10 +70,16 @@ def _open(options: dict[str, Any], call: ExitStack | None) -> xr.Dataset | str |
     given, has_preprocess = options.pop("paths"), options.get("preprocess") is not None
     if obstacle := _obstacle(options, OPEN_MFDATASET, "preprocess" if has_preprocess else "open_mfdataset"):
         return obstacle
-    if not (paths := _paths(given)):
-        return "argument_paths"
     engine = options.get("engine") or "netcdf4"
+    used = {name: value for name, value in options.items() if name in BACKEND}
+    is_remote = engine == "h5netcdf" and not has_preprocess and _are_remote(given)
+    if not (paths := _paths(given)) and not is_remote:
+        return "argument_paths"
     try:
+        if is_remote:
+            from sds.client.archives.remote import open_remote_archive
+
+            return open_remote_archive(given, used, options.get("chunks") or {})
         if has_preprocess:
             from sds.client.archives.preprocessing import assist
 
@@ -77,7 +88,6 @@ def _open(options: dict[str, Any], call: ExitStack | None) -> xr.Dataset | str |
             return None
         from sds.client.archives.opening import open_archive
 
-        used = {name: value for name, value in options.items() if name in BACKEND}
         return open_archive(paths, used | nesting_of(given), options.get("chunks") or {}, engine)
     except LeftToXarrayError as refusal:
         return refusal.outcome

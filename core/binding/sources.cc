@@ -44,6 +44,12 @@ void bind_block_reader(nb::module_& m) {
             self.read(selection_of(hyperslab, self.array().whole()), span_of(to));
           },
           "hyperslab"_a, "to"_a.noconvert(), Unlocked())
+      .def(
+          "start_reading",
+          [](const BlockReader& self, const Hyperslab& hyperslab) {
+            self.start_reading(selection_of(hyperslab, self.array().whole()));
+          },
+          "hyperslab"_a, Unlocked())
       .def("hash", &hash_cells, "part"_a, "whole"_a)
       .def(
           "describe",

@@ -36,7 +36,8 @@ void bind_storage(nb::module_& m) {
   nb::class_<RemoteObject, Storage>(m, "RemoteObject")
       .def(
           "__init__", [](RemoteObject* self, nb::handle reader) { new (self) RemoteObject(reader.ptr()); },
-          "reader"_a, nb::keep_alive<1, 2>());
+          "reader"_a, nb::keep_alive<1, 2>())
+      .def("send_hints", &RemoteObject::send_hints);
   m.def("is_only_in_memory", &is_only_in_memory, "device"_a);
   m.def(
       "seconds_until_settled",

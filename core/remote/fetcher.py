@@ -138,18 +138,17 @@ class Fetcher:
         self.misses += 1
         return end
 
-    def _start_missing(self, start: int, end: int) -> None:
-        for low, high in self.pieces.gaps(start, end):
-            if any(first < high and low < last for first, last in self._hinted):
-                while not self.connections and self._hinted:
-                    if (taken := self._take_hinted())[0] <= low < taken[1]:
-                        high = max(high, self.pieces.gaps(low, taken[1])[0][1])
-                        break
-            elif high == end:
-                high = self.pieces.gaps(low, self._widened(low, high))[0][1]
-            step = max(_PIECE_BYTES, -(-(high - low) // (self.connections or 1)))
-            for at in range(low, high, step):
-                self._start(at, min(at + step, high))
+    def _start_missing(self, start: int, end: int, may_widen: bool) -> list[Piece]:
+        """For a gap that a read has met."""
+        if any(low < end and start < high for low, high in self._hinted):
+            while not self.connections and self._hinted:
+                if (taken := self._take_hinted())[0] <= start < taken[1]:
+                    end = max(end, self.pieces.gaps(start, taken[1])[0][1])
+                    break
+        elif may_widen:
+            end = self.pieces.gaps(start, self._widened(start, end))[0][1]
+        step = max(_PIECE_BYTES, -(-(end - start) // (self.connections or 1)))
+        return [self._start(at, min(at + step, end)) for at in range(start, end, step)]
 
     def start_aside(self, start: int, end: int) -> int:
         """For a guess, which must not hold up the hints. Returns the bytes that it has asked for."""
@@ -182,16 +181,15 @@ class Fetcher:
         with GUARD:
             if self.failure:
                 return start, self.failure
-            if tuple in map(type, found := list(self.pieces.within(start, end))):
-                self._start_missing(start, end)
-                found = list(self.pieces.within(start, end))
-            pieces = [each for each in found if isinstance(each, Piece)]
-            for piece in pieces:
-                self.pieces.note_use(piece)
+            pieces: list[Piece] = []
+            while (at := pieces[-1].end if pieces else start) < end:
+                if isinstance(found := next(self.pieces.within(at, end)), Piece):
+                    self.pieces.note_use(found)
+                    pieces.append(found)
+                else:
+                    pieces += self._start_missing(*found, may_widen=found[1] == end)
         at = start
-        for piece in pieces:
-            if piece.start > at:
-                break  # the one before has failed already
+        for piece in (each for each in pieces if each.start < end):
             if piece.data is None and (fault := self._fault_of(piece, piece.future or self._submit(piece))):
                 with GUARD:
                     self.pieces.remove(piece)
@@ -200,7 +198,7 @@ class Fetcher:
             stop = min(end, piece.end)
             to[at - start : stop - start] = memoryview(piece.data)[at - piece.start : stop - piece.start]
             at = stop
-        return at, None if at > start else OSError("the request has failed")
+        return at, None
 
     def read_into(self, offset: int, to: memoryview) -> bool:
         """A request that fails is made once more, after the others, in case it was one too many."""

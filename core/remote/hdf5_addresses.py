@@ -61,9 +61,11 @@ def _messages(form: str, data: bytes, _: int) -> Iterator[Block]:
         elif kind in (_LINK_INFO, _ATTRIBUTE_INFO):
             heap = 2 + (body[1] & 1) * (8 if kind == _LINK_INFO else 2)
             yield Block(_number(body, heap), 256, partial(_heap, kind == _LINK_INFO))
-            yield Block(_number(body, heap + 8), 64, _name_index)
-        elif kind == _LAYOUT and body[1] == 2:  # the address of a later index ends the message
-            yield Block(_number(body, 3 if body[0] == 3 else len(body) - 8), _NODE_BYTES, _leaf)
+            yield Block(_number(body, heap + 8), 72, _index)
+        elif kind == _LAYOUT and body[:2] == b"\3\2":
+            yield Block(_number(body, 3), _NODE_BYTES, _leaf)
+        elif kind == _LAYOUT and body[1] == 2:
+            yield Block(_number(body, len(body) - 8), 72, _index)
 
 
 def _names(data: bytes, _: int) -> Iterator[Block]:
@@ -83,9 +85,10 @@ def _symbols(data: bytes, _: int) -> Iterator[Block]:
         yield Block(_number(data, 16 + 40 * number), _HEADER_BYTES, _header)
 
 
-def _name_index(data: bytes, _: int) -> Iterator[Block]:
-    if data.startswith(b"BTHD"):
-        yield Block(_number(data, 16), unpack_from("<I", data, 6)[0], _leaf)
+def _index(data: bytes, _: int) -> Iterator[Block]:
+    """The header of a version 2 B-tree, of a fixed array or of an extensible one."""
+    if at := {b"BTHD": 16, b"FAHD": 16, b"EAHD": 60}.get(data[:4]):
+        yield Block(_number(data, at), _NODE_BYTES, _leaf)
 
 
 def _heap(has_links: bool, data: bytes, _: int) -> Iterator[Block]:

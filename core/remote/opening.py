@@ -1,6 +1,8 @@
 """Opens a URL by the user's own configuration of fsspec, for the server, the jobs and `engine="sds"`."""
 
 import os
+import pickle
+import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -17,36 +19,32 @@ from sds.core.remote.files import RemoteFile
 from sds.core.remote.reader import Reader
 from sds.core.remote.remembered import last_sighting
 from sds.core.remote.transports import StatusError, transport_of
-from sds.core.remote.urls import given_url, lacks_its_query, public_url
+from sds.core.remote.urls import given_url, lacks_its_query
 from sds.core.text.wording import name_text
 
 INSTALL = "install SDS with its remote extra, as in `pip install 'sds-hdf5[remote]'`"
 
 _latest = WeakValueDictionary[str, "OpenObject"]()  # by the public URL
+_turns = [threading.Lock() for _ in range(8 * CONNECTIONS)]
 _recent = deque["OpenObject"](maxlen=64)
 _files = WeakValueDictionary[object, RemoteFile]()  # by HDF5's number for each
 
 
 class OpenObject:
-    """Raises what fsspec does, or OSError."""
+    """Of a file of fsspec's. Raises what fsspec does, or OSError."""
 
-    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        from fsspec.core import url_to_fs
-
-        self._arguments, self.opened_at = (url, options), time.monotonic()
-        system, path = url_to_fs(url, **options)
-        system.invalidate_cache(path)
-        self._own = system.open(path)
-        transport = transport_of(self._own)
+    def __init__(self, file: Any) -> None:
+        self._own, self.opened_at = file, time.monotonic()
+        transport = transport_of(file)
         found = Reader.open(transport) if transport else StatusError(200)
         if not isinstance(found, Reader):
             raise found
         self.reader = found
-        _latest[public_url(url)] = _latest[found.url] = self
+        _latest[found.url] = self
         _recent.append(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, self._arguments
+        return _unpickled, (self.reader.url, self.reader.digest, pickle.dumps(self._own))
 
     def in_hdf5(self, h5py: ModuleType) -> Any:
         """The identifier of a new opening."""
@@ -57,8 +55,17 @@ class OpenObject:
         return opened
 
 
-def _unpickled(url: str, options: Mapping[str, Any]) -> OpenObject:
-    return latest(public_url(url)) or OpenObject(url, options)
+def _unpickled(url: str, digest: int, file: bytes) -> OpenObject:
+    found = latest(url)
+    return found if found and found.reader.digest == digest else OpenObject(pickle.loads(file))
+
+
+def fsspec_file(url: str, options: Mapping[str, Any]) -> Any:
+    from fsspec.core import url_to_fs
+
+    system, path = url_to_fs(url, **options)
+    system.invalidate_cache(path)
+    return system.open(path)
 
 
 def latest(url: str) -> OpenObject | None:
@@ -92,16 +99,20 @@ def failure_text(url: str, error: BaseException) -> str:
 def opened(path: bytes, most_seconds: float = inf) -> OpenObject:
     """An opening that is no older than that will do. `path` is a public URL."""
     url = os.fsdecode(path)
-    if (found := latest(url)) and time.monotonic() < found.opened_at + most_seconds:
-        return found
+    with _turns[hash(url) % len(_turns)]:  # two openings would each download for themselves
+        found = latest(url)
+        return found if found and time.monotonic() < found.opened_at + most_seconds else _open_public(url)
+
+
+def _open_public(url: str) -> OpenObject:
     sighting, whole = last_sighting(url), given_url(url)
     if lacks_its_query(whole):
         raise UnreadableError(
-            f"cannot fetch {name_text(path)}: SDS stores no query, since it may be secret; "
+            f"cannot fetch {name_text(os.fsencode(url))}: SDS stores no query, since it may be secret; "
             "give the command the whole URL, in quotes"
         )
     try:
-        return OpenObject(whole, sighting.options if sighting else {})
+        return OpenObject(fsspec_file(whole, sighting.options if sighting else {}))
     except Exception as error:  # each file system has its own
         raise UnreadableError(failure_text(url, error)) from None
 

@@ -152,15 +152,17 @@ class Reader:
         COLLECTOR_PAUSE.catch_up()
         COLLECTOR_PAUSE.begin()
 
-    def end_read(self, hints: bytes) -> None:
+    def end_read(self) -> None:
         COLLECTOR_PAUSE.end()
+
+    def hint(self, hints: bytes) -> None:
         if hints and not self.failure:
             self._fetcher.hint(_HINT.iter_unpack(hints))
 
     def read_hinted(self, offset: int, to: memoryview, hints: bytes) -> int:
         # A lone small one tells nothing that the read does not, and would keep such reads from growing.
-        if (len(hints) > _HINT.size or len(to) >= _SMALL_BYTES) and not self.failure:
-            self._fetcher.hint(_HINT.iter_unpack(hints))
+        if len(hints) > _HINT.size or len(to) >= _SMALL_BYTES:
+            self.hint(hints)
         return self.read_into(offset, to, _SMALL_BYTES)
 
 

@@ -80,14 +80,17 @@ CAUSES = {
 
 # The same for an open that SDS has left to xarray, by its outcome.
 OPEN_CAUSES = {
-    "argument_paths": ("its files are not named by local paths", "pass a glob or a list of local files"),
+    "argument_paths": (
+        "its files are neither local paths nor fsspec's files",
+        'pass a glob, a list of local files, or fsspec\'s files with engine="h5netcdf"',
+    ),
     "argument_engine": ("SDS does not know its engine", 'if the files are netCDF, pass engine="netcdf4"'),
     "argument_preprocess": (
         "its preprocess= has to run on each file",
         "if you can, pass drop_variables= or select from the combined Dataset instead",
     ),
     "file_unavailable": (
-        "a file is missing, unreadable, being written or on a file system in memory",
+        "a file is missing, unreadable, being written, on a file system in memory, or remote and unversioned",
         "keep the files on a disk, and let their writer finish",
     ),
     "data_in_other_files": (

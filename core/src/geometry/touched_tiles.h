@@ -52,4 +52,15 @@ void for_each_touched_tile(const TileGrid& grid, const Selection& selection, con
   }
 }
 
+// Each once, ascending.
+inline std::vector<uint64_t> touched_tiles(const TileGrid& grid, const Selection& selection) {
+  std::vector<uint64_t> tiles;
+  for_each_touched_tile(grid, selection, grid.layout().region, [&](uint64_t tile, uint64_t) {
+    if (tiles.empty() || tiles.back() != tile) tiles.push_back(tile);
+  });
+  std::ranges::sort(tiles);
+  tiles.erase(std::unique(tiles.begin(), tiles.end()), tiles.end());
+  return tiles;
+}
+
 }  // namespace sds

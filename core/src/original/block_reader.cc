@@ -1,5 +1,7 @@
 #include "core/src/original/block_reader.h"
 
+#include "core/src/geometry/touched_tiles.h"
+
 namespace sds {
 namespace {
 
@@ -41,6 +43,11 @@ void BlockReader::read(const Selection& selection, std::span<std::byte> to) {
   store.most_threads = threads_;
   const Target whole = Target::whole(array.element_bytes);
   pipeline_.read(store, selection, {&whole, 1}, to.data());
+}
+
+void BlockReader::start_reading(const Selection& selection) const {
+  const Tiling tiling = tiling_for(stored_->array, selection);
+  SourceStore(stored_, tiling, storage_).start_reading(touched_tiles(tiling.grid, selection));
 }
 
 BlockReader::Hashed BlockReader::hash(const Box& part, const Box& whole) const {

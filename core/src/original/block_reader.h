@@ -19,6 +19,8 @@ class BlockReader {
 
   // Packs the selection into `to`.
   void read(const Selection& selection, std::span<std::byte> to);
+  // Asks storage for what that would read.
+  void start_reading(const Selection& selection) const;
   const StoredArray& array() const { return stored_->array; }
   // Of the cells of `whole` that begin in `part`. Only those that the last read did not meet are fetched.
   Hashed hash(const Box& part, const Box& whole) const;

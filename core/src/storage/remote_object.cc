@@ -17,7 +17,8 @@ struct RemoteObject::OneRead {
     if (!has_begun) return;
     void* pending[3] = {};
     python().PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
-    interpreter.call(object.reader_, "end_read", "(O)", Interpreter::owned(object.take_hints()).get());
+    interpreter.call(object.reader_, "end_read");
+    if (!object.hints_.empty()) object.send_hints();
     if (pending[0] != nullptr) python().PyErr_Restore(pending[0], pending[1], pending[2]);
   }
 
@@ -57,6 +58,11 @@ void* RemoteObject::take_hints() const {
   if (const std::lock_guard lock(mutex_); true) hints.swap(hints_);
   return python().PyBytes_FromStringAndSize(reinterpret_cast<const char*>(hints.data()),
                                             static_cast<ssize_t>(hints.size() * sizeof(uint64_t)));
+}
+
+void RemoteObject::send_hints() const {
+  const Interpreter interpreter;
+  interpreter.call(reader_, "hint", "(O)", Interpreter::owned(take_hints()).get());
 }
 
 void RemoteObject::read(uint64_t offset, std::byte* to, size_t bytes) const {

@@ -24,6 +24,8 @@ class RemoteObject final : public Storage {
 
   // Its source is not known if the reader has raised.
   Identity identity() const;
+  // Otherwise they wait for the next read.
+  void send_hints() const;
 
   void read(uint64_t offset, std::byte* to, size_t bytes) const override;
   void start_reading(uint64_t offset, uint64_t bytes) const override;

@@ -153,7 +153,7 @@ class FetchedCandidate final : public Candidate {
                         : recent_.keep_for(opening, found.array.chunk_cache_bytes / chunk_bytes);
     }
     return [=, this](const Selection& part, std::span<const Target> targets, std::byte* to) {
-      const std::vector<uint64_t> all = tiles_of(part);
+      const std::vector<uint64_t> all = touched_tiles(tiling_.grid, part);
       const uint64_t room = working_memory(std::min(kFetchedBytes, all.size() * chunk_bytes));
       const size_t at_once = std::max<uint64_t>(1, room / chunk_bytes);
       FetchedStore store(found.array, filters_, tiling_, *library, recent_);
@@ -167,17 +167,6 @@ class FetchedCandidate final : public Candidate {
   }
 
  private:
-  std::vector<uint64_t> tiles_of(const Selection& selection) const {
-    std::vector<uint64_t> tiles;
-    for_each_touched_tile(tiling_.grid, selection, tiling_.grid.layout().region,
-                          [&](uint64_t tile, uint64_t) {
-                            if (tiles.empty() || tiles.back() != tile) tiles.push_back(tile);
-                          });
-    std::ranges::sort(tiles);
-    tiles.erase(std::unique(tiles.begin(), tiles.end()), tiles.end());
-    return tiles;
-  }
-
   const FilterChain filters_;
   const Tiling tiling_;
   mutable RecentHashes recent_;
