@@ -311,10 +311,11 @@ def test_s3_is_read_replicated_and_followed(site, store):
 def test_xarray_and_netcdf4_gain_and_share_replicas(site, store):
     for number, values in enumerate(np.split(VALUES.astype("f4"), 2)):
         days = xr.Dataset(
-            {"t": (("time", "y", "x"), np.tile(values, (1, 3, 1)))}, {"time": 30 * number + np.arange(30)}
+            {"t": (("time", "y", "x"), np.hstack([values, values[::-1]]))},
+            {"time": 30 * number + np.arange(30)},
         )
         days.to_netcdf(
-            store.folder / f"m{number}.nc", encoding={"t": {"zlib": True, "chunksizes": (1, 300, 100)}}
+            store.folder / f"m{number}.nc", encoding={"t": {"zlib": True, "chunksizes": (1, 200, 100)}}
         )
     code = """
     import fsspec, netCDF4, pickle, xarray as xr
