@@ -114,4 +114,4 @@ if __name__ == "__main__":
         import_module(library)
     began = time.perf_counter()
     result = np.ascontiguousarray(PROGRAMS[name](url, way, np.random.default_rng(int(seed))))
-    print(json.dumps([time.perf_counter() - began, hashlib.sha256(result).hexdigest()[:16]]))
+    print(json.dumps([time.perf_counter() - began, hashlib.sha256(result.tobytes()).hexdigest()[:16]]))

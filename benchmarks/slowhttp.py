@@ -95,7 +95,7 @@ class Store(ThreadingHTTPServer):
         with self._counting:
             self.counts.update(amounts)
 
-    def handle_error(self, *arguments: object) -> None:  # type: ignore[override]
+    def handle_error(self, *arguments: object) -> None:
         if not isinstance(sys.exception(), ConnectionError):  # a client may hang up
             super().handle_error(*arguments)  # type: ignore[arg-type]
 

@@ -132,7 +132,7 @@ class Fetcher:
             if low - _NEAR_BYTES < start < high + _NEAR_BYTES:
                 near += high - low
             if high <= start <= high + (high - low) // 4:
-                size = max(size, 2 * (high - low))
+                size = max(size, 2 * (high - low), min(4 * (high - low), 2 * _PIECE_BYTES))
         end = max(end, min(start + min(max(size, near // 2), _MOST_MISS_BYTES), self._version.size))
         self._last_misses.append((start, end))
         self.misses += 1

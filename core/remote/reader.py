@@ -114,6 +114,8 @@ class Reader:
             self._keep(offset, to)
             if self._fetcher.misses > misses:
                 self._scout.note_miss()
+            elif offset == 0:  # the core begins there for each array
+                self._scout.note_new_array()
         return len(to)
 
     def add_user(self) -> None:

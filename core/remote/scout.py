@@ -15,7 +15,7 @@ from sds.core.remote.collector import COLLECTOR_PAUSE
 from sds.core.remote.fetcher import CONNECTIONS, Fetcher
 from sds.core.remote.hdf5_addresses import Block, superblock
 
-_FREE_MISSES = 6  # which opening one dataset may take
+_FREE_MISSES = 4  # which opening one dataset may take
 _REQUESTS_FOR_A_MISS = 64
 _MOST_BYTES = 4 << 20
 
@@ -30,7 +30,15 @@ class Scout:
         self._running = threading.Lock()
 
     def note_miss(self) -> None:
-        self._requests += _REQUESTS_FOR_A_MISS
+        self._allow(_REQUESTS_FOR_A_MISS)
+
+    def note_new_array(self) -> None:
+        """Once it has begun, its own work spares the program the misses."""
+        if self._bytes < _MOST_BYTES:
+            self._allow(_REQUESTS_FOR_A_MISS // 2)
+
+    def _allow(self, requests: int) -> None:
+        self._requests += requests
         if self._has_work() and self._running.acquire(blocking=False):
             with suppress(RuntimeError):  # no thread can start
                 threading.Thread(target=self._run, daemon=True).start()

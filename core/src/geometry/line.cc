@@ -57,7 +57,7 @@ std::vector<uint64_t> Line::follow(const TileGrid& grid, const Box& bounds, uint
       std::max(3 * (reads_ - 2), expected_reads_ - std::min(expected_reads_, reads_));
   const uint64_t wanted = std::min(reads_ahead * width, most / product(cover.size));
   std::vector<uint64_t> tiles;
-  if (4 * unread_ > 3 * wanted) return tiles;  // so that they can be asked for together
+  if (2 * unread_ > wanted) return tiles;  // so that they can be asked for together
   const uint64_t origin = cover.start[axis_];
   const uint64_t count = grid.counts()[axis_];
   const auto name = [&](uint64_t place) {
@@ -73,7 +73,6 @@ std::vector<uint64_t> Line::follow(const TileGrid& grid, const Box& bounds, uint
     if (has_risen_) name(origin + steps * step_);
     if (has_fallen_) name(origin - steps * step_);
   }
-  std::ranges::sort(tiles);
   return tiles;
 }
 

@@ -11,7 +11,7 @@ namespace sds {
 // names the nearest tiles of that line which no read has had, each once.
 class Line {
  public:
-  // `bounds` are those of the next read. Up to `most` tiles may be ahead of it; they ascend. `last_reads` is
+  // `bounds` are those of the next read. Up to `most` tiles may be ahead of it. `last_reads` is
   // how long the program's last line has been, which is a guess for this one.
   std::vector<uint64_t> follow(const TileGrid& grid, const Box& bounds, uint64_t most, uint64_t& last_reads);
   uint64_t tiles_read() const { return tiles_read_; }

@@ -2,6 +2,7 @@
 // where there is a replica to compare with.
 #include "core/src/cost/direct_reads.h"
 #include "core/src/geometry/line.h"
+#include "core/src/geometry/raster.h"
 #include "core/src/geometry/stepper.h"
 #include "core/src/os/lock.h"
 #include "core/src/reading/request.h"
@@ -55,7 +56,7 @@ class DirectCandidate final : public Candidate {
         !has_streamed_.exchange(true))
       store->start_streaming(run.selection().bounds());
     if (found.array.source.is_remote()) {
-      fault_of([&] { request_along_line(*store, run.selection()); });
+      fault_of([&] { request_guesses(*store, run.selection()); });
     } else if (store->id != 0) {
       fault_of([&] { request_ahead(*store, run.selection()); });
     }
@@ -103,7 +104,7 @@ class DirectCandidate final : public Candidate {
 
   // A round trip costs far more than decoding, so a guess pays even where reads keep no step. Its bytes may
   // be paid for, though, so they are few beside those that have been read.
-  void request_along_line(SourceStore& store, const Selection& selection) const {
+  void request_guesses(SourceStore& store, const Selection& selection) const {
     if (selection.kind() != Selection::Kind::kSlab) return;
     const TileGrid& grid = store.tiling.grid;
     const uint64_t tile_bytes =
@@ -112,9 +113,12 @@ class DirectCandidate final : public Candidate {
     {
       const Lock lock;
       const uint64_t bytes = std::min(kAheadBytes, kGuessedBytes + line_.tiles_read() * tile_bytes / 4);
-      tiles = line_.follow(grid, selection.bounds(), std::min(ceil_div(bytes, tile_bytes), kMaxGuessedTiles),
-                           found.resources.last_line_reads);
+      const uint64_t most = std::min(ceil_div(bytes, tile_bytes), kMaxGuessedTiles);
+      tiles = line_.follow(grid, selection.bounds(), most, found.resources.last_line_reads);
+      raster_.follow(grid, selection.bounds(), most, tiles);
     }
+    std::ranges::sort(tiles);
+    tiles.erase(std::unique(tiles.begin(), tiles.end()), tiles.end());
     std::erase_if(tiles, [&](uint64_t tile) {
       return found.resources.pipeline.cache().contains({store.id, tile});
     });
@@ -122,9 +126,10 @@ class DirectCandidate final : public Candidate {
   }
 
   LazyIndex stored_;
-  // These two need the lock.
+  // These need the lock.
   mutable Stepper stepper_;
   mutable Line line_;
+  mutable Raster raster_;
   mutable std::atomic<bool> has_read_ = false;
   mutable std::atomic<bool> has_streamed_ = false;
 };
