@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 SLOW_GROUPS_SECONDS = 0.2  # a few times what it takes to import the rest
 _MOST_TIMED_FILES = 4096
+# As an unknown release of fsspec may cause. Others come from the program's signal handlers, during a request.
+_BUGS = AttributeError, ImportError, LookupError, RuntimeError, TypeError, ValueError
 
 
 def record(outcome: str, details: str = "", of_groups: bool = False) -> None:
@@ -153,9 +155,12 @@ def is_fsspecs(file: object) -> bool:
 def _wrap_h5py(h5py: "ModuleType") -> None:
     def set_driver(access: "Any", **options: "Any") -> None:
         if is_fsspecs(file := options.get("fileobj")):
-            from sds.core.remote.files import served
+            try:
+                from sds.core.remote.files import served
 
-            file = served(file)
+                file = served(file)
+            except _BUGS as error:
+                record_bug(error)
         access.set_fileobj_driver(h5py.h5fd.fileobj_driver, file)
 
     if hasattr(getattr(h5py, "h5fd", None), "fileobj_driver"):
@@ -171,10 +176,13 @@ def _wrap_magic_number() -> None:
 
     def read_magic_number(filename_or_obj: "Any", count: int = 8) -> "Any":
         if is_fsspecs(filename_or_obj):
-            from sds.core.remote.files import first_bytes
+            try:
+                from sds.core.remote.files import first_bytes
 
-            if (found := first_bytes(filename_or_obj, count)) is not None:
-                return found
+                if (found := first_bytes(filename_or_obj, count)) is not None:
+                    return found
+            except _BUGS as error:
+                record_bug(error)
         return original(filename_or_obj, count)
 
     for module in modules:
@@ -183,9 +191,9 @@ def _wrap_magic_number() -> None:
 
 
 def _wrap_xarray(xarray: "ModuleType") -> None:
-    _wrap_magic_number()
     if os.environ.get("SDS_OPEN_MFDATASET") != "1":
         return
+    _wrap_magic_number()
     for name, wrapped in [
         ("open_mfdataset", _serving_archives),
         ("open_dataset", _serving_files),

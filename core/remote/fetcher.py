@@ -37,7 +37,7 @@ class Fetcher:
     """Thread-safe. Once it has a `failure` it fetches no more, and nothing of it is on its way."""
 
     def __init__(self, transport: Transport, version: Version) -> None:
-        self._transport, self._version, self._host = transport, version, host_of(transport.url)
+        self.transport, self._version, self._host = transport, version, host_of(transport.url)
         self.pieces = Pieces()
         self.failure: BaseException | None = None
         self.misses = 0
@@ -49,7 +49,7 @@ class Fetcher:
     @property
     def connections(self) -> int:
         """For hints. With none, they only tell what to join to a read."""
-        return int(_connections_by_host.get(self._host, CONNECTIONS)) * self._transport.is_concurrent
+        return int(_connections_by_host.get(self._host, CONNECTIONS)) * self.transport.is_concurrent
 
     def hint(self, ranges: Iterable[Range]) -> None:
         with GUARD:
@@ -84,14 +84,14 @@ class Fetcher:
 
     def _start(self, start: int, end: int, counts: bool = True) -> Piece:
         self.pieces.add(piece := Piece(start, end))
-        if self._transport.is_concurrent:
+        if self.transport.is_concurrent:
             self._submit(piece, counts)
         return piece
 
     def _submit(self, piece: Piece, counts: bool = True) -> Future[Answer]:
         etag = self._version.etag if self._version.is_strong else ""
         try:
-            piece.future = future = self._transport.submit(piece.start, piece.end, etag)
+            piece.future = future = self.transport.submit(piece.start, piece.end, etag)
         except RuntimeError as error:  # no thread can start
             piece.future = future = Future()
             future.set_exception(error)

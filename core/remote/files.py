@@ -34,8 +34,11 @@ class RemoteFile:
         return self._position
 
     def _own_bytes(self, offset: int, length: int) -> bytes:
-        self._own.seek(offset)
-        return bytes(self._own.read(length))
+        own = (
+            self._own if self._own.closed else getattr(self.reader.transport, "file", self._own)
+        )  # after a fork
+        own.seek(offset)
+        return bytes(own.read(length))
 
     def _pass_on(self) -> None:
         """The program's own file may be of another version, which has to agree with what HDF5 has had."""

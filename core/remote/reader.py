@@ -4,6 +4,7 @@ import os
 import struct
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
 from math import log2
@@ -47,47 +48,75 @@ def _first_answer(transport: Transport, length: int) -> Answer | BaseException:
     return answer if len(data) == min(length, version.size) else OSError("the answer has the wrong length")
 
 
+def _refusal_of_home() -> str:
+    is_shared = ask_home(lambda: Home.from_environment().group is not None)
+    return "home_not_answering" if is_shared is None else "shared_home" * is_shared
+
+
 class Reader:
     """Thread-safe. Its first request has shown the version, and that the program may read the object."""
 
-    def __init__(self, transport: Transport, first: Answer, seconds: float, is_home_shared: bool) -> None:
-        self.transport, self.url, self.size = transport, public_url(transport.url), first.version.size
-        self.refusal = "shared_home" if is_home_shared else "" if first.version.is_strong else "no_validator"
+    def __init__(self, transport: Transport, first: Answer, seconds: float, refusal: str) -> None:
+        self.url, self.size, self._version = public_url(transport.url), first.version.size, first.version
+        self.refusal = refusal or "no_validator" * (not first.version.is_strong)  # of replicas and records
         # With no version, nothing of this opening may be taken for another's.
         self.digest = int.from_bytes(os.urandom(7)) + 1 if self.refusal else _digest_of(self.url, first)
         # Rounded, so that openings of one version mostly agree on their arrays.
         self.round_trip_seconds = 2 ** (round(2 * log2(seconds)) / 2)
-        self._fetcher, self._pid = Fetcher(transport, first.version), os.getpid()
         self._metadata = {} if self.refusal else remembered.recall_metadata(self.url, self.digest)
         self._metadata_bytes = self._saved_bytes = sum(map(len, self._metadata.values()))
-        self._scout, self._users = Scout(self._fetcher, self.size, self._keep), 0
-        with GUARD:
-            for offset, block in self._metadata.items():
-                self._fetcher.pieces.add(Piece(offset, offset + len(block), block, is_pinned=True))
-            for start, end in self._fetcher.pieces.gaps(0, len(first.data)):
-                self._fetcher.pieces.add(Piece(start, end, first.data[start:end]))
+        self._users = 0
+        self._begin(transport, [*self._metadata.items(), (0, first.data)], len(self._metadata))
         self._keep(0, memoryview(first.data)[:_DIGESTED_BYTES])
         _readers.add(self)
+
+    def _begin(self, transport: Transport, blocks: Iterable[tuple[int, bytes]], pinned: int) -> None:
+        """So many of the blocks are remembered."""
+        self._own_fetcher = fetcher = Fetcher(transport, self._version)
+        self._scout, self._pid = Scout(fetcher, self.size, self._keep), os.getpid()
+        with GUARD:
+            for number, (offset, block) in enumerate(blocks):
+                for start, end in fetcher.pieces.gaps(offset, offset + len(block)):
+                    fetcher.pieces.add(
+                        Piece(start, end, block[start - offset : end - offset], number < pinned)
+                    )
 
     @classmethod
     def open(cls, transport: Transport) -> "Reader | BaseException":
         """Or why not. That is not raised, as whatever is raised here is the program's own, from a signal."""
-        url, is_home_shared = public_url(transport.url), ask_home(lambda: Home.from_environment().group)
-        before = None if is_home_shared is not None else remembered.last_sighting(url)
+        url, refusal = public_url(transport.url), _refusal_of_home()
+        before = None if refusal else remembered.last_sighting(url)
         began = time.monotonic()
         first = _first_answer(transport, _DIGESTED_BYTES if before else _FIRST_BYTES)
         if isinstance(first, BaseException):
             return first
-        reader = cls(transport, first, time.monotonic() - began, is_home_shared is not None)
+        reader = cls(transport, first, time.monotonic() - began, refusal)
         now = remembered.Sighting(reader.digest, reader.size, transport.options(), transport.url != url)
         if not reader.refusal and now != before:
             remembered.note_sighting(url, now)
         return reader
 
     @property
+    def _fetcher(self) -> Fetcher:
+        if os.getpid() != self._pid:
+            inherited = self._own_fetcher
+            transport = inherited.transport if self.is_closed else inherited.transport.after_fork()
+            self._begin(transport, self._metadata.items(), len(self._metadata))
+            self._own_fetcher.failure = inherited.failure
+        return self._own_fetcher
+
+    @property
+    def transport(self) -> Transport:
+        return self._fetcher.transport
+
+    @property
+    def is_closed(self) -> bool:
+        return self._own_fetcher.transport.is_closed
+
+    @property
     def failure(self) -> BaseException | None:
         """After one, only the program's own file may be asked."""
-        return self._fetcher.failure if os.getpid() == self._pid else ChildProcessError()
+        return self._own_fetcher.failure
 
     def _keep(self, offset: int, block: memoryview | bytes) -> None:
         if self.refusal or self._metadata_bytes >= _MOST_METADATA_BYTES:
@@ -123,8 +152,6 @@ class Reader:
             self._users += 1
 
     def drop_user(self) -> None:
-        if os.getpid() != self._pid:
-            return
         with GUARD:
             self._users -= 1
             is_last = self._users == 0
@@ -133,6 +160,8 @@ class Reader:
 
     def rest(self) -> None:
         """Stores what it has learnt, and fetches no more until it is asked to."""
+        if os.getpid() != self._pid:
+            return
         self._scout.stop()
         self._fetcher.rest()
         with GUARD:
@@ -145,7 +174,7 @@ class Reader:
     # The core calls the rest.
 
     def packed_identity(self) -> bytes:
-        is_gone = self.transport.is_closed or isinstance(self._fetcher.failure, ChangedError)
+        is_gone = self.is_closed or isinstance(self.failure, ChangedError)
         refusal = native.FALLBACK_NAMES.index(self.refusal) if self.refusal else 0
         packed = _IDENTITY.pack(self.digest, 0 if is_gone else self.size, refusal, self.round_trip_seconds)
         return packed + os.fsencode(self.url)
@@ -170,8 +199,7 @@ class Reader:
 
 def _rest_all() -> None:
     for reader in list(_readers):
-        if not isinstance(reader.failure, ChildProcessError):
-            reader.rest()
+        reader.rest()
 
 
 # Unlike atexit, this comes while threads can still start, and in the workers of multiprocessing too.

@@ -54,7 +54,7 @@ class Scout:
         asked = deque[Block]()
         with COLLECTOR_PAUSE, suppress(IndexError):  # it has been stopped
             while asked or self._has_work():
-                while len(asked) < 2 * CONNECTIONS and self._has_work():
+                while len(asked) < self._fetcher.transport.spare_connections and self._has_work():
                     block = heappop(self._waiting)[1]
                     asked.append(block)
                     if fetched := self._fetcher.start_aside(block.address, block.address + block.length):

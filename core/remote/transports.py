@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from sds.core.remote.urls import public_url
 
+_S3_CONNECTIONS = 10  # botocore's default
 _SECONDS = 60  # for urllib, which would wait forever
 # Caches that hold all that is read, or have it from elsewhere, are left to the program.
 _CACHES = {"background", "blockcache", "bytes", "first", "none", "readahead"}
@@ -61,6 +62,7 @@ class Transport(ABC):
     url: str
     size: int | None = None
     is_concurrent = True  # otherwise `submit` fetches before it returns
+    spare_connections = 32  # that guesses may take without holding up a read
 
     @abstractmethod
     def submit(self, start: int, end: int, etag: str) -> Future[Answer]:
@@ -69,6 +71,9 @@ class Transport(ABC):
     def options(self) -> dict[str, Any]:
         """What else fsspec needs to find the object again. Nothing in it is secret."""
         return {}
+
+    def after_fork(self) -> "Transport":
+        return self
 
     @property
     def is_closed(self) -> bool:
@@ -127,10 +132,21 @@ class PlainHttp(ThreadedTransport):
 class FileTransport(Transport):
     def __init__(self, file: Any) -> None:
         self.file, self.url, self.size = file, file.full_name, file.size
+        self._programs_file = file
+
+    def after_fork(self) -> "FileTransport":
+        """fsspec's thread is gone, and the plain program might have had the bytes in its cache by now."""
+        file = self.file
+        if file.fs.async_impl:
+            (make, arguments), (reopen, (_, *others)) = file.fs.__reduce__(), file.__reduce__()
+            file = reopen(make(*arguments), *others)
+        renewed = type(self)(file)
+        renewed._programs_file = self._programs_file
+        return renewed
 
     @property
     def is_closed(self) -> bool:
-        return bool(self.file.closed)
+        return bool(self._programs_file.closed)
 
 
 class _AnyFile(FileTransport, ThreadedTransport):
@@ -176,6 +192,7 @@ class _S3File(_AsyncFile):
     def __init__(self, file: Any) -> None:
         super().__init__(file)
         self.url = f"s3://{file.bucket}/{file.key}" + f"?versionId={file.version_id}" * bool(file.version_id)
+        self.spare_connections = file.fs.config_kwargs.get("max_pool_connections", _S3_CONNECTIONS) // 2 + 1
 
     def options(self) -> dict[str, Any]:
         system = self.file.fs

@@ -310,7 +310,7 @@ def test_the_hook_does_nothing_outside_sds_run_or_when_turned_off(site):
     assert site.plain(command).stdout == "False\n"
     assert site.run(command).stdout == "True\n"
     assert site.run(command, "never").report["open_mfdataset"] == {"routing_off": 1}
-    site.configure("open_mfdataset = false")
+    site.configure("open_mfdataset = false\nobject_stores = false")
     assert "open_mfdataset" not in site.compare(command).report
 
 

@@ -260,6 +260,11 @@ def test_signals_forks_threads_and_garbage_do_no_harm(site, store):
         print(gc.isenabled(), digest(opened()[:, 2, 2]), flush=True)
         os._exit(0)
     os.wait()
+    small = h5py.File(fsspec.open(sys.argv[1]).open())["maps"]  # which fsspec's first block holds
+    if os.fork() == 0:
+        print(digest(small[:, 4, 4]), flush=True)
+        os._exit(0)
+    os.wait()
     results = []
     threads = [threading.Thread(target=lambda: results.append(digest(opened()[:, 3, 3]))) for _ in range(3)]
     [thread.start() for thread in threads], [thread.join() for thread in threads]
