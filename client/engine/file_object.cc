@@ -68,8 +68,10 @@ bool FileObject::is_fixed() const {
 
 void* FileObject::reader() const {
   const Interpreter interpreter;
-  const bool has_one = interpreter.is_instance(object_, "sds.core.remote.files", "RemoteFile");
-  return has_one ? interpreter.attribute(object_, "reader").get() : nullptr;  // which the object keeps alive
+  if (!interpreter.is_instance(object_, "sds.core.remote.files", "RemoteFile")) return nullptr;
+  void* reader = interpreter.attribute(object_, "reader").release();
+  python().Py_DecRef(reader);  // the object keeps it alive
+  return reader;
 }
 
 void* reader_of_url(const Hdf5& hdf5, Id file) {

@@ -10,6 +10,11 @@ import numpy as np
 import pytest
 import xarray as xr
 
+from sds.models.scope import Scope
+from sds.proto.service_pb2 import JobOptions
+from sds.server.evaluator.evaluator import optimize
+from sds.server.evaluator.parts import Parts
+from sds.server.settings import Settings
 from support.site import python
 from support.stores import counting, s3_serving, serving
 
@@ -152,7 +157,8 @@ def test_a_replica_serves_one_version_to_those_who_can_open_it(site, store):
     assert "Dropped" in site.sds("optimize", f"{store.url}/signed/*.h5", status=None).stdout
 
 
-def test_only_the_hot_region_is_downloaded_where_the_whole_has_no_room(site, store):
+def test_only_a_command_downloads_and_only_the_hot_region_if_room_is_short(site, store, monkeypatch):
+    monkeypatch.setenv("SDS_HOME", str(site.home.root))
     write_maps(store.folder / "a.h5", np.tile(VALUES, (6, 1, 1)))
     site.configure('budget = "3M"')
     code = """
@@ -160,6 +166,10 @@ def test_only_the_hot_region_is_downloaded_where_the_whole_has_no_room(site, sto
     print([digest(maps[300:350, row, row]) for row in range(0, 100, 33)])
     """
     site.run(command := python(PRELUDE + code, f"{store.url}/sound/a.h5"))
+    with site.catalog() as catalog, counting(store) as unattended:
+        parts = Parts(site.home, Settings(), catalog)
+        list(optimize(parts, Scope(), JobOptions(), lambda: None, unattended=True))
+    assert not unattended
     with counting(store) as spent:
         assert "Built" in site.sds("optimize").stdout
     assert spent["bytes"] < 0.4 * (store.folder / "a.h5").stat().st_size

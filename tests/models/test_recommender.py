@@ -111,3 +111,16 @@ def test_slow_sources_beside_a_fast_home_are_a_reason_to_build():
     assert not recommend(dataset(), hinted, other_devices=elsewhere)[0].to_build
     others = [Usage(dataset=neighbour, patterns=[slow])]
     assert recommend(dataset(), hinted, others=others, other_devices=elsewhere)[0].to_build
+
+
+def test_a_hosts_bandwidth_comes_from_the_traces_and_holds_for_its_other_datasets():
+    def remote(name):
+        return dataset(path=b"https://host/" + name, link={"round_trip_seconds": 0.03})
+
+    plane_bytes, hinted = 256 * 512 * 4, pattern((1, 256, 512), SHAPE, declared=True)
+    for rate in 1e6, 1e7:
+        traced = pattern((1, 256, 512), SHAPE, reads=1, seconds=0.03 + plane_bytes / rate)
+        others = [Usage(dataset=remote(b"b.h5"), patterns=[traced])]
+        for found, _ in recommend(remote(b"a.h5"), traced), recommend(remote(b"a.h5"), hinted, others=others):
+            assert found.usage.dataset.link.bytes_per_second == pytest.approx(rate, rel=0.2)
+    assert found.to_build and not recommend(dataset(), hinted)[0].to_build
