@@ -27,13 +27,11 @@ class Hdf5File:
         try:
             # With no lock, a job never keeps a writer out. `_check_unchanged` notices one.
             self._file = (
-                h5py.File(remote.opened.in_hdf5(h5py))
+                h5py.File(remote.opened.in_hdf5(h5py, for_command=True))
                 if remote
                 else h5py.File(source.path, "r", locking=False, rdcc_nbytes=0)
             )
-        except Exception as error:  # each of fsspec's file systems has its own
-            if remote:
-                remote.check_unchanged()
+        except OSError as error:
             raise SdsError(SOURCE_CHANGED) from error
         self.close = self._file.close
         if not remote and not will_show_changes(source, self._file.id.get_vfd_handle()):
@@ -64,6 +62,6 @@ class Hdf5File:
             memory.select_hyperslab(tuple(each.start for each in part.slices_in(box)), part.size)
             try:
                 data.read(memory, space, out, mtype=data.get_type())
-            except Exception as error:
+            except (OSError, RuntimeError, ValueError) as error:
                 self._check_unchanged()
                 raise SdsError(f"HDF5 cannot read it ({error}); check the file with h5dump") from error

@@ -84,7 +84,7 @@ class Access:
                 f"{url} is not below the server's roots, which allow no URL; use an SDS_HOME with no `roots`"
             )
         if not url.startswith(("http://", "https://", "s3://")):
-            return "{} gets no replica, because {}; {}".format(url, *CAUSES["no_validator"])
+            return f"{url} gets no replica, as only http, https and s3 let SDS fix a version; use one of them"
         return ""
 
     def _refusal_by_rights(self, path: bytes) -> str:

@@ -1,13 +1,12 @@
 """Opens sources in object stores. Only a command that a user waits for comes here to download."""
 
-import os
 from collections.abc import Iterable
 
 import h5py
 
 from sds.core.arrays.source import resolved
-from sds.core.errors import SdsError, UnreadableError
-from sds.core.remote.opening import OpenObject, failure_text, open_ahead, opened
+from sds.core.errors import SdsError
+from sds.core.remote.opening import OpenObject, hdf5_file, open_ahead, opened
 from sds.core.text.causes import CAUSES
 from sds.core.text.wording import name_text
 from sds.server.access import ACCESS
@@ -19,14 +18,7 @@ def open_remote(path: bytes) -> h5py.File:
     remote = opened(path := resolved(path), _SAME_ROUND_SECONDS)
     if refusal := remote.reader.refusal:
         raise SdsError("{} gets no replica, because {}; {}".format(name_text(path), *CAUSES[refusal]))
-    try:
-        return h5py.File(remote.in_hdf5(h5py))
-    except Exception as error:  # each file system has its own
-        if failure := remote.reader.failure:
-            raise UnreadableError(failure_text(os.fsdecode(path), failure)) from None
-        raise SdsError(
-            f"HDF5 cannot open {name_text(path)} ({error}); of remote files, SDS works on HDF5 and netCDF-4"
-        ) from None
+    return hdf5_file(h5py, remote)
 
 
 def open_afresh(paths: Iterable[bytes]) -> list[OpenObject]:

@@ -16,6 +16,7 @@ from sds.core.arrays.source import resolved
 from sds.core.errors import SdsError
 from sds.core.home.paths import Home, replica_name
 from sds.core.native import simd_target
+from sds.core.remote.urls import giving
 from sds.models.scope import Scope
 from sds.models.usages import with_pattern_names
 from sds.proto import service_pb2 as pb
@@ -99,8 +100,10 @@ class Service(SdsServicer):
             if not Path(os.fsdecode(root)).is_dir():
                 require_known_format(root)
 
-    def _stream(self, work: Work, context: Context, scope: Scope | None = None) -> Iterator[pb.Event]:
-        with self._answering(context):
+    def _stream(
+        self, work: Work, context: Context, scope: Scope | None = None, named: Iterable[bytes] = ()
+    ) -> Iterator[pb.Event]:
+        with self._answering(context), giving(named):
             if scope and scope.roots:
                 self._require_existing(scope)
             yield from self._in_turn(work, context.is_active)
@@ -123,17 +126,24 @@ class Service(SdsServicer):
     def Optimize(self, request: pb.OptimizeRequest, context: Context) -> Iterator[pb.Event]:
         parts, scope = self._parts, scope_of(request.paths)
         if request.dry_run:
-            return self._stream(lambda _: evaluator.dry_run(parts, scope), context, scope)
+            return self._stream(lambda _: evaluator.dry_run(parts, scope), context, scope, request.paths)
         return self._stream(
-            lambda end_turn: evaluator.optimize(parts, scope, request.options, end_turn), context, scope
+            lambda end_turn: evaluator.optimize(parts, scope, request.options, end_turn),
+            context,
+            scope,
+            request.paths,
         )
 
     def Explain(self, request: pb.ListRequest, context: Context) -> Iterator[pb.Event]:
         scope = scope_of(request.paths)
-        return self._stream(lambda _: evaluator.explain(self._parts, scope), context, scope)
+        return self._stream(lambda _: evaluator.explain(self._parts, scope), context, scope, request.paths)
 
     def Reorganize(self, request: pb.ReorganizeRequest, context: Context) -> Iterator[pb.Event]:
-        return self._stream(lambda end_turn: ManualBuilds(self._parts).reorganize(request, end_turn), context)
+        return self._stream(
+            lambda end_turn: ManualBuilds(self._parts).reorganize(request, end_turn),
+            context,
+            named=request.files,
+        )
 
     def Calibrate(self, request: pb.CalibrateRequest, context: Context) -> Iterator[pb.Event]:
         return self._stream(lambda _: self._parts.organizer.calibrate(request.options), context)
@@ -144,7 +154,7 @@ class Service(SdsServicer):
     def Hint(self, request: pb.HintRequest, context: Context) -> pb.Usage:
         from sds.server.inspection import inspect
 
-        with self._answering(context):
+        with self._answering(context), giving([request.file]):
             return with_pattern_names(self._analyzer.hint(inspect(request.file, request.dataset), request))
 
     def _drop(self, replicas: Iterable[pb.Replica]) -> Iterable[pb.Event]:

@@ -51,7 +51,7 @@ def _without_full_collections() -> Iterator[None]:
         yield
     finally:
         if old != _NEVER:  # else another thread is here too
-            gc.set_threshold(young, middle, old)
+            gc.set_threshold(*gc.get_threshold()[:2], old)
 
 
 def _recipe(

@@ -20,6 +20,8 @@ _NETCDF3_SIGNATURES = b"CDF\1", b"CDF\2", b"CDF\5"
 
 def typed_source(text: str) -> Path | str:
     """A URL stays text, which a Path would mangle."""
+    if "::" in text and is_url(last := text.rpartition("::")[2]) and not is_url(text):
+        raise SdsError(f"SDS takes no chain of file systems; name {printable([last])[0]} alone")
     return text if is_url(text) else typed_path(text)
 
 
@@ -159,9 +161,7 @@ def _urls_of(url: str) -> list[str]:
     except Exception as error:  # each file system has its own
         raise SdsError(failure_text(public_url(url), error)) from None
     if not found:
-        raise SdsError(
-            f"the store lists nothing that matches {printable([public_url(url)])[0]}; name each URL"
-        )
+        raise SdsError(f"the store lists nothing that matches {printable([url])[0]}; name each URL")
     return found
 
 
@@ -200,4 +200,4 @@ def memory_bytes(text: str | None) -> int:
 
 
 def printable(ids: list[str]) -> list[str]:
-    return [name_text(os.fsencode(text)) for text in ids]
+    return [name_text(os.fsencode(public_url(text))) for text in ids]

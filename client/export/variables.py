@@ -13,6 +13,7 @@ import numpy as np
 
 from sds.core import native
 from sds.core.arrays.columns import Array, Dtype
+from sds.core.arrays.hdf5 import origin_of
 from sds.core.arrays.netcdf import (
     attribute_text,
     find_variable,
@@ -21,8 +22,9 @@ from sds.core.arrays.netcdf import (
     variable_name,
     variables_among,
 )
-from sds.core.arrays.source import source_behind, source_of
+from sds.core.arrays.source import source_of
 from sds.core.errors import SdsError
+from sds.core.remote.urls import is_url
 from sds.core.text.wording import dataset_text, name_text
 from sds.proto.array_pb2 import Dataset
 
@@ -68,6 +70,8 @@ def _stale(dataset: Dataset) -> SdsError:
 
 def check_source(dataset: Dataset) -> None:
     for source in (dataset.source, *dataset.mapped.sources):
+        if is_url(source.path):
+            continue  # opening it will tell
         try:
             status = os.stat(source.path)  # noqa: PTH116
         except OSError as error:
@@ -82,6 +86,12 @@ def check_source(dataset: Dataset) -> None:
         raise _stale(dataset)
 
 
+def _remote(url: bytes) -> h5py.File:
+    from sds.core.remote import opening
+
+    return opening.hdf5_file(h5py, opening.opened(url))
+
+
 @contextmanager
 def opened(dataset: Dataset) -> Iterator[h5py.File]:
     if dataset.format:
@@ -89,13 +99,13 @@ def opened(dataset: Dataset) -> Iterator[h5py.File]:
             f"cannot export {dataset_text(dataset)}: it is netCDF-3; convert it with nccopy -k nc4"
         )
     try:
-        file = h5py.File(dataset.source.path, "r", locking=False)
+        file = _remote(path) if is_url(path := dataset.source.path) else h5py.File(path, "r", locking=False)
     except OSError as error:
         raise SdsError(
             f"cannot open {dataset_text(dataset)} ({error}); an export needs the source for its attributes"
         ) from error
     with file:
-        if source_behind(file.id.get_vfd_handle()) != dataset.source:
+        if origin_of(file.id)[0] != dataset.source:
             raise _stale(dataset)
         yield file
 

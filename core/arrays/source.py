@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from sds.core import native
-from sds.core.remote.urls import is_glob, is_url, note_given
+from sds.core.remote.urls import is_glob, is_url, public_url
 from sds.proto.array_pb2 import Source
 from sds.proto.replica_pb2 import Manifest
 
@@ -34,7 +34,7 @@ def source_read_by(reader: "Reader") -> Source:
 
 def resolved(path: bytes) -> bytes:
     """As a source would have it."""
-    return os.fsencode(note_given(os.fsdecode(path))) if is_url(path) else os.path.realpath(path)
+    return os.fsencode(public_url(os.fsdecode(path))) if is_url(path) else os.path.realpath(path)
 
 
 def will_show_changes(source: Source, descriptor: int) -> bool:
@@ -63,11 +63,15 @@ def sources_of(manifest: Manifest) -> list[Source]:
     return list({source.path: source for source in [*own, *manifest.dataset.mapped.sources]}.values())
 
 
+def _is_among(url: bytes, named: bytes) -> bool:
+    """A glob stands for what it matches, as a store may have no listing."""
+    return url == named or (is_glob(os.fsdecode(named)) and fnmatchcase(url, named))
+
+
 def is_below(path: bytes, folders: Iterable[bytes]) -> bool:
-    """A glob of URLs stands for what it matches, as a store may have no listing."""
     return any(
         path == folder
         or path.startswith(folder.rstrip(b"/") + b"/")
-        or (not folder.startswith(b"/") and is_glob(os.fsdecode(folder)) and fnmatchcase(path, folder))
+        or (not folder.startswith(b"/") and _is_among(path.partition(b"?")[0], folder))
         for folder in folders
     )

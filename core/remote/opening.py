@@ -13,12 +13,12 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from sds.core.errors import UnreadableError
+from sds.core.errors import SOURCE_CHANGED, SdsError, UnreadableError
 from sds.core.remote.fetcher import CONNECTIONS
 from sds.core.remote.files import RemoteFile
 from sds.core.remote.reader import Reader
 from sds.core.remote.remembered import last_sighting
-from sds.core.remote.transports import StatusError, transport_of
+from sds.core.remote.transports import ChangedError, StatusError, transport_of
 from sds.core.remote.urls import given_url, lacks_its_query
 from sds.core.text.wording import name_text
 
@@ -28,6 +28,13 @@ _latest = WeakValueDictionary[str, "OpenObject"]()  # by the public URL
 _turns = [threading.Lock() for _ in range(8 * CONNECTIONS)]
 _recent = deque["OpenObject"](maxlen=64)
 _files = WeakValueDictionary[object, RemoteFile]()  # by HDF5's number for each
+
+
+class _CommandsFile(RemoteFile):
+    """It has no program whose own error it owes, and that error might quote a secret."""
+
+    def _pass_on(self) -> None:
+        raise UnreadableError(failure_text(self.reader.url, self.reader.failure or ChangedError()))
 
 
 class OpenObject:
@@ -46,9 +53,10 @@ class OpenObject:
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.reader.url, self.reader.digest, pickle.dumps(self._own))
 
-    def in_hdf5(self, h5py: ModuleType) -> Any:
+    def in_hdf5(self, h5py: ModuleType, for_command: bool = False) -> Any:
         """The identifier of a new opening."""
-        file, access = RemoteFile(self.reader, self._own), h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+        file = (_CommandsFile if for_command else RemoteFile)(self.reader, self._own)
+        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         access.set_fileobj_driver(h5py.h5fd.fileobj_driver, file)
         opened = h5py.h5f.open(os.fsencode(self.reader.url), h5py.h5f.ACC_RDONLY, access)
         _files[opened.fileno] = file
@@ -87,10 +95,18 @@ def failure_text(url: str, error: BaseException) -> str:
     code = getattr(error, "response", {}).get("Error", {}).get("Code")  # as botocore has it
     if isinstance(error, ImportError):
         return f"cannot fetch {name_text(os.fsencode(url))} without {error.name or 'fsspec'}; {INSTALL}"
-    cause = f"the store answers {status or code}" if status or code else type(error).__name__
-    remedy = "check the URL, and the credentials in your configuration of fsspec"
-    if status == 200:
-        cause, remedy = "its server does not serve ranges of it", "download it instead"
+    cause, remedy = f"the store answers {status or code}", "check the URL, and your credentials for fsspec"
+    if isinstance(error, ChangedError):
+        cause, _, remedy = SOURCE_CHANGED.partition("; ")
+    elif status == 200:
+        cause, remedy = (
+            "it is no file whose ranges are served",
+            "name files or a glob of them, or download it",
+        )
+    elif not (status or code):
+        cause, remedy = type(error).__name__, "check the URL, your credentials, and that this host reaches it"
+    elif given_url(url) != url:
+        remedy = "check the URL, and that its signature has not expired"
     elif sighting and sighting.is_signed:
         remedy = "SDS stores no signature or password, so give the command the whole URL, in quotes"
     return f"cannot fetch {name_text(os.fsencode(url))}: {cause}; {remedy}"
@@ -117,6 +133,17 @@ def _open_public(url: str) -> OpenObject:
         raise UnreadableError(failure_text(url, error)) from None
 
 
+def hdf5_file(h5py: ModuleType, remote: OpenObject) -> Any:
+    """For a command. A read that the store fails raises UnreadableError."""
+    try:
+        return h5py.File(remote.in_hdf5(h5py, for_command=True))
+    except OSError as error:
+        raise SdsError(
+            f"HDF5 cannot open {name_text(os.fsencode(remote.reader.url))} ({error}); "
+            "of remote files, SDS works on HDF5 and netCDF-4"
+        ) from error
+
+
 def open_ahead(paths: Iterable[bytes], most_seconds: float) -> list[OpenObject]:
     """Many at once. For as long as the result is kept, `opened` finds them."""
 
@@ -135,4 +162,6 @@ def matching(url: str, options: Mapping[str, Any]) -> list[str]:
 
     system, path = url_to_fs(url, **options)
     system.invalidate_cache()
+    if "*" not in path and system.isfile(path):  # its name has brackets
+        return [url]
     return sorted(map(system.unstrip_protocol, system.glob(path)))

@@ -21,6 +21,9 @@ _CACHES = {"background", "blockcache", "bytes", "first", "none", "readahead"}
 class ChangedError(OSError):
     """The object is no longer the version that was opened."""
 
+    def __str__(self) -> str:
+        return "the remote file has changed since it was opened; open it again"
+
 
 class StatusError(OSError):
     def __init__(self, status: int) -> None:

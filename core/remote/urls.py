@@ -2,16 +2,24 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
 from urllib.parse import unquote
 
+from sds.core.errors import SdsError
+
 _URL = re.compile(r"([A-Za-z][\w+.-]*://)(?:[^/?#]*@)?([^?#]*)\??([^#]*)")
-# Parameters that say who asks: those of S3, CloudFront, Google, Azure and others.
-_SIGNING = re.compile(
+# What says who asks. Some of the names by which S3, CloudFront, Google and Azure sign a URL could mean
+# anything elsewhere, and a token may be all that tells a script which file to send.
+_SIGNATURE = re.compile(r"(x-(amz|goog|oss)-)?signature|sig", re.IGNORECASE)
+_BESIDE_SIGNATURE = re.compile(
     r"x-(amz|goog|oss)-.*|response-.*|awsaccesskeyid|googleaccessid|key-pair-id|expires|policy|a-userid"
-    r"|(access_|auth_|__)?token(__)?|api_?key|authz?|jwt|sig(nature)?|s[veprti]|s[rp]t|spr|ss|sip|sk[a-z]+",
+    r"|s[veprtis]|s[rp]t|spr|sip|sk([ot]id|[tesv])|rsc[cdelt]",
     re.IGNORECASE,
 )
+_TOKEN = re.compile(r"x-amz-.*|(access_|auth_|__)?token(__)?|api_?key|authz?|jwt", re.IGNORECASE)
+_NAMES_A_FILE = re.compile(r"/[^/]*\.(?!(php|cgi|as[hp]x?|jsp|do|action|p[ly])$)\w+$", re.IGNORECASE)
 _HARMLESS = re.compile(r"(versionid|generation|snapshot)=.*|(download|raw|dl|alt)(=\w{0,5})?", re.IGNORECASE)
 _DIGEST = "sds-query="
 _GIVEN = "SDS_URL_"
@@ -37,9 +45,10 @@ def public_url(url: str) -> str:
     scheme, place, query = parts.groups()
     if not scheme.lower().startswith("http"):  # there, ? and # may be a part of the key
         return scheme + url[parts.start(2) :]
-    given = [
-        each for each in query.split("&") if each and not _SIGNING.fullmatch(unquote(each.split("=")[0]))
-    ]
+    names = {each: unquote(each.split("=")[0]) for each in query.split("&") if each}
+    dropped = [_SIGNATURE, _BESIDE_SIGNATURE] * any(map(_SIGNATURE.fullmatch, names.values()))
+    dropped += [_TOKEN] * bool(_NAMES_A_FILE.search(place))
+    given = [each for each, name in names.items() if not any(kind.fullmatch(name) for kind in dropped)]
     kept = [each for each in given if _HARMLESS.fullmatch(each) or each.startswith(_DIGEST)]
     if others := sorted(each for each in given if each not in kept):
         kept.append(_DIGEST + blake2b(repr(others).encode(), digest_size=8).hexdigest())
@@ -59,13 +68,18 @@ def _variable_of(public: str) -> str:
     return _GIVEN + blake2b(os.fsencode(public), digest_size=8).hexdigest()
 
 
-def note_given(url: str) -> str:
-    """Returns its public form. The rest stays in the environment, where jobs find it and no file has it."""
-    if (public := public_url(url)) != url:
-        for name in [name for name in os.environ if name.startswith(_GIVEN)][:-_MOST_GIVEN]:
-            del os.environ[name]
-        os.environ[_variable_of(public)] = url
-    return public
+@contextmanager
+def giving(paths: Iterable[bytes]) -> Iterator[None]:
+    """Meanwhile its whole URLs are in the environment, where jobs find them and no file has them."""
+    urls = [url for url in map(os.fsdecode, paths) if public_url(url) != url]
+    if len(urls) > _MOST_GIVEN:
+        raise SdsError(f"{len(urls):,} signed URLs are too many for one command; the limit is {_MOST_GIVEN}")
+    os.environ.update(variables := {_variable_of(public_url(url)): url for url in urls})
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
 
 
 def given_url(public: str) -> str:

@@ -8,6 +8,7 @@ from sds.core.errors import SdsError
 from sds.core.remote.urls import is_url
 from sds.core.text.wording import name_text
 from sds.proto.service_pb2 import PathList
+from sds.server.access import ACCESS
 from sds.server.catalog import ONLY, Catalog
 
 
@@ -28,7 +29,9 @@ class Ignored:
                     raise SdsError(f"{name_text(path)} is ignored with its folder; `sds ignore` lists that")
                 if undo:
                     raise SdsError(f"{name_text(path)} is not ignored; `sds ignore` lists what is")
-                if not is_url(path) and not os.path.lexists(path):
+                if is_url(path):
+                    ACCESS.require(path)
+                elif not os.path.lexists(path):
                     raise SdsError(f"there is no {name_text(path)}; name a file or a folder that exists")
             now = sorted(known - paths if undo else known | paths)
             if paths:

@@ -128,6 +128,9 @@ def test_a_replica_serves_one_version_to_those_who_can_open_it(site, store):
         store.signature = f"X-Amz-Signature=SECRET{number}"
         return f"{store.url}/signed/a.h5?X-Amz-Expires=9&{store.signature}"
 
+    with h5py.File(store.folder / "tail.h5", "w") as file:  # the last header lies past the first request
+        for name in [*"abcdefghijklmnop", "maps"]:
+            file[name] = VALUES[0]
     log, size = str(site.folder / "log"), (store.folder / "a.h5").stat().st_size
     site.run(series(signed(1), headers={"Authorization": "SECRET"}), SDS_LOG=log)
     assert "403; SDS stores no signature" in site.refusal("optimize")
@@ -144,8 +147,12 @@ def test_a_replica_serves_one_version_to_those_who_can_open_it(site, store):
     assert (done.stdout, done.redirected, spent["requests"]) == (expected, 1, 2)
     listed = site.listed("replicas")
     assert listed[0]["sources"] == [f"{store.url}/signed/a.h5"]
+    failing = site.refusal(
+        "hint", f"{store.url}/later-403/tail.h5?token=SECRET", "--dataset", "maps", "--shape", "1"
+    )
+    assert "the store answers 403" in failing
     assert b"SECRET" not in text_in(site.home.root, site.folder / "log", site.folder / "report.json")
-    assert "SECRET" not in planned + built
+    assert "SECRET" not in planned + built + failing
 
     # With the size given, fsspec's open asks for nothing.
     code = "h5py.File(fsspec.filesystem('http').open(sys.argv[1], size=int(sys.argv[2])))['maps'][:, 7, 3]"
@@ -267,7 +274,7 @@ def test_signals_forks_threads_and_garbage_do_no_harm(site, store):
         print("interrupted")
     print(digest(maps[:, 1, 1]), flush=True)
     if os.fork() == 0:
-        print(gc.isenabled(), digest(opened()[:, 2, 2]), flush=True)
+        print(gc.get_threshold(), digest(opened()[:, 2, 2]), flush=True)
         os._exit(0)
     os.wait()
     small = h5py.File(fsspec.open(sys.argv[1]).open())["maps"]  # which fsspec's first block holds
@@ -354,6 +361,9 @@ def test_xarray_and_netcdf4_gain_and_share_replicas(site, store):
         one = xr.open_dataset(sys.argv[1].replace("/sound", others) + "/m0.nc", engine="sds")
         print(one.t[:, 7, 3].values.tolist())
     """
+    site.sds("export", site.listed("replicas")[0]["id"], "copy.nc")
+    with xr.open_dataset(site.folder / "copy.nc") as copy:
+        assert (copy.t[:, :100].values == VALUES).all()
     done, expected = site.plain(python(code, url), SDS_LOG="log"), VALUES[:, 7, 3].astype(float).tolist()
     assert done.stdout.splitlines() == [str(expected), *[str(expected[:30])] * 2]
     assert (site.folder / "log").read_text().count("from=replica") == 2

@@ -46,7 +46,7 @@ def own_home(tmp_path, monkeypatch):
         ("https://h/a?X-Amz-Credential=SECRET&X-Amz-Signature=SECRET&versionId=7", "https://h/a?versionId=7"),
         ("https://h/a?AWSAccessKeyId=SECRET&Expires=1&Signature=SECRET", "https://h/a"),
         ("https://h/a?sv=1&se=2&sp=r&sr=b&skoid=SECRET&sig=SECRET", "https://h/a"),
-        ("https://h/a?download=1&access_token=SECRET", "https://h/a?download=1"),
+        ("https://h/a.nc?download=1&access_token=SECRET", "https://h/a.nc?download=1"),
         ("s3://key:SECRET@bucket/a#1?.h5", "s3://bucket/a#1?.h5"),
         ("https://h/a@b.h5", "https://h/a@b.h5"),
     ],
@@ -55,16 +55,22 @@ def test_a_stored_url_has_no_secret(url, public):
     assert public_url(url) == public == public_url(public)
 
 
-def test_an_unknown_query_still_tells_objects_apart():
-    first, second = (public_url(f"https://h/get?file=SECRET{n}&token={n}") for n in (1, 2))
+@pytest.mark.parametrize(
+    "url", ["a.nc?file=", "a.nc?sku=", "a.nc?st=", "a.nc?expires=", "get?token=", "a.php?auth="]
+)
+def test_what_may_choose_the_object_tells_objects_apart(url):
+    first, second = (public_url(f"https://h.org/{url}SECRET{n}") for n in (1, 2))
     assert first != second and "SECRET" not in first
-    assert first == public_url("https://h/get?token=3&file=SECRET1") == public_url(first)
+    assert first == public_url(first)
+
+
+def test_a_query_is_no_glob():
     assert is_glob("s3://b/*.nc") and not is_glob("http://[::1]/a.nc?b=*")
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_hints_and_reads_give_the_bytes_or_fail(seed, monkeypatch):
-    rng = random.Random(seed)
+    rng, threshold = random.Random(seed), gc.get_threshold()
     monkeypatch.setattr(pieces, "_MOST_BYTES", rng.choice([1 << 20, 128 << 20]))
     data, faults = rng.randbytes(6_000_000), random.Random(seed)
     transport = InMemory(data, is_concurrent=seed % 3 > 0)
@@ -80,7 +86,7 @@ def test_random_hints_and_reads_give_the_bytes_or_fail(seed, monkeypatch):
         count = reader.read_hinted(start, memoryview(to := bytearray(end - start)), hints)
         assert to[:count] == data[start:end] if count >= 0 else seed % 4 == 3 and reader.failure
     reader.rest()
-    wait_for(gc.isenabled)
+    wait_for(lambda: gc.get_threshold() == threshold)
 
 
 def test_the_core_reads_it_as_any_storage(tmp_path):
