@@ -9,6 +9,8 @@ from sds.core.text.wording import name_text, seconds_text, size_text
 from sds.models.layouts import Layout
 from sds.proto.array_pb2 import Dataset
 
+LINK_BYTES_RANGE = (1e5, 1e9)  # in a second. Reads that are faster have not shown the rate
+
 
 def download_bytes(dataset: Dataset, layout: Layout) -> int:
     """Of the chunks that the layout's region overlaps."""
@@ -35,8 +37,9 @@ def download_notes(builds: Iterable[tuple[Dataset, Layout]], verb: str) -> list[
     notes = []
     for host, size in sizes.items():
         trip, rate = links[host].round_trip_seconds, links[host].bytes_per_second
-        traced = f", where reads have had {seconds_text(trip)} a request and {size_text(rate)} a second"
+        is_shown = 0 < rate < 0.99 * LINK_BYTES_RANGE[1]
+        traced = f", where reads have had about {seconds_text(trip)} a request and {size_text(rate)} a second"
         notes.append(
-            f"{verb} about {size_text(size)} from {name_text(host.encode('latin-1'))}{traced * bool(rate)}."
+            f"{verb} about {size_text(size)} from {name_text(host.encode('latin-1'))}{traced * is_shown}."
         )
     return notes

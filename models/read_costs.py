@@ -10,7 +10,7 @@ from sds.core.native import MAX_SORTED_SHARE, Workload, is_known_filter
 from sds.core.remote.urls import is_url
 from sds.models import expectation, experience, patterns, stripes
 from sds.models.compression import MOST_GROWTH, Compression, plain_bytes
-from sds.models.downloads import download_seconds
+from sds.models.downloads import LINK_BYTES_RANGE, download_seconds
 from sds.models.layouts import Layout
 from sds.models.stripes import Striping
 from sds.proto import model_pb2
@@ -20,7 +20,6 @@ from sds.proto.trace_pb2 import Axis, Pattern
 
 _DECODE_FACTOR_RANGE = (0.25, 100.0)
 _STORAGE_FACTOR_RANGE = (2.0, 1e4)  # less is within the model's error, or the page cache's doing
-_LINK_BYTES_RANGE = (1e5, 1e9)
 _GATHERS_PER_SORTED_ROW = 20  # of putting rows back in order
 _SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared by all its builds
 
@@ -129,7 +128,7 @@ class ReadCosts:
         """The client has timed a round trip. The rest of what the reads waited for was the bytes."""
         if not self._timed(measured):
             return
-        low, high = _LINK_BYTES_RANGE
+        low, high = LINK_BYTES_RANGE
         totals = []
         for self.dataset.link.bytes_per_second in low, high:
             self.workload = self._workload_of(encoded)

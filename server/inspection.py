@@ -13,7 +13,7 @@ from pathlib import Path
 import h5py
 from h5py import h5d, h5g, h5o, h5p, h5t
 
-from sds.core.arrays.hdf5 import describe, has_fill_value, identify, origin_of
+from sds.core.arrays.hdf5 import address_of, describe, has_fill_value, identify, origin_of
 from sds.core.arrays.netcdf import find_variable, is_bare_dimension, variable_name, variables_among
 from sds.core.arrays.packing import packed_by
 from sds.core.arrays.parsers import arrays_in
@@ -127,7 +127,7 @@ def _open_variable(file: h5py.File, name: bytes) -> h5d.DatasetID | h5g.GroupID 
 def _open_addressed(file: h5py.File, name: bytes, address: int) -> tuple[h5d.DatasetID | h5g.GroupID, bytes]:
     """The name that a program used may pass through a link or a mount that only it had."""
     found = _open_named(file, name)
-    if found is None or found.fileno != file.id.fileno or h5o.get_info(found).addr != address:
+    if found is None or found.fileno != file.id.fileno or address_of(h5py, found) != address:
         name = _dataset_names(file).get(address, b"")
         found = _open_named(file, name)
     if found is None:
@@ -322,7 +322,7 @@ def _inspect_in(
             return _describe(file, *_open_addressed(file, name, address), folders)
         if (data := _open_variable(file, name)) is None:
             raise _missing(file, name)
-        name, address = h5py.h5i.get_name(data) or b"", h5o.get_info(data).addr
+        name, address = h5py.h5i.get_name(data) or b"", address_of(h5py, data)
         home = origin_of(h5py.h5i.get_file_id(data))[0].path
         if home == file.id.name or is_url(home):
             return _describe(file, data, name, folders)

@@ -36,13 +36,18 @@ def origin_of(file: Any) -> tuple[Source, Link | None]:
     return source_behind(file.get_vfd_handle()), None
 
 
+def address_of(h5py: ModuleType, opened: Any) -> int:
+    """`h5o.get_info` would go through all of its chunk index."""
+    return int(h5py.h5g.get_objinfo(opened).objno[0])
+
+
 def identify(h5py: ModuleType, opened: Any) -> Dataset:
     """Only which one it is. Takes the identifier of a dataset or a group."""
     source, link = origin_of(h5py.h5i.get_file_id(opened))
     return Dataset(
         source=source,
         link=link,
-        address=h5py.h5o.get_info(opened).addr,
+        address=address_of(h5py, opened),
         name=h5py.h5i.get_name(opened),
         group=isinstance(opened, h5py.h5g.GroupID),
     )

@@ -68,6 +68,14 @@ def _messages(form: str, data: bytes, _: int) -> Iterator[Block]:
             yield Block(_number(body, len(body) - 8), 72, _index)
 
 
+def chunk_nodes_below(node: bytes) -> Iterator[tuple[int, int]]:
+    """The ranges of the children of a whole node of a version 1 index of chunks."""
+    if node.startswith(b"TREE\1") and len(node) > 536 and node[5]:
+        stride = (len(node) - 536) // 65 + 8  # it has room for 64 children and 65 keys
+        for at in range(16 + stride, len(node) - 8, stride)[: unpack_from("<H", node, 6)[0]]:
+            yield (address := _number(node, at)), address + len(node)
+
+
 def _names(data: bytes, _: int) -> Iterator[Block]:
     yield Block(_number(data, 24), _number(data, 8), _leaf)
 

@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 from sds.core.errors import SOURCE_CHANGED, SdsError, UnreadableError
 from sds.core.remote.fetcher import CONNECTIONS
 from sds.core.remote.files import RemoteFile
+from sds.core.remote.hdf5_addresses import chunk_nodes_below
 from sds.core.remote.reader import Reader
 from sds.core.remote.remembered import last_sighting
 from sds.core.remote.transports import ChangedError, StatusError, transport_of
@@ -32,6 +33,13 @@ _files = WeakValueDictionary[object, RemoteFile]()  # by HDF5's number for each
 
 class _CommandsFile(RemoteFile):
     """It has no program whose own error it owes, and that error might quote a secret."""
+
+    def readinto(self, buffer: Any) -> int:
+        """To tell how much is stored, HDF5 goes through a whole index, node by node."""
+        count = super().readinto(buffer)
+        if bytes(buffer[:4]) == b"TREE":
+            self.reader.start_reading(chunk_nodes_below(bytes(buffer)))
+        return count
 
     def _pass_on(self) -> None:
         raise UnreadableError(failure_text(self.reader.url, self.reader.failure or ChangedError()))

@@ -147,6 +147,10 @@ class Reader:
                 self._scout.note_new_array()
         return len(to)
 
+    def start_reading(self, ranges: Iterable[tuple[int, int]]) -> None:
+        if not self.failure:
+            self._fetcher.hint(ranges)
+
     def add_user(self) -> None:
         with GUARD:
             self._users += 1
@@ -187,8 +191,8 @@ class Reader:
         COLLECTOR_PAUSE.end()
 
     def hint(self, hints: bytes) -> None:
-        if hints and not self.failure:
-            self._fetcher.hint(_HINT.iter_unpack(hints))
+        if hints:
+            self.start_reading(_HINT.iter_unpack(hints))
 
     def read_hinted(self, offset: int, to: memoryview, hints: bytes) -> int:
         # A lone small one tells nothing that the read does not, and would keep such reads from growing.

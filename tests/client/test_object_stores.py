@@ -138,7 +138,7 @@ def test_a_replica_serves_one_version_to_those_who_can_open_it(site, store):
     with counting(store) as building:
         built = site.sds("optimize", signed(3)).stdout
     assert re.search(r"Would download about 1\.\d+ MiB from http://127", planned)
-    assert re.search(r"Downloading about 1\.\d+ MiB .* a second.\nBuilt", built)
+    assert re.search(r"Downloading about 1\.\d+ MiB from .*\nBuilt", built)
     assert size * 0.9 < building["bytes"] < size * 1.3
 
     expected = site.plain(series(signed(4), 77)).stdout

@@ -3,6 +3,7 @@
 import gc
 import io
 import random
+import re
 import time
 
 import h5py
@@ -13,6 +14,7 @@ import pytest
 from sds.core import native
 from sds.core.remote import fetcher, pieces
 from sds.core.remote.files import RemoteFile
+from sds.core.remote.hdf5_addresses import chunk_nodes_below
 from sds.core.remote.reader import Reader
 from sds.core.remote.transports import Answer, ChangedError, ThreadedTransport, Version
 from sds.core.remote.urls import is_glob, public_url
@@ -117,6 +119,17 @@ def test_a_scan_in_small_reads_takes_few_requests():
     for at in range(0, 30_000_000, 1 << 16):
         assert reader.read_into(at, memoryview(bytearray(1 << 16))) > 0
     assert len(transport.asked) < 30 and sum(end - start for start, end in transport.asked) == 30_000_000
+
+
+def test_the_children_of_a_node_are_those_that_hdf5_goes_on_to():
+    with h5py.File(stored := io.BytesIO(), "w") as file:
+        file.create_dataset("d", data=np.ones((500, 3, 2)), chunks=(1, 3, 2))
+    data, size = stored.getvalue(), 24 + 64 * 8 + 65 * 40
+    nodes = {found.start() for found in re.finditer(b"TREE\1", data)}
+    (root,) = (at for at in nodes if data[at + 5])
+    assert sorted(chunk_nodes_below(data[root : root + size])) == [
+        (at, at + size) for at in sorted(nodes - {root})
+    ]
 
 
 @pytest.mark.parametrize("options", [{}, {"libver": "latest"}, {"track_order": True}])

@@ -6,6 +6,7 @@ import pytest
 
 from sds.models import assessments
 from sds.models.choice import Reason
+from sds.models.downloads import download_notes
 from sds.models.recommender import Conditions, Recommender
 from sds.models.targets import dataset_key
 from sds.proto.array_pb2 import Dataset, Source
@@ -123,4 +124,6 @@ def test_a_hosts_bandwidth_comes_from_the_traces_and_holds_for_its_other_dataset
         others = [Usage(dataset=remote(b"b.h5"), patterns=[traced])]
         for found, _ in recommend(remote(b"a.h5"), traced), recommend(remote(b"a.h5"), hinted, others=others):
             assert found.usage.dataset.link.bytes_per_second == pytest.approx(rate, rel=0.2)
-    assert found.to_build and not recommend(dataset(), hinted)[0].to_build
+    (note,) = download_notes([(found.usage.dataset, found.to_build[0].layout)], "Downloading")
+    assert note.startswith("Downloading about 250 MiB from https://host, where reads have had about 30 ms a")
+    assert not recommend(dataset(), hinted)[0].to_build
