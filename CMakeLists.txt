@@ -136,8 +136,8 @@ target_link_options(sds_auditor PRIVATE -nostdlib LINKER:--no-undefined)
 install(TARGETS sds_auditor sds_engine sds_shim LIBRARY DESTINATION client/lib)
 
 # Beside the package, so that starting Python under `sds run` imports none of it.
-install(FILES client/archives/sds-hook.pth DESTINATION ${SKBUILD_PLATLIB_DIR})
-install(FILES client/archives/hook.py DESTINATION ${SKBUILD_PLATLIB_DIR} RENAME _sds_hook.py)
+install(FILES client/archives/sds-xarray.pth DESTINATION ${SKBUILD_PLATLIB_DIR})
+install(FILES client/archives/hook.py DESTINATION ${SKBUILD_PLATLIB_DIR} RENAME _sds_xarray_hook.py)
 
 set(SDS_LICENSES "" CACHE PATH "A folder with the licences of what a wheel for others has compiled in")
 if(SDS_LICENSES)

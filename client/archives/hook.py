@@ -1,4 +1,4 @@
-"""Under `sds run`, sds-hook.pth has this wait for xarray and h5py, and wrap their ways to open files."""
+"""Under `sds run`, sds-xarray.pth has this wait for xarray and h5py, and wrap their ways to open files."""
 
 import os
 import sys

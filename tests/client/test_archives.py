@@ -305,7 +305,7 @@ def test_a_bug_is_raised_by_the_backend_and_recorded_by_the_hook(site):
 
 def test_the_hook_does_nothing_outside_sds_run_or_when_turned_off(site):
     write_days(site.folder / "days", 2)
-    code = "import sys, xarray; xarray.open_mfdataset('days/*.nc'); print('_sds_hook' in sys.modules)"
+    code = "import sys, xarray; xarray.open_mfdataset('days/*.nc'); print('_sds_xarray_hook' in sys.modules)"
     command = [sys.executable, "-c", code]
     assert site.plain(command).stdout == "False\n"
     assert site.run(command).stdout == "True\n"

@@ -294,7 +294,7 @@ def main():
             importlib.import_module(f"sds.client.archives.{module.name}")
         sys.modules["sds.client.archives.merging"]._FEWEST_REMEMBERED = 2
         sys.modules["sds.client.archives.unchanged"]._FEWEST_OBJECTS = 1
-        sys.modules["_sds_hook"].SLOW_GROUPS_SECONDS = -1
+        sys.modules["_sds_xarray_hook"].SLOW_GROUPS_SECONDS = -1
     gc.freeze()
     for line in sys.stdin:
         status = os.waitpid(_fork(lambda: _run(json.loads(line))), 0)[1]  # noqa: B023
