@@ -155,10 +155,8 @@ class Fetcher:
         with GUARD:
             gaps = [] if self.failure else self.pieces.gaps(start, min(end, self._version.size))
             for low, high in gaps:
-                widest = self.pieces.gaps(low, min(max(high, low + _LEAST_GUESS_BYTES), self._version.size))[
-                    0
-                ]
-                self._start(*widest, counts=False)
+                widest = min(max(high, low + _LEAST_GUESS_BYTES), self._version.size)
+                self._start(*self.pieces.gaps(low, widest)[0], counts=False)
         return sum(max(high - low, _LEAST_GUESS_BYTES) for low, high in gaps)
 
     def await_started(self, start: int, end: int) -> bytes | None:

@@ -34,9 +34,9 @@ class RemoteFile:
         return self._position
 
     def _own_bytes(self, offset: int, length: int) -> bytes:
-        own = (
-            self._own if self._own.closed else getattr(self.reader.transport, "file", self._own)
-        )  # after a fork
+        own = self._own
+        if not own.closed:
+            own = getattr(self.reader.transport, "file", own)  # which is another after a fork
         own.seek(offset)
         return bytes(own.read(length))
 

@@ -44,7 +44,7 @@ class Scout:
                 threading.Thread(target=self._run, daemon=True).start()
 
     def stop(self) -> None:
-        self._waiting = []
+        self._bytes = 0
 
     def _has_work(self) -> bool:
         is_welcome = self._fetcher.connections == CONNECTIONS and not self._fetcher.failure
@@ -52,7 +52,7 @@ class Scout:
 
     def _run(self) -> None:
         asked = deque[Block]()
-        with COLLECTOR_PAUSE, suppress(IndexError):  # it has been stopped
+        with COLLECTOR_PAUSE:
             while asked or self._has_work():
                 while len(asked) < self._fetcher.transport.spare_connections and self._has_work():
                     block = heappop(self._waiting)[1]

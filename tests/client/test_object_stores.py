@@ -184,12 +184,13 @@ def test_only_a_command_downloads_and_only_the_hot_region_if_room_is_short(site,
 
 
 FAULTS = [
+    "crowded-429",  # first, while SDS still uses all its connections
     *(
         f"{when}-{what}"
         for when in ("always", "later", "once")
         for what in (403, 404, 412, 429, 503, "short")
     ),
-    *("once-hang", "later-hang", "once-whole", "later-whole", "crowded-429"),
+    *("once-hang", "later-hang", "once-whole", "later-whole"),
     *("redirect", "rangeless", "mirrors", "weak", "untagged"),
 ]
 

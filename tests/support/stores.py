@@ -19,11 +19,10 @@ class Faulty(Handler):
             store.most_busy = max(store.most_busy, store.busy)
             store.gets[self.whole_path] += self.command == "GET"
             self.number, is_crowded = store.gets[self.whole_path] * (self.command == "GET"), store.busy > 2
-        try:
-            self.serve(is_crowded)
-        finally:
-            with store.lock:
-                store.busy -= 1
+        time.sleep(0.02 if self.fault.startswith("crowded") else store.latency)
+        with store.lock:  # before the answer, after which the next request may come at once
+            store.busy -= 1
+        self.serve(is_crowded)
 
     def serve(self, is_crowded):
         kind, _, status = self.fault.partition("-")
