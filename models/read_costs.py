@@ -130,7 +130,8 @@ class ReadCosts:
             return
         low, high = LINK_BYTES_RANGE
         totals = []
-        for self.dataset.link.bytes_per_second in low, high:
+        for rate in low, high:
+            self.dataset.link.bytes_per_second = rate
             self.workload = self._workload_of(encoded)
             totals.append(sum(reads * (sum(tiers) - mean) for reads, mean, tiers in self._timed(measured)))
         too_slow, too_fast = totals

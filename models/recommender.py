@@ -184,9 +184,8 @@ class Recommender:
         dataset = _as_stored(usage.dataset, inspected)
         if (timed := timed_by_storage.get(self._storage_of(dataset))) and is_url(dataset.source.path):
             dataset.link.round_trip_seconds = median(each.link.round_trip_seconds for each in timed)
-            dataset.link.bytes_per_second = max(
-                each.link.bytes_per_second for each in timed
-            )  # as small reads hide it
+            # The best, since small reads hide it.
+            dataset.link.bytes_per_second = max(each.link.bytes_per_second for each in timed)
         elif timed:
             dataset.storage_factor = median(each.storage_factor or 1 for each in timed)
         costs = self._costs(dataset, usage)

@@ -1,7 +1,5 @@
 """A job's way to a source in an object store."""
 
-import os
-
 from sds.core import native
 from sds.core.arrays.source import source_read_by
 from sds.core.errors import SOURCE_CHANGED, SdsError
@@ -24,9 +22,7 @@ class RemoteSource:
         """Every request was for one version, so only a failure can have brought in other bytes."""
         if failure := self._reader.failure:
             is_changed = isinstance(failure, ChangedError)
-            raise SdsError(
-                SOURCE_CHANGED if is_changed else failure_text(os.fsdecode(self._reader.url), failure)
-            )
+            raise SdsError(SOURCE_CHANGED if is_changed else failure_text(self._reader.url, failure))
 
     def close(self) -> None:
         self._reader.drop_user()

@@ -12,8 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from sds.core import native
+from sds.core.arrays.source import resolved
 from sds.core.errors import SdsError
-from sds.core.remote.urls import is_url, public_url
+from sds.core.remote.urls import is_url
 from sds.core.text.causes import CAUSES
 from sds.core.text.wording import name_text
 
@@ -73,7 +74,7 @@ class Access:
     def refusal(self, path: bytes) -> str:
         """Empty if there is none. A file that is gone is no one's to refuse."""
         if is_url(path):
-            return self._refusal_of_url(name_text(os.fsencode(public_url(os.fsdecode(path)))))
+            return self._refusal_of_url(name_text(resolved(path)))
         return self._refusal_by_rights(path) or _memory_refusal(path)
 
     def _refusal_of_url(self, url: str) -> str:

@@ -324,7 +324,7 @@ def _inspect_in(
             raise _missing(file, name)
         name, address = h5py.h5i.get_name(data) or b"", address_of(h5py, data)
         home = origin_of(h5py.h5i.get_file_id(data))[0].path
-        if home == file.id.name or is_url(home):
+        if home == file.id.name:
             return _describe(file, data, name, folders)
     except (OSError, RuntimeError, KeyError, TypeError, ValueError) as error:
         raise UnreadableError(

@@ -6,7 +6,7 @@ import h5py
 
 from sds.core.arrays.source import resolved
 from sds.core.errors import SdsError
-from sds.core.remote.opening import OpenObject, hdf5_file, open_ahead, opened
+from sds.core.remote.opening import OpenObject, hdf5_file, open_anew, opened
 from sds.core.text.causes import CAUSES
 from sds.core.text.wording import name_text
 from sds.server.access import ACCESS
@@ -23,4 +23,4 @@ def open_remote(path: bytes) -> h5py.File:
 
 def open_afresh(paths: Iterable[bytes]) -> list[OpenObject]:
     """So that the home knows their versions."""
-    return open_ahead({resolved(path) for path in paths if not ACCESS.refusal(path)}, 0)
+    return open_anew({resolved(path) for path in paths if not ACCESS.refusal(path)})

@@ -43,12 +43,6 @@ Paths = Annotated[
     ),
 ]
 File = Annotated[Path, typer.Argument(metavar="FILE", parser=_typed_local, help="An HDF5 or netCDF file.")]
-Files = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="FILE...", parser=_typed_local, help="HDF5 or netCDF files, folders of them, or quoted globs."
-    ),
-]
 Sources = Annotated[
     list[Path],
     typer.Argument(

@@ -152,12 +152,12 @@ def hdf5_file(h5py: ModuleType, remote: OpenObject) -> Any:
         ) from error
 
 
-def open_ahead(paths: Iterable[bytes], most_seconds: float) -> list[OpenObject]:
+def open_anew(paths: Iterable[bytes]) -> list[OpenObject]:
     """Many at once. For as long as the result is kept, `opened` finds them."""
 
     def attempt(path: bytes) -> OpenObject | None:
         with suppress(UnreadableError):
-            return opened(path, most_seconds)
+            return opened(path, most_seconds=0)
         return None
 
     with ThreadPoolExecutor(CONNECTIONS) as pool:

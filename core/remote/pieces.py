@@ -77,6 +77,11 @@ class Pieces:
             oldest, owner = next(iter(self._by_age.items()))
             owner.remove(oldest)
 
+    def fill(self, offset: int, block: bytes, is_pinned: bool) -> None:
+        """Adds what it lacks of bytes that are at hand."""
+        for start, end in self.gaps(offset, offset + len(block)):
+            self.add(Piece(start, end, block[start - offset : end - offset], is_pinned))
+
     def note_use(self, piece: Piece) -> None:
         if self._by_age.pop(piece, None):
             self._by_age[piece] = self

@@ -66,20 +66,17 @@ class Reader:
         self._metadata = {} if self.refusal else remembered.recall_metadata(self.url, self.digest)
         self._metadata_bytes = self._saved_bytes = sum(map(len, self._metadata.values()))
         self._users = 0
-        self._begin(transport, [*self._metadata.items(), (0, first.data)], len(self._metadata))
+        self._begin(transport, first.data)
         self._keep(0, memoryview(first.data)[:_DIGESTED_BYTES])
         _readers.add(self)
 
-    def _begin(self, transport: Transport, blocks: Iterable[tuple[int, bytes]], pinned: int) -> None:
-        """So many of the blocks are remembered."""
+    def _begin(self, transport: Transport, first_bytes: bytes = b"") -> None:
         self._own_fetcher = fetcher = Fetcher(transport, self._version)
         self._scout, self._pid = Scout(fetcher, self.size, self._keep), os.getpid()
         with GUARD:
-            for number, (offset, block) in enumerate(blocks):
-                for start, end in fetcher.pieces.gaps(offset, offset + len(block)):
-                    fetcher.pieces.add(
-                        Piece(start, end, block[start - offset : end - offset], number < pinned)
-                    )
+            for offset, block in self._metadata.items():
+                fetcher.pieces.fill(offset, block, is_pinned=True)
+            fetcher.pieces.fill(0, first_bytes, is_pinned=False)
 
     @classmethod
     def open(cls, transport: Transport) -> "Reader | BaseException":
@@ -101,7 +98,7 @@ class Reader:
         if os.getpid() != self._pid:
             inherited = self._own_fetcher
             transport = inherited.transport if self.is_closed else inherited.transport.after_fork()
-            self._begin(transport, self._metadata.items(), len(self._metadata))
+            self._begin(transport)
             self._own_fetcher.failure = inherited.failure
         return self._own_fetcher
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from hashlib import blake2b
 from urllib.parse import unquote
 
 from sds.core.errors import SdsError
@@ -24,6 +23,12 @@ _HARMLESS = re.compile(r"(versionid|generation|snapshot)=.*|(download|raw|dl|alt
 _DIGEST = "sds-query="
 _GIVEN = "SDS_URL_"
 _MOST_GIVEN = 500  # the environment has a limit
+
+
+def _digest_of(data: bytes) -> str:
+    from hashlib import blake2b  # takes a command 5 ms, and few URLs need it
+
+    return blake2b(data, digest_size=8).hexdigest()
 
 
 def is_url(path: str | bytes) -> bool:
@@ -51,7 +56,7 @@ def public_url(url: str) -> str:
     given = [each for each, name in names.items() if not any(kind.fullmatch(name) for kind in dropped)]
     kept = [each for each in given if _HARMLESS.fullmatch(each) or each.startswith(_DIGEST)]
     if others := sorted(each for each in given if each not in kept):
-        kept.append(_DIGEST + blake2b(repr(others).encode(), digest_size=8).hexdigest())
+        kept.append(_DIGEST + _digest_of(repr(others).encode()))
     return scheme + place + "?" * bool(kept) + "&".join(kept)
 
 
@@ -65,7 +70,7 @@ def is_glob(url: str) -> bool:
 
 
 def _variable_of(public: str) -> str:
-    return _GIVEN + blake2b(os.fsencode(public), digest_size=8).hexdigest()
+    return _GIVEN + _digest_of(os.fsencode(public))
 
 
 @contextmanager
