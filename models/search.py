@@ -135,6 +135,8 @@ def _takes_few_members(costs: ReadCosts, index: int) -> bool:
 
 def candidates(costs: ReadCosts) -> list[Layout]:
     """The best layout for each of the heaviest patterns, compromises, and one for each key of queries."""
+    if prod(costs.shape) * costs.element_bytes < MIN_TILE_BYTES:
+        return []  # such as a coordinate, whose traced time is mostly noise
     heaviest = _heaviest(costs)
     keys = [each.key for pattern in costs.patterns for each in pattern.key_shares if each.share < 1]
     found = []

@@ -72,6 +72,14 @@ def test_a_program_that_spends_its_time_elsewhere_gets_no_replica():
     assert "spend their time elsewhere" in assessment.verdict_text
 
 
+@pytest.mark.parametrize("seconds", [1e-3, 1e-2, 1])
+def test_an_array_smaller_than_a_tile_gets_no_replica_however_long_its_reads_were_held_up(seconds):
+    times, reads = dataset((9, 12), chunk=(1, 512)), pattern((1, 12), (9, 12), 9, seconds)
+    times.element_bytes, reads.axes[0].steps, reads.axes[0].step = 8, 8, 1
+    found, assessment = recommend(times, reads, payback_runs=1e6)
+    assert (found.to_build, assessment.verdict) == ([], Assessment.ORIGINAL_IS_GOOD)
+
+
 def test_opening_a_replica_is_in_the_prediction():
     def seconds(visitors):
         found = recommend(MAPS, pattern((500, 1, 1), SHAPE, visitors=visitors))[0]
