@@ -154,7 +154,7 @@ def test_nightly_appends_keep_the_hint_and_write_little(site):
     assert [each["id"] for each in replicas[:1]] == [first["id"]]
     assert len(replicas) == 2  # supplements are merged as they go
     assert replicas[1]["bytes"] < 0.1 * first["bytes"]
-    assert "104x1x1" in site.sds("patterns").stdout.replace("\N{MULTIPLICATION SIGN}", "x")
+    assert "104x1x1" in site.sds("patterns", "--all").stdout.replace("\N{MULTIPLICATION SIGN}", "x")
     assert site.compare(read(path), "auto", SDS_ACCELERATE="0").redirected == 3  # so with no original
 
 

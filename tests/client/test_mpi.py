@@ -62,4 +62,4 @@ def test_the_column_by_which_rows_are_chosen_is_recognized(site, library):
     with h5py.File(site.folder / "a.h5", "w") as file:
         file["table/key"] = file["table/value"] = np.arange(1000, dtype="f4")
     site.run([MPIEXEC[library], "-n", "1", compile_c("sifting", site.folder, library), "a.h5"])
-    assert "3 points, non-contiguous; after all of /table/key" in site.sds("patterns").stdout
+    assert "3 points, non-contiguous; after all of /table/key" in site.sds("patterns", "--all").stdout
