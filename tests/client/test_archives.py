@@ -139,8 +139,7 @@ def test_runs_of_steps_in_a_replica_and_steps_outside_it(site, tile):
 def test_a_growing_archive_keeps_few_replicas_and_reclaims_dead_steps(site):
     site.configure("payback_runs = 1e6")
     site.sds("server", "start")
-    # Inflation stops at the point, so only a late one makes even a single day clearly worth a replica.
-    command, counts = program("show(open_it().t[:, -3, -5])"), []
+    command, counts = program(POINT), []
     try:
         for day in range(12):
             write_day(site.folder / "days" / f"day_{day:03}.nc", day, 12, grid=LARGE)
