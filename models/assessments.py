@@ -5,6 +5,7 @@ from math import inf
 from sds.core.home.paths import replica_name
 from sds.models import search
 from sds.models.choice import Option
+from sds.models.compression import source_bytes
 from sds.models.recommender import Conditions, Recommendation
 from sds.models.usages import with_pattern_names
 from sds.models.verdicts import verdict_of, verdict_text
@@ -27,12 +28,12 @@ def _add_candidate(assessment: Assessment, option: Option, reason: str) -> None:
 def assessment(recommendation: Recommendation, conditions: Conditions, in_detail: bool) -> Assessment:
     """The candidates that lost, and the names of the patterns, come only `in_detail`."""
     costs, shortlist = recommendation.costs, recommendation.shortlist
-    verdict, rest = verdict_of(shortlist), sum(each.rest_seconds for each in recommendation.usage.patterns)
+    verdict = verdict_of(shortlist)
     result = Assessment(
         usage=recommendation.usage,
         original_seconds=shortlist.original,
         verdict=verdict,
-        verdict_text=verdict_text(verdict, shortlist, rest, conditions.budget, conditions.payback_runs),
+        verdict_text=verdict_text(verdict, shortlist, conditions.terms, source_bytes(costs.dataset)),
         predicted_original=costs.predicted_original,
     )
     for option in shortlist.options:

@@ -1,4 +1,4 @@
-"""What opening a source shows, and the codec that a new replica gets by that."""
+"""What opening a source shows, and the codec that `sds reorganize` picks by that."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -36,6 +36,11 @@ def compression_of(manifest: Manifest) -> Compression:
 def plain_bytes(dataset: Dataset) -> int:
     """Of a replica of all that was written."""
     return prod(dataset.written.size or dataset.shape) * dataset.element_bytes
+
+
+def source_bytes(dataset: Dataset) -> int:
+    """Of its file or files. A virtual dataset's own file holds none of its data."""
+    return max(dataset.source.size, dataset.stored_bytes)
 
 
 def written_share(dataset: Dataset) -> float:

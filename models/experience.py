@@ -1,40 +1,28 @@
-"""What traces say beyond the model: whether a replica kept its promise, and what else a program did."""
+"""What traces say beyond the model: whether a replica kept its promise, and what it saved."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-
-from sds.core.text.wording import variable_of
 from sds.models.patterns import original_mean_seconds
-from sds.proto.trace_pb2 import Pattern, Trace
+from sds.proto.service_pb2 import Savings
+from sds.proto.trace_pb2 import Pattern
 
 _CONVINCING_READS = 2.5  # three, which may have faded a little
 _FELT = 0.95  # of the time before
 _BETTER_PROMISE = 2  # times the one that was not kept
-_EXIT_SECONDS = 0.25  # that an interpreter may take to shut down
 
 
-def note_program(traces: Sequence[Trace]) -> None:
-    """For new traces of one process. Each pattern gets a share of the time that no read took."""
-    traced = [pattern for trace in traces for activity in trace.activities for pattern in activity.patterns]
-    reading = sum(pattern.seconds for pattern in traced)
-    elapsed = sum(trace.elapsed_seconds for trace in traces) - _EXIT_SECONDS
-    for pattern in traced:
-        pattern.outside_seconds = pattern.seconds * (elapsed / reading - 1) if elapsed > reading > 0 else 0
-        pattern.trial_reads = pattern.redirected + pattern.declined
-        pattern.trial_redirected = pattern.redirected
-        pattern.trial_seconds = pattern.redirected_seconds + pattern.declined_seconds
-    _note_rest(traces)
+def note_trial(fresh: Pattern) -> None:
+    """For a pattern from a new trace."""
+    fresh.trial_reads = fresh.redirected + fresh.declined
+    fresh.trial_redirected = fresh.redirected
+    fresh.trial_seconds = fresh.redirected_seconds + fresh.declined_seconds
 
 
-def _note_rest(traces: Sequence[Trace]) -> None:
-    whole = sum(trace.startup_seconds + trace.elapsed_seconds for trace in traces)
-    by_variable = defaultdict[tuple[bytes, bytes], list[Pattern]](list)
-    for activity in (activity for trace in traces for activity in trace.activities):
-        by_variable[variable_of(activity.dataset)] += activity.patterns
-    for traced in by_variable.values():
-        reading = sum(pattern.seconds for pattern in traced)
-        for pattern in traced:
-            pattern.rest_seconds = pattern.seconds * (whole / reading - 1) if whole > reading > 0 else 0
+def add_savings(savings: Savings, fresh: Pattern, total: Pattern) -> None:
+    """`total` has all reads of that shape. Those of a job's ranks wait at the same time."""
+    savings.reads += fresh.redirected
+    if (before := original_mean_seconds(total)) is not None:
+        savings.compared_reads += fresh.redirected
+        readers = sum(share.ranks_stood_for for share in total.rank_shares) or 1
+        savings.seconds += (fresh.redirected * before - fresh.redirected_seconds) / readers
 
 
 def begin_trial(pattern: Pattern, promised_speedup: float) -> None:

@@ -91,7 +91,6 @@ def _count_wall_time(traced: Sequence[Pattern]) -> None:
     part = max(totals.values()) / max(sum(share.seconds for share in slowest), 1e-12)
     for pattern, share in zip(traced, slowest, strict=True):
         pattern.job_seconds = part * share.seconds
-        pattern.outside_seconds = part * share.outside_seconds
         pattern.rest_seconds = part * share.rest_seconds
 
 

@@ -11,9 +11,22 @@ from sds.proto.trace_pb2 import Axis, Pattern
 
 READ_COUNTS = ("reads", "redirected", "declined", "accelerated", "trial_reads", "trial_redirected")
 _SECONDS = ("seconds", "redirected_seconds", "declined_seconds", "accelerated_seconds", "trial_seconds")
-_PROGRAM_SECONDS = ("outside_seconds", "rest_seconds")
-_COUNTS = (*READ_COUNTS, *_SECONDS, *_PROGRAM_SECONDS, "job_seconds", "moves", "visitors")
-RANK_SECONDS = ("seconds", *_PROGRAM_SECONDS)
+_COUNTS = (*READ_COUNTS, *_SECONDS, "rest_seconds", "job_seconds", "moves", "visitors")
+RANK_SECONDS = ("seconds", "rest_seconds")
+_PROGRAM_COUNTS = ("reads", "rest_seconds", "charged_seconds")
+_MAX_PROGRAMS = 8  # for each pattern
+
+
+def _add_program_shares(total: Pattern, more: Pattern) -> None:
+    """With too many programs, the one that has read least counts for the new one."""
+    shares = total.program_shares
+    for share in more.program_shares:
+        own = next((each for each in shares if each.program == share.program), None)
+        if own is None:
+            own = shares.add() if len(shares) < _MAX_PROGRAMS else min(shares, key=lambda each: each.reads)
+            own.program = share.program
+        for name in _PROGRAM_COUNTS:
+            setattr(own, name, getattr(own, name) + getattr(share, name))
 
 
 def _add_rank_shares(total: Pattern, more: Pattern) -> None:
@@ -40,6 +53,7 @@ def add(total: Pattern, more: Pattern) -> None:
         setattr(total, name, getattr(total, name) + getattr(more, name))
     total.processes, total.collective = more.processes, more.collective
     total.ranks_per_core = more.ranks_per_core
+    _add_program_shares(total, more)
     if more.rank_shares:
         _add_rank_shares(total, more)
     total.promised_speedup = total.promised_speedup or more.promised_speedup
@@ -90,6 +104,9 @@ def fade(pattern: Pattern, factor: float) -> None:
         for share in pattern.rank_shares:
             for name in RANK_SECONDS:
                 setattr(share, name, getattr(share, name) * factor)
+        for program in pattern.program_shares:
+            for name in _PROGRAM_COUNTS:
+                setattr(program, name, getattr(program, name) * factor)
 
 
 def wall_share(pattern: Pattern) -> float:

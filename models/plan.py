@@ -86,7 +86,11 @@ class Draft:
         """Opening every source would be slow. A dataset far larger than its file may be mostly unwritten."""
         for key, each in self.recommendations.items():
             reasons = [option.reason for option in each.shortlist.options if option.replica_id is None]
-            lacks_room = Reason.NO_ROOM in reasons or any(option.layout.codec for option in each.to_build)
+            lacks_room = bool(
+                {Reason.NO_ROOM, Reason.TOO_LARGE}.intersection(reasons)
+                or each.shortlist.outgrown_to
+                or any(option.layout.codec for option in each.to_build)
+            )
             if lacks_room or Reason.BUILD in reasons or (reasons and is_swollen(each.usage.dataset)):
                 files = in_files(self.agenda.target(each.usage.dataset))
                 yield key, SourceToOpen(files[len(files) // 2], lacks_room)

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field, replace
 from math import inf, prod
 from statistics import median
 
+from sds.core.planning.shapes import Means
+from sds.core.planning.space import peak_bytes
 from sds.core.remote.urls import host_of, is_url
 from sds.models import patterns, search, smart_io, stripes
-from sds.models.choice import FELT_SHARE, Option, Reason, Shortlist, choose
-from sds.models.compression import Compression, SourceDetails, compression_of, default_codec
+from sds.models.choice import CLEARLY_SMALLER, Option, Reason, Shortlist, Terms, choose, is_worth_reading
+from sds.models.compression import Compression, SourceDetails, compression_of, source_bytes
 from sds.models.layouts import Layout
+from sds.models.programs import programs_of
 from sds.models.read_costs import ReadCosts, StorageProfile
 from sds.models.targets import dataset_key
 from sds.proto.array_pb2 import AUTO, NONE, RATIO, Codec, Dataset
@@ -20,6 +23,8 @@ from sds.proto.service_pb2 import Replica, Usage
 
 _CLEARLY = 0.9
 _UNSAMPLED = Compression(0.5, 1e-9)
+_INDEX_SHARE = 1.04  # an uncompressed replica of an uncompressed source is larger by its index
+_MANIFEST_BYTES = 64 << 10
 _DATASETS_PER_FILE_SYSTEM = 20  # by which it is judged
 
 
@@ -36,9 +41,16 @@ class Conditions:
     payback_runs: float
     direct_threads: int = 0  # as in StorageProfile
     codec: Codec.ValueType | None = None  # of all new replicas, if the settings name one
-    scratch_bytes: float = inf  # that a job may use
+    least_gain: float = 0  # as in Terms
+    max_size_ratio: float = inf  # of a source's replicas to the source
+    room: float = inf  # the bytes that a job may write
+    means: Means = Means(1, 1 << 28, firm=False)  # noqa: RUF009  (of a job)
     other_devices: Mapping[bytes, int] = field(default_factory=dict)  # by the paths not on the home's
     targets: int = 0  # as in StorageProfile
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.budget, self.payback_runs, self.least_gain)
 
 
 @dataclass
@@ -49,7 +61,7 @@ class Recommendation:
     costs: ReadCosts
     shortlist: Shortlist
     details: SourceDetails | None
-    scratch_bytes: float
+    conditions: Conditions
     uncrowded: int = 0  # how many options it had before the budget called for compressed ones
 
     def undecided(self) -> "Recommendation":
@@ -71,6 +83,12 @@ class Recommendation:
         if option.layout not in [known.layout for known in self.shortlist.options]:
             self.shortlist.options.append(option)
 
+    def _has_room_for(self, held: Layout, size: int) -> bool:
+        dataset, room = self.costs.dataset, self.conditions.room
+        if 3 * held.stored_bytes(dataset.element_bytes) <= room:  # whatever its plan is
+            return True
+        return peak_bytes(dataset, held.message(), size, self.conditions.means) <= room
+
     def option(self, layout: Layout, codec: Codec.ValueType) -> Option:
         """The size of the dataset's last compressed replica counts for more than a sample's."""
         costs, compression = self.costs, Compression()
@@ -82,14 +100,15 @@ class Recommendation:
         striping = costs.best_striping(layout, compression)
         held, promised = layout.held(costs.dataset), costs.seconds(layout, compression, striping)
         seconds = costs.as_experienced(promised, exists=False)
+        size = held.stored_bytes(costs.element_bytes, compression.stored_share)
         return Option(
             layout,
-            held.stored_bytes(costs.element_bytes, compression.stored_share),
+            size,
             seconds,
             costs.build_seconds(layout),
             compression=compression,
             disproved=seconds != promised,
-            buildable=prod(held.size) * costs.element_bytes <= self.scratch_bytes,
+            buildable=self._has_room_for(held, size),
             striping=striping,
         )
 
@@ -126,7 +145,7 @@ def _as_stored(traced: Dataset, inspected: Dataset | None) -> Dataset:
 class Recommender:
     def __init__(self, conditions: Conditions) -> None:
         self._conditions, calibration = conditions, conditions.calibration
-        self._budget, self._payback_runs = conditions.budget, conditions.payback_runs
+        self._budget, self._terms = conditions.budget, conditions.terms
         self._profile = StorageProfile(
             coefficients=list(conditions.model.coefficients),
             replica_striping=conditions.replica_striping.SerializeToString(),
@@ -160,17 +179,27 @@ class Recommender:
                 found[storage].append(self._costs(_as_stored(usage.dataset, None), usage).dataset)
         return found
 
-    def _new_option(self, recommendation: Recommendation, layout: Layout) -> Option:
+    def _new_options(self, recommendation: Recommendation, layout: Layout) -> list[Option]:
+        """With the tightest codec that no program would feel, and with tighter ones, for want of room."""
         if self._conditions.codec is not None:
-            return recommendation.option(layout, self._conditions.codec)
-        if (details := recommendation.details) is None:
-            return recommendation.option(layout, NONE)
-        option = recommendation.option(layout, default_codec(recommendation.usage.dataset, details.samples))
+            return [recommendation.option(layout, self._conditions.codec)]
+        samples = recommendation.details.samples if recommendation.details else {}
         is_large = prod(layout.tile) * recommendation.costs.element_bytes >= search.MIN_COMPRESSED_TILE_BYTES
-        if option.layout.codec or layout.sort_by or not (is_large and AUTO in details.samples):
-            return option
-        lighter = recommendation.option(layout, AUTO)
-        return lighter if sum(lighter.seconds) < _CLEARLY * sum(option.seconds) else option
+        codecs = [each for each in samples if each != AUTO or (is_large and not layout.sort_by)]
+        plain, *others = (recommendation.option(layout, codec) for codec in (NONE, *codecs))
+        others.sort(key=lambda each: sum(each.seconds))
+        ladder = [others[0] if others and sum(others[0].seconds) < _CLEARLY * sum(plain.seconds) else plain]
+        for option in others:
+            if option.size < CLEARLY_SMALLER * ladder[-1].size:
+                ladder.append(option)
+        gain, least = recommendation.shortlist.gain, self._terms.least_gain
+        original, fastest = recommendation.shortlist.original, ladder[0].seconds
+        serves = [
+            n
+            for n, each in enumerate(ladder)
+            if is_worth_reading(each, original) and gain(original, each.seconds) >= least
+        ]
+        return ladder[max((n for n in serves if gain(ladder[n].seconds, fastest) < least), default=0) :]
 
     def _recommendation(
         self,
@@ -190,17 +219,20 @@ class Recommender:
             dataset.storage_factor = median(each.storage_factor or 1 for each in timed)
         costs = self._costs(dataset, usage)
         refined = Usage(dataset=costs.dataset, patterns=usage.patterns, stored_share=usage.stored_share)
-        shortlist = Shortlist(costs.original)
-        recommendation = Recommendation(refined, costs, shortlist, details, self._conditions.scratch_bytes)
+        shortlist = Shortlist(
+            costs.original,
+            programs=programs_of(usage.patterns),
+            source=(dataset.source.path, dataset.source.size),
+            allowance=self._conditions.max_size_ratio * _INDEX_SHARE * source_bytes(dataset)
+            + _MANIFEST_BYTES,
+        )
+        recommendation = Recommendation(refined, costs, shortlist, details, self._conditions)
         shortlist.options += map(recommendation.existing, existing)
         if not may_build or not usage.patterns:
             return recommendation
-        if not any(pattern.declared for pattern in usage.patterns):
-            reading = sum(map(min, costs.original, *(o.seconds for o in shortlist.options), costs.original))
-            outside = sum(each.outside_seconds for each in usage.patterns)
-            shortlist.least_saving = FELT_SHARE * (reading + outside)
         for layout in search.candidates(costs):
-            recommendation.add(self._new_option(recommendation, layout))
+            for option in self._new_options(recommendation, layout):
+                recommendation.add(option)
         return recommendation
 
     def recommend(
@@ -235,7 +267,7 @@ class Recommender:
         for each in recommendations.values():
             each.uncrowded = len(each.shortlist.options)
         shortlists = [each.shortlist for each in recommendations.values()]
-        choose(shortlists, self._budget, self._payback_runs)
+        choose(shortlists, self._terms)
         crowded = [
             (each, option)
             for each in recommendations.values()
@@ -245,7 +277,7 @@ class Recommender:
         if crowded and self._conditions.codec is None:
             for each, option in crowded:
                 each.add(each.option(option.layout, RATIO))
-            choose(shortlists, self._budget, self._payback_runs)
+            choose(shortlists, self._terms)
         return recommendations
 
     def best_whole(self, dataset: Dataset, usage: Usage, asked: Layout) -> Layout:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import accumulate
 
+from sds.core.text.globs import glob_of
 from sds.core.text.wording import dataset_text, numbers_text
 from sds.models.targets import Series
 from sds.proto.array_pb2 import Dataset, Source
@@ -39,12 +40,6 @@ def in_archive_order(datasets: Sequence[Dataset]) -> list[Dataset]:
         for number, dataset in enumerate(ordered)
     ]
     return [ordered[number] for *_, number in sorted(places)]
-
-
-def _label(texts: Sequence[bytes]) -> bytes:
-    """The first, with * for each number or word that varies."""
-    parts = [re.split(rb"(\d+|/)", text) for text in texts]
-    return b"".join(same[0] if len(set(same)) == 1 else b"*" for same in zip(*parts, strict=False))
 
 
 def step_identity(dataset: Dataset) -> tuple[bytes, int]:
@@ -82,11 +77,11 @@ def series_of(datasets: Sequence[Dataset], new_axis: bool) -> Series:
     digest = hashlib.blake2b(repr(list(map(step_identity, datasets))).encode(), digest_size=8).digest()
     merged = Dataset(
         source=Source(
-            path=_label([d.source.path for d in datasets]),
+            path=glob_of([d.source.path for d in datasets]),
             size=sum({d.source.path: d.source.size for d in datasets}.values()),
         ),
         address=int.from_bytes(digest),
-        name=_label([dataset.name for dataset in datasets]),
+        name=glob_of([dataset.name for dataset in datasets]),
         shape=[firsts[-1], *first.shape[1 - new_axis :]],
         element_bytes=first.element_bytes,
         chunk=[1] * new_axis + list(first.chunk) if first.chunk else (),

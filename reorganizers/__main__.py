@@ -10,6 +10,7 @@ from typing import NoReturn
 from sds.core.errors import FAILURE_MARK, NO_MPI
 from sds.core.home.paths import JOB_LAUNCHER, JobFolder
 from sds.core.native import simd_target
+from sds.core.planning.shapes import means_of
 from sds.core.startup import defer_garbage_collection
 from sds.proto.job_pb2 import JobResult, JobSpec
 
@@ -30,7 +31,6 @@ except (ImportError, RuntimeError) as error:
     _give_up(NO_MPI.format("mpi4py cannot load its library"), str(error))
 
 from sds.reorganizers.job import run_tasks  # noqa: E402
-from sds.reorganizers.shapes import LEAST_REQUEST_BYTES  # noqa: E402
 from sds.reorganizers.team import Team, TeamError  # noqa: E402
 
 _MAX_THREADS = 4
@@ -92,7 +92,7 @@ def main(folder: JobFolder) -> None:
         folder.progress,
         _threads(),
         spec.storage_bytes_per_second,
-        least_request_bytes=spec.least_request_bytes or LEAST_REQUEST_BYTES,
+        least_request_bytes=means_of(spec).least_request_bytes,
         append_only=spec.append_only,
     )
     if team.size != spec.ranks:

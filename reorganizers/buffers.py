@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from sds.reorganizers.blocks import Box
+from sds.core.planning.blocks import Box
 
 Bytes = NDArray[np.uint8]
 

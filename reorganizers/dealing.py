@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sds.reorganizers.blocks import Box, Grid
-from sds.reorganizers.round_plan import Rounds
+from sds.core.planning.blocks import Box, Grid
+from sds.core.planning.round_plan import Rounds
 
 FILES_AT_ONCE = 64  # that a rank keeps open, to read each variable in turn
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
+from sds.core.planning.blocks import Box
 from sds.core.remote.urls import is_url
 from sds.proto.array_pb2 import Dataset
-from sds.reorganizers.blocks import Box
 
 _AHEAD_BYTES = 48 << 20  # once decoded
 _AHEAD_PARTS = 256

@@ -9,11 +9,11 @@ from itertools import zip_longest
 from mpi4py import MPI
 
 from sds.core import native
-from sds.reorganizers.blocks import Box, Grid
+from sds.core.planning.blocks import Box, Grid
+from sds.core.planning.round_plan import Rounds, buffer_bytes
 from sds.reorganizers.buffers import Bytes, ReadAhead, new_buffer, view
 from sds.reorganizers.dealing import Block, deal
 from sds.reorganizers.downloads import downloaded_ahead
-from sds.reorganizers.round_plan import Rounds, buffer_bytes
 from sds.reorganizers.source_reader import Elements
 from sds.reorganizers.team import Team, Trouble
 from sds.reorganizers.tiles import TileWriter

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from sds.core import native
 from sds.core.arrays.source import is_below
+from sds.core.planning.blocks import Box, Grid
 from sds.proto.array_pb2 import Dataset
 from sds.proto.replica_pb2 import Manifest
-from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.team import Team
 
 _LEAST_HASHES_PER_WRITER = 1 << 16  # whole pages, which hosts do not share

@@ -10,8 +10,8 @@ from h5py import h5d, h5s
 from sds.core.arrays.hdf5 import describe
 from sds.core.arrays.source import source_behind, will_show_changes
 from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.planning.blocks import Box, Grid, slab
 from sds.proto.array_pb2 import Dataset, Source
-from sds.reorganizers.blocks import Box, Grid, slab
 from sds.reorganizers.buffers import Bytes
 
 if TYPE_CHECKING:

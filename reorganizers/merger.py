@@ -9,9 +9,9 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 
 from sds.core.errors import SdsError
+from sds.core.planning.blocks import Box
 from sds.proto.array_pb2 import Dataset, Source
 from sds.proto.replica_pb2 import Manifest
-from sds.reorganizers.blocks import Box
 from sds.reorganizers.buffers import Bytes
 from sds.reorganizers.dealing import FILES_AT_ONCE
 from sds.reorganizers.exchange import ExchangingRank, Flow

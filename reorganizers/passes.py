@@ -6,12 +6,12 @@ from functools import partial
 from itertools import pairwise
 
 from sds.core import native
+from sds.core.planning.blocks import Box, Grid, stretch_of
+from sds.core.planning.plan import Passes
 from sds.proto.array_pb2 import HILBERT
 from sds.proto.replica_pb2 import Manifest
-from sds.reorganizers.blocks import Box, Grid, stretch_of
 from sds.reorganizers.buffers import ReadAhead, new_buffer, view
 from sds.reorganizers.downloads import downloaded_ahead
-from sds.reorganizers.plan import Passes
 from sds.reorganizers.scratch import Scratch
 from sds.reorganizers.source_reader import Elements
 from sds.reorganizers.team import Team

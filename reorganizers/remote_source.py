@@ -3,10 +3,10 @@
 from sds.core import native
 from sds.core.arrays.source import source_read_by
 from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.planning.blocks import Box
 from sds.core.remote.opening import failure_text, opened
 from sds.core.remote.transports import ChangedError
 from sds.proto.array_pb2 import Dataset, Source
-from sds.reorganizers.blocks import Box
 
 
 class RemoteSource:

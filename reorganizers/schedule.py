@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from sds.core.errors import SdsError
+from sds.core.planning.plan import Passes, make_plan
+from sds.core.planning.round_plan import Rounds, plan_joint_rounds
+from sds.core.planning.shapes import Means, shapes_of
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.bundles import Group, partition
-from sds.reorganizers.plan import Passes, make_plan
-from sds.reorganizers.round_plan import Rounds, plan_joint_rounds
-from sds.reorganizers.shapes import Means, shapes_of
 
 
 @dataclass(frozen=True)

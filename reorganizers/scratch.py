@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from sds.core import native
-from sds.reorganizers.blocks import Box, Grid, stretch_of
+from sds.core.planning.blocks import Box, Grid, stretch_of
 from sds.reorganizers.buffers import Bytes, view
 
 

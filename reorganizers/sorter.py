@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from sds.core import native
 from sds.core.arrays.columns import Array, dtype_of
+from sds.core.planning.blocks import Box, stretch_of
+from sds.core.planning.sort_plan import SAMPLES_PER_BUCKET, make_sort_plan
 from sds.proto.replica_pb2 import Manifest
-from sds.reorganizers.blocks import Box, stretch_of
 from sds.reorganizers.buffers import Bytes
 from sds.reorganizers.hashes import Ledger
-from sds.reorganizers.sort_plan import SAMPLES_PER_BUCKET, make_sort_plan
 from sds.reorganizers.sort_runs import Counts, Runs, edges_of
 from sds.reorganizers.source_reader import SourceFile
 from sds.reorganizers.table_reader import TableReader

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Protocol
 from sds.core import native
 from sds.core.arrays.source import source_behind, will_show_changes
 from sds.core.errors import SOURCE_CHANGED, SdsError
+from sds.core.planning.blocks import Box, Grid
 from sds.core.remote.urls import is_url
 from sds.proto.array_pb2 import Dataset, Source
-from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.buffers import Bytes
 from sds.reorganizers.hashes import Ledger
 from sds.reorganizers.team import Team

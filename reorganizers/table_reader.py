@@ -3,8 +3,8 @@
 import numpy as np
 
 from sds.core import native
+from sds.core.planning.blocks import Box
 from sds.proto.array_pb2 import Dataset, Member
-from sds.reorganizers.blocks import Box
 from sds.reorganizers.buffers import Bytes
 from sds.reorganizers.hashes import Ledger
 from sds.reorganizers.source_reader import SourceFile, SourceReader

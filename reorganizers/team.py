@@ -14,7 +14,7 @@ from mpi4py import MPI
 
 from sds.core.errors import SdsError
 from sds.core.native import DamagedError
-from sds.reorganizers.shapes import LEAST_REQUEST_BYTES, Means
+from sds.core.planning.shapes import LEAST_REQUEST_BYTES, Means
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from sds.core import native
 from sds.core.arrays.columns import dtype_of, is_number, tile_bounds
+from sds.core.planning.blocks import Box
 from sds.proto.replica_pb2 import Manifest
-from sds.reorganizers.blocks import Box
 from sds.reorganizers.buffers import Bytes
 from sds.reorganizers.hashes import Ledger
 from sds.reorganizers.team import Team

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
+from sds.core.planning.plan import Passes, make_plan
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers.exchange import ExchangingRank, Flow
 from sds.reorganizers.hashes import Ledger
 from sds.reorganizers.mapped_files import holding_mapped_files
 from sds.reorganizers.passes import PassingRank
-from sds.reorganizers.plan import Passes, make_plan
 from sds.reorganizers.source_reader import Elements, SourceFile, SourceReader
 from sds.reorganizers.team import Team, TeamError
 from sds.reorganizers.tiles import TileWriter

@@ -78,10 +78,14 @@ class Service(SdsServicer):
     def _with_paths(self, event: pb.Event) -> pb.Event:
         if event.HasField("built"):
             self._for_reply(event.built)
+        for candidate in (each for one in event.assessed.assessments for each in one.candidates):
+            if candidate.replica_id:
+                candidate.savings.CopyFrom(self._analyzer.savings_of(int(candidate.replica_id, 16)))
         return event
 
     def _for_reply(self, replica: pb.Replica) -> pb.Replica:
         replica.path = os.fsencode(self._store.folder_of(replica))
+        replica.savings.CopyFrom(self._analyzer.savings_of(replica.manifest.id))
         return replica
 
     @contextmanager
@@ -115,7 +119,9 @@ class Service(SdsServicer):
             return
 
         def work(end_turn: EndTurn) -> Events:
-            return evaluator.optimize(self._parts, Scope(), pb.JobOptions(), end_turn, unattended=True)
+            return evaluator.optimize(
+                self._parts, Scope(), pb.JobOptions(idle=True), end_turn, unattended=True
+            )
 
         for event in self._in_turn(work, lambda: not self._lifetime.over.is_set()):
             if event.problem:
@@ -135,8 +141,12 @@ class Service(SdsServicer):
         )
 
     def Explain(self, request: pb.ListRequest, context: Context) -> Iterator[pb.Event]:
-        scope = scope_of(request.paths)
-        return self._stream(lambda _: evaluator.explain(self._parts, scope), context, scope, request.paths)
+        parts, scope = self._parts, scope_of(request.paths)
+        if not request.in_passing:
+            return self._stream(lambda _: evaluator.explain(parts, scope), context, scope, request.paths)
+        if parts.organizer.model is None or self._deciding.locked():
+            return iter(())
+        return self._stream(lambda _: evaluator.verdicts(parts, scope), context, named=request.paths)
 
     def Reorganize(self, request: pb.ReorganizeRequest, context: Context) -> Iterator[pb.Event]:
         return self._stream(
@@ -193,6 +203,7 @@ class Service(SdsServicer):
 
     def ListReplicas(self, request: pb.ListRequest, context: Context) -> pb.ReplicaList:
         with self._answering(context):
+            self._analyzer.take_in(only_if_quick=not self._lifetime.transient)
             scope = scope_of(request.paths)
             replicas = sorted(self._store.replicas(), key=lambda replica: replica.created)
             reviewed = self._store.review(replica for replica in replicas if scope.has(replica.manifest))

@@ -37,6 +37,8 @@ _DEFAULT_RANKS = 8
 class Settings:
     budget: Space | None = None
     keep_free: Space | None = None
+    least_gain_percent: Annotated[float, Field(ge=0, lt=100)] = 10
+    max_size_ratio: Positive = 1
     payback_runs: Positive = 100
     half_life_days: Positive = 14
     keep_unreachable_days: Positive = 30

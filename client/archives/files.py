@@ -1,6 +1,7 @@
 """Stands in for each file before xarray's decoder, and opens it only for what is not remembered of it."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -28,6 +29,7 @@ from sds.client.archives.messages import (
     unpack_variable,
 )
 from sds.client.archives.sources import Source
+from sds.core import native
 from sds.core.arrays.columns import Array
 from sds.core.home.records import recall, remember
 from sds.proto import archive_pb2 as pb
@@ -181,6 +183,7 @@ def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
         for folder in folders - {root}:
             known = records_in(folder) | known
     files = [File(source, known.get(source.path), values) for source in sources]
+    unknown, began = [file for file in files if not file.known], time.monotonic()
     try:
         yield files
     finally:
@@ -196,3 +199,5 @@ def files_of(sources: Sequence[Source]) -> Iterator[list[File]]:
             ]
             used = {digest: values.by_digest[digest] for each in current for digest in each.digests.values()}
             remember("files", _key_of(root, first), pb.Folder(files=current, values=used).SerializeToString())
+            recorded = sum(bool(file.known and file.known.identity) for file in unknown)
+            native.note_one_time((time.monotonic() - began) * recorded / len(files))

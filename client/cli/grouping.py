@@ -1,10 +1,10 @@
 """Shows the files of an archive as one, and leaves out what takes little of the time."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from sds.core.text.globs import glob_of
 from sds.core.text.wording import count_text, dataset_text, variable_of, without_numbers
 from sds.proto.array_pb2 import Dataset
 
@@ -40,23 +40,12 @@ def count_worth_a_line(seconds: Sequence[float]) -> int:
     return max(1, sum(each >= _LEAST_SHARE * sum(seconds) for each in seconds[:_MOST_SHOWN]))
 
 
-def _common_start(names: Sequence[bytes]) -> bytes:
-    """It does not end within a number."""
-    start = os.path.commonprefix(names) or b""  # noqa: RUF071  (by letters, and not by folders)
-    return start.rstrip(b"0123456789")
-
-
-def _with_star(names: Sequence[bytes]) -> bytes:
-    if len(set(names)) == 1:
-        return names[0]
-    start = _common_start(names)
-    return start + b"*" + _common_start([name[len(start) :][::-1] for name in names])[::-1]
-
-
 def group_text(datasets: Sequence[Dataset]) -> str:
     paths, names = [each.source.path for each in datasets], [each.name for each in datasets]
     if (count := len(set(zip(paths, names, strict=True)))) == 1:
         return dataset_text(datasets[0])
-    label = Dataset(name=_with_star(names), address=datasets[0].address)
-    label.source.path = _with_star(paths)
-    return f"{dataset_text(label)} ({count_text(count, 'file' if len(set(paths)) == count else 'dataset')})"
+    label = Dataset(name=glob_of(names), address=datasets[0].address)
+    label.source.path = glob_of(paths)
+    is_series = any(b"*" in each for each in paths + names)  # of several merged replicas
+    noun = "part" if is_series else "file" if len(set(paths)) == count else "dataset"
+    return f"{dataset_text(label)} ({count_text(count, noun)})"

@@ -16,15 +16,22 @@ commands = typer.Typer()
 
 @commands.command()
 def patterns(paths: Paths = None, show_all: Everything = False, as_json: Json = False) -> None:
-    """List how datasets are read, the most time-consuming first."""
+    """List how datasets are read, the most time-consuming first, and what `sds optimize` would do."""
     request = pb.ListRequest(paths=scope(paths))
     with connection.connect() as server:
         table = tables.patterns(server.ListPatterns(request).usages, show_all or as_json)
+        request.in_passing = True
+        judged = events.assessments(server.Explain(request)) if table.rows and not as_json else []
     if not table.rows:
         from sds.client.cli.absence import why_no_reads
 
         table.when_empty = why_no_reads(request.paths)
     table.show(as_json)
+    if judged:
+        from sds.client.cli import verdicts
+
+        print()
+        verdicts.print_verdicts(judged, show_all)
 
 
 @commands.command()

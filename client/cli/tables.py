@@ -15,7 +15,7 @@ from sds.core.home.paths import replica_name
 from sds.core.text.wording import count_text, dataset_text, layout_text, name_text, seconds_text, size_text
 from sds.proto.array_pb2 import Codec, Dataset, Layout, TileOrder
 from sds.proto.model_pb2 import Calibration, Model
-from sds.proto.service_pb2 import Job, Replica, Status, Usage
+from sds.proto.service_pb2 import Job, Replica, Savings, Status, Usage
 from sds.proto.trace_pb2 import Fallback, Pattern
 
 Record = dict[str, object]
@@ -154,9 +154,20 @@ def patterns(usages: Iterable[Usage], show_all: bool) -> Table:
     return table
 
 
+def _saved_seconds(savings: Savings) -> float | None:
+    """None if reads like those that it served were never timed without it."""
+    return None if savings.reads and not savings.compared_reads else savings.seconds
+
+
+def saved_text(savings: Savings) -> str:
+    if (seconds := _saved_seconds(savings)) is None:
+        return "unknown"
+    return "-" * (seconds < 0) + seconds_text(abs(seconds)) if seconds else "0 s"
+
+
 def replicas(listed: Iterable[Replica]) -> Table:
     table = Table(
-        ["id", "size", "ratio", "codec", "dataset", "layout", "notes"],
+        ["id", "size", "saved", "ratio", "codec", "dataset", "layout", "notes"],
         "There are no replicas. `sds optimize` builds those that traced reads call for.",
     )
     for replica in listed:
@@ -167,6 +178,8 @@ def replicas(listed: Iterable[Replica]) -> Table:
             "path": os.fsdecode(replica.path),
             "bytes": replica.bytes,
             "ratio": prod(manifest.layout.region.size) * manifest.dataset.element_bytes / replica.bytes,
+            "served_reads": round(replica.savings.reads),
+            "saved_seconds": _saved_seconds(replica.savings),
             "created": replica.created,
             "pinned": replica.pinned,
             "stale": replica.stale,
@@ -178,6 +191,7 @@ def replicas(listed: Iterable[Replica]) -> Table:
             {"id": name} | dataset_record(manifest.dataset) | layout_record(manifest.layout) | facts,
             name,
             size_text(replica.bytes),
+            saved_text(replica.savings),
             f"{facts['ratio']:.2f}",
             Codec.Name(manifest.layout.codec).lower(),
             dataset_text(manifest.dataset),

@@ -4,10 +4,15 @@ from collections.abc import Iterable, Sequence
 
 from sds.client.cli import events
 from sds.client.cli.grouping import count_worth_a_line, group_text, grouped
-from sds.core.text.wording import count_text, layout_text, size_text
-from sds.proto.service_pb2 import Assessment, Event
+from sds.core.text.wording import count_text, layout_text, seconds_text, size_text
+from sds.proto.service_pb2 import Assessment, Event, Savings
 
-_WORTH_A_REPLICA = (Assessment.BUILD, Assessment.OVER_BUDGET, Assessment.NO_ROOM_TO_BUILD)
+_WORTH_A_REPLICA = (
+    Assessment.BUILD,
+    Assessment.OVER_BUDGET,
+    Assessment.NO_ROOM_TO_BUILD,
+    Assessment.TOO_LARGE,
+)
 
 
 def _new_candidates(assessment: Assessment) -> list[Assessment.Candidate]:
@@ -30,14 +35,29 @@ def worth_showing(assessments: Sequence[Assessment], show_all: bool) -> tuple[li
     return shown, rest * bool(hidden)
 
 
+def savings_sentence(savings: Savings) -> str:
+    reads = count_text(savings.reads, "read")
+    if not savings.compared_reads:
+        return (
+            f"has served {reads}, whose time without it is not known"
+            if savings.reads
+            else "has served no read yet"
+        )
+    return (
+        f"has {'saved' if savings.seconds >= 0 else 'cost'} {seconds_text(abs(savings.seconds))} in {reads}"
+    )
+
+
 def heading(group: Sequence[Assessment]) -> str:
     return group_text([each.usage.dataset for each in group]) + ", the heaviest of them" * (len(group) > 1)
 
 
-def _print(assessments: Sequence[Assessment], dry_run: bool, show_all: bool) -> None:
+def print_verdicts(assessments: Sequence[Assessment], show_all: bool, dry_run: bool = False) -> None:
     groups, rest = worth_showing(assessments, show_all)
     for group in groups:
         print(f"{heading(group)}: {group[0].verdict_text}", flush=True)
+        for kept in (each for one in group for each in one.candidates if each.chosen and each.replica_id):
+            print(f"  {kept.replica_id} takes {size_text(kept.bytes)}, and {savings_sentence(kept.savings)}")
         new = [candidate for each in group for candidate in _new_candidates(each)]
         for candidate in _new_candidates(group[0]) if dry_run else []:
             layout = layout_text(candidate.layout, group[0].usage.dataset)
@@ -53,7 +73,7 @@ def show(stream: Iterable[Event], scope: Sequence[bytes], dry_run: bool, show_al
     for event in events.follow(stream):
         if assessments := event.assessed.assessments:
             assessed = len(assessments)
-            _print(assessments, dry_run, show_all)
+            print_verdicts(assessments, show_all, dry_run)
         events.show_one(event, dry_run)
         notes += bool(event.note or event.HasField("dropped"))
     from sds.client.cli.absence import untrusted_home, why_no_reads

@@ -193,9 +193,9 @@ class _Query:
     def _plan(self, holders: Mapping[str, Columns]) -> _Plan:
         return _Plan(decoded(holders, self._packings), self._condition, self._outputs)
 
-    def _trace(self, table: Dataset, plan: _Plan, shares: Mapping[str, float], redirected: bool) -> None:
+    def _trace(self, table: Dataset, plan: _Plan, shares: Mapping[str, float], replica_id: int) -> None:
         seconds = time.perf_counter() - self._began
-        trace_query(self._read_path, table, plan.needed, plan.row_bytes, shares, seconds, redirected)
+        trace_query(self._read_path, table, plan.needed, plan.row_bytes, shares, seconds, replica_id)
 
     def _from_sorted(self, replicas: Sequence[TableReplica]) -> Result | None:
         plans = []
@@ -214,7 +214,9 @@ class _Query:
             return None
         plan, key, stored = min(plans, key=lambda each: each[0].share)
         result = plan.run()
-        self._trace(stored.dataset, plan, dict.fromkeys(plan.tested, 1.0) | {key: plan.share}, True)
+        self._trace(
+            stored.dataset, plan, dict.fromkeys(plan.tested, 1.0) | {key: plan.share}, stored.replica_id
+        )
         return result
 
     def answer(self, replicas: Sequence[TableReplica]) -> Result:
@@ -258,8 +260,11 @@ class _Query:
             table.element_bytes = sum(holder.row_bytes for holder in set(columns.values()))
             sortable = table.group or not next(iter(columns.values())).own_name
             shares = plan.key_shares() if sortable else dict.fromkeys(plan.tested, 1.0)
-            redirected = all(isinstance(holders[name], StoredColumns) for name in plan.needed)
-            self._trace(table, plan, shares, redirected)
+            ids = [
+                each.replica_id if isinstance(each, StoredColumns) else 0
+                for each in map(holders.get, plan.needed)
+            ]
+            self._trace(table, plan, shares, min(ids, default=0))
             return result
 
 

@@ -29,6 +29,7 @@ class StoredColumns:
     def __init__(self, replica: TableReplica, name: str = "") -> None:
         self._reader, manifest = replica
         dataset = self.dataset = manifest.dataset
+        self.replica_id = manifest.id
         self.tile_rows = manifest.layout.tile[0]
         self._fields = self._reader.replica.fields
         members = {os.fsdecode(member.name): member for member in dataset.members if member.name}

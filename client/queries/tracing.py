@@ -19,10 +19,10 @@ def trace_query(
     row_bytes: int,
     shares: Mapping[str, float],
     seconds: float,
-    redirected: bool,
+    replica_id: int,
 ) -> None:
-    """`shares` has each column of the condition. Like the engine, it never fails."""
-    rows = table.shape[0]
+    """`shares` has each column of the condition. `replica_id` is 0 if none served it. It never fails."""
+    rows, redirected = table.shape[0], bool(replica_id)
     pattern = Pattern(
         key=int.from_bytes(
             blake2b(ascii([sorted(shares), sorted(columns)]).encode(), digest_size=8).digest()
@@ -33,6 +33,7 @@ def trace_query(
         seconds=seconds,
         redirected=redirected,
         redirected_seconds=seconds * redirected,
+        replica=replica_id,
         visitors=1,
         members=len(columns),
         member_bytes=row_bytes,

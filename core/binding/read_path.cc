@@ -40,6 +40,7 @@ bool home_is_missing(ReadPath& path) {
 void bind_read_path(nb::module_& m) {
   m.attr("USUAL_LINK_BYTES") = kUsualLinkBytes;
   m.attr("MAX_SORTED_SHARE") = kMaxSortedShare;
+  m.def("note_one_time", &Spool::note_one_time, "seconds"_a);
   nb::class_<TableReplica>(m, "TableReplica")
       .def_prop_ro("manifest", [](const TableReplica& self) { return bytes_of(self.manifest); })
       .def_prop_ro("replica", [](const TableReplica& self) -> const Replica& { return *self.replica; })

@@ -14,11 +14,11 @@ from google.protobuf.message import DecodeError
 
 from sds.core import native
 from sds.core.arrays.source import is_current
-from sds.models import experience, jobs, patterns
+from sds.models import experience, jobs, patterns, programs
 from sds.models.usages import absorb, carried_over, set_patterns
 from sds.proto.array_pb2 import Dataset
-from sds.proto.service_pb2 import HintRequest, SpoolMark, Totals, Usage
-from sds.proto.trace_pb2 import Refusal, Trace
+from sds.proto.service_pb2 import HintRequest, Savings, SpoolMark, Totals, Usage
+from sds.proto.trace_pb2 import Pattern, Refusal, Trace
 from sds.server.analyzer.hints import declared_pattern
 from sds.server.analyzer.refusals import forget_old_refusals, note_refusals, recent_refusals
 from sds.server.catalog import ONLY, Catalog, dataset_key
@@ -95,6 +95,7 @@ class Analyzer:
     def _take_files(self, files: Sequence[Path]) -> None:
         catalog = self._catalog
         usages: dict[bytes, Usage] = {}
+        savings: dict[int, Savings] = {}
         finished, damaged = [], []
         with catalog.transaction():
             totals = catalog.totals.get(ONLY) or Totals()
@@ -113,9 +114,9 @@ class Analyzer:
                 except OSError:
                     continue
                 traces, taken, broken = _parse(stored)
-                experience.note_program(traces)
+                programs.note_program(traces)
                 for trace in traces:
-                    self._add_trace(trace, usages, totals)
+                    self._add_trace(trace, usages, savings, totals)
                 note_refusals(catalog.refusals, traces, status.st_mtime)
                 if taken:
                     catalog.spool_marks.put(name, SpoolMark(offset=offset + taken))
@@ -127,6 +128,8 @@ class Analyzer:
             catalog.totals.put(ONLY, totals)
             for key, usage in usages.items():
                 catalog.usages.put(key, usage)
+            for replica_id, saved in savings.items():
+                catalog.savings.put(replica_id.to_bytes(8), saved)
         for file in finished:
             file.unlink(missing_ok=True)
         for file in damaged:
@@ -135,7 +138,9 @@ class Analyzer:
             with suppress(FileNotFoundError):
                 file.rename(file.with_suffix(".damaged"))
 
-    def _add_trace(self, trace: Trace, usages: dict[bytes, Usage], totals: Totals) -> None:
+    def _add_trace(
+        self, trace: Trace, usages: dict[bytes, Usage], savings: dict[int, Savings], totals: Totals
+    ) -> None:
         ranks = max(1, trace.ranks_stood_for)
         totals.accelerated = min(totals.accelerated + ranks * trace.accelerated, _MAX_COUNT)
         if trace.outcomes:
@@ -143,6 +148,7 @@ class Analyzer:
             totals.outcomes[:] = [min(known + ranks * more, _MAX_COUNT) for known, more in both]
         for activity in trace.activities:
             for pattern in activity.patterns:
+                experience.note_trial(pattern)
                 jobs.note_rank(pattern, trace.rank, ranks)
             key = dataset_key(activity.dataset)
             if key not in usages:
@@ -151,6 +157,17 @@ class Analyzer:
                 p.redirected_seconds + p.accelerated_seconds for p in activity.patterns
             )
             absorb(usages[key], activity.dataset, activity.patterns)
+            self._add_savings(activity.patterns, usages[key], savings)
+
+    def _add_savings(self, fresh: Iterable[Pattern], usage: Usage, savings: dict[int, Savings]) -> None:
+        for pattern in (each for each in fresh if each.redirected and each.replica):
+            if pattern.replica not in savings:
+                savings[pattern.replica] = self.savings_of(pattern.replica)
+            total = next((each for each in usage.patterns if each.key == pattern.key), pattern)
+            experience.add_savings(savings[pattern.replica], pattern, total)
+
+    def savings_of(self, replica_id: int) -> Savings:
+        return self._catalog.savings.get(replica_id.to_bytes(8)) or Savings()
 
     def _faded(self, usage: Usage) -> Usage:
         now = time.time()
@@ -178,12 +195,16 @@ class Analyzer:
                 if not self._faded(usage).patterns:
                     self._catalog.usages.delete(key)
             forget_old_refusals(self._catalog.refusals)
+            existing = {key[-8:] for key in self._catalog.replicas.keys()}  # noqa: SIM118
+            for key in set(self._catalog.savings.keys()) - existing:
+                self._catalog.savings.delete(key)
 
     def clear(self) -> None:
         """Forgets all that was traced or declared."""
         self.take_in()
         with self._catalog.transaction():
-            for table in (self._catalog.usages, self._catalog.refusals, self._catalog.totals):
+            catalog = self._catalog
+            for table in (catalog.usages, catalog.refusals, catalog.savings, catalog.totals):
                 table.clear()
 
     def _find_names(self, nameless: Iterable[Usage]) -> None:

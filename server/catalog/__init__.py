@@ -17,7 +17,7 @@ from sds.models.targets import dataset_key as dataset_key
 from sds.models.targets import source_key as source_key
 from sds.proto.model_pb2 import Calibration
 from sds.proto.replica_pb2 import Route
-from sds.proto.service_pb2 import Job, PathList, Refusals, Replica, SpoolMark, Totals, Usage
+from sds.proto.service_pb2 import Job, PathList, Refusals, Replica, Savings, SpoolMark, Totals, Usage
 from sds.server.catalog.berkeley import BerkeleyError, Database
 
 VERSION = 2  # of the whole home. server/migration.py brings an earlier one up to it.
@@ -116,6 +116,7 @@ class Catalog:
 
         self.usages = Table(self, b"usage", Usage)  # by dataset_key
         self.replicas = Table(self, b"replica", Replica)  # by replica_key
+        self.savings = Table(self, b"savings", Savings)  # by the replica's id
         self.jobs = Table(self, b"job", Job)  # by id
         self.spool_marks = Table(self, b"spool", SpoolMark)  # by file name
         self.refusals = Table(self, b"refusals", Refusals)  # by source_key

@@ -66,6 +66,11 @@ def explain(parts: Parts, scope: Scope) -> Events:
         yield _assessed((yield from _plan(parts, agenda, in_detail=True)))
 
 
+def verdicts(parts: Parts, scope: Scope) -> Events:
+    agenda, _ = _agenda(parts, scope, map(observed, parts.store.replicas()))
+    yield _assessed((yield from _plan(parts, agenda)))
+
+
 def dry_run(parts: Parts, scope: Scope) -> Events:
     agenda, carrying = _agenda(parts, scope, map(observed, parts.store.replicas()))
     yield from [*carrying.notes(), *agenda.snapshot.useless, *_notes(parts, agenda)]

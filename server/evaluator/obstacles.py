@@ -8,7 +8,6 @@ from sds.core.arrays.source import is_below
 from sds.core.remote.urls import is_url
 from sds.core.text.causes import refusal_texts
 from sds.core.text.wording import count_text, dataset_text, name_text
-from sds.models.choice import FELT_SHARE
 from sds.models.plan import Snapshot
 from sds.models.scope import Scope
 from sds.models.targets import dataset_key
@@ -18,6 +17,7 @@ from sds.server.access import ACCESS
 from sds.server.evaluator.parts import Parts
 
 _MOST_OPENED = 5  # sources, to see which library wrote them
+_FELT_SHARE = 0.05  # of the traced reads' time, below which an obstacle is not worth a note
 _ALL_OF_IT = 0.9
 _WHOLE_READERS = {
     "pandas": "pandas reads all of {}, and only then picks columns and rows; if you need a part, "
@@ -61,7 +61,7 @@ def obstacles(parts: Parts, scope: Scope) -> Iterator[str]:
     usages = sorted(
         (each for each in parts.analyzer.usages() if each.dataset in scope), key=_seconds, reverse=True
     )
-    felt = FELT_SHARE * sum(map(_seconds, usages))
+    felt = _FELT_SHARE * sum(map(_seconds, usages))
     in_scope = (each for each in refusals if not scope.roots or is_below(each.path, scope.roots))
     yield from (text for seconds, text in refusal_texts(in_scope) if seconds >= felt)
     paths = list(dict.fromkeys(usage.dataset.source.path for usage in usages))

@@ -147,7 +147,10 @@ def conditions_of(parts: Parts, source_paths: Iterable[bytes]) -> Conditions:
         direct_threads=native.useful_threads() if settings.accelerate else 0,
         payback_runs=settings.payback_runs,
         codec=settings.chosen_codec,
-        scratch_bytes=parts.file_system.room(),
+        least_gain=settings.least_gain_percent / 100,
+        max_size_ratio=settings.max_size_ratio,
+        room=parts.file_system.room(),
+        means=parts.organizer.usual_means(),
     )
 
 
@@ -157,7 +160,7 @@ def conditions_for(parts: Parts, agenda: Agenda) -> Conditions:
     return replace(
         whole,
         budget=max(0, whole.budget - bytes_of(agenda.snapshot.idle)),
-        scratch_bytes=whole.scratch_bytes + bytes_of(event.dropped for event in agenda.snapshot.useless),
+        room=whole.room + bytes_of(event.dropped for event in agenda.snapshot.useless),
         other_devices=parts.file_system.other_devices(
             {*paths, *(u.dataset.source.path for u in agenda.usages)}
         ),

@@ -240,7 +240,7 @@ class Jobs:
         self._require_home()
         job, folder = run.job, run.folder
         launch = (
-            launcher.LocalLaunch(self._settings, folder)
+            launcher.LocalLaunch(self._settings, folder, run.spec.idle)
             if job.scheduler == "local"
             else BatchLaunch(job.scheduler, self._settings, folder, job.native_id)
         )

@@ -31,6 +31,11 @@ _OPEN_MPI = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+# Linux may first share the processors out among sessions. It lets a user renice ten of those a second.
+_IDLE_SESSION = (
+    "[ ! -e /proc/$$/autogroup ] || for try in 1 2 3 4 5 6 7 8 9 10; do "
+    "{ echo 19 >/proc/$$/autogroup; } 2>/dev/null && break; sleep 0.1; done"
+)
 _MARK = "SDS_JOB_FOLDER"  # in the environment of a job's processes
 _OWN_MARK = f"SDS_JOB_SERVER={secrets.token_hex(8)}"  # and this, if this server started them
 
@@ -64,8 +69,10 @@ def require_tools(settings: Settings) -> None:
         raise SdsError(NO_MPI.format(f"{launcher} is not on the PATH"))
 
 
-def _launching(folder: JobFolder, settings: Settings, ranks: int) -> list[str]:
+def _launching(folder: JobFolder, settings: Settings, ranks: int, idle: bool) -> list[str]:
     python = shlex.join([sys.executable, "-P", "-m"])
+    if idle:  # MPICH gives each rank a session of its own
+        python = shlex.join(["/bin/sh", "-c", f'{_IDLE_SESSION}; exec "$@"', "rank"]) + f" {python}"
     if settings.scheduler != "slurm" or settings.launcher:
         return [f"{shlex.join(rank_command(settings, ranks))} {python} sds.reorganizers ."]
     # Which PMI works depends on the site's Slurm and on the MPI that the nodes load.
@@ -81,7 +88,7 @@ def _launching(folder: JobFolder, settings: Settings, ranks: int) -> list[str]:
     ]
 
 
-def write_script(folder: JobFolder, settings: Settings, ranks: int) -> None:
+def write_script(folder: JobFolder, settings: Settings, ranks: int, idle: bool = False) -> None:
     umask = re.findall(r"Umask:\s*(\d+)", Path("/proc/self/status").read_text())[0]  # PBS has its own
     lines = [
         f"umask {umask}",
@@ -91,7 +98,8 @@ def write_script(folder: JobFolder, settings: Settings, ranks: int) -> None:
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH" '
         f"{_MARK}={os.fsencode(folder.root).hex()} {_OWN_MARK}",
         "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1",
-        *_launching(folder, settings, ranks),
+        *["chrt --idle --pid 0 $$", "ionice --class 3 --pid $$", _IDLE_SESSION] * idle,
+        *_launching(folder, settings, ranks, idle),
         "status=$?",
         f"echo $status >{folder.ended.name}",
         "exit $status\n",
@@ -104,14 +112,17 @@ class LocalLaunch:
 
     ending = ""  # as in BatchLaunch
 
-    def __init__(self, settings: Settings, folder: JobFolder) -> None:
-        self._settings, self._folder, self._ended = settings, folder, threading.Event()
+    def __init__(self, settings: Settings, folder: JobFolder, idle: bool = False) -> None:
+        self._settings, self._folder, self._idle, self._ended = settings, folder, idle, threading.Event()
 
     def submit(self, ranks: int, wall_seconds: float) -> str:
         """Returns the process id."""
-        write_script(self._folder, self._settings, ranks)
+        write_script(self._folder, self._settings, ranks, self._idle)
         self._process = subprocess.Popen(
-            ["/bin/sh", self._folder.script.name], cwd=self._folder.root, env=local_environment()
+            ["/bin/sh", self._folder.script.name],
+            cwd=self._folder.root,
+            env=local_environment(),
+            start_new_session=self._idle,
         )
         threading.Thread(target=self._reap).start()
         return str(self._process.pid)

@@ -10,6 +10,8 @@ from importlib import import_module
 from sds.core.arrays.source import sources_of
 from sds.core.errors import SOURCE_CHANGED, SdsError
 from sds.core.home.paths import Home, JobFolder
+from sds.core.planning.shapes import Means, means_of
+from sds.core.planning.space import peak_bytes
 from sds.core.text.wording import dataset_text, size_text
 from sds.models.downloads import download_notes
 from sds.models.layouts import Layout
@@ -99,11 +101,16 @@ class Organizer:
             ranks=options.ranks or self._settings.ranks or min(self._settings.usual_ranks, useful_ranks),
             memory_bytes=self.memory_bytes(options),
             memory_is_firm=bool(options.memory_bytes or self._settings.memory),
+            idle=options.idle,
             append_only=self._settings.append_only_folders,
             partitioning=self._settings.partitioning,
             storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
             least_request_bytes=_least_request_bytes(self.calibration) if self.calibration else 0,
         )
+
+    def usual_means(self) -> Means:
+        """Of a large job."""
+        return means_of(self._spec(JobOptions(), self._settings.usual_ranks))
 
     def memory_bytes(self, options: JobOptions) -> int:
         return options.memory_bytes or self._settings.memory or DEFAULT_MEMORY
@@ -204,8 +211,9 @@ class Organizer:
         }
         others = {building[key] for task in tasks if (key := _identity(task.dataset, task.held)) in building}
         room, affordable = self._file_system.room(), []
+        means = means_of(self._spec(options, _useful_ranks(tasks)))
         for task in (task for task in tasks if _identity(task.dataset, task.held) not in building):
-            if (needed := task.stored_bytes + task.size) > room:  # with its scratch files
+            if (needed := peak_bytes(task.dataset, task.held.message(), task.stored_bytes, means)) > room:
                 yield Event(problem=self._no_room(f"building {dataset_text(task.dataset)}", needed, room))
             else:
                 affordable.append(task)
@@ -213,7 +221,8 @@ class Organizer:
         downloads = download_notes(((task.dataset, task.layout) for task in affordable), "Downloading")
         yield from (Event(note=note) for note in downloads)
         if affordable:
-            self.give_head_start(files_filled_by(each for task in affordable for each in task.read_whole))
+            if not options.idle:
+                self.give_head_start(files_filled_by(each for task in affordable for each in task.read_whole))
             spec, count = self._building_spec(affordable, options), len(affordable)
             spec.follow_up.CopyFrom(follow_up or FollowUp())
             what = dataset_text(affordable[0].dataset) if count == 1 else f"{count} datasets"
@@ -223,7 +232,7 @@ class Organizer:
             yield from self.jobs.follow(number, needs_it=True)
 
     def _building_spec(self, tasks: Sequence[BuildTask], options: JobOptions) -> JobSpec:
-        spec = self._spec(options, useful_ranks=1 + sum(task.size for task in tasks) // _BYTES_PER_RANK)
+        spec = self._spec(options, _useful_ranks(tasks))
         spec.estimated_seconds = sum(map(self._estimate, tasks)) / spec.ranks**0.5  # ranks share the storage
         for task in tasks:
             spec.tasks.add(
@@ -246,6 +255,10 @@ class Organizer:
             for source in sources_of(spec.tasks[-1]):
                 state_of(source, self._folders)  # so that a deletion under the job can be told
         return spec
+
+
+def _useful_ranks(tasks: Sequence[BuildTask]) -> int:
+    return 1 + sum(task.size for task in tasks) // _BYTES_PER_RANK
 
 
 def _least_request_bytes(calibration: Calibration) -> int:

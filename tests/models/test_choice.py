@@ -1,15 +1,16 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sds.models.choice import Option, Reason, Shortlist, choose
+from sds.models.choice import Option, Reason, Shortlist, Terms, choose
+from sds.models.programs import Program
 
 
 def option(size, *seconds, **facts):
     return Option(None, size, list(seconds), **facts)
 
 
-def reasons(cases, budget):
-    choose(cases, budget, payback_runs=10)
+def reasons(cases, budget, least_gain=0):
+    choose(cases, Terms(budget, 10, least_gain))
     return [each.reason for case in cases for each in case.options]
 
 
@@ -43,8 +44,43 @@ def test_a_replica_yields_its_space_only_to_a_much_better_rival():
 
 
 def test_a_gain_that_nobody_would_notice_gets_nothing():
-    case = Shortlist([0.657, 0.005], [option(1, 0.657, 0.001)], least_saving=0.033)
-    assert reasons([case], 100) == [Reason.UNFELT]
+    case = Shortlist([0.657, 0.005], [option(1, 0.657, 0.001)], [Program({0: 1, 1: 1})])
+    assert reasons([case], 100, least_gain=0.1) == [Reason.UNFELT]
+
+
+def of_one_source(*options, rest=0.0, allowance=100):
+    """Each pattern takes ten seconds, and has a program of its own."""
+    count = len(options[0].seconds)
+    programs = [Program({index: 1}, rest, rest) for index in range(count)]
+    return Shortlist([10] * count, list(options), programs, "a.h5", allowance)
+
+
+def test_the_datasets_of_a_source_share_its_allowance():
+    cases = [of_one_source(option(size, 1), rest=40) for size in (70, 60, 40)]
+    assert reasons(cases, 1000, 0.1) == [Reason.TOO_LARGE, Reason.BUILD, Reason.BUILD]
+
+
+def test_only_the_smallest_layout_with_a_large_gain_outgrows_the_source():
+    case = of_one_source(option(300, 0.1), option(150, 4), option(120, 6.5), rest=5)
+    assert reasons([case], 1000, 0.1) == [Reason.TOO_LARGE, Reason.BUILD, Reason.TOO_LARGE]
+    assert case.outgrown_to == 150
+    case = of_one_source(option(300, 0.1), option(90, 4), rest=5)
+    assert (reasons([case], 1000, 0.1), case.outgrown_to) == ([Reason.TOO_LARGE, Reason.BUILD], 0)
+
+
+def test_the_allowance_drops_no_replica_but_counts_it():
+    case = of_one_source(option(300, 1, 10, replica_id=1), option(10, 10, 1), rest=40)
+    assert reasons([case], 1000, 0.1) == [Reason.KEEP, Reason.TOO_LARGE]
+
+
+def test_a_replica_that_replaces_another_inherits_its_allowance():
+    case = of_one_source(option(95, 6, replica_id=1), option(90, 0.1), rest=30)
+    assert reasons([case], 1000, 0.1) == [Reason.SUPERSEDED, Reason.BUILD]
+
+
+def test_more_bytes_have_to_be_felt():
+    case = of_one_source(option(40, 1.2), option(90, 1), rest=10)
+    assert reasons([case], 1000, 0.1) == [Reason.BUILD, Reason.SUPERSEDED]
 
 
 def test_a_pair_gives_way_to_one_layout_that_does_better():
@@ -66,11 +102,11 @@ SECONDS = st.lists(st.floats(0.01, 10), min_size=2, max_size=2)
 )
 def test_the_choice_keeps_to_the_budget_and_does_not_thrash(listed, budget):
     cases = [Shortlist([10, 10], [option(size, *seconds) for size, seconds in options]) for options in listed]
-    choose(cases, budget, 10)
+    choose(cases, Terms(budget, 10))
     chosen = [each for case in cases for each in case.options if each.chosen]
     assert sum(each.size for each in chosen) <= budget
     before = sum(sum(case.seconds()) for case in cases)
     for case in cases:
         case.options = [option(o.size, *o.seconds, replica_id=1 if o.chosen else None) for o in case.options]
-    choose(cases, budget, 10)
+    choose(cases, Terms(budget, 10))
     assert sum(sum(case.seconds()) for case in cases) <= 1.25 * before

@@ -14,7 +14,9 @@ from sds.proto.service_pb2 import Usage
 from support.model import CALIBRATION, pattern
 
 SHAPE = (512, 256, 512)
-CONDITIONS = Conditions(CALIBRATION, CALIBRATION.models[0], pb.Striping(), {}, 1 << 40, 256 << 20, 100)
+CONDITIONS = Conditions(
+    CALIBRATION, CALIBRATION.models[0], pb.Striping(), {}, 1 << 40, 256 << 20, 100, least_gain=0.1
+)
 
 
 def dataset(path=b"/a.h5"):
@@ -25,7 +27,7 @@ def traced(reads, ranks, data=None, ranks_stood_for=1):
     """Each read is a rank, its start, its lengths, its seconds and those of the rest of its program."""
     usage = Usage()
     for rank, start, lengths, seconds, outside in reads:
-        one = pattern(lengths, SHAPE, 1, seconds, moves=0, processes=ranks, outside_seconds=outside)
+        one = pattern(lengths, SHAPE, 1, seconds, moves=0, processes=ranks, rest_seconds=outside)
         one.key = native.pattern_key([(length, 1, 1) for length in lengths])
         for axis, first in zip(one.axes, start, strict=True):
             axis.first, axis.low, axis.high = first, first, first + axis.length

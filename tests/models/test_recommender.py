@@ -4,19 +4,26 @@ from dataclasses import replace
 
 import pytest
 
+from sds.core.planning.shapes import Means
 from sds.models import assessments
 from sds.models.choice import Reason
+from sds.models.compression import Compression, SourceDetails
 from sds.models.downloads import download_notes
+from sds.models.programs import note_program
 from sds.models.recommender import Conditions, Recommender
 from sds.models.targets import dataset_key
-from sds.proto.array_pb2 import Dataset, Source
+from sds.models.usages import absorb
+from sds.proto.array_pb2 import NONE, RATIO, SPEED, Dataset, Source
 from sds.proto.model_pb2 import REPLICA_OPENS, Striping
 from sds.proto.replica_pb2 import Manifest
 from sds.proto.service_pb2 import Assessment, Replica, Usage
+from sds.proto.trace_pb2 import Trace
 from support.model import CALIBRATION, COEFFICIENTS, pattern
 
 SHAPE = (500, 256, 512)
-CONDITIONS = Conditions(CALIBRATION, CALIBRATION.models[0], Striping(), {}, 1 << 40, 256 << 20, 100, 2)
+CONDITIONS = Conditions(
+    CALIBRATION, CALIBRATION.models[0], Striping(), {}, 1 << 40, 256 << 20, 100, 2, least_gain=0.1
+)
 
 
 def dataset(shape=SHAPE, path=b"/data/a.h5", **storage):
@@ -65,9 +72,65 @@ def test_no_listed_layout_beats_the_choice(storage):
     assert sum(found.shortlist.seconds()) <= 1.03 * min(sum(each.seconds) for each in assessment.candidates)
 
 
+def traced(*runs):
+    """Each run is its other seconds, and its patterns by the name of their variable. Gives those of `a`."""
+    usage = Usage()
+    for rest, reads in runs:
+        trace = Trace(startup_seconds=rest + sum(each.seconds for each in reads.values()))
+        for name, each in reads.items():
+            trace.activities.add(dataset=Dataset(name=name.encode()), patterns=[each])
+        note_program([trace])
+        absorb(usage, MAPS, trace.activities[0].patterns)
+    return usage.patterns
+
+
+def series(seconds):
+    return pattern((500, 1, 1), SHAPE, seconds=seconds, key=1)
+
+
+@pytest.mark.parametrize("other", [pattern((1, 256, 512), SHAPE, seconds=0.002, key=2), series(1)])
+def test_each_program_is_judged_by_itself(other):
+    found, assessment = recommend(MAPS, *traced((0.2, {"a": series(1)}), (800, {"a": other})))
+    assert found.to_build and "the program that gains most" in assessment.verdict_text
+    assert "instead of 1.2 s" in assessment.verdict_text
+    assert not recommend(MAPS, *traced((800, {"a": other})))[0].to_build
+
+
+def test_variables_that_take_equally_long_are_judged_together():
+    twenty = {name: series(1) for name in "abcdefghijklmnopqrst"}
+    assert recommend(MAPS, *traced((5, twenty)))[0].to_build
+    assert not recommend(MAPS, *traced((5, {"a": series(1), "b": series(19)})))[0].to_build
+
+
+@pytest.mark.parametrize(("rest", "codec"), [(5, RATIO), (0.05, SPEED), (0, NONE)])
+def test_the_tightest_codec_that_the_program_would_not_feel(rest, codec):
+    samples = {SPEED: Compression(0.7, 2e-9), RATIO: Compression(0.4, 2e-7)}
+    usage = Usage(dataset=MAPS, patterns=traced((rest, {"a": series(1)})))
+    key, details = dataset_key(MAPS), SourceDetails(MAPS, samples)
+    (found,) = Recommender(CONDITIONS).recommend([usage], [], {key}, {key: details}).values()
+    assert [each.layout.codec for each in found.to_build] == [codec]
+
+
+def test_a_replica_larger_than_its_source_needs_a_large_gain_and_is_announced():
+    small = dataset(chunk=(1, 256, 512), filters=[1], stored_bytes=1 << 26)
+    small.source.size = 1 << 26
+    found, assessment = recommend(small, *traced((1, {"a": series(1)})), max_size_ratio=1)
+    assert found.to_build and "more than their source's 64 MiB" in assessment.verdict_text
+    found, assessment = recommend(small, *traced((5, {"a": series(1)})), max_size_ratio=1)
+    assert (found.to_build, assessment.verdict) == ([], Assessment.TOO_LARGE)
+
+
+def test_a_build_with_no_scratch_files_needs_only_room_for_its_replica():
+    def verdict(room, memory):
+        return recommend(MAPS, series(1), room=room * (250 << 20), means=Means(2, memory))[1].verdict
+
+    assert verdict(1.1, 256 << 20) == verdict(2.1, 16 << 20) == Assessment.BUILD
+    assert verdict(0.9, 256 << 20) == verdict(1.1, 16 << 20) == Assessment.NO_ROOM_TO_BUILD
+
+
 def test_a_program_that_spends_its_time_elsewhere_gets_no_replica():
-    assert recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, outside_seconds=10))[0].to_build
-    found, assessment = recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, outside_seconds=60))
+    assert recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, rest_seconds=15))[0].to_build
+    found, assessment = recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, rest_seconds=19))
     assert (found.to_build, assessment.verdict) == ([], Assessment.TIME_GOES_ELSEWHERE)
     assert "spend their time elsewhere" in assessment.verdict_text
 

@@ -11,10 +11,10 @@ import numpy as np
 from mpi4py import MPI
 
 from sds.core import native
+from sds.core.planning.plan import Passes, make_plan
 from sds.proto.array_pb2 import HILBERT, SPEED, Box, Layout
 from sds.proto.replica_pb2 import Manifest
 from sds.reorganizers import transposer
-from sds.reorganizers.plan import Passes, make_plan
 from sds.reorganizers.team import Team
 from sds.server.inspection import inspect
 from support.data import read_replica

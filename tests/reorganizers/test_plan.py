@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sds.core.errors import SdsError
+from sds.core.planning.blocks import Box, Grid
+from sds.core.planning.plan import Passes, count_pieces, make_plan
+from sds.core.planning.round_plan import Rounds, plan_rounds
+from sds.core.planning.shapes import LEAST_REQUEST_BYTES, Means, shapes_of
 from sds.core.text.wording import size_text
 from sds.proto import array_pb2 as pb
-from sds.reorganizers.blocks import Box, Grid
 from sds.reorganizers.dealing import deal
-from sds.reorganizers.plan import Passes, count_pieces, make_plan
-from sds.reorganizers.round_plan import Rounds, plan_rounds
-from sds.reorganizers.shapes import LEAST_REQUEST_BYTES, Means, shapes_of
 from support.plan_costs import costs_of
 
 

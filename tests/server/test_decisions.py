@@ -149,7 +149,7 @@ def test_the_time_outside_the_reads_is_traced(site, maps):
     site.sds("patterns")
     with site.catalog() as catalog:
         ((pattern,),) = [usage.patterns for usage in catalog.usages.rows()]
-    assert pattern.outside_seconds + pattern.seconds > 0.7
+    assert pattern.rest_seconds == pattern.program_shares[0].rest_seconds > 1
 
 
 @needs_fuse

@@ -4,10 +4,10 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from sds.reorganizers.blocks import Box, Grid, clipped, run_elements
-from sds.reorganizers.plan import Passes, count_pieces
-from sds.reorganizers.round_plan import Rounds, buffer_bytes
-from sds.reorganizers.shapes import Shapes
+from sds.core.planning.blocks import Box, Grid, clipped, run_elements
+from sds.core.planning.plan import Passes, count_pieces
+from sds.core.planning.round_plan import Rounds, buffer_bytes
+from sds.core.planning.shapes import Shapes
 
 _LONGEST_REQUEST_BYTES = 1 << 20
 

@@ -29,6 +29,8 @@ from support.model import CALIBRATION
 
 SDS = Path(sys.executable).with_name("sds")
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
+LENIENT = ["least_gain_percent = 0.2\n", "max_size_ratio = 4\n"]
+DECIDING = [("optimize",), ("explain",), ("report",), ("server",), ("serve",)]
 
 
 class Run(subprocess.CompletedProcess):
@@ -58,7 +60,7 @@ def python(code, *arguments):
 
 class Site:
     def __init__(self, folder, calibrated=True):
-        self.folder = folder
+        self.folder, self.is_lenient = folder, calibrated
         folder.mkdir(exist_ok=True)
         self.home = Home(folder / "home")
         self.environment = {
@@ -80,6 +82,12 @@ class Site:
     def configure(self, text):
         self.home.settings.write_text(text)
 
+    def _be_lenient(self):
+        """A test's program is mostly its imports, and its files are tiny."""
+        text = self.home.settings.read_text("latin-1") if self.home.settings.exists() else ""
+        if missing := [line for line in LENIENT if line.split()[0] not in text]:
+            self.home.settings.write_text("".join(missing) + text, "latin-1")
+
     def plain(self, command, status=0, timeout=240, **environment):
         done = subprocess.run(
             command,
@@ -95,6 +103,8 @@ class Site:
         return Run(done.args, done.returncode, done.stdout, done.stderr)
 
     def sds(self, *arguments, **options):
+        if self.is_lenient and arguments[:1] in DECIDING:  # only then, as a settings file slows each command
+            self._be_lenient()
         return self.plain([SDS, *arguments], **options)
 
     def refusal(self, *arguments, **options):

@@ -18,7 +18,7 @@ struct PatternAxis : pb::Axis {
   PatternAxis() : pb::Axis{.length = 1, .stride = 1, .block = 1} {}
 };
 
-struct Pattern : pb::Pattern<PatternAxis, pb::RankShare, pb::KeyShare> {
+struct Pattern : pb::Pattern<PatternAxis, pb::ProgramShare, pb::RankShare, pb::KeyShare> {
   using Axis = PatternAxis;
 
   Pattern() { pieces = 1; }

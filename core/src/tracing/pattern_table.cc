@@ -55,6 +55,7 @@ size_t PatternTable::add(const Observation& observation, int process) {
   count_reads(*last_, 1, observation.seconds);
   pattern.redirected += redirected;
   pattern.redirected_seconds += redirected ? observation.seconds : 0;
+  if (redirected) pattern.replica = observation.outcome.replica;
   pattern.accelerated += accelerated;
   pattern.accelerated_seconds += accelerated ? observation.seconds : 0;
   pattern.processes = observation.processes;

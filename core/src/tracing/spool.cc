@@ -218,7 +218,9 @@ Spool::Times Spool::take_times() {
   const double before = std::exchange(timed_until_, now());
   const double used_before = std::exchange(processor_seconds_, seconds_on(CLOCK_PROCESS_CPUTIME_ID));
   const double seconds = std::min(timed_until_ - before, processor_seconds_ - used_before + kPauseSeconds);
-  return flushes_ == 0 ? Times{.startup = seconds} : Times{.elapsed = seconds};
+  Times times{.one_time = std::min(seconds, one_time_seconds_.exchange(0))};
+  (flushes_ == 0 ? times.startup : times.elapsed) = seconds;
+  return times;
 }
 
 // After what the buffer has, which it leaves there. Counts that could not be written wait for the next try.
@@ -238,6 +240,7 @@ void Spool::write_outcomes(Output& output, Occasion occasion, bool last, const T
     wire::write_field(buffer_, Field::last, last);
     wire::write_field(buffer_, Field::startup_seconds, times.startup);
     wire::write_field(buffer_, Field::elapsed_seconds, times.elapsed);
+    wire::write_field(buffer_, Field::one_time_seconds, times.one_time);
   });
   const bool written = &output == &trace_file_ ? append_to_trace(occasion) : append_to_report();
   buffer_.resize(before);

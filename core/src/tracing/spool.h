@@ -38,6 +38,9 @@ class Spool {
   bool is_flush_due(double time, bool after_quick_read, bool by_sds) const;
   int process() const { return process_; }
 
+  // The process has spent so long on work that its next run is spared. The next flush of any spool says so.
+  static void note_one_time(double seconds) { one_time_seconds_ += seconds; }
+
   // It takes the lock, but not while it writes. One thread flushes at a time, and others go on.
   void flush(Occasion occasion);
   // Takes the lock once no flush is going on. False if that cannot be waited for.
@@ -50,6 +53,7 @@ class Spool {
   struct Times {
     double startup = 0;
     double elapsed = 0;
+    double one_time = 0;
   };
 
   // A file with a name that no other process has. It is replaced after a failed write.
@@ -91,6 +95,8 @@ class Spool {
   void write_outcomes(Output& output, Occasion occasion, bool last, const Times& times);
   void schedule_next_flush(double began);
   Times take_times();
+
+  static inline std::atomic<double> one_time_seconds_ = 0;
 
   Home& home_;
   const Pace& pace_;

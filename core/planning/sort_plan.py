@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from sds.core.errors import SdsError
+from sds.core.planning.shapes import Means, library_bytes
 from sds.core.text.wording import size_text
-from sds.reorganizers.shapes import Means, library_bytes
 
 SAMPLES_PER_BUCKET = 64  # then hardly any bucket is twice the mean
 _MAX_BUCKETS = 65_535

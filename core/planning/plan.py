@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import isqrt, lcm, prod
 
+from sds.core.planning.blocks import Box, Grid, Sizes, aligned_down, clipped, cube, run_elements, slab
+from sds.core.planning.round_plan import Rounds, plan_rounds
+from sds.core.planning.shapes import GOOD_REQUEST_BYTES, Means, Shapes, shapes_of
 from sds.proto.array_pb2 import Dataset, Layout
-from sds.reorganizers.blocks import Box, Grid, Sizes, aligned_down, clipped, cube, run_elements, slab
-from sds.reorganizers.round_plan import Rounds, plan_rounds
-from sds.reorganizers.shapes import GOOD_REQUEST_BYTES, Means, Shapes, shapes_of
 
 _BLOCK_BYTES = 16 << 20  # larger blocks only cost cache misses and page faults, until the pieces get small
 _TILES_PER_BLOCK = 1 << 17

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import isqrt, lcm, prod
 
-from sds.reorganizers.blocks import Box, Grid, Sizes, aligned_down, clipped, cube, run_elements, slab, split
-from sds.reorganizers.shapes import GOOD_REQUEST_BYTES, Means, Shapes
+from sds.core.planning.blocks import Box, Grid, Sizes, aligned_down, clipped, cube, run_elements, slab, split
+from sds.core.planning.shapes import GOOD_REQUEST_BYTES, Means, Shapes
 
 _BLOCK_BYTES = 8 << 20
 _MESSAGE_BYTES = 32 << 10  # blocks grow with the ranks, to keep messages that long

@@ -5,9 +5,10 @@ from math import prod
 
 from sds.core import native
 from sds.core.errors import SdsError
+from sds.core.planning.blocks import Box, Sizes, clipped
 from sds.core.text.wording import size_text
 from sds.proto.array_pb2 import HILBERT, Dataset, Layout
-from sds.reorganizers.blocks import Box, Sizes, clipped
+from sds.proto.job_pb2 import JobSpec
 
 GOOD_REQUEST_BYTES = 256 << 10  # a longer request to storage is hardly cheaper by the byte
 LEAST_REQUEST_BYTES = 16 << 10
@@ -22,6 +23,11 @@ class Means:
     memory_bytes: int  # per rank
     firm: bool = True
     least_request_bytes: int = LEAST_REQUEST_BYTES  # a pass through scratch files beats shorter ones
+
+
+def means_of(spec: JobSpec) -> Means:
+    least = spec.least_request_bytes or LEAST_REQUEST_BYTES
+    return Means(spec.ranks, spec.memory_bytes, spec.memory_is_firm, least)
 
 
 @dataclass(frozen=True)
