@@ -127,6 +127,11 @@ def star_tile(dataset: array_pb2.Dataset, memory: int) -> Sizes:
     return depth, *(min(extent, 1 << level) for extent in space)
 
 
+def _order_for(tile: Sizes, shape: Sizes) -> Sizes:
+    """Axes that the tile cuts keep the source's order, so that what a build reads together stays so."""
+    return tuple(sorted(range(len(shape)), key=lambda a: (tile[a] > 1) + (1 < tile[a] == shape[a])))
+
+
 def completed(asked: array_pb2.Layout, dataset: array_pb2.Dataset) -> Layout:
     """Fills in what a request leaves out, where no traced reads tell better."""
     shape, order, tile = tuple(dataset.shape), tuple(asked.order), tuple(asked.tile)
@@ -139,7 +144,7 @@ def completed(asked: array_pb2.Layout, dataset: array_pb2.Dataset) -> Layout:
     )
     if tile:
         tile = tuple(map(min, tile, shape))
-        order = order or order_by_coverage(tile, shape)
+        order = order or _order_for(tile, shape)
     elif order:  # a plain transposition
         tile = grown([1] * len(shape), shape, order, elements)
     elif asked.codec:  # such tiles keep long repeats, and are decoded straight into a scan's result

@@ -95,8 +95,11 @@ class Recommendation:
         if codec:
             layout = search.compressed(costs, layout, codec)
             compression = self.details.samples.get(codec, _UNSAMPLED) if self.details else _UNSAMPLED
-            if codec != AUTO and self.usage.stored_share:
-                compression = compression._replace(stored_share=self.usage.stored_share)
+            if known := self.usage.stored_share:  # a faster codec does no better than the last one did
+                is_faster = codec != RATIO and compression is not _UNSAMPLED
+                compression = compression._replace(
+                    stored_share=max(known, is_faster * compression.stored_share)
+                )
         striping = costs.best_striping(layout, compression)
         held, promised = layout.held(costs.dataset), costs.seconds(layout, compression, striping)
         seconds = costs.as_experienced(promised, exists=False)

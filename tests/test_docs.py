@@ -68,6 +68,7 @@ def test_examples_run(site, files, page):
         else:
             assert language == "sh"
             script = text.replace(" ID ", ' "$(ls "$SDS_HOME/replicas")" ')
+            site.be_lenient()
             site.plain(["sh", "-ec", script], PATH=f"{SDS.parent}:{os.environ['PATH']}")
             assert site.listed("replicas") or "sds query" in text
 

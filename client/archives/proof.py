@@ -153,6 +153,18 @@ def _slices(paths: list[str]) -> None:
         xr.testing.assert_identical(dataset.packed[:, 1].compute(), expected.packed[:, 1])
 
 
+def _calculations(paths: list[str]) -> None:
+    from sds.client.archives import small_tasks
+
+    with xr.open_dataset(paths[0], chunks={}) as dataset:
+        small_tasks.note_sources(dataset)
+        for part in dataset.packed, dataset.packed[1:], dataset.plain[:, 1:, ::3]:
+            for each in part.mean(("y", "x")), part.sum(skipna=False), part.max("time"), part - part.std():
+                found, wanted = small_tasks.calculated([each.data]), each.data.compute(scheduler="threads")
+                _require(found is not None, "a calculation is left to dask")
+                np.testing.assert_array_equal((found or [])[0], wanted, strict=True)
+
+
 def _order(paths: list[str]) -> None:
     import dask
 
@@ -226,6 +238,7 @@ _WAYS = {
     "backend": _backend,
     "open_mfdataset": _open_mfdataset,
     "slices": _slices,
+    "calculations": _calculations,
     "order": _order,
     "preprocess": _preprocess,
     "h5netcdf": _h5netcdf,

@@ -8,11 +8,10 @@ It is measured only while `sds run` or `sds doctor` is counting.
 import os
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache, wraps
 from itertools import count
-from math import prod
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -21,13 +20,12 @@ import dask.threaded
 from dask.callbacks import Callback
 from dask.highlevelgraph import HighLevelGraph
 
+from sds.client.archives.graphs import SOURCE, bytes_in, is_mostly_dropped, tasks_in, upstream
+
 _LEAST_SCHEDULING_SHARE = 1 / 8  # the workers lose about twice as much again
 _SHARE_OF_MEMORY = 1 / 8  # NumPy makes copies
 _MOST_LOADED_BYTES = 256 << 20
 _SHORT_SECONDS = 0.1
-_MOST = 0.8
-_SOURCE = "open_dataset-"
-_PICKING = ("getitem-", "vindex-", "blocks-")
 _SELECTING = ("getitem-", "concatenate-", "transpose-")  # which stay lazy without dask
 
 _quick_to_load = WeakValueDictionary[str, Any]()  # layers, by name
@@ -41,24 +39,9 @@ def note_quick_to_load(array: Any) -> None:
     _quick_to_load[array.name] = array.dask.layers[array.name]
 
 
-def _bytes_in(graph: HighLevelGraph, names: Iterable[str]) -> float:
-    described = (graph.layers[name].collection_annotations for name in names)
-    return sum(prod(each["shape"]) * each["dtype"].itemsize if each else float("inf") for each in described)
-
-
-def _upstream(graph: HighLevelGraph, results: Iterable[str], is_last: Callable[[str], bool]) -> set[str]:
-    """The layers that the results depend on, as far as those for which `is_last` holds."""
-    found, pending = set(), list(results)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += () if is_last(name) else graph.dependencies[name]
-    return found
-
-
 def _selections(graph: HighLevelGraph, users: Mapping[str, set[str]]) -> set[str]:
     """The layers that only pick values from the files."""
-    found = {name for name in graph.layers if name.startswith(_SOURCE)}
+    found = {name for name in graph.layers if name.startswith(SOURCE)}
     pending = list(found)
     while pending:
         for name in users[pending.pop()] - found:
@@ -68,24 +51,10 @@ def _selections(graph: HighLevelGraph, users: Mapping[str, set[str]]) -> set[str
     return found
 
 
-def _tasks_in(graph: HighLevelGraph, names: Iterable[str]) -> int:
-    return sum(len(graph.layers[name]) for name in names)
-
-
 def _is_mostly_from_files(graph: HighLevelGraph) -> bool:
     roots = (name for name, inputs in graph.dependencies.items() if not inputs)
-    others = _tasks_in(graph, (name for name in roots if not name.startswith((_SOURCE, "original-"))))
-    return others < _tasks_in(graph, (name for name in graph.layers if name.startswith(_SOURCE)))
-
-
-def _is_mostly_dropped(graph: HighLevelGraph, name: str, users: set[str]) -> bool:
-    """By later selections. dask then skips its other chunks, which NumPy would read and calculate."""
-    return (
-        bool(users)
-        and all(user.startswith(_PICKING) for user in users)
-        and _tasks_in(graph, users) < _MOST * _tasks_in(graph, [name])
-        and _bytes_in(graph, users) < _MOST * _bytes_in(graph, [name])
-    )
+    others = tasks_in(graph, (name for name in roots if not name.startswith((SOURCE, "original-"))))
+    return others < tasks_in(graph, (name for name in graph.layers if name.startswith(SOURCE)))
 
 
 def _change_for(collections: Collection[Any]) -> tuple[str, float]:
@@ -103,11 +72,11 @@ def _change_for(collections: Collection[Any]) -> tuple[str, float]:
         ("backend", _selections(graph, users) if _backend_fits else set(), _SHARE_OF_MEMORY * memory),
     ]
     for change, loadable, most_bytes in changes:
-        needed = _upstream(graph, results, loadable.__contains__)
-        if any(name.startswith(_SOURCE) for name in needed - loadable):
+        needed = upstream(graph, results, loadable.__contains__)
+        if any(name.startswith(SOURCE) for name in needed - loadable):
             continue
-        size = _bytes_in(graph, needed & loadable)
-        if size <= most_bytes and not any(_is_mostly_dropped(graph, name, users[name]) for name in needed):
+        size = bytes_in(graph, needed & loadable)
+        if size <= most_bytes and not any(is_mostly_dropped(graph, name, users[name]) for name in needed):
             return change, size
     return "none", 0
 

@@ -130,6 +130,7 @@ def test_libraries_that_read_everything(site):
 def test_time_outside_the_reads(site, maps):
     command = python("import time; h5py.File(sys.argv[1])['data'][:, 1, 2]; time.sleep(3)", maps)
     assert "outside the reads" in site.sds("doctor", "--", *command).stdout
+    site.configure("least_gain_percent = 10")
     assert_named(site, "spend their time elsewhere", "profiler", commands=("optimize", "explain"))
 
 
@@ -145,7 +146,7 @@ def test_the_gain_counts_the_program_from_its_start(site, maps):
     (first,) = (trace for trace in traces if trace.startup_seconds >= 0.5)  # no load can shorten a sleep
     first.startup_seconds = 10 * 3600
     file.write_bytes(b"".join(native.seal(native.Format.TRACE, each.SerializeToString()) for each in traces))
-    assert "whole program 10 h instead of 10 h (1.0x)" in site.sds("optimize", "--dry-run").stdout
+    assert "would save less than 0.2% of 10 h" in site.sds("optimize", "--dry-run").stdout
 
 
 def test_an_archive_takes_few_lines(site):
@@ -164,10 +165,13 @@ def test_an_archive_takes_few_lines(site):
             for pattern in usage.patterns:
                 pattern.seconds = pattern.reads * (3e-3 if usage.dataset.name == b"/t" else 1e-5)
             catalog.usages.put(key, usage)
+    site.be_lenient()
     lines = site.sds("patterns").stdout.splitlines()
+    verdict = lines[lines.index("") + 1].partition(":/t: ")[2]
     assert len(lines) <= 6 and "days/day_*.nc:/t (30 files)" in lines[1]
-    assert len(site.sds("patterns", "--all").stdout.splitlines()) == 1 + len(site.listed("patterns")) == 121
+    table = site.sds("patterns", "--all").stdout.partition("\n\n")[0]
+    assert len(table.splitlines()) == 1 + len(site.listed("patterns")) == 121
     for command in (["optimize", "--dry-run"], ["explain"]):
         short, full = site.sds(*command).stdout, site.sds(*command, "--all").stdout
         assert ":/t" in short.splitlines()[0] and ":/lat" not in short and "--all says why" in short
-        assert ":/lat" in full
+        assert ":/lat" in full and "days/day_*.nc:/t" in short and verdict and verdict in short, (verdict, short)

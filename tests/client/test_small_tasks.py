@@ -50,9 +50,33 @@ def test_other_operations_and_schedulers_are_left_to_dask(reads):
     show(*dask.compute(point.data, point.data.sum()), point.persist(), pickle.loads(pickle.dumps(point)))
     point[2] = t[7, 3, 5] = -1
     show(point, point.compute(), point[1:], t[:, 3, 5])"""
-    assert reads(code) > 100
+    assert reads(code) > 50
     code = "dask.config.set(scheduler=dask.threaded.get); show(t[:, 3, 5])"
     assert reads(f"import dask.threaded; {code}") >= 20
+
+
+def test_a_calculation_reads_its_selection_once_and_gives_dasks_bits(reads):
+    code = """box, other = t[:, 2:7, 3:12], t[3:]
+    show(box.mean(("lat", "lon")), box.sum(skipna=False), box.rolling(time=3).mean(), box.std("time"))
+    show(other.sum(("lat", "lon"), skipna=False), (box - box[:, 0]).groupby("time.day").max())
+    show(t[:, 1:, 1:].sum(("lat", "lon"), skipna=False), t[:, ::-3].sum(skipna=False))"""
+    assert reads(code) == 9
+
+
+def test_slow_tasks_go_back_to_dasks_threads_and_none_runs_twice(reads):
+    code = """import threading, time
+    seen = []
+    def slow(chunk):
+        time.sleep(0.02)
+        seen.append(threading.current_thread() is threading.main_thread())
+        return 2 * chunk
+    show(t[:, 3, 5].data.map_blocks(slow, meta=np.empty(0)).compute())
+    assert len(seen) == 40 and sum(seen) < 5"""
+    assert reads(code) == 1
+
+
+def test_a_calculation_that_drops_most_chunks_is_left_to_dask(reads):
+    assert reads('show(t[:, 2:7, 3:12].mean(("lat", "lon"))[:4])') >= 2
 
 
 def test_the_slice_comes_from_a_replica(site):

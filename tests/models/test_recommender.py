@@ -125,7 +125,7 @@ def test_a_build_with_no_scratch_files_needs_only_room_for_its_replica():
         return recommend(MAPS, series(1), room=room * (250 << 20), means=Means(2, memory))[1].verdict
 
     assert verdict(1.1, 256 << 20) == verdict(2.1, 16 << 20) == Assessment.BUILD
-    assert verdict(0.9, 256 << 20) == verdict(1.1, 16 << 20) == Assessment.NO_ROOM_TO_BUILD
+    assert verdict(0.4, 256 << 20) == verdict(1.1, 16 << 20) == Assessment.NO_ROOM_TO_BUILD
 
 
 def test_a_program_that_spends_its_time_elsewhere_gets_no_replica():

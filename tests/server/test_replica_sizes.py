@@ -77,7 +77,8 @@ def test_chunks_that_were_never_written_cost_nothing(site, declared):
     write_steps(path, range(100, 110), declared)
     site.compare(python(SERIES.format(150)), route="auto")
     site.sds("optimize")
-    assert sorted(each["bytes"] >> 20 for each in site.listed("replicas")) == [0, 6]
+    supplement, first = sorted(each["bytes"] >> 20 for each in site.listed("replicas"))
+    assert supplement == 0 and first in (5, 6)  # with or without a codec
     assert site.compare(python(SERIES.format(150)), route="auto").redirected == 3
 
 

@@ -30,7 +30,7 @@ from support.model import CALIBRATION
 SDS = Path(sys.executable).with_name("sds")
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 LENIENT = ["least_gain_percent = 0.2\n", "max_size_ratio = 4\n"]
-DECIDING = [("optimize",), ("explain",), ("report",), ("server",), ("serve",)]
+DECIDING = [("optimize",), ("explain",), ("report",)]
 
 
 class Run(subprocess.CompletedProcess):
@@ -60,7 +60,7 @@ def python(code, *arguments):
 
 class Site:
     def __init__(self, folder, calibrated=True):
-        self.folder, self.is_lenient = folder, calibrated
+        self.folder = folder
         folder.mkdir(exist_ok=True)
         self.home = Home(folder / "home")
         self.environment = {
@@ -82,10 +82,11 @@ class Site:
     def configure(self, text):
         self.home.settings.write_text(text)
 
-    def _be_lenient(self):
+    def be_lenient(self):
         """A test's program is mostly its imports, and its files are tiny."""
         text = self.home.settings.read_text("latin-1") if self.home.settings.exists() else ""
-        if missing := [line for line in LENIENT if line.split()[0] not in text]:
+        missing = [line for line in LENIENT if line.split()[0] not in text]
+        if missing and self.home.root.is_dir():
             self.home.settings.write_text("".join(missing) + text, "latin-1")
 
     def plain(self, command, status=0, timeout=240, **environment):
@@ -103,8 +104,11 @@ class Site:
         return Run(done.args, done.returncode, done.stdout, done.stderr)
 
     def sds(self, *arguments, **options):
-        if self.is_lenient and arguments[:1] in DECIDING:  # only then, as a settings file slows each command
-            self._be_lenient()
+        if arguments[:1] in DECIDING or arguments == (
+            "server",
+            "start",
+        ):  # only then, as a settings file slows each command
+            self.be_lenient()
         return self.plain([SDS, *arguments], **options)
 
     def refusal(self, *arguments, **options):
