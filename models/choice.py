@@ -15,7 +15,7 @@ from sds.models.stripes import Striping
 
 MIN_SPEEDUP = 1.5  # of the reads that a new replica takes over; less is within the model's error
 INCUMBENCY = 2.0  # a replica keeps its space against all but a rival this much better, so nothing thrashes
-CLEARLY_SMALLER = 0.9
+CLEARLY_SMALLER = 0.8  # for a smaller saving of bytes, no slower replica is taken
 _NEEDED = 1.25  # a replica stays only if the reads it serves would be this much slower without it
 _WORTH_EXCHANGING = 0.98
 _LARGE_GAIN = 3  # times the least

@@ -115,6 +115,18 @@ class Recommendation:
             striping=striping,
         )
 
+    def with_each_codec(self, layout: Layout) -> list[Option]:
+        """The fastest comes first, and each of the others is slower and smaller than the one before."""
+        is_large = prod(layout.tile) * self.costs.element_bytes >= search.MIN_COMPRESSED_TILE_BYTES
+        sampled = self.details.samples if self.details else {}
+        codecs = [each for each in sampled if each != AUTO or (is_large and not layout.sort_by)]
+        plain, *others = (self.option(layout, codec) for codec in (NONE, *codecs))
+        others.sort(key=lambda each: sum(each.seconds))
+        ladder = [others[0] if others and sum(others[0].seconds) < _CLEARLY * sum(plain.seconds) else plain]
+        for option in others:
+            ladder += [option] * (option.size < _CLEARLY * ladder[-1].size)
+        return ladder
+
     def existing(self, replica: Replica) -> Option:
         layout, compression = Layout.of(replica.manifest.layout), compression_of(replica.manifest)
         striping = stripes.Striping.of(replica.manifest.striping) if self.costs.profile.targets else None
@@ -186,23 +198,16 @@ class Recommender:
         """With the tightest codec that no program would feel, and with tighter ones, for want of room."""
         if self._conditions.codec is not None:
             return [recommendation.option(layout, self._conditions.codec)]
-        samples = recommendation.details.samples if recommendation.details else {}
-        is_large = prod(layout.tile) * recommendation.costs.element_bytes >= search.MIN_COMPRESSED_TILE_BYTES
-        codecs = [each for each in samples if each != AUTO or (is_large and not layout.sort_by)]
-        plain, *others = (recommendation.option(layout, codec) for codec in (NONE, *codecs))
-        others.sort(key=lambda each: sum(each.seconds))
-        ladder = [others[0] if others and sum(others[0].seconds) < _CLEARLY * sum(plain.seconds) else plain]
-        for option in others:
-            if option.size < CLEARLY_SMALLER * ladder[-1].size:
-                ladder.append(option)
-        gain, least = recommendation.shortlist.gain, self._terms.least_gain
-        original, fastest = recommendation.shortlist.original, ladder[0].seconds
-        serves = [
-            n
-            for n, each in enumerate(ladder)
-            if is_worth_reading(each, original) and gain(original, each.seconds) >= least
+        ladder, shortlist = recommendation.with_each_codec(layout), recommendation.shortlist
+        least_gain, original = self._terms.least_gain, shortlist.original
+        unfelt = [
+            each.size
+            for each in ladder
+            if is_worth_reading(each, original)
+            and shortlist.gain(each.seconds, ladder[0].seconds) < least_gain
+            and shortlist.gain(original, each.seconds) >= least_gain
         ]
-        return ladder[max((n for n in serves if gain(ladder[n].seconds, fastest) < least), default=0) :]
+        return [each for each in ladder if CLEARLY_SMALLER * each.size <= min(unfelt, default=inf)]
 
     def _recommendation(
         self,

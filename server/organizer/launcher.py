@@ -31,6 +31,8 @@ _OPEN_MPI = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+# UCX hooks `mmap` to cache what it registers with a network card. That is a third of MPI's start.
+_QUICK_START = {"UCX_MEM_EVENTS": "n"}
 # Linux may first share the processors out among sessions. It lets a user renice ten of those a second.
 _IDLE_SESSION = (
     "[ ! -e /proc/$$/autogroup ] || for try in 1 2 3 4 5 6 7 8 9 10; do "
@@ -55,7 +57,7 @@ def outside_a_rank() -> dict[str, str]:
 
 
 def local_environment() -> dict[str, str]:
-    return _OPEN_MPI | outside_a_rank() | {"PATH": search_path()}
+    return _OPEN_MPI | _QUICK_START | outside_a_rank() | {"PATH": search_path()}
 
 
 def require_tools(settings: Settings) -> None:
