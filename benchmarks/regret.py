@@ -35,6 +35,8 @@ from sds.server.catalog import ONLY, Catalog
 from sds.server.inspection import inspect
 
 _CASES = 30
+# The grid is uncompressed and has no limit of size, so SDS is also given that freedom.
+_LIKE_THE_GRID = 'codec = "none"\nmax_size_ratio = 100\n'
 _FINALISTS = 3
 TILE_CACHE_BYTES = 256 << 20
 
@@ -54,6 +56,7 @@ class Outcome:
     plain: float
     best: float
     chosen: float
+    by_default: float
     replicas: int
     used: int
     errors: list[tuple[int, float]]  # so many reads were predicted wrongly by this factor
@@ -81,7 +84,7 @@ class Trial:
     ) -> None:
         self._bench, self._reader, self._case = bench, reader, case
         self._backing, self._folder, self._path = backing, folder, folder / f"{case.seed}.h5"
-        self._home = folder / f"{case.seed}.home"
+        self._home, self._default_home = folder / f"{case.seed}.home", folder / f"{case.seed}.default.home"
         self._digests: dict[tuple[Reads, int], int] = {}
 
     def _seconds(
@@ -109,13 +112,14 @@ class Trial:
             write_home(home, dataset, values, layout, model, buffer)
             yield Way(self._folder / home.relative_to(self._backing), "always", layout)
 
-    def _optimize(self) -> tuple[Usage, list[Manifest]]:
-        shutil.copytree(self._folder / "calibrated" / "catalog", self._home / "catalog")
-        self._bench.sds("status", SDS_HOME=str(self._home))
+    def _optimize(self, home: Path, settings: str) -> tuple[Usage, list[Manifest]]:
+        shutil.copytree(self._folder / "calibrated" / "catalog", home / "catalog")
+        (home / "config.toml").write_text(settings)
+        self._bench.sds("status", SDS_HOME=str(home))
         for reads in self._case.patterns:
-            self._seconds(Way(self._home, "auto"), reads, 0)
-        self._bench.sds("optimize", self._path, SDS_HOME=str(self._home))
-        with closing(Catalog(self._home / "catalog")) as catalog:
+            self._seconds(Way(home, "auto"), reads, 0)
+        self._bench.sds("optimize", self._path, SDS_HOME=str(home))
+        with closing(Catalog(home / "catalog")) as catalog:
             usage = next(each for each in catalog.usages.rows() if each.dataset.name == b"/data")
             return usage, [replica.manifest for replica in catalog.replicas.rows()]
 
@@ -141,11 +145,13 @@ class Trial:
 
     def run(self, calibration: Calibration) -> Outcome:
         patterns, dataset = self._case.patterns, inspect(os.fsencode(self._path), b"data")
-        usage, built = self._optimize()
-        plain, direct, chosen = (
+        self._optimize(self._default_home, "")
+        usage, built = self._optimize(self._home, _LIKE_THE_GRID)
+        plain, direct, chosen, _ = whole = (
             Way(self._folder / "none", "never"),
             Way(self._folder / "none", "original"),
             Way(self._home, "auto"),
+            Way(self._default_home, "auto"),
         )
         original = [min(self._seconds(way, reads, 1) for way in (direct, plain)) for reads in patterns]
         grid = list(self._grid(dataset, calibration.models[0]))
@@ -156,20 +162,17 @@ class Trial:
         }
         # The fastest of many is partly the luckiest, so the finalists are timed afresh.
         finalists = sorted(grid, key=lambda way: sum(map(min, times[way], original)))[:_FINALISTS]
-        ways = [plain, direct, chosen, *finalists]
+        ways = [*whole, *finalists]
         rounds = np.array(
             [
                 [
-                    [
-                        self._seconds(way, r, seed, inf if way in (plain, direct, chosen) else 2 * limit)
-                        for way in ways
-                    ]
+                    [self._seconds(way, r, seed, inf if way in whole else 2 * limit) for way in ways]
                     for r, limit in zip(patterns, original, strict=True)
                 ]
                 for seed in range(2, 2 + self._bench.repeats)
             ]
         )
-        by_hdf5, by_sds, by_choice, *by_layout = np.median(rounds, axis=0).T
+        by_hdf5, by_sds, by_choice, by_default, *by_layout = np.median(rounds, axis=0).T
         best = min(np.minimum(each, np.minimum(by_hdf5, by_sds)).sum() for each in by_layout)
         log = self._bench.folder / "regret.log"
         log.write_text("")
@@ -191,9 +194,10 @@ class Trial:
         picks = {
             m.name: self._pick(self._costs(dataset, usage, m), times, original) for m in calibration.models
         }
-        for name in (f"{self._case.seed}.grid", self._home.name):
+        for name in (f"{self._case.seed}.grid", self._home.name, self._default_home.name):
             shutil.rmtree(self._backing / name)
-        return Outcome(self._case, by_hdf5.sum(), best, by_choice.sum(), len(built), used, errors, picks)
+        totals = by_hdf5.sum(), best, by_choice.sum(), by_default.sum()
+        return Outcome(self._case, *totals, len(built), used, errors, picks)
 
 
 def _case_row(outcome: Outcome) -> list[str]:
@@ -205,16 +209,18 @@ def _case_row(outcome: Outcome) -> list[str]:
         ", ".join(reads.kind for reads in case.patterns),
         *map(seconds_text, (outcome.plain, outcome.best, outcome.chosen)),
         f"{outcome.chosen / outcome.best:.2f}x",
+        f"{outcome.by_default / outcome.best:.2f}x",
         f"{outcome.used} of {outcome.replicas}",
     ]
 
 
 def _summarize(outcomes: list[Outcome], calibrating: float) -> None:
     print_table(
-        ["case", "chunks", "reads", "plain", "best", "SDS", "regret", "replicas used"],
+        ["case", "chunks", "reads", "plain", "best", "SDS", "regret", "by default", "replicas used"],
         list(map(_case_row, outcomes)),
     )
     regrets = [each.chosen / each.best for each in outcomes]
+    by_default = [each.by_default / each.best for each in outcomes]
     harm, unused = (
         max(each.chosen / each.plain for each in outcomes),
         sum(e.replicas - e.used for e in outcomes),
@@ -223,7 +229,9 @@ def _summarize(outcomes: list[Outcome], calibrating: float) -> None:
     close = counts[factors <= 2].sum() / counts.sum()
     rows = [
         ["median regret", f"{median(regrets) - 1:.0%}", "10%", verdict(median(regrets) <= 1.1)],
-        ["worst regret", f"{max(regrets):.2f}x", "2x", verdict(max(regrets) <= 2)],
+        ["worst regret", f"{max(regrets):.2f}x", "1.5x", verdict(max(regrets) <= 1.5)],
+        ["median regret with the default settings", f"{median(by_default) - 1:.0%}", "", ""],
+        ["worst regret with the default settings", f"{max(by_default):.2f}x", "", ""],
         ["most time, over plain HDF5's", f"{harm:.2f}x", "1.05x", verdict(harm <= 1.05)],
         [
             "replicas not used",
@@ -268,7 +276,8 @@ def _calibrate(bench: Bench, home: Path) -> tuple[Calibration, float]:
 
 
 def _measure(bench: Bench, backing: Path, folder: Path) -> None:
-    cases = [draw(seed) for seed in range(_CASES)]
+    first = int(os.environ.get("SDS_FIRST_SEED", 0))
+    cases = [draw(seed) for seed in range(first, first + _CASES)]
     for left in [*backing.glob("*.grid"), *backing.glob("*.home")]:
         shutil.rmtree(left)
     for case in (case for case in cases if not (backing / f"{case.seed}.h5").exists()):

@@ -31,6 +31,7 @@ import startup
 import stripe_choice
 import threads
 import tile_order
+import unattended
 import whole_programs
 from bench import Bench
 from cases_programs import CASES
@@ -66,6 +67,7 @@ SECTIONS: dict[str, Callable[[Bench], None]] = {
     "codecs": compression.main,
     "merging": merging.main,
     "server": serving.main,
+    "unattended": unattended.main,
     "large-jobs": large_jobs.main,
     "tile-order": tile_order.main,
     "stripes": stripe_choice.main,

@@ -42,6 +42,10 @@ def _program_id(traced: Sequence[Pattern], rest_seconds: float) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
+def _unserved_seconds(traced: Sequence[Pattern]) -> float:
+    return max(0, sum(pattern.seconds - pattern.redirected_seconds for pattern in traced))
+
+
 def note_program(traces: Sequence[Trace]) -> None:
     """For new traces of one process. Each pattern gets a share of the time that went into other things.
 
@@ -52,11 +56,13 @@ def note_program(traces: Sequence[Trace]) -> None:
     by_variable = defaultdict[tuple[bytes, bytes], list[Pattern]](list)
     for activity in (activity for trace in traces for activity in trace.activities):
         by_variable[variable_of(activity.dataset)] += activity.patterns
-    times = sorted(sum(pattern.seconds for pattern in traced) for traced in by_variable.values())
+    times = sorted(map(_unserved_seconds, by_variable.values()))
     sums = [0, *accumulate(times)]
     for traced in by_variable.values():
-        reading = sum(pattern.seconds for pattern in traced)
-        alike = sums[bisect_right(times, _ALIKE * reading)] - sums[bisect_left(times, reading / _ALIKE)]
+        reading, own = sum(pattern.seconds for pattern in traced), _unserved_seconds(traced)
+        alike = (
+            reading - own + sums[bisect_right(times, _ALIKE * own)] - sums[bisect_left(times, own / _ALIKE)]
+        )
         rest, charged = (whole / each - 1 if whole > each > 0 else 0 for each in (reading, alike))
         program = _program_id(traced, rest * reading)
         for pattern in traced:

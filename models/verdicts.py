@@ -43,7 +43,8 @@ def _gain(shortlist: Shortlist, after: Sequence[float]) -> str:
     which = "the whole program" if len(shortlist.programs) == 1 else "the program that gains most"
     text = f"{reads}, and {which} {seconds_text(fast)} instead of {seconds_text(slow)} ({slow / fast:,.1f}x)"
     if program.charged_seconds < _ALONE * program.rest_seconds:
-        text += f", or {share_text(program.gain(before, after))} less if its other such variables gain alike"
+        together = share_text(program.gain(before, after))
+        text += f"; with the variables that take about as long, it would save {together}"
     return text
 
 

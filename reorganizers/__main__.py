@@ -13,6 +13,7 @@ from sds.core.native import simd_target
 from sds.core.planning.shapes import means_of
 from sds.core.startup import defer_garbage_collection
 from sds.proto.job_pb2 import JobResult, JobSpec
+from sds.reorganizers.courtesy import Courtesy
 
 
 def _tell_failure(reason: str, details: str = "") -> None:
@@ -94,6 +95,7 @@ def main(folder: JobFolder) -> None:
         spec.storage_bytes_per_second,
         least_request_bytes=means_of(spec).least_request_bytes,
         append_only=spec.append_only,
+        courtesy=Courtesy() if spec.idle else None,
     )
     if team.size != spec.ranks:
         _give_up(f"{spec.ranks} ranks were started but each sees {team.size}; {_launcher_advice()}")

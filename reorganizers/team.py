@@ -15,6 +15,7 @@ from mpi4py import MPI
 from sds.core.errors import SdsError
 from sds.core.native import DamagedError
 from sds.core.planning.shapes import LEAST_REQUEST_BYTES, Means
+from sds.reorganizers.courtesy import Courtesy
 
 _SECONDS_BETWEEN_REPORTS = 0.2
 
@@ -56,6 +57,7 @@ class Team:
     reports: bool = True  # only one of the teams that work at the same time does
     least_request_bytes: int = LEAST_REQUEST_BYTES
     append_only: Sequence[bytes] = ()  # folders whose files are not hashed
+    courtesy: Courtesy | None = None
     files_opened: int = 0
     messages: int = 0  # that it has received
     senders: set[int] = field(default_factory=set)  # of those, by their ranks in the team
@@ -115,6 +117,8 @@ class Team:
 
     def report(self, done: float) -> None:
         """The first rank's progress stands for all, as the work is dealt evenly."""
+        if self.courtesy:
+            self.courtesy.rest_if_others_run()
         if self.rank == 0 and self.reports and time.monotonic() >= self._next_report:
             self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             begin, end = self.share_of_job

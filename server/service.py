@@ -119,9 +119,8 @@ class Service(SdsServicer):
             return
 
         def work(end_turn: EndTurn) -> Events:
-            return evaluator.optimize(
-                self._parts, Scope(), pb.JobOptions(idle=True), end_turn, unattended=True
-            )
+            options = pb.JobOptions(idle=self._settings.idle_builds)
+            return evaluator.optimize(self._parts, Scope(), options, end_turn, unattended=True)
 
         for event in self._in_turn(work, lambda: not self._lifetime.over.is_set()):
             if event.problem:

@@ -44,6 +44,7 @@ class Settings:
     keep_unreachable_days: Positive = 30
     evaluate_every_seconds: Positive = 60
     build_unattended: bool = True
+    idle_builds: bool = True
     model: Literal["best", "basic", "independent", "collective", "multiplicative", "extended"] = "best"
     codec: Literal["none", "auto", "speed", "ratio"] | None = None
     stripe_count: Annotated[int, Field(ge=1, le=1 << 20)] = 1

@@ -102,6 +102,8 @@ def optimize(
             agenda, carrying = _agenda(parts, scope, parts.store.review(parts.store.replicas()))
             plan = yield from _plan(parts, agenda)
     earlier = list(parts.organizer.jobs.pending())
+    if not unattended:
+        parts.organizer.jobs.hurry()
     dropped = application.apply_at_once(parts, agenda.snapshot, carrying, plan)
     yield from [*carrying.notes(), *agenda.snapshot.useless, _assessed(plan), *dropped]
     yield from application.build(parts, plan, options, end_turn)

@@ -45,9 +45,18 @@ class _Unfinished:
     folder: JobFolder
     events: list[Event] = field(default_factory=list)
     followers: int = 0
+    is_awaited: bool = False  # by a user, who should not wait for an idle job that gets no time
     ending: str = ""  # of the last attempt, in the scheduler's words
     cancelled: threading.Event = field(default_factory=threading.Event)
     over: threading.Event = field(default_factory=threading.Event)
+
+
+def _is_too_idle(run: _Unfinished) -> bool:
+    """At its pace so far, it would take longer than a new start at normal priority."""
+    done = run.job.progress
+    return (
+        run.spec.idle and run.is_awaited and run.job.seconds * (1 - done) > done * run.spec.estimated_seconds
+    )
 
 
 class _LeftRunningError(Exception):
@@ -124,9 +133,16 @@ class Jobs:
         run.over.wait()
         return run.job
 
+    def hurry(self) -> None:
+        """A user waits for all that are pending."""
+        for run in list(self._unfinished.values()):
+            run.is_awaited = True
+
     def run(self, title: str, spec: JobSpec, on_queued: Callable[[], None] = lambda: None) -> Events:
         """Closing it cancels the job, unless someone else waits for it too."""
         launcher.require_tools(self._settings)
+        if not spec.idle:
+            self.hurry()
         with self._lock:
             if len(self._unfinished) >= MAX_UNFINISHED:
                 raise SdsError(f"{MAX_UNFINISHED} jobs are waiting, which is the limit; try again later")
@@ -252,6 +268,11 @@ class Jobs:
                 job.state = Job.RUNNING if stage is Stage.RUNNING else Job.QUEUED
                 with suppress(OSError, ValueError):  # no progress yet
                     job.progress = float(folder.progress.read_text())
+                if _is_too_idle(run):  # only root could raise its priority
+                    launch.kill(only_own=False)
+                    run.spec.idle, job.progress, job.attempts = False, 0, job.attempts - 1
+                    folder.spec.write_bytes(run.spec.SerializeToString())
+                    self._submit(run, launch := launcher.LocalLaunch(self._settings, folder))
             result, run.ending = await_result(folder, stage, lambda: self._is_wanted(run)), launch.ending
         except _LeftRunningError:
             raise

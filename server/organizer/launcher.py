@@ -33,6 +33,7 @@ _OPEN_MPI = {
 }
 # UCX hooks `mmap` to cache what it registers with a network card. That is a third of MPI's start.
 _QUICK_START = {"UCX_MEM_EVENTS": "n"}
+_IDLE_PRIORITY = ["renice -n 19 -p $$ >/dev/null", "chrt --idle --pid 0 $$", "ionice --class 3 --pid $$"]
 # Linux may first share the processors out among sessions. It lets a user renice ten of those a second.
 _IDLE_SESSION = (
     "[ ! -e /proc/$$/autogroup ] || for try in 1 2 3 4 5 6 7 8 9 10; do "
@@ -100,7 +101,7 @@ def write_script(folder: JobFolder, settings: Settings, ranks: int, idle: bool =
         f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH" '
         f"{_MARK}={os.fsencode(folder.root).hex()} {_OWN_MARK}",
         "export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1",
-        *["chrt --idle --pid 0 $$", "ionice --class 3 --pid $$", _IDLE_SESSION] * idle,
+        *[*_IDLE_PRIORITY, _IDLE_SESSION] * idle,
         *_launching(folder, settings, ranks, idle),
         "status=$?",
         f"echo $status >{folder.ended.name}",

@@ -101,7 +101,7 @@ class Organizer:
             ranks=options.ranks or self._settings.ranks or min(self._settings.usual_ranks, useful_ranks),
             memory_bytes=self.memory_bytes(options),
             memory_is_firm=bool(options.memory_bytes or self._settings.memory),
-            idle=options.idle,
+            idle=options.idle and self._settings.scheduler == "local",
             append_only=self._settings.append_only_folders,
             partitioning=self._settings.partitioning,
             storage_bytes_per_second=self.calibration.bytes_per_second if self.calibration else 0,
@@ -228,6 +228,8 @@ class Organizer:
             what = dataset_text(affordable[0].dataset) if count == 1 else f"{count} datasets"
             yield from self.jobs.run(f"Reorganizing {what}", spec, on_queued)
         for number in others:
+            if not options.idle:
+                self.jobs.hurry()
             on_queued()
             yield from self.jobs.follow(number, needs_it=True)
 

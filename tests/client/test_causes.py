@@ -167,13 +167,11 @@ def test_an_archive_takes_few_lines(site):
             catalog.usages.put(key, usage)
     site.be_lenient()
     lines = site.sds("patterns").stdout.splitlines()
-    verdict = lines[lines.index("") + 1].partition(" would take")[0]
+    assert "day_*.nc:/t: build: the traced reads" in lines[lines.index("") + 1]
     assert len(lines) <= 6 and "days/day_*.nc:/t (30 files)" in lines[1]
     table = site.sds("patterns", "--all").stdout.partition("\n\n")[0]
     assert len(table.splitlines()) == 1 + len(site.listed("patterns")) == 121
     for command in (["optimize", "--dry-run"], ["explain"]):
         short, full = site.sds(*command).stdout, site.sds(*command, "--all").stdout
         assert ":/t" in short.splitlines()[0] and ":/lat" not in short and "--all says why" in short
-        assert (
-            ":/lat" in full and verdict.endswith("day_*.nc:/t: build: the traced reads") and verdict in short
-        )
+        assert ":/lat" in full and "day_*.nc:/t" in short and "build: the traced reads" in short

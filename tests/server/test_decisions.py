@@ -1,5 +1,8 @@
 """From traced reads to replicas, with no hints unless a test is about those."""
 
+import os
+import re
+
 import h5py
 import numpy as np
 import pytest
@@ -74,6 +77,40 @@ def test_a_running_server_builds_and_drops_unattended(running):
     assert running.compare(read_series(path), route="auto").redirected == 3
     path.unlink()
     wait_for(lambda: not list(running.home.replicas.iterdir()))
+
+
+def test_an_unattended_build_is_idle_until_a_user_waits_for_it(site, maps):
+    (script := site.folder / "launcher").write_text(
+        f"""policy=$(cut -d' ' -f41 /proc/$$/stat); echo $policy >>{site.folder}/policies
+        [ $policy = {os.SCHED_IDLE} ] && exec sleep 100 || exec mpirun "$@" """
+    )
+    site.configure(f'evaluate_every_seconds = 0.2\nidle_builds = true\nlauncher = "sh {script}"')
+    site.run(read_series(maps))
+    site.sds("server", "start")
+    try:
+        wait_for(lambda: (site.folder / "policies").exists() and (site.folder / "policies").read_text(), 200)
+        assert "Built" in site.sds("optimize").stdout
+    finally:
+        site.sds("server", "stop")
+    assert (site.folder / "policies").read_text().split() == [str(os.SCHED_IDLE), str(os.SCHED_OTHER)]
+
+
+def test_a_replica_says_what_it_has_saved(served, maps):
+    served.run(read_series(maps))
+    (replica,) = served.listed("replicas")
+    assert (replica["served_reads"], replica["saved_seconds"]) == (3, None)
+    served.run(read_series(maps), route="never")
+    served.sds("status")
+    with served.catalog() as catalog:  # so that the difference outweighs any load
+        ((key, usage),) = catalog.usages.items()
+        usage.patterns[0].seconds += 3 * 100
+        catalog.usages.put(key, usage)
+    assert served.run(read_series(maps)).redirected == 3
+    (replica,) = served.listed("replicas")
+    assert (replica["served_reads"], replica["saved_seconds"]) == (6, pytest.approx(300, abs=5))
+    assert re.search(
+        rf"{replica['id']} takes \d+ KiB, and has saved [\d.]+ min in 6", served.sds("optimize").stdout
+    )
 
 
 def test_what_does_not_fit_in_the_budget_is_compressed(site, maps):

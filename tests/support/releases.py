@@ -44,5 +44,6 @@ def then_and_now(folder, commit):
     """Two sites with one home, which the release has made and calibrated."""
     old, new = Site(folder, calibrated=False), Site(folder, calibrated=False)
     old.environment["PYTHONPATH"] = str(_installed(commit))
+    old.lenient = []  # it does not know those settings
     old.plain(python(_CALIBRATE, CALIBRATION.SerializeToString().hex()))
     return old, new

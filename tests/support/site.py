@@ -29,7 +29,7 @@ from support.model import CALIBRATION
 
 SDS = Path(sys.executable).with_name("sds")
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
-LENIENT = ["least_gain_percent = 0.2\n", "max_size_ratio = 4\n"]
+LENIENT = ["least_gain_percent = 0.2\n", "max_size_ratio = 4\n", "idle_builds = false\n"]
 DECIDING = [("optimize",), ("explain",), ("report",)]
 
 
@@ -60,7 +60,7 @@ def python(code, *arguments):
 
 class Site:
     def __init__(self, folder, calibrated=True):
-        self.folder = folder
+        self.folder, self.lenient = folder, LENIENT
         folder.mkdir(exist_ok=True)
         self.home = Home(folder / "home")
         self.environment = {
@@ -83,9 +83,9 @@ class Site:
         self.home.settings.write_text(text)
 
     def be_lenient(self):
-        """A test's program is mostly its imports, and its files are tiny."""
+        """A test's program is mostly its imports, its files are tiny, and its machine is never idle."""
         text = self.home.settings.read_text("latin-1") if self.home.settings.exists() else ""
-        missing = [line for line in LENIENT if line.split()[0] not in text]
+        missing = [line for line in self.lenient if line.split()[0] not in text]
         if missing and self.home.root.is_dir():
             self.home.settings.write_text("".join(missing) + text, "latin-1")
 
@@ -104,10 +104,8 @@ class Site:
         return Run(done.args, done.returncode, done.stdout, done.stderr)
 
     def sds(self, *arguments, **options):
-        if arguments[:1] in DECIDING or arguments == (
-            "server",
-            "start",
-        ):  # only then, as a settings file slows each command
+        # Only for these, as a settings file slows each command.
+        if arguments[:1] in DECIDING or arguments == ("server", "start"):
             self.be_lenient()
         return self.plain([SDS, *arguments], **options)
 
