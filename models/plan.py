@@ -13,14 +13,16 @@ from sds.core.remote.urls import is_url
 from sds.models.assessments import assessment
 from sds.models.choice import Reason
 from sds.models.compression import SourceDetails, is_swollen
+from sds.models.layouts import Layout
 from sds.models.recommender import Conditions, Recommendation, Recommender
 from sds.models.scope import Scope
+from sds.models.search import compressed
 from sds.models.series import find_series
 from sds.models.supplements import Supplement, as_families, supplements_due
 from sds.models.table_queries import GroupName, regrouped
 from sds.models.targets import ColumnGroup, Series, Target, dataset_key, in_files, target_of
 from sds.models.usages import carried_over
-from sds.proto.array_pb2 import Dataset
+from sds.proto.array_pb2 import RATIO, Dataset
 from sds.proto.service_pb2 import Assessment, Event, Replica, Usage
 
 
@@ -72,6 +74,7 @@ class Agenda:
 class SourceToOpen(NamedTuple):
     dataset: Dataset  # in a file
     lacks_room: bool
+    layout: Layout  # the likeliest, as it would be with a codec
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,15 @@ class Draft:
                 or any(option.layout.codec for option in each.to_build)
             )
             if lacks_room or Reason.BUILD in reasons or (reasons and is_swollen(each.usage.dataset)):
+                new = (option for option in each.shortlist.options if option.replica_id is None)
+                best = min(new, key=lambda option: (not option.chosen, sum(option.seconds)))
                 files = in_files(self.agenda.target(each.usage.dataset))
-                yield key, SourceToOpen(files[len(files) // 2], lacks_room)
+                yield (
+                    key,
+                    SourceToOpen(
+                        files[len(files) // 2], lacks_room, compressed(each.costs, best.layout, RATIO)
+                    ),
+                )
 
 
 @dataclass(frozen=True)

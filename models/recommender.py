@@ -79,6 +79,10 @@ class Recommendation:
         rows = zip(self.usage.patterns, self.shortlist.original, fastest, strict=True)
         return {pattern.key: before / after for pattern, before, after in rows if 0 < after < before}
 
+    def promised_bytes(self) -> int:
+        """For the replicas of its source. 0 if the verdict has set no limit."""
+        return 0 if self.shortlist.outgrown_to else int(min(self.shortlist.allowance, 1 << 62))
+
     def add(self, option: Option) -> None:
         if option.layout not in [known.layout for known in self.shortlist.options]:
             self.shortlist.options.append(option)
@@ -123,7 +127,7 @@ class Recommendation:
         plain, *others = (self.option(layout, codec) for codec in (NONE, *codecs))
         others.sort(key=lambda each: sum(each.seconds))
         ladder = [others[0] if others and sum(others[0].seconds) < _CLEARLY * sum(plain.seconds) else plain]
-        for option in others:
+        for option in (each for each in others if each.layout.codec != AUTO):  # which promises no size
             ladder += [option] * (option.size < _CLEARLY * ladder[-1].size)
         return ladder
 

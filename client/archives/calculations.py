@@ -4,23 +4,31 @@ Those two cost about ten times what a small task does. Each task still gets the 
 so sums are rounded as they are by dask.
 """
 
-import time
+import operator
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from dask._task_spec import DataNode, convert_legacy_graph
+import numpy as np
+from dask._task_spec import convert_legacy_graph
 from dask.array.core import slices_from_chunks
-from dask.base import get_scheduler
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 
-from sds.client.archives.graphs import SOURCE, bytes_in, is_mostly_dropped, upstream
+from sds.client.archives.graphs import bytes_in, is_mostly_dropped, tasks_in, upstream
 from sds.core.arrays.columns import Array
 
-_MOST_BYTES = 256 << 20  # of all steps, as their results are all kept
-_SECONDS_PER_TASK = 3e-4  # tasks that take longer repay dask's threads
-_GRACE_SECONDS = 0.05
+_MOST_BYTES = 256 << 20  # of all selections
+_MOST_TASK_BYTES = 256 << 10  # larger tasks repay dask's threads
+# The layers of dask's own quick operations. A program's function may be slow, or may change its input.
+_QUICK = re.compile(
+    r"(?:nan)?(?:sum|prod|min|max|mean|moment|any|all|arg|cumsum)(?:_chunk|_combine|_agg|-reduce)?"
+    r"(?:-partial|-aggregate)?|_nan(?:min|max)_skip(?:-partial|-aggregate)?|_sqrt|array|astype|broadcast_to"
+    r"|chunk_(?:min|max|einsum)|concatenate|getitem|overlap|rechunk-merge|reshape|sliding_window_view|stack"
+    r"|transpose|where|(?:zeros|ones|full)_like"
+)
 
 
 class Selection(NamedTuple):
@@ -32,6 +40,12 @@ class Calculation(NamedTuple):
     arrays: Sequence[Any]
     tasks: dict[Any, Any]
     done: dict[Any, Any]
+
+
+def _is_quick(name: str) -> bool:
+    operation = re.sub(r"-[0-9a-f]{32}$", "", name)
+    is_elementwise = isinstance(vars(np).get(operation), np.ufunc) or operation in operator.__all__
+    return is_elementwise or _QUICK.fullmatch(operation) is not None
 
 
 def _keys_of(name: str, selection: Selection) -> Iterator[tuple[Any, ...]]:
@@ -46,15 +60,13 @@ def prepared(arrays: Sequence[Any], selection_of: Callable[[Any], Selection | No
     )
     selections = {name: found for name in needed if (found := selection_of(graph.layers[name]))}
     steps, users = needed - selections.keys(), graph.dependents
-    if (
-        not selections
-        or any(name.startswith(SOURCE) for name in steps)
-        or bytes_in(graph, needed) > _MOST_BYTES
-    ):
+    if not selections or not all(map(_is_quick, steps)) or bytes_in(graph, selections) > _MOST_BYTES:
+        return None
+    if bytes_in(graph, steps) > _MOST_TASK_BYTES * tasks_in(graph, steps):
         return None
     if any(is_mostly_dropped(graph, name, users[name] & needed) for name in needed):
         return None
-    done = {}
+    done: dict[Any, Any] = {}
     for name, selection in selections.items():
         if (values := selection.read()) is None:
             return None
@@ -64,16 +76,18 @@ def prepared(arrays: Sequence[Any], selection_of: Callable[[Any], Selection | No
     return Calculation(arrays, convert_legacy_graph(tasks, {*tasks, *done}), done)
 
 
-def _in_order(wanted: Iterable[Any], tasks: Mapping[Any, Any], done: Mapping[Any, Any]) -> Iterator[Any]:
-    """Each key once all that it needs is done. The caller does it before it asks for the next."""
+def _in_order(wanted: Iterable[Any], tasks: Mapping[Any, Any]) -> list[Any]:
+    """The keys of the tasks that are needed, each after those that it needs and soon after them."""
+    order: dict[Any, None] = {}
     pending = list(wanted)
     while pending:
-        if (key := pending[-1]) in done:
+        if (key := pending[-1]) in order or key not in tasks:
             pending.pop()
-        elif lacking := [each for each in tasks[key].dependencies if each not in done]:
+        elif lacking := [each for each in tasks[key].dependencies if each in tasks and each not in order]:
             pending += lacking
         else:
-            yield key
+            order[key] = None
+    return list(order)
 
 
 def _nested(keys: Any, done: Mapping[Any, Any]) -> Any:
@@ -84,13 +98,17 @@ def results_of(calculation: Calculation) -> list[Any]:
     """It raises what a task raises."""
     arrays, tasks, done = calculation
     wanted = list(flatten([each.__dask_keys__() for each in arrays]))
-    deadline = time.monotonic() + _GRACE_SECONDS
-    for key in _in_order(wanted, tasks, done):
-        done[key] = tasks[key](done)
-        if time.monotonic() > (deadline := deadline + _SECONDS_PER_TASK):
-            rest = tasks | {each: DataNode(each, value) for each, value in done.items()}
-            done |= zip(wanted, get_scheduler(collections=arrays)(rest, wanted), strict=True)
-            break
+    order = _in_order(wanted, tasks)
+    uses = Counter([*wanted, *(each for key in order for each in tasks[key].dependencies)])
+    for key in order:
+        inputs = {
+            each: done[each] for each in tasks[key].dependencies
+        }  # a task looks at all that it is given
+        done[key] = tasks[key](inputs)
+        for each in inputs:
+            uses[each] -= 1
+            if not uses[each]:
+                del done[each]
     finishing = [each.__dask_postcompute__() for each in arrays]
     return [
         finish(_nested(array.__dask_keys__(), done), *more)

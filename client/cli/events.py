@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -9,49 +10,52 @@ from sds.core.home.paths import replica_name
 from sds.core.text.wording import dataset_text, layout_text, size_text
 from sds.proto.service_pb2 import Assessment, Event, Job, Replica
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
-def follow(events: Iterable[Event]) -> Iterator[Event]:
-    """Yields all but progress and problems, which it shows.
 
-    If there was a problem, it ends by exiting with 1.
-    """
-    # Imported while the server is at work already.
+def _started_bar(title: str) -> "Progress":
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
     from rich.table import Column
 
-    failed = False
     columns = (
         TextColumn("{task.description}", markup=False, table_column=Column(max_width=60, no_wrap=True)),
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
     )
-    console = Console(stderr=True)
-    bar = Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
-    )
-    task = None
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task(title, total=1)
+    bar.start()
+    return bar
+
+
+def follow(events: Iterable[Event]) -> Iterator[Event]:
+    """Yields all but progress and problems, which it shows.
+
+    If there was a problem, it ends by exiting with 1.
+    """
+    failed, bar = False, None
     try:
         for event in events:
             if event.HasField("job") and event.job.state in (Job.QUEUED, Job.RUNNING):
-                if task is None:
-                    task = bar.add_task(event.job.title, total=1)
-                    bar.start()
-                title = f"{'Queued: ' * (event.job.state == Job.QUEUED)}{event.job.title}"
-                bar.update(task, completed=event.job.progress, description=title)
+                if sys.stderr.isatty():
+                    title = f"{'Queued: ' * (event.job.state == Job.QUEUED)}{event.job.title}"
+                    bar = bar or _started_bar(title)
+                    bar.update(bar.task_ids[0], completed=event.job.progress, description=title)
                 continue
-            if task is not None:
-                bar.remove_task(task)
+            if bar is not None:
                 bar.live.stop()
-                task = None
+                bar = None
             if event.problem:
                 failed = True
                 print("sds:", " ".join(event.problem.split("\n")), file=sys.stderr)
             elif not event.HasField("job"):
                 yield event
     finally:
-        bar.live.stop()
+        if bar is not None:
+            bar.live.stop()
     if failed:
         raise typer.Exit(1)
 

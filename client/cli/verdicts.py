@@ -69,16 +69,17 @@ def print_verdicts(assessments: Sequence[Assessment], show_all: bool, dry_run: b
 
 
 def show(stream: Iterable[Event], scope: Sequence[bytes], dry_run: bool, show_all: bool) -> None:
-    assessed = notes = 0
+    assessed = notes = built = 0
     for event in events.follow(stream):
         if assessments := event.assessed.assessments:
             assessed = len(assessments)
             print_verdicts(assessments, show_all, dry_run)
         events.show_one(event, dry_run)
+        built += event.HasField("built")  # by a job that was running already
         notes += bool(event.note or event.HasField("dropped"))
     from sds.client.cli.absence import untrusted_home, why_no_reads
 
-    if not assessed:
+    if not assessed and not built:
         print(f"Nothing to build. {untrusted_home() if notes else why_no_reads(scope)}".rstrip())
     elif warning := untrusted_home():
         print(warning)

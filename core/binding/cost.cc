@@ -22,6 +22,8 @@ Layout layout_of(const nb::handle& given) {
 }
 
 // A dataset's patterns, decoded once, to be costed under many layouts.
+constexpr double kManyReads = 32;
+
 class Workload {
  public:
   Workload(const nb::bytes& dataset, const std::vector<nb::bytes>& patterns,
@@ -80,9 +82,10 @@ class Workload {
       for (size_t i = 0; i < patterns_.size(); ++i) {
         if (weights[i] <= 0) continue;
         const Seconds seconds = mean_seconds(placement, patterns_[i]);
-        // A rank cannot tell that others share its tiles, and so may pass over what would be best for the
-        // job.
-        const bool is_declined = patterns_[i].readers > 1 && !is_taken(placement, i, seconds);
+        // A read cannot tell that other ranks or later reads share its tiles, and so may pass over what
+        // would be best for all.
+        const bool may_share = patterns_[i].readers > 1 || patterns_[i].reads > kManyReads;
+        const bool is_declined = may_share && !is_taken(placement, i, seconds);
         total += weights[i] * (seconds.cold() + (is_declined ? original_[i].cold() : 0));
       }
       return total *

@@ -78,7 +78,7 @@ std::pair<double, double> try_codec(const std::vector<PackedInput>& tiles, uint3
   }
   if (sample.empty()) return {0, 0};
   const Selected selected = select_encoding(sample, pb::Codec{codec}, storage_bytes_per_second);
-  return {selected.stored_share * varied_bytes / bytes,
+  return {std::max(selected.stored_share, selected.largest_share) * varied_bytes / bytes,
           selected.decode_seconds_per_byte * varied_bytes / bytes};
 }
 
@@ -87,7 +87,7 @@ std::pair<double, double> try_codec(const std::vector<PackedInput>& tiles, uint3
 void bind_sources(nb::module_& m) {
   bind_block_reader(m);
   m.def("try_codec", &try_codec, "tiles"_a, "codec"_a, "storage_bytes_per_second"_a,
-        "The share of their bytes that is stored, and the seconds of decoding one.");
+        "The share of their bytes that may be stored, and the seconds of decoding one.");
 }
 
 }  // namespace sds

@@ -102,7 +102,9 @@ def build(parts: Parts, plan: Plan, options: JobOptions, end_turn: Callable[[], 
         tasks += yield from _tasks(target, recommendation)
         follow_up.awaited.extend(dataset_key(target.dataset) for _ in recommendation.to_build)
         follow_up.promises.add(
-            datasets=map(dataset_key, in_files(target)), speedups=recommendation.promised_speedups()
+            datasets=map(dataset_key, in_files(target)),
+            speedups=recommendation.promised_speedups(),
+            allowance=recommendation.promised_bytes(),
         )
     time.sleep(seconds_until_settled([task.dataset for task in tasks if task.dataset.mapped.sources]))
     yield from parts.organizer.build(tasks, options, follow_up, on_queued=end_turn)

@@ -11,7 +11,7 @@ from sds.models.levels import with_reasons_to_drop
 from sds.models.plan import make_agenda, superseded
 from sds.models.scope import Scope
 from sds.models.targets import dataset_key, held_by
-from sds.proto.job_pb2 import JobSpec
+from sds.proto.job_pb2 import FollowUp, JobSpec
 from sds.proto.service_pb2 import Event, Replica
 from sds.server.evaluator.parts import Parts
 from sds.server.evaluator.snapshot import bytes_of, conditions_for, take_snapshot
@@ -23,17 +23,30 @@ def drop_replaced(parts: Parts) -> Sequence[Event]:
     return parts.store.drop([Event(dropped=replica, reason=reason) for replica, reason in found if reason])
 
 
-def _learn_sizes(parts: Parts, built: Sequence[Replica], unwanted: set[int]) -> list[Event]:
-    """A compressed replica's size was a guess. Returns the drops of those that break the budget."""
+def _source_of(replica: Replica) -> tuple[bytes, int]:
+    return replica.manifest.dataset.source.path, replica.manifest.dataset.source.size
+
+
+def _learn_sizes(parts: Parts, built: Sequence[Replica], follow_up: FollowUp) -> list[Event]:
+    """A compressed replica's size was a guess. Returns the drops of those that break a limit."""
     replicas, drops = parts.store.replicas(), []
-    staying = bytes_of(each for each in replicas if each.manifest.id not in unwanted)
-    excess = staying - parts.file_system.budget(bytes_of(replicas))
+    staying = [each for each in replicas if each.manifest.id not in follow_up.unwanted]
+    excess = bytes_of(staying) - parts.file_system.budget(bytes_of(replicas))
+    allowances = {key: promise.allowance for promise in follow_up.promises for key in promise.datasets}
+    by_source = Counter[tuple[bytes, int]]()
+    for replica in staying:
+        by_source[_source_of(replica)] += replica.bytes
     for replica in (each for each in built if each.manifest.layout.codec):
-        manifest = replica.manifest
-        parts.analyzer.note_stored_share(held_by(manifest)[0], compression_of(manifest).stored_share)
-        if excess > 0:
+        first = held_by(replica.manifest)[0]
+        parts.analyzer.note_stored_share(first, compression_of(replica.manifest).stored_share)
+        is_too_large = 0 < allowances.get(dataset_key(first), 0) < by_source[_source_of(replica)]
+        if excess > 0 or is_too_large:
+            limit = (
+                "the budget" if excess > 0 else "the size of its source; `sds optimize` now knows its size"
+            )
+            drops.append(Event(dropped=replica, reason=f"it did not shrink enough to fit in {limit}"))
             excess -= replica.bytes
-            drops.append(Event(dropped=replica, reason="it did not shrink enough to fit in the budget"))
+            by_source[_source_of(replica)] -= replica.bytes
     return drops
 
 
@@ -57,7 +70,7 @@ def after_build(parts: Parts, spec: JobSpec, built: Sequence[Replica]) -> Iterat
     if follow_up.planned:
         for key in served:
             parts.attempted.pop(key, None)
-        yield from (too_large := parts.store.drop(_learn_sizes(parts, built, set(follow_up.unwanted))))
+        yield from (too_large := parts.store.drop(_learn_sizes(parts, built, follow_up)))
         gone = {event.dropped.manifest.id for event in too_large}
         built = [replica for replica in built if replica.manifest.id not in gone]
     remade = [

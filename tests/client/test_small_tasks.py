@@ -63,16 +63,8 @@ def test_a_calculation_reads_its_selection_once_and_gives_dasks_bits(reads):
     assert reads(code) == 9
 
 
-def test_slow_tasks_go_back_to_dasks_threads_and_none_runs_twice(reads):
-    code = """import threading, time
-    seen = []
-    def slow(chunk):
-        time.sleep(0.02)
-        seen.append(threading.current_thread() is threading.main_thread())
-        return 2 * chunk
-    show(t[:, 3, 5].data.map_blocks(slow, meta=np.empty(0)).compute())
-    assert len(seen) == 40 and sum(seen) < 5"""
-    assert reads(code) == 1
+def test_the_programs_own_functions_are_left_to_dask(reads):
+    assert reads("show(t[:, 3, 5].data.map_blocks(lambda chunk: 2 * chunk).sum().compute())") >= 20
 
 
 def test_a_calculation_that_drops_most_chunks_is_left_to_dask(reads):

@@ -82,6 +82,23 @@ def test_chunks_that_were_never_written_cost_nothing(site, declared):
     assert site.compare(python(SERIES.format(150)), route="auto").redirected == 3
 
 
+def write_rounded(path, repeats=1):
+    values = np.random.default_rng(0).normal(280, 1, (100, 120 // repeats, 120)).round(1).astype("f4")
+    with h5py.File(path, "w") as file:
+        file.create_dataset("data", data=values.repeat(repeats, 1), chunks=(1, 120, 120), compression=1)
+    return path
+
+
+@pytest.mark.parametrize("repeats", [1, 30], ids=["in any order", "in the source's order"])
+def test_a_replica_outgrows_its_source_only_after_a_notice(site, repeats):
+    path = write_rounded(site.folder / "a.h5", repeats)
+    site.configure("max_size_ratio = 1\nleast_gain_percent = 10")
+    site.sds("hint", "a.h5", "--dataset", "data", "--shape", ":,1,1")
+    notice, built = site.sds("optimize").stdout.splitlines()
+    is_larger = only_replica(site)["bytes"] > 1.04 * path.stat().st_size + (64 << 10)
+    assert built.startswith("Built") and is_larger == ("more than their source's" in notice) == (repeats > 1)
+
+
 def test_asking_twice_for_a_mostly_unwritten_dataset_builds_once(site):
     write_steps(site.folder / "a.h5", range(5000, 5020), 20_000)
     for _ in range(2):

@@ -156,6 +156,7 @@ Selected select_encoding(std::span<const SampleTile> sample, pb::Codec codec,
       return each.stored_share <= most ? each.decode_seconds_per_byte * each.stored_share * each.stored_share
                                        : HUGE_VAL;
     });
+    chosen.largest_share = most;
   } else {
     const auto seconds = [&](const Selected& each) {
       return hybrid_read_seconds(each.stored_share, each.decode_seconds_per_byte, storage_bytes_per_second);

@@ -19,6 +19,7 @@ struct Selected {
   Encoding encoding;
   double stored_share = 1;
   double decode_seconds_per_byte = 0;
+  double largest_share = 0;  // of those that other timings might have picked, if there is such a bound
 };
 
 using Histogram = std::array<uint64_t, 256>;

@@ -17,6 +17,9 @@ constexpr double kConnections = 16;           // as core/remote/fetcher.py has t
 using pb::Feature;
 
 constexpr double kLineBytes = 64;
+// Beyond so much, the tile cache keeps a tile only once reads have come back to it, and in fresh memory.
+constexpr double kKeptAtOnceBytes = 16 << 20;
+constexpr double kFetchesUntilKept = 3;
 constexpr double kCachedBytes = 1 << 20;  // that a core keeps close at hand
 
 // Of `draws` independent draws that each take the share `taken` of a whole, the share that is new.
@@ -511,7 +514,10 @@ Features pattern_features(const Placement& placement, const Pattern& pattern) {
   const double fresh =
       new_share(share * swept.job_multiple, loops);  // any rank's read fills storage's caches
   features.scale(Tier::kStorage, fresh);
-  if (whole.footprint <= placement.cache_bytes) features.scale(Tier::kFetch, new_share(share, loops));
+  const double fetches =
+      placement.layout != nullptr && whole.footprint > kKeptAtOnceBytes ? kFetchesUntilKept : 1;
+  if (whole.footprint <= placement.cache_bytes)
+    features.scale(Tier::kFetch, std::min(1.0, fetches * new_share(share, loops)));
   complete(features, placement, access);
   for (const Feature per_request : {Feature::CONTENTION, Feature::PROCESSES, Feature::AGGREGATORS})
     features[per_request] *= fresh / turns;
