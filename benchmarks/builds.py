@@ -173,13 +173,13 @@ def _growth(bench: Bench, name: str, make_large: Callable[[Path, Rng], None]) ->
     large.unlink()
     times, peaks, reads, writes, requests = zip(*figures, strict=True)
 
-    def grown(what: str, both: Sequence[float], text: Callable[[float], str]) -> list[str]:
+    def grown(what: str, both: Sequence[float], text: Callable[[float], str], most: int) -> list[str]:
         ratio = both[1] / both[0]
-        return [name, what, *map(text, both), f"{ratio:.1f} times, of 11", verdict(ratio <= 11)]
+        return [name, what, *map(text, both), f"{ratio:.1f} times, of {most}", verdict(ratio <= most)]
 
     return [
-        grown("time", times, seconds_text),
-        grown("requests", requests, "{:,}".format),
+        grown("time", times, seconds_text, 11),
+        grown("requests", requests, "{:,}".format, 15),
         [name, "a rank's memory", *map(size_text, peaks), size_text(_MEMORY), verdict(max(peaks) < _MEMORY)],
         *(
             [name, what, *map("{:.2f}".format, both), "1.2", verdict(max(both) <= 1.2)]

@@ -58,7 +58,7 @@ class Contest:
         return self._bench.time_script("timed.py", json.dumps(trial), under_sds=trial.reader == SDS)
 
     def trace(self) -> None:
-        self._time(self._trial(SDS, seed=1, times=1), cold=True)
+        self._time(self._trial(SDS, seed=1, times=self._workload.steady or 1), cold=True)
 
     def _best_settings(self, trial: Trial) -> int:
         choices = (

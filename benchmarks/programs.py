@@ -28,12 +28,18 @@ def zarr_library(bench: Bench) -> Path:
 
 
 def program(
-    bench: Bench, name: str, path: Path, engine: str = "", under_sds: bool = False, home: Path | None = None
+    bench: Bench,
+    name: str,
+    path: Path,
+    engine: str = "",
+    under_sds: bool = False,
+    home: Path | None = None,
+    fresh: bool = False,
 ) -> Reader:
-    """Each run has a cold cache. A `home` of its own is emptied first."""
+    """Each run has a cold cache. If `fresh`, its `home` is emptied first."""
 
     def run(seed: int) -> Timing:
-        if home:
+        if home and fresh:
             shutil.rmtree(home, ignore_errors=True)
         evict(input_of(bench, name) if engine == "kerchunk" else path, path, home or bench.home)
         variables = {"SDS_HOME": str(home or bench.home)}

@@ -15,6 +15,7 @@ from sds.core.text.wording import numbers_text, seconds_text, size_text
 
 _MEMORY = 256 << 20
 _OVER_RECHUNKED = 1.2
+_LIKE_THE_COPIES = 'codec = "none"\nmax_size_ratio = 100\nleast_gain_percent = 0\n'
 
 
 class _Result(NamedTuple):
@@ -83,6 +84,13 @@ def _print(
     )
 
 
+def _optimize_for_speed(bench: Bench, contest: Contest) -> None:
+    bench.reset()
+    contest.trace()
+    (bench.home / "config.toml").write_text(_LIKE_THE_COPIES)
+    bench.sds("optimize")
+
+
 def main(bench: Bench, names: Sequence[str]) -> None:
     results, steady, replicas = {}, {}, []
     for name in names:
@@ -93,10 +101,14 @@ def main(bench: Bench, names: Sequence[str]) -> None:
         build_seconds = seconds_of(bench.sds, "optimize", "--memory", str(_MEMORY))
         copies = contest.make_copies()
         results[name] = _Result(*contest.run([PLAIN, LARGE_CACHE, SDS, *copies]), workload.target)
-        if workload.steady:
-            steady[f"{name} x{workload.steady}"] = contest.run([SDS, *copies], workload.steady)
-        contest.remove_copies()
         replicas += _replica_rows(bench, name, build_seconds, results[name].cold)
+        if workload.steady:
+            label, built = f"{name} x{workload.steady}", bench.listed("replicas")
+            steady[label] = contest.run([SDS, *copies], workload.steady)
+            if not built or any(each["codec"] != "none" for each in built):
+                _optimize_for_speed(bench, contest)
+                steady[f"{label}, as large as the copies"] = contest.run([SDS, *copies], workload.steady)
+        contest.remove_copies()
         if workload.make is FRAMES.make:
             results["frames"] = _Result(*Contest(bench, "frames").run([PLAIN, SDS]), FRAMES.target)
 

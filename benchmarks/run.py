@@ -27,6 +27,7 @@ import regret
 import remote
 import serving
 import sorting
+import space
 import startup
 import stripe_choice
 import threads
@@ -41,6 +42,7 @@ BY_DEFAULT = ["programs", "overhead", "startup"]
 SECTIONS: dict[str, Callable[[Bench], None]] = {
     "programs": whole_programs.main,
     "peers": whole_programs.peers,
+    "space": space.main,
     "reads": lambda bench: reads.main(bench, list(WORKLOADS)),
     "first-run": first_run.main,
     "ranks": processes.ranks,

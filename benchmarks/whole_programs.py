@@ -12,7 +12,7 @@ from scripts import INPUTS
 from sds.core.text.wording import size_text
 
 CHART = Path("build/programs.svg")
-_FIRST_TARGET, _OPTIMIZED_TARGET, _LEAST = 1.8, 4, 0.95
+_FIRST_TARGET, _OPTIMIZED_TARGET, _LEAST = 2.5, 4.5, 0.95
 _UNDER_XARRAY = [
     name for name in INPUTS if name.startswith("daily") or name in ("year-point", "year-dask", "year-months")
 ]
@@ -25,7 +25,7 @@ def main(bench: Bench) -> None:
         building = optimize(bench, name, folder := input_of(bench, name))
         readers = [
             program(bench, name, folder),
-            program(bench, name, folder, under_sds=True, home=bench.folder / "empty-home"),
+            program(bench, name, folder, under_sds=True, home=bench.folder / "empty-home", fresh=True),
             program(bench, name, folder, under_sds=True),
         ]
         plain, *others = seconds[name] = side_by_side(name, readers, bench.seeds, whole_process=True)

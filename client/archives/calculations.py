@@ -25,9 +25,9 @@ _MOST_TASK_BYTES = 256 << 10  # larger tasks repay dask's threads
 # The layers of dask's own quick operations. A program's function may be slow, or may change its input.
 _QUICK = re.compile(
     r"(?:nan)?(?:sum|prod|min|max|mean|moment|any|all|arg|cumsum)(?:_chunk|_combine|_agg|-reduce)?"
-    r"(?:-partial|-aggregate)?|_nan(?:min|max)_skip(?:-partial|-aggregate)?|_sqrt|array|astype|broadcast_to"
+    r"(?:-partial|-aggregate)?|_?nan(?:min|max)_skip(?:-partial|-aggregate)?|_sqrt|array|astype|broadcast_to"
     r"|chunk_(?:min|max|einsum)|concatenate|getitem|overlap|rechunk-merge|reshape|sliding_window_view|stack"
-    r"|transpose|where|(?:zeros|ones|full)_like"
+    r"|clip|round|transpose|where|(?:zeros|ones|full)_like"
 )
 
 

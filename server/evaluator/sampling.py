@@ -21,6 +21,7 @@ from sds.server.inspection import open_hdf5
 _PIECES = 8
 _REMOTE_CELLS = 2  # the build downloads them again
 _MOST_CELLS = 256  # chunks, or runs of a contiguous dataset
+_FEWEST_PLACES = 4
 _MOST_PARTS = 512
 _RUN_BYTES = 16 << 10
 _PIECE_BYTES = 64 << 10
@@ -36,7 +37,7 @@ def _sampled_box(dataset: Dataset, tile: Sequence[int]) -> tuple[Sizes, int]:
     most = min(_MOST_CELLS, _DECODED_BYTES // (prod(cell) * width))
     most = max(1, min(most, _REMOTE_CELLS) if is_url(dataset.source.path) else most)
     counts = [-(-side // unit) for side, unit in zip(tile, cell, strict=True)]
-    counts = list(shrunk(counts, 1 if dataset.written_chunks else most))
+    counts = list(shrunk(counts, 1 if dataset.written_chunks else most // _FEWEST_PLACES))
     box = tuple(min(count * unit, extent) for count, unit, extent in zip(counts, cell, shape, strict=True))
     return shrunk(box, _DECODED_BYTES // width), min(_PIECES, most // prod(counts))
 

@@ -43,12 +43,13 @@ for case in sys.argv[1:]:
 """
 
 CHANGES = {
-    "point(t).rolling(time=4).mean().values": "load",
-    "point(t).resample(time='1D').mean().values": "load",
+    "point(t).rolling(time=4).mean().values": "",  # which needs no scheduler
+    "point(t).rolling(time=4).median().values": "load",
+    "point(t).cumprod().values": "load",
     "dask.compute(point(t).max(), point(t).min())": "load",
     "point(t).load().rolling(time=4).mean().values": "",
-    "t.groupby('time.day').mean().values": "backend",
-    "t.isel(lat=[1, 5, 7], lon=4).mean().values": "backend",  # which .load() would read by tasks too
+    "t.groupby('time.day').median().values": "backend",
+    "t.isel(lat=[1, 5, 7], lon=4).median('lat').values": "backend",  # which .load() would read by tasks too
     "under_a_callback()": "backend",
     "t.mean('time').persist().shape": "backend",
     "xr.open_dataset('days/*.nc', engine='sds', chunks={'time': 1}).t.max().values"

@@ -132,15 +132,19 @@ def test_data_that_will_not_shrink_to_fit_is_not_built(site):
     assert site.listed("jobs") == []
 
 
-def test_data_that_shrinks_only_in_the_sources_order_is_tried_once(site):
+@pytest.mark.parametrize(
+    ("setting", "refusal"),
+    [('budget = "200K"', "not fit in the budget"), ("max_size_ratio = 0.1", "more than")],
+)
+def test_data_that_shrinks_less_than_its_sample_is_dropped_and_remembered(site, setting, refusal):
+    values = np.zeros((20_000, 100), "u1")
+    values[:4000] = np.random.default_rng(0).integers(0, 256, (4000, 100))  # where no sample falls
     with h5py.File(site.folder / "a.h5", "w") as file:
-        file["data"] = np.broadcast_to(
-            np.random.default_rng(0).integers(0, 256, (20_000, 1), "u1"), (20_000, 100)
-        )
+        file.create_dataset("data", data=values, chunks=(4, 100))
     site.sds("hint", "a.h5", "--dataset", "data", "--shape", ":,1")
-    site.configure('budget = "500K"')
+    site.configure(f"{setting}\nleast_gain_percent = 10")
     assert "did not shrink enough" in site.sds("optimize").stdout
-    assert "does not fit in the budget" in site.sds("optimize").stdout
+    assert refusal in site.sds("optimize", "--dry-run").stdout
     assert (site.listed("replicas"), len(site.listed("jobs"))) == ([], 1)
 
 

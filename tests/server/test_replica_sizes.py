@@ -40,9 +40,9 @@ def test_a_mask_gets_a_compressed_replica(site, mask):
 @pytest.mark.parametrize(
     ("setting", "arguments", "codec"),
     [
-        ("", ["reorganize"], "speed"),
+        ("", ["reorganize"], "ratio"),
         ("", ["reorganize", "--codec", "none"], "none"),
-        ('codec = "ratio"', ["reorganize"], "ratio"),
+        ('codec = "speed"', ["reorganize"], "speed"),
         ('codec = "None"', ["optimize"], "none"),
     ],
 )
