@@ -35,6 +35,7 @@ from sds.server.catalog import ONLY, Catalog
 from sds.server.inspection import inspect
 
 _CASES = 30
+_FIRST_SEED = 1000  # SDS is tuned on those below
 # The grid is uncompressed and has no limit of size, so SDS is also given that freedom.
 _LIKE_THE_GRID = 'codec = "none"\nmax_size_ratio = 100\n'
 _FINALISTS = 3
@@ -276,7 +277,7 @@ def _calibrate(bench: Bench, home: Path) -> tuple[Calibration, float]:
 
 
 def _measure(bench: Bench, backing: Path, folder: Path) -> None:
-    first = int(os.environ.get("SDS_FIRST_SEED", 0))
+    first = int(os.environ.get("SDS_FIRST_SEED", _FIRST_SEED))
     cases = [draw(seed) for seed in range(first, first + _CASES)]
     for left in [*backing.glob("*.grid"), *backing.glob("*.home")]:
         shutil.rmtree(left)

@@ -38,6 +38,8 @@ from bench import Bench
 from cases_programs import CASES
 from workloads import WORKLOADS
 
+from scripts import INPUTS
+
 BY_DEFAULT = ["programs", "overhead", "startup"]
 SECTIONS: dict[str, Callable[[Bench], None]] = {
     "programs": whole_programs.main,
@@ -83,7 +85,7 @@ def main() -> None:
         nargs="*",
         metavar="NAME",
         default=BY_DEFAULT,
-        help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS, *CASES])}",
+        help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS, *CASES, *INPUTS])}",
     )
     parser.add_argument(
         "--folder", type=Path, help="keep the inputs here, on the storage to be measured (up to 40 GB)"
@@ -91,7 +93,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     names = arguments.names
-    if unknown := set(names) - {*WORKLOADS, *SECTIONS, *filter(cases.named, names)}:
+    if unknown := set(names) - {*WORKLOADS, *SECTIONS, *INPUTS, *filter(cases.named, names)}:
         parser.error(f"there is no benchmark named {unknown.pop()}")
     # Importing netCDF4 has set it to that wheel's plugins, which would displace hdf5plugin's in the programs.
     os.environ.pop("HDF5_PLUGIN_PATH", None)
@@ -104,6 +106,8 @@ def main() -> None:
             reads.main(bench, workloads)
         if chosen := [case for name in names for case in cases.named(name)]:
             cases.main(bench, chosen)
+        if rows := [name for name in names if name in INPUTS]:
+            whole_programs.peers(bench, rows)
         for name in names:
             if name in SECTIONS:
                 SECTIONS[name](bench)

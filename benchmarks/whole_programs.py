@@ -1,5 +1,6 @@
 """Ten programs as whole processes, timed from outside: under SDS, and with what people do instead."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean, median
 from subprocess import CalledProcessError
@@ -59,9 +60,9 @@ def _cell(timings: list[Timing], plain: list[Timing]) -> str:
     return f"{median(each.process_seconds for each in timings):.2f} s" + ", other values" * (not agrees)
 
 
-def peers(bench: Bench) -> None:
+def peers(bench: Bench, names: Iterable[str] = INPUTS) -> None:
     rows = []
-    for name in INPUTS:
+    for name in names:
         optimize(bench, name, folder := input_of(bench, name))
         engines = ["", *(_PEERS if name in _UNDER_XARRAY else ["cache"])]
         paths = {

@@ -64,10 +64,13 @@ def _like_a_tile(boxes: Sequence[Bytes], tile: Sequence[int], rng: np.random.Gen
     """Where the boxes are too short for it, parts from different places are laid end to end."""
     room = boxes[0].shape[:-1]
     size = list(map(min, tile, room))
+    places = (len(boxes), *map(int, np.floor_divide(room, size)))
+    count = min(_MOST_PARTS, prod(tile) // prod(size), prod(places))
     parts = []
-    for _ in range(min(_MOST_PARTS, prod(tile) // prod(size))):
-        corner = rng.integers(np.floor_divide(room, size)) * size
-        parts.append(boxes[int(rng.integers(len(boxes)))][tuple(map(slice, corner, corner + size))])
+    for place in rng.choice(prod(places), count, replace=False):  # a repeat would compress too well
+        box, *position = np.unravel_index(place, places)
+        corner = np.multiply(position, size)
+        parts.append(boxes[int(box)][tuple(map(slice, corner, corner + size))])
     return np.concatenate(parts, int(np.argmax(np.divide(tile, size))))
 
 

@@ -134,11 +134,11 @@ def test_data_that_will_not_shrink_to_fit_is_not_built(site):
 
 @pytest.mark.parametrize(
     ("setting", "refusal"),
-    [('budget = "200K"', "not fit in the budget"), ("max_size_ratio = 0.1", "more than")],
+    [('budget = "600K"', "not fit in the budget"), ("max_size_ratio = 0.3", "more than")],
 )
 def test_data_that_shrinks_less_than_its_sample_is_dropped_and_remembered(site, setting, refusal):
-    values = np.zeros((20_000, 100), "u1")
-    values[:4000] = np.random.default_rng(0).integers(0, 256, (4000, 100))  # where no sample falls
+    """The sample lays short parts of several columns end to end, and here those are equal."""
+    values = np.random.default_rng(0).integers(0, 256, (20_000, 1), "u1").repeat(100, 1)
     with h5py.File(site.folder / "a.h5", "w") as file:
         file.create_dataset("data", data=values, chunks=(4, 100))
     site.sds("hint", "a.h5", "--dataset", "data", "--shape", ":,1")
