@@ -173,7 +173,8 @@ class Trial:
                 for seed in range(2, 2 + self._bench.repeats)
             ]
         )
-        by_hdf5, by_sds, by_choice, by_default, *by_layout = np.median(rounds, axis=0).T
+        # A stall takes ten times as long as a case's reads, and among so many medians some would be of stalls.
+        by_hdf5, by_sds, by_choice, by_default, *by_layout = np.min(rounds, axis=0).T
         best = min(np.minimum(each, np.minimum(by_hdf5, by_sds)).sum() for each in by_layout)
         log = self._bench.folder / "regret.log"
         log.write_text("")
@@ -303,11 +304,11 @@ def _backing(bench: Bench) -> Path:
 
 
 def local(bench: Bench) -> None:
-    print(f"Regret on this storage. Cold, medians of {bench.repeats}.\n")
+    print(f"Regret on this storage. Cold, the best of {bench.repeats}.\n")
     _measure(bench, _backing(bench), _backing(bench))
 
 
 def slow(bench: Bench) -> None:
-    print(f"Regret on a slow file system. Cold, medians of {bench.repeats}.\n")
+    print(f"Regret on a slow file system. Cold, the best of {bench.repeats}.\n")
     with bench.slowfs(_backing(bench)) as mount:
         _measure(bench, _backing(bench), mount)

@@ -85,7 +85,8 @@ def main() -> None:
         nargs="*",
         metavar="NAME",
         default=BY_DEFAULT,
-        help=f"by default {', '.join(BY_DEFAULT)}; any of {', '.join([*SECTIONS, *WORKLOADS, *CASES, *INPUTS])}",
+        help=f"by default {', '.join(BY_DEFAULT)}; "
+        f"any of {', '.join([*SECTIONS, *WORKLOADS, *CASES, *INPUTS])}",
     )
     parser.add_argument(
         "--folder", type=Path, help="keep the inputs here, on the storage to be measured (up to 40 GB)"

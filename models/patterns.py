@@ -136,6 +136,16 @@ def loop(pattern: Pattern) -> tuple[int, int] | None:
     return axis, round(min(most, pattern.reads / max(pattern.reads - steps, 1e-9)))
 
 
+def is_contiguous(pattern: Pattern, shape: Sequence[int]) -> bool:
+    """In row-major order."""
+    lengths, is_strided = (
+        [axis.length for axis in pattern.axes],
+        any(axis.stride > 1 for axis in pattern.axes),
+    )
+    first = next((a for a, length in enumerate(lengths) if length > 1), len(shape))
+    return pattern.pieces <= 1 and not is_strided and lengths[first + 1 :] == list(shape[first + 1 :])
+
+
 def _figure(lengths: Sequence[int], shape: Sequence[int]) -> str:
     """The names of Liu et al., section III."""
     long = [axis for axis, length in enumerate(lengths) if length > 1]
@@ -177,8 +187,7 @@ def _name_for_one(pattern: Pattern, shape: Sequence[int]) -> str:
             f"{pattern.pieces:,.0f} {'points' if prod(lengths) == 1 else 'blocks'}, non-contiguous"
         ) + f"; after all of {name_text(key)}" * bool(key)
     strided = any(axis.stride > 1 for axis in axes)
-    first = next((a for a, length in enumerate(lengths) if length > 1), len(shape))
-    contiguous = not strided and lengths[first + 1 :] == list(shape[first + 1 :])
+    contiguous = is_contiguous(pattern, shape)
     text = f"{'strided ' * strided}{_figure(lengths, shape)}, {'' if contiguous else 'non-'}contiguous"
     spans = [axis.high - axis.low for axis in axes]
     if swept := loop(pattern):

@@ -21,6 +21,7 @@ from sds.proto.trace_pb2 import Axis, Pattern
 _DECODE_FACTOR_RANGE = (0.25, 100.0)
 _STORAGE_FACTOR_RANGE = (2.0, 1e4)  # less is within the model's error, or the page cache's doing
 _GATHERS_PER_SORTED_ROW = 20  # of putting rows back in order
+_STREAMED_BYTES = 8 << 20
 _SECONDS_PER_BUILD = 0.02  # syncs and catalog entries; a job's start is shared by all its builds
 
 
@@ -222,6 +223,21 @@ class ReadCosts:
         return stripes.best(
             {each: self.seconds(layout, compression, each) for each in choices}, self.original
         )
+
+    def within_reason(self, seconds: Sequence[float], compression: Compression) -> list[float]:
+        """A long run of a contiguous source streams already, so on the same disk only fewer bytes are faster."""
+        dataset = self.dataset
+        is_elsewhere = dataset.storage_factor or is_url(dataset.source.path) or self.profile.targets
+        if dataset.chunk or dataset.members or dataset.mapped.names or is_elsewhere:
+            return list(seconds)
+        return [
+            max(each, min(compression.stored_share, 1) * original)
+            if patterns.is_contiguous(pattern, self.shape)
+            and not pattern.key_shares
+            and prod(axis.length for axis in pattern.axes) * self.element_bytes >= _STREAMED_BYTES
+            else each
+            for pattern, original, each in zip(self.patterns, self.original, seconds, strict=True)
+        ]
 
     def as_experienced(self, seconds: Sequence[float], exists: bool) -> list[float]:
         """Without the gains that traces have disproved."""

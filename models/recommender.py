@@ -105,7 +105,8 @@ class Recommendation:
                     stored_share=max(known, is_faster * compression.stored_share)
                 )
         striping = costs.best_striping(layout, compression)
-        held, promised = layout.held(costs.dataset), costs.seconds(layout, compression, striping)
+        held = layout.held(costs.dataset)
+        promised = costs.within_reason(costs.seconds(layout, compression, striping), compression)
         seconds = costs.as_experienced(promised, exists=False)
         size = held.stored_bytes(costs.element_bytes, compression.stored_share)
         return Option(

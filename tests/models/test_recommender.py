@@ -128,6 +128,18 @@ def test_a_build_with_no_scratch_files_needs_only_room_for_its_replica():
     assert verdict(0.4, 256 << 20) == verdict(1.1, 16 << 20) == Assessment.NO_ROOM_TO_BUILD
 
 
+def test_a_contiguous_dataset_that_is_read_whole_gets_no_copy():
+    found, assessment = recommend(dataset(), pattern(SHAPE, SHAPE, seconds=100))
+    assert all(option.seconds == found.shortlist.original for option in found.shortlist.options)
+    assert assessment.verdict == Assessment.ORIGINAL_IS_GOOD
+
+
+def test_many_scattered_series_get_small_tiles_though_the_cache_could_hold_large_ones():
+    shape = (400, 180, 360)
+    (option,) = recommend(dataset(shape), pattern((400, 1, 1), shape, reads=1000, seconds=1))[0].to_build
+    assert option.layout.tile[0] == 400 and option.layout.tile[1] * option.layout.tile[2] < 100
+
+
 def test_a_program_that_spends_its_time_elsewhere_gets_no_replica():
     assert recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, rest_seconds=15))[0].to_build
     found, assessment = recommend(MAPS, pattern((500, 1, 1), SHAPE, seconds=2, rest_seconds=19))
