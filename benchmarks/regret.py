@@ -173,7 +173,7 @@ class Trial:
                 for seed in range(2, 2 + self._bench.repeats)
             ]
         )
-        # A stall takes ten times as long as a case's reads, and among so many medians some would be of stalls.
+        # A stall outweighs the reads of a case, and among so many medians some would be of stalls.
         by_hdf5, by_sds, by_choice, by_default, *by_layout = np.min(rounds, axis=0).T
         best = min(np.minimum(each, np.minimum(by_hdf5, by_sds)).sum() for each in by_layout)
         log = self._bench.folder / "regret.log"

@@ -225,7 +225,7 @@ class ReadCosts:
         )
 
     def within_reason(self, seconds: Sequence[float], compression: Compression) -> list[float]:
-        """A long run of a contiguous source streams already, so on the same disk only fewer bytes are faster."""
+        """A long run of a contiguous source streams, so on the same disk only fewer bytes are faster."""
         dataset = self.dataset
         is_elsewhere = dataset.storage_factor or is_url(dataset.source.path) or self.profile.targets
         if dataset.chunk or dataset.members or dataset.mapped.names or is_elsewhere:
