@@ -78,7 +78,7 @@ class Shortlist:
     programs: Sequence[Program] = ()
     source: Hashable = None
     allowance: float = inf  # bytes, for the replicas of all datasets of that source
-    outgrown_to: int = 0  # the bytes of those, if a large gain has taken them past the allowance
+    outgrown_to: int = 0  # the bytes of those, if they will be past the allowance
 
     def with_only(self, options: Sequence[Option]) -> list[float]:
         return (
@@ -152,7 +152,6 @@ class _Chooser:
         self._held: dict[Shortlist, int] = {}
         self._by_source = defaultdict[Hashable, int](int)
         for shortlist in shortlists:
-            shortlist.outgrown_to = 0
             for option in shortlist.options:
                 option.reason = Reason.PINNED if option.pinned else Reason.NO_GAIN
                 self._room -= option.size * option.pinned
@@ -265,14 +264,16 @@ class _Chooser:
                     option.reason = Reason.NO_ROOM
                     continue
                 self._take(shortlist, option)
-                if (held := self._by_source[shortlist.source]) > shortlist.allowance:
-                    shortlist.outgrown_to = held
+
+    def note_outgrowth(self, shortlist: Shortlist) -> None:
+        held = self._by_source[shortlist.source]
+        shortlist.outgrown_to = held if held > shortlist.allowance else 0
 
 
 def choose(shortlists: Sequence[Shortlist], terms: Terms) -> None:
     """Sets each option's reason."""
     chooser = _Chooser(shortlists, terms)
     chooser.fill()
-    for step in chooser.exchange, chooser.outgrow:
+    for step in chooser.exchange, chooser.outgrow, chooser.note_outgrowth:
         for shortlist in shortlists:
             step(shortlist)

@@ -228,12 +228,12 @@ class ReadCosts:
         """A long run of a contiguous source streams, so on the same disk only fewer bytes are faster."""
         dataset = self.dataset
         is_elsewhere = dataset.storage_factor or is_url(dataset.source.path) or self.profile.targets
-        if dataset.chunk or dataset.members or dataset.mapped.names or is_elsewhere:
+        if dataset.chunk or dataset.mapped.names or is_elsewhere:
             return list(seconds)
         return [
             max(each, min(compression.stored_share, 1) * original)
             if patterns.is_contiguous(pattern, self.shape)
-            and not pattern.key_shares
+            and not (pattern.key_shares or pattern.member_bytes)
             and prod(axis.length for axis in pattern.axes) * self.element_bytes >= _STREAMED_BYTES
             else each
             for pattern, original, each in zip(self.patterns, self.original, seconds, strict=True)

@@ -60,7 +60,7 @@ def prepared(arrays: Sequence[Any], selection_of: Callable[[Any], Selection | No
     )
     selections = {name: found for name in needed if (found := selection_of(graph.layers[name]))}
     steps, users = needed - selections.keys(), graph.dependents
-    if not selections or not all(map(_is_quick, steps)) or bytes_in(graph, selections) > _MOST_BYTES:
+    if not (selections and steps and all(map(_is_quick, steps))) or bytes_in(graph, selections) > _MOST_BYTES:
         return None
     if bytes_in(graph, steps) > _MOST_TASK_BYTES * tasks_in(graph, steps):
         return None
@@ -101,9 +101,8 @@ def results_of(calculation: Calculation) -> list[Any]:
     order = _in_order(wanted, tasks)
     uses = Counter([*wanted, *(each for key in order for each in tasks[key].dependencies)])
     for key in order:
-        inputs = {
-            each: done[each] for each in tasks[key].dependencies
-        }  # a task looks at all that it is given
+        # A task looks at all that it is given.
+        inputs = {each: done[each] for each in tasks[key].dependencies}
         done[key] = tasks[key](inputs)
         for each in inputs:
             uses[each] -= 1

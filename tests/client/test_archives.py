@@ -137,7 +137,7 @@ def test_runs_of_steps_in_a_replica_and_steps_outside_it(site, tile):
 
 
 def test_a_growing_archive_keeps_few_replicas_and_reclaims_dead_steps(site):
-    site.configure("payback_runs = 1e6")
+    site.configure("payback_runs = 1e6\nleast_gain_percent = 0")
     site.sds("server", "start")
     command, counts = program(POINT), []
     try:

@@ -38,7 +38,7 @@ def wait_for_verdict(site):
 
 def test_the_shipped_verdict_is_for_the_pinned_pair_and_true(site):
     assert builds() == SHIPPED, "after `make pin`, put these builds into verdicts.py"
-    ways = "backend", "open_mfdataset", "slices", "order", "preprocess", "h5netcdf", "groups"
+    ways = "backend", "open_mfdataset", "slices", "calculations", "order", "preprocess", "h5netcdf", "groups"
     assert site.plain(PROOF).stdout.splitlines() == [f"{way}: proven" for way in ways]
 
 
@@ -70,7 +70,7 @@ NetCDF4BackendEntrypoint.open_dataset_parameters = tuple(_open.__code__.co_varna
 """
     with_changed_xarray(site, "backends/netCDF4_.py", addition)
     verdicts = site.plain(PROOF).stdout.splitlines()
-    assert [line.split()[1] for line in verdicts] == ["left", "left", "proven", *["left"] * 4]
+    assert [line.split()[1] for line in verdicts] == ["left", "left", "proven", "proven", *["left"] * 4]
     done = site.run(python(PROGRAM))
     assert done.report["open_mfdataset"] == {"unproven_version": 1}
     assert done.stdout.count("{'new': 1}") == 2

@@ -146,7 +146,7 @@ def test_the_gain_counts_the_program_from_its_start(site, maps):
     (first,) = (trace for trace in traces if trace.startup_seconds >= 0.5)  # no load can shorten a sleep
     first.startup_seconds = 10 * 3600
     file.write_bytes(b"".join(native.seal(native.Format.TRACE, each.SerializeToString()) for each in traces))
-    assert "would save less than 0.2% of 10 h" in site.sds("optimize", "--dry-run").stdout
+    assert "would save less than 0.02% of 10 h" in site.sds("optimize", "--dry-run").stdout
 
 
 def test_an_archive_takes_few_lines(site):

@@ -68,6 +68,12 @@ def test_only_the_smallest_layout_with_a_large_gain_outgrows_the_source():
     assert (reasons([case], 1000, 0.1), case.outgrown_to) == ([Reason.TOO_LARGE, Reason.BUILD], 0)
 
 
+def test_all_datasets_of_a_source_know_that_one_outgrows_it():
+    cases = [of_one_source(option(40, 1), rest=40), of_one_source(option(150, 1), rest=5)]
+    assert reasons(cases, 1000, 0.1) == [Reason.BUILD] * 2
+    assert [each.outgrown_to for each in cases] == [190, 190]
+
+
 def test_the_allowance_drops_no_replica_but_counts_it():
     case = of_one_source(option(300, 1, 10, replica_id=1), option(10, 10, 1), rest=40)
     assert reasons([case], 1000, 0.1) == [Reason.KEEP, Reason.TOO_LARGE]

@@ -29,7 +29,7 @@ from support.model import CALIBRATION
 
 SDS = Path(sys.executable).with_name("sds")
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
-LENIENT = ["least_gain_percent = 0.2\n", "max_size_ratio = 4\n", "idle_builds = false\n"]
+LENIENT = ["least_gain_percent = 0.02\n", "max_size_ratio = 4\n", "idle_builds = false\n"]
 DECIDING = [("optimize",), ("explain",), ("report",)]
 
 
