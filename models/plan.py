@@ -91,7 +91,7 @@ class Draft:
             reasons = [option.reason for option in each.shortlist.options if option.replica_id is None]
             lacks_room = bool(
                 {Reason.NO_ROOM, Reason.TOO_LARGE}.intersection(reasons)
-                or each.shortlist.outgrown_to
+                or (each.to_build and each.shortlist.outgrown_to)
                 or any(option.layout.codec for option in each.to_build)
             )
             if lacks_room or Reason.BUILD in reasons or (reasons and is_swollen(each.usage.dataset)):
